@@ -1,0 +1,1 @@
+"""The versioned files that keysweep keeps on disk."""

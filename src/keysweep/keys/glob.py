@@ -1,0 +1,130 @@
+"""Redis's glob syntax, which is neither fnmatch nor the shell's (see util.c, stringmatchlen)."""
+
+import re
+from dataclasses import dataclass
+
+from keysweep.errors import RefusedError
+from keysweep.keys.quoting import show
+
+MAX_PATTERN_BYTES = 65_536
+MAX_STARS = 100
+# The matcher of older servers takes time exponential in the number of stars.
+_MAX_STARS_ON_SERVER = 2
+
+_SPECIAL = re.compile(rb"[\\*?\[\]]")
+_ANY_BYTE = frozenset(range(256))
+
+_Token = frozenset[int] | None  # the bytes that one position accepts; None is a star
+
+
+@dataclass(frozen=True)
+class Glob:
+    text: bytes
+    regex: bytes
+    prefix: bytes  # the literal start of every match
+    is_literal: bool
+    is_open_ended: bool  # asks for no particular byte anywhere, like `*` or `?*`
+    is_cheap: bool  # safe to hand to a server as MATCH
+
+    @classmethod
+    def parse(cls, text: bytes) -> "Glob":
+        if len(text) > MAX_PATTERN_BYTES:
+            raise RefusedError(f"a pattern may be {MAX_PATTERN_BYTES:,} bytes long at most")
+        tokens = _tokens(text)
+        stars = tokens.count(None)
+        if stars > MAX_STARS:
+            raise RefusedError(f"a pattern may hold {MAX_STARS} stars at most; try --regex")
+        prefix = bytearray()
+        for token in tokens:
+            if token is None or len(token) != 1:
+                break
+            prefix.extend(token)
+        return cls(
+            text=text,
+            # Servers special-case a lone star: no other wildcard matches the empty name.
+            regex=(b"(?=.)" if text not in (b"", b"*") else b"") + _regex(tokens),
+            prefix=bytes(prefix),
+            is_literal=len(prefix) == len(tokens),
+            is_open_ended=stars > 0 and all(t is None or len(t) > 128 for t in tokens),
+            is_cheap=stars <= _MAX_STARS_ON_SERVER,
+        )
+
+
+def escape(literal: bytes) -> bytes:
+    """A pattern that matches just these bytes. Braces stay bare: servers look for hash tags."""
+    return _SPECIAL.sub(rb"\\\g<0>", literal)
+
+
+def any_of(globs: list[Glob]) -> re.Pattern[bytes]:
+    """One expression whose `fullmatch` accepts what any of the globs matches."""
+    return re.compile(b"|".join(glob.regex for glob in globs), re.DOTALL)
+
+
+def _tokens(text: bytes) -> list[_Token]:
+    tokens: list[_Token] = []
+    at = 0
+    while at < len(text):
+        char = text[at : at + 1]
+        at += 1
+        if char == b"*":
+            if tokens[-1:] != [None]:
+                tokens.append(None)
+        elif char == b"?":
+            tokens.append(_ANY_BYTE)
+        elif char == b"[":
+            accepted, at = _character_class(text, at)
+            tokens.append(accepted)
+        else:
+            if char == b"\\" and at < len(text):
+                at += 1
+            tokens.append(frozenset([text[at - 1]]))
+    return tokens
+
+
+def _character_class(text: bytes, at: int) -> tuple[frozenset[int], int]:
+    """The bytes accepted by the class whose body starts at `at`, and where the class ends."""
+    if text.startswith(b"!", at):
+        raise _bad(text, "[!...] does not negate in Redis; write [^...], or [\\!...] for a '!'")
+    negated = text.startswith(b"^", at)
+    at += negated
+    members: set[int] = set()
+    while not text.startswith(b"]", at):
+        left = len(text) - at
+        if left == 0:
+            raise _bad(text, "a [ is never closed; write \\[ for a literal one, or use --prefix")
+        if text.startswith(b"\\", at) and left >= 2:
+            members.add(text[at + 1])
+            at += 2
+        elif text.startswith(b"-", at + 1) and left >= 3:
+            low, high = sorted((text[at], text[at + 2]))
+            if high > 0x7F:
+                raise _bad(text, "a range beyond ASCII differs between servers; use --regex")
+            members.update(range(low, high + 1))
+            at += 3
+        else:
+            members.add(text[at])
+            at += 1
+    accepted = _ANY_BYTE - members if negated else frozenset(members)
+    if not accepted:
+        raise _bad(text, "a [...] in it matches nothing; write \\[\\] for literal brackets")
+    return accepted, at + 1
+
+
+def _bad(text: bytes, why: str) -> RefusedError:
+    return RefusedError(f"bad pattern {show(text)}: {why}")
+
+
+def _regex(tokens: list[_Token]) -> bytes:
+    runs: list[list[bytes]] = [[]]
+    for token in tokens:
+        if token is None:
+            runs.append([])
+        elif token == _ANY_BYTE:
+            runs[-1].append(b".")
+        else:
+            runs[-1].append(b"[%s]" % re.escape(bytes(sorted(token))))
+    first, *others = (b"".join(run) for run in runs)
+    if not others:
+        return first
+    # The earliest place for a run between stars is as good as any, so never backtrack into it.
+    return first + b"".join(b"(?>.*?%s)" % run for run in others[:-1]) + b".*" + others[-1]

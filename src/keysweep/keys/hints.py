@@ -1,0 +1,118 @@
+"""What a selection was probably meant to be. Hints are only shown: nothing widens by itself."""
+
+import difflib
+import os.path
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+
+from keysweep.errors import RefusedError
+from keysweep.keys.glob import Glob, any_of, escape
+from keysweep.keys.quoting import show
+from keysweep.keys.selection import Selection
+from keysweep.keys.shapes import around_ids, group_by_shape
+
+_JAVA_STRING = b"\xac\xed\x00\x05t"  # followed by two bytes of length
+_MAX_GLOBS = 5
+_MAX_HINTS = 3
+
+
+def as_argument(pattern: bytes) -> str:
+    """The pattern as it must be typed in a POSIX shell."""
+    shown = show(pattern)
+    if shown.startswith('"'):
+        return "--quoted-input " + shlex.quote(shown)
+    return ("-- " if shown.startswith("-") else "") + shlex.quote(shown)
+
+
+def too_wide(selection: Selection, matches: list[bytes], *, exact: bool) -> list[str]:
+    """Warnings for patterns like `session*`, whose star starts in the middle of a word."""
+    warnings = []
+    for glob in selection.globs[:_MAX_GLOBS]:
+        stem = glob.prefix
+        if glob.text != escape(stem) + b"*" or not stem[-1:].isalnum():
+            continue
+        taken = [name for name in matches if name.startswith(stem)]
+        inside = sum(name.startswith(stem + b":") for name in taken)
+        wide, narrow = as_argument(glob.text), as_argument(escape(stem) + b":*")
+        if 0 < inside < len(taken):
+            share = f"{inside:,} of these {len(taken):,}" + ("" if exact else " sampled")
+            warnings.append(f"{wide} reaches beyond one namespace: {narrow} takes only {share}.")
+        elif inside and not exact:
+            warnings.append(
+                f"{wide} also takes names like {show(stem + b's_index')}, and a sample misses "
+                f"rare ones. {narrow} takes only the namespace seen here."
+            )
+    return warnings
+
+
+def near_misses(selection: Selection, sample: list[bytes]) -> list[str]:
+    """Why nothing matched, judged from a sample of the names that do exist."""
+    if selection.pick(sample):
+        return ["Names match, but none of those seen passes the filters."]
+    if selection.matching(sample):
+        return ["Names match the pattern, but --exclude or --regex rules out all of those seen."]
+    hints: dict[bytes, str] = {}
+    for glob in selection.globs[:_MAX_GLOBS]:
+        for pattern, why in _guesses(glob, sample):
+            if pattern not in hints and _finds_any(pattern, sample):
+                hints[pattern] = f"Did you mean {as_argument(pattern)}? {why}"
+    if hints or not sample:
+        return list(hints.values())[:_MAX_HINTS]
+    common = group_by_shape(sample[:2000])[:5]
+    return ["Names here look like " + ", ".join(map(str, common))]
+
+
+def _finds_any(pattern: bytes, sample: list[bytes]) -> bool:
+    try:
+        glob = Glob.parse(pattern)
+    except RefusedError:
+        return False
+    return not glob.is_open_ended and any(map(any_of([glob]).fullmatch, sample))
+
+
+def _guesses(glob: Glob, sample: list[bytes]) -> Iterator[tuple[bytes, str]]:
+    text = glob.text
+    yield text + b"*", "A pattern must match the whole name."
+    yield text.strip(b" \t\r\n'\""), "The quotes or spaces became part of the pattern."
+    as_glob = re.sub(rb"\.[*+]|%", b"*", text.removeprefix(b"^").removesuffix(b"$"))
+    yield as_glob, "Patterns are globs; --regex takes a regular expression."
+    yield escape(text.rstrip(b"*")) + b"*", "Brackets and backslashes are special in a pattern."
+    if glob.prefix and text.startswith(glob.prefix):
+        yield from _stored_prefixes(glob, sample)
+        yield from _spellings(glob, sample)
+
+
+def _stored_prefixes(glob: Glob, sample: list[bytes]) -> Iterator[tuple[bytes, str]]:
+    heads = Counter(name[:at] for name in sample if (at := name.find(glob.prefix)) > 0)
+    for head, _ in heads.most_common(5):
+        if head.startswith(_JAVA_STRING):
+            pattern = _JAVA_STRING + b"??" + _without_ids(head[len(_JAVA_STRING) + 2 :])
+            yield pattern + glob.text, "These names start with the header of Java's serialiser."
+        elif not head[-1:].isalnum():
+            yield _without_ids(head) + glob.text, "The client library stores them with a prefix."
+
+
+def _without_ids(head: bytes) -> bytes:
+    if len(around_ids(re.sub(rb"\b\d\b", b"", head))) == 1:
+        return escape(head)  # a lone digit, as in Django's `:1:`, is a version and no secret
+    return b"*".join(map(escape, around_ids(head)))
+
+
+def _spellings(glob: Glob, sample: list[bytes]) -> Iterator[tuple[bytes, str]]:
+    words = len(re.findall(rb"[0-9a-zA-Z]+", glob.prefix))
+    ending = rb"[^0-9a-zA-Z]?" if not glob.prefix[-1:].isalnum() else b""
+    same_length = re.compile(rb"(?:[^0-9a-zA-Z]*+[0-9a-zA-Z]++){%d}%s" % (words, ending))
+    heads = Counter(found[0] for name in sample if (found := same_length.match(name, 0, 200)))
+    wanted = glob.prefix.lower()
+    scored = [
+        (difflib.SequenceMatcher(None, wanted, head.lower()).ratio(), head)
+        for head, _ in heads.most_common(200)
+        # Offering an id that differs from the one typed would leak it, and tempt to delete it.
+        if len(around_ids(head[len(os.path.commonprefix([wanted, head.lower()])) :])) == 1
+    ]
+    for ratio, head in sorted(scored, reverse=True)[:2]:
+        if ratio >= 0.75:
+            why = "Patterns are case-sensitive." if ratio == 1 else "That is how it is spelt here."
+            yield escape(head) + glob.text[len(glob.prefix) :], why

@@ -1,0 +1,60 @@
+"""Key names as text, in redis-cli's quoted form wherever plain text would mislead."""
+
+import re
+
+from keysweep.errors import RefusedError
+
+_UNESCAPED = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"a": b"\a", b"b": b"\b"}
+_UNESCAPED |= {b'"': b'"', b"\\": b"\\"}
+_ESCAPED = [chr(byte) if 0x20 <= byte < 0x7F else f"\\x{byte:02x}" for byte in range(256)]
+for _letter, _byte in _UNESCAPED.items():
+    _ESCAPED[_byte[0]] = "\\" + _letter.decode()
+
+_ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]{2}|.?)", re.DOTALL)
+_IN_QUOTES = re.compile(rb'"((?:[^"\\]|\\.)*+)"', re.DOTALL)
+_PLAIN_ASCII = bytes(range(0x21, 0x7F)).replace(b'"', b"")
+
+
+def to_bytes(text: str | bytes) -> bytes:
+    """Text as the bytes that the shell passed, also where they were not valid UTF-8."""
+    return text if isinstance(text, bytes) else text.encode("utf-8", "surrogateescape")
+
+
+def show(name: bytes) -> str:
+    """The name as it is if that is plain printable text, else quoted."""
+    text = name.decode("utf-8", "surrogateescape")
+    if text and text.isprintable() and text == text.strip() and text[0] != '"':
+        return text
+    return '"' + "".join([_ESCAPED[byte] for byte in name]) + '"'
+
+
+def show_lines(names: list[bytes]) -> bytes:
+    """One shown name a line, in UTF-8."""
+    if all(names) and not b"".join(names).translate(None, _PLAIN_ASCII):
+        return b"\n".join([*names, b""])  # the usual page needs no look at each name
+    return "".join([show(name) + "\n" for name in names]).encode()
+
+
+def unquote(text: bytes) -> bytes:
+    """Read the quoted form. The enclosing quotes are optional, since shells strip a pair."""
+    if text.startswith(b'"'):
+        quoted = _IN_QUOTES.fullmatch(text)
+        if not quoted:
+            raise RefusedError(
+                'a quoted name must end at its closing quote; write a quote inside it as \\"'
+            )
+        text = quoted[1]
+    return _ESCAPE.sub(_unescape, text)
+
+
+def _unescape(escape: re.Match[bytes]) -> bytes:
+    code = escape[1]
+    if len(code) == 3:
+        return bytes([int(code[1:], 16)])
+    if code not in _UNESCAPED:
+        # redis-cli drops the backslash, which would turn a literal \* into a wildcard.
+        raise RefusedError(
+            f"{show(escape[0])} is not an escape of the quoted form; "
+            "write a byte as \\xNN and a backslash as \\\\"
+        )
+    return _UNESCAPED[code]

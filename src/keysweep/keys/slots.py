@@ -1,0 +1,41 @@
+"""Cluster hash slots. A set of slots is an int with one bit for each."""
+
+import re
+from binascii import crc_hqx
+from collections.abc import Iterable
+
+SLOT_COUNT = 16384
+ALL_SLOTS = (1 << SLOT_COUNT) - 1
+
+
+def hash_tag(name: bytes) -> bytes | None:
+    tag, closed, _ = name.partition(b"{")[2].partition(b"}")
+    return tag if tag and closed else None
+
+
+def slot_of(name: bytes) -> int:
+    return crc_hqx(name if 0x7B not in name else hash_tag(name) or name, 0) & 0x3FFF
+
+
+def slot_range(first: int, last: int) -> int:
+    return (1 << last + 1) - (1 << first)
+
+
+def slot_ranges(slots: int) -> list[tuple[int, int]]:
+    """The first and last slot of each unbroken run."""
+    return [(run.start(), run.end() - 1) for run in re.finditer("1+", f"{slots:b}"[::-1])]
+
+
+def from_ranges(ranges: Iterable[Iterable[int]]) -> int:
+    slots = 0
+    for first, last in ranges:
+        slots |= slot_range(first, last)
+    return slots
+
+
+def each_slot(slots: int) -> list[int]:
+    return [slot for first, last in slot_ranges(slots) for slot in range(first, last + 1)]
+
+
+def show_slots(slots: int) -> str:
+    return ",".join(str(a) if a == b else f"{a}-{b}" for a, b in slot_ranges(slots))

@@ -1,0 +1,1 @@
+"""Throwaway servers and experiments on them. Nothing here takes a user's target."""

@@ -1,0 +1,108 @@
+"""When changes must pause because something behind the server cannot keep up."""
+
+from collections import deque
+from dataclasses import dataclass
+
+MB = 1 << 20
+# Replicas acknowledge once a second, so only what was written before that is overdue.
+_ACK_S = 1.5
+_MAX_OVERDUE_BYTES = 4 * MB
+_MAX_LAZYFREE_OBJECTS = 200  # each is a big value; small ones are freed inline
+_FSYNC_CALM_S = 3.0
+
+
+@dataclass(frozen=True)
+class Vitals:
+    """One reading of a server. None means that the server does not tell."""
+
+    cpu_s: float | None = None
+    written_bytes: int | None = None  # of the replication stream
+    acknowledged_bytes: int | None = None  # by the replica that is furthest behind
+    replica_buffer_bytes: int | None = None
+    lazyfree_objects: int | None = None
+    forking: bool | None = None
+    delayed_fsyncs: int | None = None
+    subscriber_buffer_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class BufferLimits:
+    """The output buffer at which the server drops a client; the defaults are Redis's own."""
+
+    replica_bytes: int = 64 * MB
+    subscriber_bytes: int = 8 * MB
+
+
+_SIGNALS = {
+    "cpu_s": "server load",
+    "written_bytes": "replica lag",
+    "lazyfree_objects": "lazy-free backlog",
+    "forking": "forks",
+    "delayed_fsyncs": "AOF fsync",
+    "subscriber_buffer_bytes": "subscriber buffers",
+}
+
+
+def unseen_signals(vitals: Vitals) -> list[str]:
+    return [label for field, label in _SIGNALS.items() if getattr(vitals, field) is None]
+
+
+class Brakes:
+    def __init__(self, limits: BufferLimits, first: Vitals) -> None:
+        self._limits = limits
+        self._never_seen = unseen_signals(first)
+        self._written: deque[tuple[float, int]] = deque()
+        self._delayed_fsyncs = first.delayed_fsyncs or 0
+        self._fsync_calm_at = 0.0
+
+    @property
+    def bytes_between_readings(self) -> int:
+        """How much may be sent before the buffers need another look."""
+        return min(self._limits.replica_bytes, self._limits.subscriber_bytes) // 32
+
+    def judge(self, vitals: Vitals, now: float) -> str | None:
+        """The reason to pause, if there is one."""
+        if lost := [s for s in unseen_signals(vitals) if s not in self._never_seen]:
+            return f"the server stopped reporting {lost[0]}"
+        reasons = (
+            self._replicas(vitals, now),
+            self._fsync(vitals, now),
+            self._subscribers(vitals),
+            self._lazyfree(vitals),
+            "a fork is saving the data, and changes would copy its pages" * bool(vitals.forking),
+        )
+        return next(filter(None, reasons), None)
+
+    def _replicas(self, vitals: Vitals, now: float) -> str | None:
+        limit = self._limits.replica_bytes
+        if vitals.written_bytes is not None and vitals.acknowledged_bytes is not None:
+            self._written.append((now, vitals.written_bytes))
+            while len(self._written) > 1 and self._written[1][0] <= now - _ACK_S:
+                self._written.popleft()
+            then, written_then = self._written[0]
+            overdue = written_then - vitals.acknowledged_bytes if then <= now - _ACK_S else 0
+            lag = vitals.written_bytes - vitals.acknowledged_bytes
+            # The lag bounds the replica's buffer, which Redis 7 and later do not report alone.
+            if lag > limit / 2 or overdue > min(_MAX_OVERDUE_BYTES, limit / 8):
+                return f"a replica is {lag / MB:.1f} MB behind"
+        if (buffered := vitals.replica_buffer_bytes or 0) > limit / 2:
+            return f"replication buffers hold {buffered / MB:.1f} MB"
+        return None
+
+    def _fsync(self, vitals: Vitals, now: float) -> str | None:
+        delayed = vitals.delayed_fsyncs or 0
+        if delayed > self._delayed_fsyncs:
+            self._fsync_calm_at = now + _FSYNC_CALM_S
+        self._delayed_fsyncs = delayed
+        return "the disk is delaying AOF fsyncs" if now < self._fsync_calm_at else None
+
+    def _subscribers(self, vitals: Vitals) -> str | None:
+        buffered = vitals.subscriber_buffer_bytes or 0
+        if buffered > self._limits.subscriber_bytes / 4:
+            return f"a keyspace-event subscriber is {buffered / MB:.1f} MB behind"
+        return None
+
+    def _lazyfree(self, vitals: Vitals) -> str | None:
+        if (pending := vitals.lazyfree_objects or 0) > _MAX_LAZYFREE_OBJECTS:
+            return f"{pending:,} big values are waiting to be freed"
+        return None

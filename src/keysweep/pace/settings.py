@@ -1,0 +1,35 @@
+"""The limits that a user sets on a run."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from keysweep.errors import RefusedError
+
+MIN_LATENCY_S = 0.0001
+MAX_LATENCY_S = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pace:
+    """How hard a run may press the server, and when it must end. Times are in seconds."""
+
+    max_latency: float = 0.001  # what it may add to other clients' p99
+    max_load: float = 75  # percent of the main thread that may be busy, everyone counted
+    rate: float | None = None  # keys a second, over all nodes
+    max_keys: int | None = None
+    max_time: float | None = None
+    max_stall: float = 300  # how long a node may stay paused or unreachable
+    scan_on: Literal["primary", "replica"] = "primary"
+
+    def __post_init__(self) -> None:
+        if not MIN_LATENCY_S <= self.max_latency <= MAX_LATENCY_S:
+            raise RefusedError("--max-latency must be between 100us and 1s")
+        if not 1 <= self.max_load <= 100:
+            raise RefusedError("--max-load is a percentage: give a number from 1 to 100")
+        for name in ("rate", "max_keys", "max_time", "max_stall"):
+            value = getattr(self, name)
+            if value is not None and not 0 < value < math.inf:
+                raise RefusedError(f"--{name.replace('_', '-')} must be more than zero")
+        if self.scan_on not in ("primary", "replica"):
+            raise RefusedError("--scan-on takes primary or replica")

@@ -1,0 +1,34 @@
+"""How many keys fit in a step.
+
+Another client waits for at most the one step that the server is busy with, so a step's size
+sets the latency that we add. Resting between steps changes only the load.
+"""
+
+_FIRST_SIZE = 10
+_GROWTH = 0.06  # of the gap to a cheaper measurement, closed by each full step
+_CAUTION = 0.35  # of the gap to a dearer one
+_OVERRUN = 1.5  # a step this far past its budget is believed at once
+# Emptied stretches of a table cost next to nothing, and say nothing of what comes after them.
+_CHEAPEST_UNIT_S = 0.2e-6
+
+
+class Sizer:
+    """Learns what one unit of one kind of work costs the server, leaning to the dear side."""
+
+    def __init__(self, budget_s: float) -> None:
+        self._budget_s = budget_s
+        self.unit_s = budget_s / _FIRST_SIZE
+
+    def fitting(self, seconds: float) -> int:
+        return int(seconds / self.unit_s)
+
+    def record(self, units: int, cost_s: float) -> None:
+        measured_s = cost_s / units
+        if cost_s > _OVERRUN * self._budget_s:
+            gain = 1.0
+        else:
+            # A small batch is mostly fixed overhead, so it counts for less.
+            weight = min(1.0, units * self.unit_s / self._budget_s)
+            gain = weight * (_CAUTION if measured_s > self.unit_s else _GROWTH)
+        unit_s = self.unit_s + gain * (measured_s - self.unit_s)
+        self.unit_s = min(max(unit_s, _CHEAPEST_UNIT_S), self._budget_s)

@@ -1,0 +1,127 @@
+"""The primaries of a cluster. Gossip lags, so a node counts only for what it says of itself."""
+
+import ipaddress
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from keysweep.errors import RefusedError
+from keysweep.server.access import Access
+from keysweep.server.address import Address
+from keysweep.server.link import UnavailableError
+from keysweep.server.members import Member
+from keysweep.server.node import Node
+from keysweep.server.parallel import in_parallel
+from keysweep.server.topology import Gap, Survey, Topology
+
+
+class WrongNodeError(RefusedError):
+    """An address leads to another server than the cluster announced there."""
+
+
+class Cluster(Topology):
+    def __init__(self, access: Access, seed: Node, wanted_slots: int) -> None:
+        super().__init__(access)
+        self._wanted = wanted_slots
+        self._seed_id, self._seed = seed.id, seed.link.address
+        self._members = {member.id: member for member in seed.members}  # the latest hearsay
+        self._is_first = True
+
+    def survey(self, busy: Mapping[str, Node]) -> Survey:
+        answers: dict[str, Node | Exception] = {}
+        self._visit([id for id, m in self._members.items() if m.slots & self._wanted], busy, answers)
+        if self._unclaimed([*busy.values(), *answers.values()]):
+            if not busy and not _nodes(answers.values()):
+                self._ask_seed()
+            self._visit(list(self._members), busy, answers)  # a promoted replica knows first
+        is_first, self._is_first = self._is_first, False
+        for answer in answers.values():
+            if is_first and isinstance(answer, WrongNodeError):
+                raise answer
+        nodes = [n for n in _nodes(answers.values()) if n.is_primary and n.held_slots & self._wanted]
+        nodes.sort(key=lambda node: node.held_slots & -node.held_slots)
+        return Survey(nodes, self._gaps(busy, answers))
+
+    def replicas_of(self, node: Node) -> list[Address]:
+        replicas = [m for m in node.members if m.primary_id == node.id and "fail" not in m.flags]
+        return [self._address_of(member) for member in replicas if member.port]
+
+    def _visit(
+        self, ids: Iterable[str], busy: Mapping[str, Node], answers: dict[str, Node | Exception]
+    ) -> None:
+        """Look at these nodes, then at whoever they say holds a wanted slot."""
+        while fresh := [id for id in ids if id not in answers and id not in busy]:
+            answers.update(zip(fresh, in_parallel(self._look, fresh), strict=True))
+            for node in _nodes(answers[id] for id in fresh):
+                self._members.update({member.id: member for member in node.members})
+            ids = self._attributed(answers)
+
+    def _look(self, member_id: str) -> Node:
+        member = self._members.get(member_id)
+        if not member or not member.port:
+            raise UnavailableError("the cluster knows no address for it")
+        address = self._address_of(member)
+        node = self.look_at(member_id, address)
+        if node.id != member_id:
+            node.link.close()
+            raise WrongNodeError(
+                f"the cluster announces its node {member_id[:8]} at {address}, but another "
+                "server answers there; say where it really is with --map-address"
+            )
+        return node
+
+    def _ask_seed(self) -> None:
+        """Every address that we know may have changed, while the seed's name still leads there."""
+        with suppress(UnavailableError, RefusedError):
+            seed = self.look_at("seed", self._seed)
+            if seed.id in self._members:
+                self._members.update({member.id: member for member in seed.members})
+
+    def _attributed(self, answers: Mapping[str, Node | Exception]) -> dict[str, int]:
+        """The wanted slots of which, in anyone's view, each node holds keys."""
+        slots: dict[str, int] = defaultdict(int)
+        for node in _nodes(answers.values()):
+            for member in node.members:
+                for id, held in ((member.id, member.slots), *member.migrating.items()):
+                    slots[id] |= held & self._wanted
+        return {id: held for id, held in slots.items() if held}
+
+    def _unclaimed(self, answers: Iterable[Node | Exception]) -> int:
+        slots = self._wanted
+        for node in _nodes(answers):
+            slots &= ~node.myself.slots if node.myself and node.is_primary else slots
+        return slots
+
+    def _gaps(self, busy: Mapping[str, Node], answers: Mapping[str, Node | Exception]) -> list[Gap]:
+        attributed = self._attributed(answers)
+        unclaimed = unexplained = self._unclaimed([*busy.values(), *answers.values()])
+        gaps = []
+        for id, answer in answers.items():
+            member = self._members.get(id)
+            slots = attributed.get(id, 0) | (member.slots & unclaimed if member else 0)
+            if slots and not isinstance(answer, Node):
+                place = str(self._address_of(member)) if member and member.port else f"node {id[:8]}"
+                gaps.append(Gap(place, slots, str(answer)))
+                unexplained &= ~slots
+        if unexplained:
+            gaps.append(Gap("the cluster", unexplained, "no primary serves these slots"))
+        return gaps
+
+    def _address_of(self, member: Member) -> Address:
+        # A node that has met no other does not know its own IP.
+        if not member.ip or (member.id == self._seed_id and self._seed.port is None):
+            return self._seed
+        by_name = self._seed.port is not None and not _is_ip(self._seed.host)
+        return self.access.reach(Address((by_name and member.hostname) or member.ip, member.port))
+
+
+def _nodes(answers: Iterable[Node | Exception]) -> list[Node]:
+    return [answer for answer in answers if isinstance(answer, Node)]
+
+
+def _is_ip(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True

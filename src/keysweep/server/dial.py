@@ -1,0 +1,114 @@
+"""Opening connections with redis-py, its retries off, and saying plainly why one failed."""
+
+import socket
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.connection import AbstractConnection
+from redis.retry import Retry
+
+from keysweep.errors import RefusedError
+from keysweep.server.address import Address
+from keysweep.server.link import ErrorReply, Link, UnavailableError
+from keysweep.server.target import Login, Tls
+
+CONNECT_TIMEOUT_S = 5.0
+
+
+class _TlsConnection(redis.Connection):
+    """redis-py's own TLS connection cannot check another name than the one it dials."""
+
+    def __init__(self, context: ssl.SSLContext, sni: str | None, **settings: Any) -> None:
+        super().__init__(**settings)  # type: ignore[no-untyped-call]
+        self._context = context
+        self._sni = sni
+
+    def _connect(self) -> socket.socket:
+        plain = super()._connect()  # type: ignore[no-untyped-call]
+        return self._context.wrap_socket(plain, server_hostname=self._sni or self.host)
+
+
+@dataclass(frozen=True)
+class Dialer:
+    """Everything about a connection but the address."""
+
+    connection_class: type[AbstractConnection]
+    settings: Mapping[str, Any] = field(repr=False)
+
+    @classmethod
+    def of(cls, login: Login, tls: Tls | None, db: int) -> "Dialer":
+        settings = {"db": db, "username": login.user, "password": login.password}
+        if tls is None:
+            return cls(redis.Connection, settings)
+        return cls(_TlsConnection, settings | {"context": _context(tls), "sni": tls.sni})
+
+    def dial(self, address: Address) -> Link:
+        settings = dict(self.settings) | {
+            "protocol": 2,
+            "retry": Retry(NoBackoff(), 0),
+            "socket_timeout": CONNECT_TIMEOUT_S,
+            "socket_connect_timeout": CONNECT_TIMEOUT_S,
+            "encoding_errors": "surrogateescape",
+        }
+        if address.port is None:
+            kind: type[AbstractConnection] = redis.UnixDomainSocketConnection
+            settings["path"] = address.host
+        else:
+            kind = self.connection_class
+            settings |= {"host": address.host, "port": address.port, "socket_keepalive": True}
+        connection = kind(**settings)
+        try:
+            connection.connect()  # type: ignore[no-untyped-call]
+        except (redis.RedisError, UnicodeError) as error:
+            raise UnavailableError(self._explain(error)) from None
+        return Link(connection, address)
+
+    def _explain(self, error: Exception) -> str:
+        cause = error.__context__
+        text = str(ErrorReply(str(error)))
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            is_name = "mismatch" in cause.verify_message
+            way_out = "give the name on it with --sni" if is_name else "give its CA with --cacert"
+            return f"its TLS certificate is not trusted ({cause.verify_message}); {way_out}"
+        if isinstance(error, redis.AuthenticationError):
+            if "without any password" in text:
+                return "it has no password, but one was given (is REDISCLI_AUTH set?)"
+            if "required" in text.lower():
+                return NEEDS_PASSWORD
+            return "it rejected the user name or password"
+        if isinstance(error, redis.ResponseError):
+            return f"it refused the login or database {self.settings.get('db', 0)}: {text}"
+        if isinstance(error, redis.InvalidResponse):
+            return "it does not speak the Redis protocol; check the port"
+        if isinstance(cause, socket.gaierror) or isinstance(error, UnicodeError):
+            return "no such host; check the name"
+        if isinstance(cause, ConnectionRefusedError | FileNotFoundError):
+            return "nothing listens there; check the address"
+        if self.connection_class is _TlsConnection:
+            return f"{text.rstrip('.')}; check that it speaks TLS, and whether it needs --cert"
+        return f"{text.rstrip('.')}; check the address, and whether it needs --tls"
+
+
+NEEDS_PASSWORD = "it needs a password: use --askpass, --password-file or REDISCLI_AUTH"
+
+
+def _context(tls: Tls) -> ssl.SSLContext:
+    if tls.key and not tls.cert:
+        raise RefusedError("--key needs --cert")
+    option = "--cacert"
+    try:
+        context = ssl.create_default_context(cafile=tls.cacert)
+        if tls.cert:
+            option = "--cert or --key"
+            context.load_cert_chain(tls.cert, tls.key, password="")  # never let OpenSSL prompt
+    except OSError as error:
+        why = "not an unencrypted PEM file" if isinstance(error, ssl.SSLError) else error.strerror
+        raise RefusedError(f"cannot use the file given with {option}: {why}") from None
+    if tls.insecure:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context

@@ -1,0 +1,124 @@
+"""What one server says about itself, found by harmless probes and never by its version."""
+
+import secrets
+from dataclasses import dataclass
+
+from keysweep.errors import RefusedError
+from keysweep.keys.slots import ALL_SLOTS
+from keysweep.server.address import Address
+from keysweep.server.members import Member, parse_members
+from keysweep.server.dial import NEEDS_PASSWORD
+from keysweep.server.info import Info, info_commands, text_of
+from keysweep.server.link import ErrorReply, Link, Reply, UnavailableError
+
+_SECTIONS = ("server", "replication", "memory", "keyspace", "commandstats")
+# Commands by which keys land on a node without being new: a moving slot, a swapped database.
+_ARRIVALS = ("cmdstat_restore-asking", "cmdstat_swapdb")
+
+HIDDEN_CLUSTER = (
+    "is one shard of a cluster, and this user may not see the others; "
+    "allow it CLUSTER NODES (+cluster|nodes)"
+)
+
+
+@dataclass(frozen=True)
+class Node:
+    """One look at a server."""
+
+    link: Link
+    info: Info
+    hello: dict[str, str]
+    keys: int | None
+    members: list[Member]  # empty outside a cluster
+    myself: Member | None
+
+    @property
+    def id(self) -> str:
+        return self.myself.id if self.myself else str(self.link.address)
+
+    @property
+    def process(self) -> str:
+        """Whose cursors are good here. Without INFO, only this connection is sure to be it."""
+        return self.info.get("run_id") or self.link.token
+
+    @property
+    def history(self) -> str:
+        """Changes whenever keys may have come here behind a cursor, other than by new writes."""
+        marks = [self.info.record(name).get("calls", "0") for name in _ARRIVALS]
+        marks.append(self.info.get("master_replid", ""))
+        if self.myself:
+            marks.append(self.myself.epoch)
+            if self.myself.importing and not any(name.startswith("cmdstat_") for name in self.info):
+                marks.append(secrets.token_hex(8))  # arrivals cannot be counted: assume some
+        return " ".join(marks)
+
+    @property
+    def is_primary(self) -> bool:
+        if self.myself:
+            return "master" in self.myself.flags
+        return (self.info.get("role") or self.hello.get("role", "master")) == "master"
+
+    @property
+    def mode(self) -> str | None:
+        return self.info.get("redis_mode") or self.info.get("server_mode") or self.hello.get("mode")
+
+    @property
+    def product(self) -> str:
+        for name in ("valkey", "redis"):  # Valkey reports a redis_version too
+            if version := self.info.get(f"{name}_version"):
+                return f"{name.title()} {version}"
+        return f"{self.hello.get('server', 'server').title()} {self.hello.get('version', '')}".strip()
+
+    @property
+    def held_slots(self) -> int:
+        """The slots of which this node may hold keys."""
+        return self.myself.slots | self.myself.importing if self.myself else ALL_SLOTS
+
+    @property
+    def has_open_slots(self) -> bool:
+        return bool(self.myself and (self.myself.importing or self.myself.migrating))
+
+    @property
+    def primary_address(self) -> str:
+        """Whom a replica follows."""
+        port = self.info.number("master_port")
+        return str(Address(self.info["master_host"], port)) if port else "its primary"
+
+    @property
+    def keys_by_database(self) -> dict[int, int]:
+        return {db: int(record.get("keys", 0)) for db, record in self.info.numbered("db").items()}
+
+
+def inspect(link: Link, db: int) -> Node:
+    *sections, hello, keys, nodes = link.ask(
+        *info_commands(*_SECTIONS), (b"HELLO",), (b"DBSIZE",), (b"CLUSTER", b"NODES")
+    )
+    for reply in (*sections, keys, nodes):
+        if isinstance(reply, ErrorReply):
+            if reply.code == "NOAUTH":
+                raise UnavailableError(NEEDS_PASSWORD)
+            if reply.is_passing or reply.code == "DENIED":
+                raise UnavailableError(f"it says {reply}")
+    members = parse_members(text_of(nodes))
+    myself = next((member for member in members if "myself" in member.flags), None)
+    node = Node(
+        link, Info(sections), _pairs(hello), keys if isinstance(keys, int) else None, members, myself
+    )
+    if node.mode == "sentinel":
+        raise RefusedError(f"{link.address} is a sentinel; add --sentinel NAME to find its primary")
+    if not myself and (node.mode == "cluster" or (node.mode is None and _is_sharded(link))):
+        raise RefusedError(f"{link.address} {HIDDEN_CLUSTER}")
+    if db and node.keys and list(node.keys_by_database) == [0]:
+        raise RefusedError(f"{link.address} ignores SELECT and has only database 0; name that one")
+    return node
+
+
+def _is_sharded(link: Link) -> bool:
+    (reply,) = link.ask((b"EXISTS", b"a", b"b"))  # two slots; it touches no idle time
+    return isinstance(reply, ErrorReply) and reply.code in ("CROSSSLOT", "MOVED", "CLUSTERDOWN")
+
+
+def _pairs(reply: Reply) -> dict[str, str]:
+    words = [text_of(word) for word in reply] if isinstance(reply, list) else []
+    pairs = zip(words[::2], words[1::2], strict=False)
+    return {name: value for name, value in pairs if value.isprintable()}

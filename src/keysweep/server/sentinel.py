@@ -1,0 +1,56 @@
+"""Asking the sentinels who the primary is."""
+
+from keysweep.errors import RefusedError
+from keysweep.keys.quoting import show, to_bytes
+from keysweep.server.address import Address
+from keysweep.server.dial import Dialer
+from keysweep.server.link import ErrorReply, Link, UnavailableError
+from keysweep.server.parallel import in_parallel
+
+
+class Sentinels:
+    def __init__(self, name: str, sentinels: tuple[tuple[Dialer, Address], ...]) -> None:
+        self._name = to_bytes(name)
+        self._sentinels = sentinels
+        self._links: dict[Address, Link] = {}
+
+    def primary(self) -> Address:
+        """The primary of the newest configuration that any sentinel knows."""
+        answers = in_parallel(self._ask, self._sentinels)
+        views = [answer for answer in answers if isinstance(answer, dict)]
+        if not views:
+            refusals = [answer for answer in answers if isinstance(answer, RefusedError)]
+            if refusals:
+                raise refusals[0]
+            raise UnavailableError(f"no sentinel answers; {self._sentinels[0][1]}: {answers[0]}")
+        if any(b"failover_in_progress" in view[b"flags"] for view in views):
+            raise UnavailableError("the sentinels are in the middle of a failover")
+        newest = max(views, key=lambda view: int(view[b"config-epoch"]))
+        return Address(newest[b"ip"].decode("ascii", "replace"), int(newest[b"port"]))
+
+    def _ask(self, sentinel: tuple[Dialer, Address]) -> dict[bytes, bytes]:
+        dialer, address = sentinel
+        link = self._links.get(address)
+        if link is None or not link.is_open:
+            link = self._links[address] = dialer.dial(address)
+        (reply,) = link.ask((b"SENTINEL", b"MASTER", self._name))
+        if not isinstance(reply, ErrorReply):
+            return dict(zip(reply[::2], reply[1::2], strict=True))
+        if "No such master" in str(reply):
+            (known,) = link.ask((b"SENTINEL", b"MASTERS"))
+            names = [show(fields[1]) for fields in known] if isinstance(known, list) else []
+            raise RefusedError(
+                f"the sentinel {address} watches no primary named {show(self._name)}; "
+                f"it watches: {', '.join(names) or 'none'}"
+            )
+        if "unknown command" in str(reply):
+            raise RefusedError(f"{address} is no sentinel; give a sentinel, or drop --sentinel")
+        if reply.code == "NOAUTH":
+            raise UnavailableError(
+                "it needs a password: use --sentinel-password-file or KEYSWEEP_SENTINEL_AUTH"
+            )
+        raise UnavailableError(f"it says {reply}")
+
+    def close(self) -> None:
+        for link in list(self._links.values()):
+            link.close()

@@ -1,0 +1,1 @@
+"""The one paced loop, its sources and actions, and the commands built from them."""
