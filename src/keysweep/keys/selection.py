@@ -89,7 +89,7 @@ class Selection:
         """One cheap MATCH that lets every selected name through."""
         if len(self.globs) == 1 and self.globs[0].is_cheap:
             return self.globs[0].text
-        return escape(os.path.commonprefix([glob.prefix for glob in self.globs])) + b"*"
+        return escape(os.path.commonprefix([glob.prefix for glob in self.globs]) or b"") + b"*"
 
     @property
     def slots(self) -> int:

@@ -18,6 +18,7 @@ class Governor:
         self.baseline_s = baseline_s  # the round trip of a trivial command at its best
         self.latency_s = baseline_s  # the same, lately
         self.share = min(_FIRST_SHARE, max_load)
+        self.allowed = max_load  # what the share is growing towards
         self.reason: str | None = None
         self.ready_at = 0.0
         self._spent_s = 0.0
@@ -45,7 +46,8 @@ class Governor:
             # CPU time misses a server that is short of CPU itself, or waiting for its disk.
             allowed = min(allowed, self.share / 2)
             self.reason = self.reason or "the server answers more slowly than at the start"
-        self.share = max(min(allowed, self.share * 2), min(CREEP_SHARE, self._max_share))
+        self.allowed = max(allowed, min(CREEP_SHARE, self._max_share))
+        self.share = min(self.allowed, self.share * 2)
 
     def _left_by_others(self, busy: float, ours: float) -> float:
         others = max(0.0, busy - ours)

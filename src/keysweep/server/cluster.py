@@ -20,6 +20,8 @@ class WrongNodeError(RefusedError):
 
 
 class Cluster(Topology):
+    is_cluster = True
+
     def __init__(self, access: Access, seed: Node, wanted_slots: int) -> None:
         super().__init__(access)
         self._wanted = wanted_slots
@@ -29,7 +31,9 @@ class Cluster(Topology):
 
     def survey(self, busy: Mapping[str, Node]) -> Survey:
         answers: dict[str, Node | Exception] = {}
-        self._visit([id for id, m in self._members.items() if m.slots & self._wanted], busy, answers)
+        self._visit(
+            [id for id, m in self._members.items() if m.slots & self._wanted], busy, answers
+        )
         if self._unclaimed([*busy.values(), *answers.values()]):
             if not busy and not _nodes(answers.values()):
                 self._ask_seed()
@@ -38,7 +42,9 @@ class Cluster(Topology):
         for answer in answers.values():
             if is_first and isinstance(answer, WrongNodeError):
                 raise answer
-        nodes = [n for n in _nodes(answers.values()) if n.is_primary and n.held_slots & self._wanted]
+        nodes = [
+            n for n in _nodes(answers.values()) if n.is_primary and n.held_slots & self._wanted
+        ]
         nodes.sort(key=lambda node: node.held_slots & -node.held_slots)
         return Survey(nodes, self._gaps(busy, answers))
 
@@ -100,7 +106,9 @@ class Cluster(Topology):
             member = self._members.get(id)
             slots = attributed.get(id, 0) | (member.slots & unclaimed if member else 0)
             if slots and not isinstance(answer, Node):
-                place = str(self._address_of(member)) if member and member.port else f"node {id[:8]}"
+                place = (
+                    str(self._address_of(member)) if member and member.port else f"node {id[:8]}"
+                )
                 gaps.append(Gap(place, slots, str(answer)))
                 unexplained &= ~slots
         if unexplained:

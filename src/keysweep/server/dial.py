@@ -2,7 +2,7 @@
 
 import socket
 import ssl
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,7 +47,7 @@ class Dialer:
         return cls(_TlsConnection, settings | {"context": _context(tls), "sni": tls.sni})
 
     def dial(self, address: Address) -> Link:
-        settings = dict(self.settings) | {
+        settings: dict[str, Any] = dict(self.settings) | {
             "protocol": 2,
             "retry": Retry(NoBackoff(), 0),
             "socket_timeout": CONNECT_TIMEOUT_S,
@@ -55,7 +55,7 @@ class Dialer:
             "encoding_errors": "surrogateescape",
         }
         if address.port is None:
-            kind: type[AbstractConnection] = redis.UnixDomainSocketConnection
+            kind: Callable[..., AbstractConnection] = redis.UnixDomainSocketConnection
             settings["path"] = address.host
         else:
             kind = self.connection_class

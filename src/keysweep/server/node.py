@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from keysweep.errors import RefusedError
 from keysweep.keys.slots import ALL_SLOTS
 from keysweep.server.address import Address
-from keysweep.server.members import Member, parse_members
 from keysweep.server.dial import NEEDS_PASSWORD
 from keysweep.server.info import Info, info_commands, text_of
 from keysweep.server.link import ErrorReply, Link, Reply, UnavailableError
+from keysweep.server.members import Member, parse_members
 
 _SECTIONS = ("server", "replication", "memory", "keyspace", "commandstats")
 # Commands by which keys land on a node without being new: a moving slot, a swapped database.
@@ -67,7 +67,9 @@ class Node:
         for name in ("valkey", "redis"):  # Valkey reports a redis_version too
             if version := self.info.get(f"{name}_version"):
                 return f"{name.title()} {version}"
-        return f"{self.hello.get('server', 'server').title()} {self.hello.get('version', '')}".strip()
+        return (
+            f"{self.hello.get('server', 'server').title()} {self.hello.get('version', '')}".strip()
+        )
 
     @property
     def held_slots(self) -> int:
@@ -102,7 +104,12 @@ def inspect(link: Link, db: int) -> Node:
     members = parse_members(text_of(nodes))
     myself = next((member for member in members if "myself" in member.flags), None)
     node = Node(
-        link, Info(sections), _pairs(hello), keys if isinstance(keys, int) else None, members, myself
+        link,
+        Info(sections),
+        _pairs(hello),
+        keys if isinstance(keys, int) else None,
+        members,
+        myself,
     )
     if node.mode == "sentinel":
         raise RefusedError(f"{link.address} is a sentinel; add --sentinel NAME to find its primary")

@@ -28,6 +28,8 @@ class Survey:
 class Topology(ABC):
     """Keeps one connection to each node, and looks at the nodes afresh when asked."""
 
+    is_cluster = False
+
     def __init__(self, access: Access) -> None:
         self.access = access
         self._links: dict[str, Link] = {}

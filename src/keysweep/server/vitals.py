@@ -22,6 +22,7 @@ class VitalsReader:
         self._may_notify = _setting(events) != ""
         self._may_list = True
         self._lists_subscribers = False
+        self.feeds_others = True  # replicas or subscribers hear of each change
 
     def commands(self, *, changing: bool) -> list[Command]:
         commands = info_commands(*(_FOR_CHANGING if changing else _FOR_READING))
@@ -37,18 +38,24 @@ class VitalsReader:
             cpu_s=_cpu_s(info),
             written_bytes=info.number("master_repl_offset"),
             # A replica shows 0 between its full sync and its first acknowledgement.
-            acknowledged_bytes=min(filter(None, (int(r.get("offset", 0)) for r in online)), default=None),
+            acknowledged_bytes=min(
+                filter(None, (int(r.get("offset", 0)) for r in online)), default=None
+            ),
             replica_buffer_bytes=info.number("mem_clients_slaves"),
             lazyfree_objects=info.number("lazyfree_pending_objects"),
             forking=None if forks == [None, None] else any(forks),
-            delayed_fsyncs=info.number("aof_delayed_fsync") or (0 if "aof_enabled" in info else None),
+            delayed_fsyncs=info.number("aof_delayed_fsync")
+            or (0 if "aof_enabled" in info else None),
             subscriber_buffer_bytes=self._subscriber_bytes(info, replies[len(_FOR_CHANGING) :]),
         )
+        self.feeds_others = bool(info.number("connected_slaves")) or self._has_subscribers(info)
         return vitals, info
 
+    def _has_subscribers(self, info: Info) -> bool:
+        return self._may_notify and any(map(info.number, ("pubsub_channels", "pubsub_patterns")))
+
     def _subscriber_bytes(self, info: Info, listing: list[Reply]) -> int | None:
-        counts = [info.number("pubsub_channels"), info.number("pubsub_patterns")]
-        if not self._may_notify or counts == [0, 0]:
+        if "pubsub_channels" in info and not self._has_subscribers(info):
             self._lists_subscribers = False
             return 0
         if listing and not isinstance(listing[0], bytes):

@@ -1,0 +1,3 @@
+from keysweep.cli.main import main
+
+main()

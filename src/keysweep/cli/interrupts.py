@@ -1,0 +1,47 @@
+"""Ctrl-C, SIGTERM and a closed terminal all ask a run to stop at its next step."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+_SIGNALS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
+]
+
+
+class Interrupted(BaseException):
+    def __init__(self, exit_code: int) -> None:
+        self.exit_code = exit_code
+
+
+class Interrupts:
+    """Raises Interrupted on a signal, except while a run is under way: that is cancelled."""
+
+    def __init__(self) -> None:
+        self.cancel = threading.Event()
+        self.exit_code = 128 + signal.SIGINT
+        self._is_gentle = False
+
+    def install(self) -> None:
+        for number in _SIGNALS:
+            if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                signal.signal(number, self._handle)
+
+    @contextmanager
+    def gently(self, is_gentle: bool = True) -> Iterator[None]:
+        before, self._is_gentle = self._is_gentle, is_gentle
+        try:
+            yield
+        finally:
+            self._is_gentle = before
+
+    def _handle(self, number: int, _: FrameType | None) -> None:
+        self.exit_code = 128 + number
+        if not self._is_gentle or self.cancel.is_set():
+            raise Interrupted(self.exit_code)
+        self.cancel.set()
+
+
+interrupts = Interrupts()

@@ -1,0 +1,65 @@
+"""A run's result, as a summary or as JSON, and the exit code that goes with it."""
+
+import json
+from dataclasses import asdict
+
+from rich.filesize import decimal
+from rich.text import Text
+
+from keysweep import Result
+from keysweep.cli import terminal, units
+from keysweep.cli.interrupts import interrupts
+
+EXIT_CODES = {"complete": 0, "failed": 1, "refused": 2, "incomplete": 3}
+
+
+def exit_code(result: Result) -> int:
+    return interrupts.exit_code if result.cancelled else EXIT_CODES[result.status]
+
+
+def as_json(result: Result) -> str:
+    return json.dumps(asdict(result))
+
+
+def show_summary(result: Result, *, verb: str, done_word: str) -> None:
+    if result.dry_run:
+        headline = f"Dry run: would {verb} {units.keys(result.matched)}. Nothing was changed."
+    else:
+        headline = f"{done_word.capitalize()} {units.keys(result.changed)}."
+    if result.status != "complete":
+        headline = f"{result.status.capitalize()}. {headline}"
+    terminal.out.print(Text(headline, "bold green" if result.status == "complete" else "bold red"))
+    if not result.dry_run:
+        _row("matched", f"{result.matched:,} = {' + '.join(_terms(result, done_word))}")
+    passes = f" in {result.passes} passes" if result.passes > 1 else ""
+    resumed = ", continuing an earlier run" if result.resumed else ""
+    _row("time", units.duration(result.seconds) + passes + resumed)
+    _row("worst step", f"{units.duration(result.worst_step_seconds)} of server time")
+    if result.freed_bytes is not None:
+        _row("memory", f"about {decimal(result.freed_bytes)} freed")
+
+
+def _terms(result: Result, done_word: str) -> list[str]:
+    terms = [f"{result.changed:,} {done_word}", f"{result.gone:,} already gone"]
+    terms += [f"{count:,} skipped ({why})" for why, count in result.skipped.items()]
+    terms += [f"{count:,} failed ({why})" for why, count in result.failed.items()]
+    return terms + [f"{result.unknown:,} unknown (the reply was lost)"] * bool(result.unknown)
+
+
+def _row(label: str, value: str) -> None:
+    terminal.out.print(Text.assemble((f"  {label:<12}", "dim"), value))
+
+
+def show_aftermath(result: Result) -> None:
+    """What the user must know or do next. It goes to stderr, with --json too."""
+    for text in result.notes:
+        terminal.note(text)
+    if result.created_meanwhile:
+        terminal.note(
+            "The application is still creating matching keys: a short check after the pass found "
+            f"{result.created_meanwhile:,}. Stop the writer, then run again or use --until-clean."
+        )
+    if result.reason:
+        terminal.error(result.reason)
+    if result.resumable:
+        terminal.err.print("To go on from here, run the same command with --resume.")

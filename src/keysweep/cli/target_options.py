@@ -1,0 +1,176 @@
+"""The options that name a server: a URL, or redis-cli's flags."""
+
+import getpass
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from keysweep import Address, Login, RefusedError, Sentinel, Target, Tls
+from keysweep.cli.groups import Group
+from keysweep.server.target import DEFAULT_PORT, DEFAULT_SENTINEL_PORT
+
+_MAX_PASSWORD_BYTES = 65_536
+
+
+def _option(*names: str, help: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="Target")
+
+
+def _login(
+    user: Annotated[str | None, _option("--user", help="ACL user.", metavar="NAME")] = None,
+    password: Annotated[
+        str | None,
+        _option(
+            "-a", "--pass", help="Password. Visible in ps: prefer the next two, or REDISCLI_AUTH."
+        ),
+    ] = None,
+    password_file: Annotated[
+        Path | None,
+        _option("--password-file", help="Read the password from a file.", metavar="FILE"),
+    ] = None,
+    askpass: Annotated[bool, _option("--askpass", help="Ask for the password.")] = False,
+) -> Login:
+    if sum((password is not None, password_file is not None, askpass)) > 1:
+        raise RefusedError("give only one of -a, --password-file and --askpass")
+    if askpass:
+        if not sys.stdin.isatty():
+            raise RefusedError("--askpass needs a terminal; use --password-file or REDISCLI_AUTH")
+        password = getpass.getpass()
+    return Login(user, _read_password(password_file) if password_file else password)
+
+
+def _tls(
+    tls: Annotated[
+        bool, _option("--tls", help="Use TLS. Each of the next five implies it.")
+    ] = False,
+    cacert: Annotated[str | None, _option("--cacert", help="CA to trust.", metavar="FILE")] = None,
+    cert: Annotated[
+        str | None, _option("--cert", help="Client certificate.", metavar="FILE")
+    ] = None,
+    key: Annotated[str | None, _option("--key", help="Its private key.", metavar="FILE")] = None,
+    sni: Annotated[
+        str | None, _option("--sni", help="The name that certificates must carry.", metavar="HOST")
+    ] = None,
+    insecure: Annotated[bool, _option("--insecure", help="Do not verify certificates.")] = False,
+) -> Tls | None:
+    settings = Tls(cacert=cacert, cert=cert, key=key, sni=sni, insecure=insecure)
+    return settings if tls or settings != Tls() else None
+
+
+def _sentinel(
+    sentinel: Annotated[
+        str | None,
+        _option(
+            "--sentinel",
+            help="Follow this primary. The target then names sentinels: redis://a:26379,b:26379.",
+            metavar="NAME",
+        ),
+    ] = None,
+    sentinel_user: Annotated[
+        str | None, _option("--sentinel-user", help="The sentinels' ACL user.", metavar="NAME")
+    ] = None,
+    sentinel_password_file: Annotated[
+        Path | None,
+        _option(
+            "--sentinel-password-file",
+            help="Their password; or set KEYSWEEP_SENTINEL_AUTH.",
+            metavar="FILE",
+        ),
+    ] = None,
+) -> Sentinel | None:
+    if not sentinel:
+        if sentinel is not None or sentinel_user or sentinel_password_file:
+            raise RefusedError("say which primary the sentinels watch with --sentinel NAME")
+        return None
+    password = os.environ.get("KEYSWEEP_SENTINEL_AUTH") or None
+    if sentinel_password_file:
+        password = _read_password(sentinel_password_file)
+    return Sentinel(sentinel, Login(sentinel_user, password))
+
+
+def _place(
+    url: Annotated[
+        str | None,
+        _option(
+            "-u",
+            "--url",
+            help="redis://, rediss://, valkey://, valkeys:// or unix://; or set KEYSWEEP_URL.",
+            metavar="URL",
+        ),
+    ] = None,
+    host: Annotated[str | None, _option("-h", "--host", help="Host.", metavar="HOST")] = None,
+    port: Annotated[
+        str | None, _option("-p", "--port", help="Port; alone, it means 127.0.0.1.", metavar="N")
+    ] = None,
+    socket: Annotated[
+        str | None, _option("-s", "--socket", help="Unix socket.", metavar="PATH")
+    ] = None,
+    *,
+    watch: Annotated[Sentinel | None, Group(_sentinel)],
+) -> Target:
+    by_host = host is not None or port is not None
+    if sum((url is not None, by_host, socket is not None)) > 1:
+        raise RefusedError("name the server in one way only: -u, or -h and -p, or -s")
+    if socket is not None:
+        return Target(addresses=(Address(socket, None),), sentinel=watch)
+    if by_host:
+        if host and ("/" in host or "@" in host or host.count(":") == 1):
+            raise RefusedError("-h takes a bare host; give the port with -p, or a URL with -u")
+        port = str(DEFAULT_SENTINEL_PORT if watch else DEFAULT_PORT) if port is None else port
+        if not (port.isascii() and port.isdigit()):
+            raise RefusedError("-p takes the port's number (a password goes with -a)")
+        address = Address.parse(f"{'127.0.0.1' if host is None else host}:{port}")
+        return Target(addresses=(address,), sentinel=watch)
+    url = os.environ.get("KEYSWEEP_URL") if url is None else url
+    if not url:
+        raise RefusedError(
+            "no server given: use -u redis://HOST:PORT, -h HOST -p PORT, or set KEYSWEEP_URL"
+        )
+    return Target.from_url(url, sentinel=watch)
+
+
+def _target(
+    place: Annotated[Target, Group(_place)],
+    *,
+    db: Annotated[int | None, _option("-n", "--db", help="Database number.", metavar="N")] = None,
+    login: Annotated[Login, Group(_login)],
+    secure: Annotated[Tls | None, Group(_tls)],
+    map_address: Annotated[
+        list[str] | None,
+        _option(
+            "--map-address",
+            help="Reach a node that announces FROM at TO (HOST:PORT or HOST). Repeatable.",
+            metavar="FROM=TO",
+        ),
+    ] = None,
+) -> Target:
+    if None not in (db, place.db) and db != place.db:
+        raise RefusedError(f"the URL names database {place.db} but -n names {db}; keep one")
+    password = login.password or place.login.password or os.environ.get("REDISCLI_AUTH") or None
+    return replace(
+        place,
+        db=place.db if db is None else db,
+        login=Login(login.user or place.login.user, password),
+        tls=secure or place.tls,
+        address_map=dict(pair.partition("=")[::2] for pair in map_address or ()),
+    )
+
+
+def _read_password(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            lines = [line for line in file.read(_MAX_PASSWORD_BYTES).split("\n") if line.strip()]
+    except OSError as error:
+        raise RefusedError(f"cannot read the password file: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise RefusedError("the password file is not UTF-8; save it as that") from None
+    if len(lines) != 1:
+        raise RefusedError("the password file must hold the password on one line, and nothing else")
+    return lines[0]
+
+
+TargetOptions = Annotated[Target, Group(_target)]

@@ -1,0 +1,21 @@
+"""The two output streams. Markup is off on both, since key names and server texts pass through."""
+
+from rich.console import Console
+from rich.text import Text
+
+out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+_said: set[str] = set()
+
+
+def note(text: str) -> None:
+    """Each note is said once, however many phases of a run report it."""
+    if text not in _said:
+        _said.add(text)
+        err.print(Text.assemble(("note: ", "yellow"), text))
+
+
+def error(text: str) -> None:
+    printable = "".join(char if char.isprintable() else "?" for char in " ".join(text.split("\n")))
+    err.print(Text.assemble(("keysweep: ", "bold red"), printable))

@@ -1,0 +1,38 @@
+"""Durations, sizes and counts, as people type and read them."""
+
+import durationpy
+
+from keysweep.errors import RefusedError
+from keysweep.keys.quoting import show, to_bytes
+
+
+def parse_duration(option: str, text: str) -> float:
+    """In seconds. A bare number is refused: `1` could mean a second or a millisecond."""
+    try:
+        return float(durationpy.from_str(text.replace(" ", "")).total_seconds())
+    except (ValueError, OverflowError):
+        raise RefusedError(
+            f"{option} {show(to_bytes(text))} is not a duration; "
+            "write one like 500us, 2ms, 90s, 1h30m or 7d"
+        ) from None
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.1:
+        return f"{seconds * 1000:.{2 if seconds < 0.001 else 1}f} ms"
+    if seconds < 59.5:
+        return f"{seconds:.{1 if seconds < 10 else 0}f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes}m{rest:02}s"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02}m" if hours < 48 else f"{hours / 24:.1f} days"
+
+
+def rounded(estimate: int) -> str:
+    """Two significant digits: more would claim a precision that a sample does not have."""
+    return f"{int(float(f'{estimate:.2g}')):,}"
+
+
+def keys(count: int) -> str:
+    return f"{count:,} key{'' if count == 1 else 's'}"

@@ -1,0 +1,119 @@
+"""Where an unfinished run stands. It holds cursors and counts: no password, pattern or name."""
+
+import hashlib
+import json
+import os
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import filelock
+import platformdirs
+
+from keysweep.errors import RefusedError
+from keysweep.keys.slots import SLOT_COUNT, from_ranges, slot_ranges
+
+VERSION = 1
+
+
+@dataclass
+class Walk:
+    """One pass over one node, and the state of the node that it is good for."""
+
+    process: str
+    history: str
+    slots: int
+    cursor: int = 0  # all that came before it has been handled
+    cursor_of: str = ""  # the process that issued it: this node's, or a replica's
+    finished: bool = False
+    # Keys that stay. A walk that starts over meets them again, so they are counted here.
+    skipped: Counter[str] = field(default_factory=Counter)
+    failed: Counter[str] = field(default_factory=Counter)
+
+
+class Checkpoint:
+    """The file of one run, and the lock that keeps a second copy of that run out."""
+
+    def __init__(self, *identity: str) -> None:
+        folder = os.environ.get("KEYSWEEP_STATE_DIR") or platformdirs.user_state_dir("keysweep")
+        name = hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
+        self.path = Path(folder, f"{name}.json")
+        self._lock = filelock.FileLock(self.path.with_suffix(".lock"), mode=0o600)
+
+    def lock(self) -> None:
+        """Raises OSError where the state folder cannot be written."""
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            self._lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise RefusedError(
+                "the same run is going on in another process; wait for it, or stop it first"
+            ) from None
+
+    def unlock(self) -> None:
+        if self._lock.is_locked:
+            if os.name == "posix":  # filelock notices a file that was unlinked under it
+                Path(self._lock.lock_file).unlink(missing_ok=True)
+            self._lock.release()
+
+    def load(self) -> dict[str, Walk]:
+        """The walks by node; none if there is no unfinished run."""
+        try:
+            saved = json.loads(self.path.read_bytes())
+            if saved["version"] != VERSION:
+                raise RefusedError(
+                    f"the checkpoint {self.path} is from a newer keysweep; "
+                    "upgrade, or start over without --resume"
+                )
+            return {node: _read_walk(walk) for node, walk in saved["walks"].items()}
+        except FileNotFoundError:
+            return {}
+        except (OSError, ValueError, TypeError, KeyError, AttributeError):
+            raise RefusedError(
+                f"the checkpoint {self.path} cannot be read; start over without --resume"
+            ) from None
+
+    def save(self, walks: Mapping[str, Walk]) -> None:
+        saved = {"version": VERSION, "walks": {n: _write_walk(w) for n, w in walks.items()}}
+        draft = self.path.with_suffix(".draft")
+        with open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            json.dump(saved, file)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self.path)
+
+    def remove(self) -> None:
+        for path in (self.path, self.path.with_suffix(".draft")):
+            path.unlink(missing_ok=True)
+
+
+def _write_walk(walk: Walk) -> dict[str, object]:
+    # The walk goes on meanwhile. In this order, what is read later is never the older.
+    return {
+        "finished": walk.finished,
+        "cursor_of": walk.cursor_of,
+        "cursor": str(walk.cursor),  # 64 bits are more than many JSON readers keep
+        "process": walk.process,
+        "history": walk.history,
+        "slots": slot_ranges(walk.slots),
+        "skipped": dict(walk.skipped),
+        "failed": dict(walk.failed),
+    }
+
+
+def _read_walk(saved: dict[str, Any]) -> Walk:
+    cursor = int(saved["cursor"])
+    if not 0 <= cursor < 2**64 or not all(0 <= a <= b < SLOT_COUNT for a, b in saved["slots"]):
+        raise ValueError
+    return Walk(
+        process=str(saved["process"]),
+        history=str(saved["history"]),
+        slots=from_ranges(saved["slots"]),
+        cursor=cursor,
+        cursor_of=str(saved["cursor_of"]),
+        finished=saved["finished"] is True,
+        skipped=Counter({why: int(count) for why, count in saved["skipped"].items()}),
+        failed=Counter({why: int(count) for why, count in saved["failed"].items()}),
+    )

@@ -1,0 +1,154 @@
+"""One server's connection with its pace: when the next step may go, and what the last one cost."""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import median
+
+from keysweep.pace.brakes import Brakes, Vitals, unseen_signals
+from keysweep.pace.governor import Governor
+from keysweep.pace.settings import Pace
+from keysweep.pace.sizer import Sizer
+from keysweep.server.cursors import Cursors, cursors_of
+from keysweep.server.info import Info
+from keysweep.server.link import Command, Reply, UnavailableError
+from keysweep.server.node import Node
+from keysweep.server.vitals import VitalsReader
+from keysweep.sweep.stop import Stop
+
+# Of --max-latency. The rest is for what TIME cannot see (reading the request, writing the
+# reply) and for steps that turn out dearer than the ones before.
+_STEP_SHARE = 0.55
+_BLIND_STEP_SHARE = 0.4
+_BLIND_MIN_SIZE = 20  # without TIME, a jittery network must not shrink steps to nothing
+_READING_S = 0.1
+_FIRST_READING_S = 0.015
+_TIME: Command = (b"TIME",)
+
+
+class StalledError(Exception):
+    """A pause has outlasted --max-stall."""
+
+
+class OutOfSyncError(UnavailableError):
+    """The replica that is being walked no longer mirrors its primary."""
+
+
+@dataclass
+class Work:
+    """Commands of one kind, and how many keys they stand for."""
+
+    kind: str
+    units: int
+    commands: list[Command]
+    replies: list[Reply] = field(default_factory=list)
+
+
+class Channel:
+    def __init__(self, node: Node, pace: Pace, *, follows: str | None = None) -> None:
+        self.node = node
+        self.link = node.link
+        self.pause: str | None = None
+        self.worst_step_s = 0.0
+        self._follows = follows  # the replication id that a replica must keep
+        self._max_stall_s = pace.max_stall
+        probes = [self.link.exchange([_TIME], lambda: False) for _ in range(3)]
+        self.is_timed = isinstance(probes[0][0][0], list)
+        self._round_trip_s = median(seconds for _, seconds in probes)
+        self.budget_s = pace.max_latency * (_STEP_SHARE if self.is_timed else _BLIND_STEP_SHARE)
+        self.sizers: dict[str, Sizer] = defaultdict(lambda: Sizer(self.budget_s))
+        self.governor = Governor(pace.max_load / 100, pace.max_latency, self._round_trip_s)
+        self._reader = VitalsReader(self.link)
+        first, _ = self._reader.parse(self.link.ask(*self._reader.commands(changing=True)))
+        self.unseen_signals = unseen_signals(first)
+        self._brakes = Brakes(self._reader.limits, first)
+        self._interval_s = _FIRST_READING_S
+        self._review_at = 0.0
+        self._read_at_bytes = 0
+        self._is_cleared_to_change = False
+
+    @cached_property
+    def cursors(self) -> Cursors:
+        return cursors_of(self.node)
+
+    def fitting(self, kind: str, *, beside: Work | None = None) -> int:
+        """How many keys the next step may take. Beside other work, that may be none."""
+        if beside is None:
+            return max(
+                self.sizers[kind].fitting(self.budget_s), 1 if self.is_timed else _BLIND_MIN_SIZE
+            )
+        if not self.is_timed:
+            return 0  # one round trip cannot tell the costs of two kinds apart
+        taken_s = beside.units * self.sizers[beside.kind].unit_s
+        return self.sizers[kind].fitting(max(0.0, self.budget_s - taken_s))
+
+    def wait_for_turn(self, stop: Stop, *, changing: bool) -> None:
+        """Rest as the load asks, then for as long as a brake is on."""
+        stop.sleep_until(self.governor.ready_at)
+        paused_at = time.monotonic()
+        unread = self.link.bytes_sent - self._read_at_bytes
+        if (
+            paused_at < self._review_at
+            and (self._is_cleared_to_change or not changing)
+            and not (self._reader.feeds_others and unread > self._brakes.bytes_between_readings)
+        ):
+            return
+        while True:
+            vitals = self.read_vitals(stop, changing=changing)
+            now = time.monotonic()
+            self.pause = self._brakes.judge(vitals, now) if changing else None
+            self._is_cleared_to_change = changing and not self.pause
+            if not self.pause:
+                return
+            if now - paused_at > self._max_stall_s:
+                raise StalledError(f"paused for longer than --max-stall: {self.pause}")
+            stop.sleep_until(now + _READING_S / 2)
+
+    def read_vitals(self, stop: Stop, *, changing: bool) -> Vitals:
+        if "server load" in self.unseen_signals and not self.node.info:
+            vitals = Vitals()  # every refused command would be a line in the server's ACL log
+        else:
+            commands = self._reader.commands(changing=changing)
+            vitals, info = self._reader.parse(self.link.exchange(commands, stop.reason)[0])
+            self._check_role(info)
+        self._read_at_bytes = self.link.bytes_sent
+        if (now := time.monotonic()) >= self._review_at:
+            self.governor.review(now, vitals.cpu_s)
+            self._review_at = now + self._interval_s
+            self._interval_s = min(self._interval_s * 1.5, _READING_S)
+        return vitals
+
+    def _check_role(self, info: Info) -> None:
+        if self._follows is not None:
+            if (info.get("master_link_status"), info.get("master_replid")) != ("up", self._follows):
+                raise OutOfSyncError(f"its replica {self.link.address} is out of sync")
+        elif self.node.is_primary and info.get("role", "master") != "master":
+            raise UnavailableError("it has become a replica")
+
+    def step(self, parts: list[Work], stop: Stop) -> None:
+        """Send the parts in one write, with TIME around each, and fill in their replies."""
+        marker = [_TIME] if self.is_timed else []
+        commands = marker.copy()
+        for part in parts:
+            commands += part.commands + marker
+        started_at = time.monotonic()
+        replies, round_trip_s = self.link.exchange(commands, stop.reason)
+        at, total_s = len(marker), 0.0
+        for part in parts:
+            end = at + len(part.commands)
+            part.replies = replies[at:end]
+            cost_s = _between(replies[at - 1], replies[end]) if marker else None
+            if cost_s is None or not 0 <= cost_s <= round_trip_s:  # a clock can be set
+                cost_s = max(0.0, round_trip_s - self._round_trip_s)
+            self.sizers[part.kind].record(part.units, cost_s)
+            at, total_s = end + len(marker), total_s + cost_s
+        self.worst_step_s = max(self.worst_step_s, total_s)
+        wait_s = round_trip_s - total_s if marker else round_trip_s
+        self.governor.record(started_at, total_s, max(0.0, wait_s))
+
+
+def _between(before: Reply, after: Reply) -> float | None:
+    if not (isinstance(before, list) and isinstance(after, list)):
+        return None
+    return int(after[0]) - int(before[0]) + (int(after[1]) - int(before[1])) / 1e6

@@ -1,0 +1,87 @@
+"""What a run tells its caller: progress on the way, and a result at the end."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypedDict
+
+Status = Literal["complete", "incomplete", "refused", "failed"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counts:
+    """Every matched key is in exactly one of the other five."""
+
+    matched: int = 0
+    changed: int = 0
+    gone: int = 0  # had vanished by the time of the change
+    skipped: Mapping[str, int] = field(default_factory=dict)  # by reason
+    failed: Mapping[str, int] = field(default_factory=dict)  # by reason
+    unknown: int = 0  # the reply was lost
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeReport(Counts):
+    address: str
+    fraction: float  # of its walk that is done
+    complete: bool
+    holdup: str | None  # why it is slowed, paused or out of reach
+    latency_seconds: float
+    baseline_seconds: float
+    worst_step_seconds: float
+    walks: int  # more than one after a restart, failover or resharding, or with until_clean
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress(Counts):
+    fraction: float
+    seconds: float
+    seconds_left: float | None
+    keys_per_second: float
+    pass_number: int
+    nodes: tuple[NodeReport, ...]
+    waiting_for: tuple[str, ...]  # parts of the topology that cannot be worked on
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Counts):
+    status: Status
+    reason: str | None = None  # why it is not complete, and what is left
+    nodes: tuple[NodeReport, ...] = ()
+    seconds: float = 0.0
+    worst_step_seconds: float = 0.0
+    freed_bytes: int | None = None  # the fall in the servers' used memory
+    passes: int = 0
+    created_meanwhile: int = 0  # new matches that a short check found after the pass
+    dry_run: bool = False
+    resumed: bool = False  # the counts leave out what earlier invocations did
+    resumable: bool = False
+    cancelled: bool = False
+    notes: tuple[str, ...] = ()
+
+
+class CountFields(TypedDict):
+    matched: int
+    changed: int
+    gone: int
+    skipped: Mapping[str, int]
+    failed: Mapping[str, int]
+    unknown: int
+
+
+def total(parts: Iterable[Counts]) -> CountFields:
+    changed = gone = unknown = 0
+    skipped: Counter[str] = Counter()
+    failed: Counter[str] = Counter()
+    for part in parts:
+        changed, gone, unknown = changed + part.changed, gone + part.gone, unknown + part.unknown
+        skipped.update(dict(part.skipped))  # copied at one go: a lane may be adding to it
+        failed.update(dict(part.failed))
+    return CountFields(
+        matched=changed + gone + unknown + skipped.total() + failed.total(),
+        changed=changed,
+        gone=gone,
+        skipped=dict(+skipped),
+        failed=dict(+failed),
+        unknown=unknown,
+    )

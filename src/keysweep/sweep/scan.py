@@ -1,0 +1,110 @@
+"""`keysweep.scan`."""
+
+import queue
+import time
+from collections.abc import Generator, Iterator
+from concurrent.futures import wait
+from dataclasses import replace
+
+from keysweep.errors import FailedError, IncompleteError
+from keysweep.keys.selection import Selection, as_selection
+from keysweep.pace.quota import Quota
+from keysweep.pace.settings import Pace
+from keysweep.server.access import AnyTarget, access_to
+from keysweep.server.parallel import in_background
+from keysweep.sweep.change import Hooks
+from keysweep.sweep.events import Progress, Result
+from keysweep.sweep.listing import listing_job
+from keysweep.sweep.preview import other_databases
+from keysweep.sweep.reporting import Reporter
+from keysweep.sweep.run import Run
+from keysweep.sweep.session import Session
+
+_QUEUED_PAGES = 16
+_POLL_S = 0.02
+
+
+class Scan:
+    """A listing. Nothing is sent until it is read, and each reading walks anew."""
+
+    def __init__(self, target: AnyTarget, selection: Selection, pace: Pace, hooks: Hooks) -> None:
+        self.result: Result | None = None  # of the last reading that ran to its end
+        self._access = access_to(target)
+        self._selection = selection
+        self._pace = pace
+        self._hooks = hooks
+        self._was_stopped = False
+
+    def __iter__(self) -> Iterator[bytes]:
+        """Each selected name once. A walk that ends short of its own accord raises."""
+        for page in self.pages():
+            yield from page
+        assert self.result
+        if self.result.status == "failed":
+            raise FailedError(self.result.reason)
+        if self.result.status != "complete" and not self._was_stopped:
+            raise IncompleteError(self.result.reason)
+
+    def count(self) -> Result:
+        """Walk without keeping the names; the number is the result's `matched`."""
+        for _ in self.pages():
+            pass
+        assert self.result
+        return self.result
+
+    def pages(self) -> Generator[list[bytes], None, None]:
+        """The names in lists, as they arrive. Afterwards `result` says whether that was all."""
+        self.result = None
+        pace, on_progress = self._pace, self._hooks.on_progress
+        pages: queue.Queue[list[bytes]] = queue.Queue(_QUEUED_PAGES)
+        latest: list[Progress] = []
+        is_abandoned = False
+
+        def deliver(names: list[bytes]) -> None:
+            while not is_abandoned:  # a slow reader holds up the walk, so memory stays flat
+                try:
+                    return pages.put(names, timeout=_POLL_S)
+                except queue.Full:
+                    continue
+            return None
+
+        def remember(progress: Progress) -> None:
+            latest[:] = [progress]
+
+        with (
+            Session(self._access, self._selection.slots, pace, self._hooks.cancel) as session,
+            listing_job(self._selection, deliver) as job,
+        ):
+            run = Run(session, job, Quota(pace.rate, pace.max_keys, time.monotonic()), session.stop)
+            reporter = Reporter(session, run, remember if on_progress else None)
+            run.on_tick = reporter.tick
+            driving = in_background(run.drive)
+            try:
+                while not (driving.done() and pages.empty()):
+                    if latest and on_progress:
+                        on_progress(latest.pop())
+                    try:
+                        yield pages.get(timeout=_POLL_S)
+                    except queue.Empty:
+                        continue
+            finally:
+                is_abandoned = True
+                if not driving.done():
+                    session.stop.request("its reader went away")
+                    wait([driving])
+            driving.result()
+            result = reporter.result()
+            self._was_stopped = bool(session.stop.reason())
+            hints = [] if result.matched else other_databases(session)
+            self.result = replace(result, notes=(*result.notes, *hints))
+
+
+def scan(
+    target: AnyTarget,
+    selection: str | bytes | Selection = "*",
+    *,
+    pace: Pace | None = None,
+    hooks: Hooks | None = None,
+) -> Scan:
+    """The selected names, each once, as bytes."""
+    return Scan(target, as_selection(selection), pace or Pace(), hooks or Hooks())

@@ -1,0 +1,120 @@
+"""What the phases of one command share: the topology, each node's pace, and notes for the user."""
+
+import threading
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from types import TracebackType
+from typing import Self
+
+from keysweep.errors import RefusedError
+from keysweep.pace.settings import Pace
+from keysweep.server.access import Access
+from keysweep.server.discovery import discover
+from keysweep.server.link import UnavailableError
+from keysweep.server.node import Node
+from keysweep.server.parallel import in_background
+from keysweep.server.topology import Survey
+from keysweep.sweep.channel import Channel
+from keysweep.sweep.stop import Stop
+
+
+class Session:
+    def __init__(
+        self, access: Access, slots: int, pace: Pace, cancel: threading.Event | None
+    ) -> None:
+        self.started_at = time.monotonic()
+        self.pace = pace
+        self.slots = slots
+        self.stop = Stop(cancel, pace.max_time)
+        self.notes: dict[str, None] = {}  # in order, each once
+        self.topology, self.survey = discover(access, slots)
+        self._surveying: Future[Survey] | None = None
+        self._channels: dict[str, Channel] = {}
+
+    def __enter__(self) -> Self:
+        try:
+            if self.pace.scan_on == "replica":
+                self._require_replicas()
+        except RefusedError:
+            self.topology.close()
+            raise
+        for node in self.survey.nodes:
+            if node.info.get("master_link_status") == "down":
+                self.note(f"{node.link.address} has lost its primary, so its data may be stale.")
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.topology.close()
+
+    def note(self, text: str) -> None:
+        self.notes[text] = None
+
+    def note_missing_brakes(self) -> None:
+        for node in self.survey.nodes:
+            with suppress(UnavailableError):  # the run itself will meet it, and knows what to do
+                if unseen := self.channel(node).unseen_signals:
+                    self.note(
+                        f"INFO does not show this user: {', '.join(unseen)}. There are no brakes "
+                        "for these, and the pace is more cautious where the load is unknown."
+                    )
+
+    def leave_out(self, seconds: float) -> None:
+        """Time spent waiting for a person counts neither as the run's nor against --max-time."""
+        self.started_at += seconds
+        self.stop.deadline += seconds
+
+    def start_survey(self, busy: Mapping[str, Node]) -> Future[Survey]:
+        """Look at the topology on another thread, since a dead node takes seconds to fail."""
+        if self._surveying is None or self._surveying.done():
+            self._surveying = in_background(lambda: self.topology.survey(busy))
+        return self._surveying
+
+    def channel(self, node: Node, *, follows: str | None = None) -> Channel:
+        """The node's pace carries over from phase to phase, for as long as its connection."""
+        name = f"{node.id} {follows}"
+        channel = self._channels.get(name)
+        if channel is None or channel.link is not node.link:
+            channel = self._channels[name] = Channel(node, self.pace, follows=follows)
+            if not channel.is_timed:
+                self.note("TIME is not available: steps are sized by round trips, cautiously.")
+        channel.node = node
+        return channel
+
+    @property
+    def channels(self) -> list[Channel]:
+        return list(self._channels.values())
+
+    def _require_replicas(self) -> None:
+        for node in self.survey.nodes:
+            if not node.is_primary:
+                continue
+            if "master_replid" not in node.info:
+                raise RefusedError("--scan-on replica needs INFO, to know that one is in sync")
+            if not self.topology.replicas_of(node):
+                raise RefusedError(f"{node.link.address} has no replica; drop --scan-on replica")
+
+    def replica_channel(self, primary: Node, goal: int, stop: Stop) -> Channel:
+        """A replica that has applied the primary's stream up to the offset `goal`."""
+        lineage = primary.info.get("master_replid")
+        problem = "it has no replica"
+        for address in self.topology.replicas_of(primary):
+            stop.sleep_until(0)
+            try:
+                replica = self.topology.look_at(f"replica {address}", address)
+            except (UnavailableError, RefusedError) as error:
+                problem = f"its replica {address} cannot be used: {error}"
+                continue
+            info = replica.info
+            if (info.get("master_link_status"), info.get("master_replid")) != ("up", lineage):
+                problem = f"its replica {address} is out of sync"
+            elif (info.number("slave_repl_offset") or 0) < goal:
+                problem = f"its replica {address} has not caught up yet"
+            else:
+                if replica.myself:
+                    replica.link.ask((b"READONLY",))
+                return self.channel(replica, follows=lineage)
+        raise UnavailableError(problem)

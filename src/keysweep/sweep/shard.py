@@ -1,0 +1,170 @@
+"""One primary's part in a run: its walk, its counts, and the lane that is working on it."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from keysweep.journal.checkpoint import Walk
+from keysweep.pace.quota import Quota
+from keysweep.server.link import UnavailableError
+from keysweep.server.node import Node
+from keysweep.sweep.actions import Action
+from keysweep.sweep.channel import Channel, OutOfSyncError
+from keysweep.sweep.events import Counts, NodeReport, total
+from keysweep.sweep.loop import Lane
+from keysweep.sweep.routing import Router
+from keysweep.sweep.session import Session
+from keysweep.sweep.sources import Source
+from keysweep.sweep.stop import Stop
+from keysweep.sweep.tally import Tally
+
+_LONGEST_BACKOFF_S = 1.0
+_CONFIRM_TRIES = 8
+_CONFIRM_MS = 250
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a command does on each node."""
+
+    source: Callable[[Channel, Walk], Source]
+    action: Callable[[Node], Action]
+    listed_as: str = "listed"  # the reason given for keys that were only looked at
+    before_repeats: Callable[[], None] = lambda: None  # names are about to come a second time
+
+
+class Shard:
+    def __init__(self, node: Node, job: Job, tally: Tally, walk: Walk | None) -> None:
+        self.node = node
+        self.walk = walk
+        self.walks = int(walk is not None)
+        self.tally = tally
+        self.running: Future[None] | None = None
+        self.lane: Lane | None = None
+        self.problem: str | None = None
+        self.troubled_since: float | None = None
+        self.retry_at = 0.0
+        self.is_given_up = False
+        self.restarts = 0
+        self.changed_at = time.monotonic()  # when keys were last seen to have moved here
+        self.start_offset: int | None = None  # what a replica must reach before it is walked
+        self._job = job
+        self._action = job.action(node)
+        self._worst_step_s = 0.0
+
+    def update(self, node: Node) -> None:
+        if (node.history, node.held_slots) != (self.node.history, self.node.held_slots):
+            self.changed_at = time.monotonic()
+        self.node = node
+
+    def is_covered(self, wanted_slots: int) -> bool:
+        """Whether the walk still stands for all that the node holds. Keys may leave, not come."""
+        node, walk = self.node, self.walk
+        return (
+            walk is not None
+            and (walk.process, walk.history) == (node.process, node.history)
+            and not node.held_slots & wanted_slots & ~walk.slots
+        )
+
+    def start_over(self, wanted_slots: int) -> None:
+        node = self.node
+        self.walk = Walk(node.process, node.history, node.held_slots & wanted_slots)
+        self.walks += 1
+        self.lane = self.start_offset = None
+
+    def work(self, session: Session, quota: Quota, stop: Stop) -> None:
+        """Walk on from the cursor to the end. This runs on a thread of its own."""
+        walk = self.walk
+        assert walk
+        reader = worker = self._reader(session, stop)
+        if self._action.writes:
+            worker = session.channel(self.node)
+        if walk.cursor_of != reader.node.process:
+            self._rewind(walk)
+            walk.cursor_of = reader.node.process
+        source = self._job.source(reader, walk)
+        router = Router(self.node, walk.slots)
+        self.lane = Lane(
+            source, self._action, reader, worker, router, walk, self.tally, quota, stop
+        )
+        self.problem = None
+        worker.worst_step_s = reader.worst_step_s = 0.0
+        try:
+            self.lane.run()
+            if reader.node is not self.node:
+                reader.read_vitals(stop, changing=False)  # was it in sync to the end?
+        except OutOfSyncError:
+            self._rewind(walk)
+            raise
+        finally:
+            self._worst_step_s = max(self._worst_step_s, worker.worst_step_s, reader.worst_step_s)
+        walk.finished = True
+        if self._action.writes and self.tally.changed:
+            self._confirm(session, worker, stop)
+
+    def _reader(self, session: Session, stop: Stop) -> Channel:
+        if session.pace.scan_on == "primary" or not self.node.is_primary:
+            return session.channel(self.node)
+        if self.start_offset is None:  # fixed once, or a lagging replica would never get there
+            self.start_offset = self.node.info.number("master_repl_offset") or 0
+        return session.replica_channel(self.node, self.start_offset, stop)
+
+    def _rewind(self, walk: Walk) -> None:
+        if walk.cursor_of:
+            self._job.before_repeats()
+            self.restarts += 1
+        walk.cursor = 0
+        walk.skipped.clear()
+        walk.failed.clear()
+
+    def _confirm(self, session: Session, worker: Channel, stop: Stop) -> None:
+        """A failover would undo whatever no replica has received, so give them a moment."""
+        replicas = self.node.info.number("connected_slaves")
+        for _ in range(_CONFIRM_TRIES):
+            if not replicas or stop.reason():
+                return
+            (confirmed,) = worker.link.ask((b"WAIT", replicas, _CONFIRM_MS))
+            if not isinstance(confirmed, int) or confirmed >= replicas:
+                return
+        session.note(
+            f"A replica of {worker.link.address} has not confirmed the last changes; "
+            "a failover to it would undo them."
+        )
+
+    def note_trouble(self, error: UnavailableError | str) -> None:
+        self.problem, now = str(error), time.monotonic()
+        if self.troubled_since is None or (self.lane and self.lane.steps > 1):
+            self.troubled_since = now
+        self.retry_at = now + min((now - self.troubled_since) / 2, _LONGEST_BACKOFF_S)
+        if self.lane:
+            self.lane.steps = 0
+
+    def report(self) -> NodeReport:
+        walk, lane, tally = self.walk, self.lane, self.tally
+        counts = [
+            Counts(changed=tally.changed, gone=tally.gone, unknown=tally.unknown),
+            Counts(skipped={self._job.listed_as: tally.listed}),
+            Counts(skipped=walk.skipped, failed=walk.failed) if walk else Counts(),
+        ]
+        is_finished = bool(walk and walk.finished)
+        channels = (lane.worker, lane.reader) if lane else ()
+        return NodeReport(
+            **total(counts),
+            address=str(self.node.link.address),
+            fraction=1.0 if is_finished else lane.source.fraction() if lane else 0.0,
+            complete=is_finished and not self.problem,
+            holdup=self.problem or (_holdup(lane) if lane and not is_finished else None),
+            latency_seconds=lane.worker.governor.latency_s if lane else 0.0,
+            baseline_seconds=lane.worker.governor.baseline_s if lane else 0.0,
+            worst_step_seconds=max([self._worst_step_s, *(c.worst_step_s for c in channels)]),
+            walks=self.walks,
+        )
+
+
+def _holdup(lane: Lane) -> str | None:
+    if lane.worker.pause:
+        return f"paused: {lane.worker.pause}"
+    if reason := lane.worker.governor.reason or lane.reader.governor.reason:
+        return f"slowed: {reason}"
+    return "held to --rate" if lane.is_held_by_rate else None
