@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
 from statistics import median
@@ -37,7 +37,6 @@ class Figures:
     p99_ms: float
     worst_ms: float
     idle_p99_ms: float
-    peak_mb: float
     server_s: float  # in SCAN and UNLINK, by the servers' own count
 
     @property
@@ -69,6 +68,16 @@ def verdict(measure: str, value: str, target: str, is_met: bool) -> None:
     print(f"- {measure}: **{value}** (target: {target}{'' if is_met else '; MISSED'})", flush=True)
 
 
+def latency_verdict(measure: str, figures: Figures) -> None:
+    added = figures.added_ms
+    verdict(f"{measure}, p99 above idle", f"{added:.2f} ms", "at most 1 ms", added <= 1)
+
+
+def speed_verdict(measure: str, ours: Figures, theirs: Figures, at_least: float) -> None:
+    ratio = theirs.seconds / ours.seconds
+    verdict(measure, f"{ratio:.1f}x", f"at least {at_least:g}x", ratio >= at_least)
+
+
 @contextmanager
 def loaded(setup: Setup, *, keys: int | None = None, matching: float = 0.5) -> Iterator[Throwaway]:
     keys = keys or setup.keys
@@ -90,34 +99,45 @@ def command_seconds(server: Throwaway, *commands: str) -> float:
     return sum(int(stats.record(name).get("usec", 0)) for name in names) / 1e6
 
 
-def run(command: str, *, codes: Sequence[int] = (0,)) -> float:
-    """Run a shell command, and return the peak memory of its largest process in MB."""
-    with tempfile.TemporaryDirectory() as state, tempfile.TemporaryFile() as errors:
-        process = subprocess.Popen(
+def run(command: str, *, codes: Sequence[int] = (0,)) -> str:
+    """Run a shell command, and return what it printed."""
+    with tempfile.TemporaryDirectory() as state:
+        done = subprocess.run(
             command,
             shell=True,
-            stdout=subprocess.DEVNULL,
-            stderr=errors,
+            capture_output=True,
+            text=True,
             env={"KEYSWEEP_STATE_DIR": state, **os.environ},
         )
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode not in codes:
-            errors.seek(0)
-            raise SystemExit(f"{command} exited with {process.returncode}: {errors.read()!r}")
-    return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    if done.returncode not in codes:
+        raise SystemExit(f"{command} exited with {done.returncode}: {done.stderr}")
+    return done.stdout
+
+
+def peak_mb(command: str) -> float:
+    """Started from a small process, since a child's peak starts at its parent's size."""
+    script = (
+        "import resource, subprocess, sys;"
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    peak = int(run(f"{sys.executable} -I -c '{script}' {command}"))
+    return peak / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def sweep_command(server: Throwaway, options: str = "") -> str:
+    return f"{KEYSWEEP} delete 'session:*' -u {server.url} --yes {options}"
 
 
 def watched(
-    servers: Sequence[Throwaway], work: Callable[[], float], *, key: str = "bystander"
+    servers: Sequence[Throwaway], work: Callable[[], object], *, key: str = "bystander"
 ) -> Figures:
     """Do the work while a bystander uses the first server."""
-    with ExitStack() as stack:
-        bystander = stack.enter_context(Bystander(servers[0].port, key))
+    with Bystander(servers[0].port, key) as bystander:
         time.sleep(_IDLE_S)
         spent_s = sum(command_seconds(server, "scan", "unlink") for server in servers)
         start = time.monotonic()
-        peak_mb = work()
+        work()
         end = time.monotonic()
     during = bystander.waits.between(start, end)
     return Figures(
@@ -125,6 +145,5 @@ def watched(
         p99_ms=during.percentile(99) * 1000,
         worst_ms=during.percentile(100) * 1000,
         idle_p99_ms=bystander.waits.between(0, start).percentile(99) * 1000,
-        peak_mb=peak_mb,
         server_s=sum(command_seconds(server, "scan", "unlink") for server in servers) - spent_s,
     )

@@ -17,10 +17,11 @@ from keysweep.server.node import Node
 from keysweep.server.vitals import VitalsReader
 from keysweep.sweep.stop import Stop
 
-# Of --max-latency. The rest is for what TIME cannot see (reading the request, writing the
-# reply) and for steps that turn out dearer than the ones before.
-_STEP_SHARE = 0.55
-_BLIND_STEP_SHARE = 0.4
+# Of --max-latency. A server writes replies only after it has run all waiting commands, so when
+# steps follow each other closely, a request can sit through two of them. The rest of the margin
+# is for what TIME cannot see, and for steps that turn out dearer than the ones before.
+_NEAR_STEP_SHARE = 0.33
+_FAR_STEP_SHARE = 0.6
 _BLIND_MIN_SIZE = 20  # without TIME, a jittery network must not shrink steps to nothing
 _READING_S = 0.1
 _FIRST_READING_S = 0.015
@@ -56,7 +57,8 @@ class Channel:
         probes = [self.link.exchange([_TIME], lambda: False) for _ in range(3)]
         self.is_timed = isinstance(probes[0][0][0], list)
         self._round_trip_s = median(seconds for _, seconds in probes)
-        self.budget_s = pace.max_latency * (_STEP_SHARE if self.is_timed else _BLIND_STEP_SHARE)
+        is_far = self.is_timed and min(seconds for _, seconds in probes) > pace.max_latency
+        self.budget_s = pace.max_latency * (_FAR_STEP_SHARE if is_far else _NEAR_STEP_SHARE)
         self.sizers: dict[str, Sizer] = defaultdict(lambda: Sizer(self.budget_s))
         self.governor = Governor(pace.max_load / 100, pace.max_latency, self._round_trip_s)
         self._reader = VitalsReader(self.link)

@@ -1,0 +1,37 @@
+import argparse
+import compileall
+import os
+import platform
+from pathlib import Path
+
+import keysweep
+from bench import deleting, spread
+from bench.measuring import Setup, run
+from keysweep.lab.throwaway import find_server
+
+SUITES = {
+    "speed": deleting.speed,
+    "busy": deleting.busy,
+    "memory": deleting.memory,
+    "cluster": spread.cluster,
+    "replica": spread.replica,
+    "resume": spread.resume,
+}
+
+parser = argparse.ArgumentParser(prog="make bench BENCH=...")
+parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}")
+parser.add_argument("--server")
+parser.add_argument("--keys", type=int, default=4_000_000)
+parser.add_argument("--runs", type=int, default=3)
+arguments = parser.parse_args()
+if unknown := set(arguments.suites) - SUITES.keys():
+    parser.error(f"no such suite: {unknown.pop()}")
+
+compileall.compile_dir(Path(keysweep.__file__).parent, quiet=1)  # as an installation would
+setup = Setup(find_server(arguments.server), arguments.keys, arguments.runs)
+version = " ".join(run(f"{setup.program} --version").split()[:3])
+print(f"{version}, {os.cpu_count()} cores, Python {platform.python_version()}, ", end="")
+print(f"{setup.keys:,} keys, medians of {setup.runs}")
+for name in arguments.suites or SUITES:
+    print(f"\n## {name}\n", flush=True)
+    SUITES[name](setup)

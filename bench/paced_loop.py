@@ -1,0 +1,22 @@
+"""The loop that people write by hand: SCAN 500, change the page, sleep 5 ms."""
+
+import sys
+import time
+
+import redis
+
+
+def main(port: int, action: str) -> None:
+    client = redis.Redis(port=port)
+    cursor = 0
+    while True:
+        cursor, names = client.scan(cursor, match="session:*", count=500)
+        if action == "unlink" and names:
+            client.unlink(*names)
+        if cursor == 0:
+            return
+        time.sleep(0.005)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2])
