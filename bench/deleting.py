@@ -52,9 +52,7 @@ def speed(setup: Setup) -> None:
     speed_verdict("speed against the one-liner", ours, figures["one-liner"], 2)
     speed_verdict("speed against the paced loop", ours, figures["paced loop"], 5)
     latency_verdict("bystander", ours)
-    print(
-        f"- time against the server's own time in SCAN and UNLINK: {ours.seconds / ours.server_s:.1f}x"
-    )
+    print(f"- against the server's time in SCAN and UNLINK: {ours.seconds / ours.server_s:.1f}x")
 
 
 def busy(setup: Setup) -> None:

@@ -5,9 +5,8 @@ It never retries and never reconnects. Only the loop knows what is safe to repea
 
 import secrets
 import socket
-import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import hiredis
 from redis.connection import AbstractConnection
@@ -16,14 +15,20 @@ from keysweep.server.address import Address
 
 Command = tuple[bytes | int, ...]
 Reply = Any  # bytes, int, None, ErrorReply or a list of these
+GiveUp = Callable[[], object]  # asked now and then while a server is silent
+T = TypeVar("T")
 
 REPLY_TIMEOUT_S = 10.0
-_POLL_S = 0.25  # how often a wait for a silent server asks whether to go on
+_POLL_S = 0.25
 
 # What a server says while it is in a state that passes.
 _PASSING = ("LOADING", "BUSY", "CLUSTERDOWN", "MASTERDOWN", "READONLY", "NOREPLICAS")
 
-_pack: Callable[[Any], bytes] = hiredis.pack_command
+_pack_one: Callable[[Any], bytes] = hiredis.pack_command
+
+
+def pack(commands: Sequence[Command]) -> bytes:
+    return b"".join(map(_pack_one, commands))
 
 
 class UnavailableError(Exception):
@@ -68,44 +73,48 @@ class Link:
         self._reader = hiredis.Reader(replyError=ErrorReply)
 
     def ask(self, *commands: Command) -> list[Reply]:
-        return self.exchange(commands, lambda: False)[0]
+        return self.ask_until(lambda: False, commands)
 
-    def exchange(
-        self, commands: Sequence[Command], give_up: Callable[[], object]
-    ) -> tuple[list[Reply], float]:
-        """Send the commands in one write. Returns their replies and the round trip's length."""
-        unsent = memoryview(b"".join(map(_pack, commands)))
-        self.bytes_sent += len(unsent)
+    def ask_until(self, give_up: GiveUp, commands: Sequence[Command]) -> list[Reply]:
+        self.send(pack(commands), give_up)
+        return self.receive(len(commands), give_up)
+
+    def send(self, packed: bytes, give_up: GiveUp) -> None:
+        self.bytes_sent += len(packed)
+        while packed:
+            packed = packed[self._patiently(self._socket.send, packed, give_up) :]
+
+    def receive(self, count: int, give_up: GiveUp) -> list[Reply]:
         replies: list[Reply] = []
         next_reply = self._reader.gets
-        started_at = heard_at = time.monotonic()
         try:
-            while len(replies) < len(commands):
-                try:
-                    if unsent:
-                        unsent = unsent[self._socket.send(unsent) :]
-                        continue
-                    data = self._socket.recv(1 << 16)
-                except TimeoutError as error:
-                    if error.errno or give_up() or time.monotonic() - heard_at > REPLY_TIMEOUT_S:
-                        raise
-                    continue
-                heard_at = time.monotonic()
+            while len(replies) < count:
+                data = self._patiently(self._socket.recv, 1 << 16, give_up)
                 if not data:
-                    raise ConnectionResetError(0, "closed by the server")
+                    self.close()
+                    raise DroppedError("the server closed the connection")
                 self._reader.feed(data)
                 while (reply := next_reply()) is not False:
                     replies.append(reply)
-        except TimeoutError:
-            self.close()
-            raise UnavailableError("it does not answer") from None
-        except OSError as error:
-            self.close()
-            raise DroppedError(f"the connection was lost ({error.strerror or error})") from None
         except hiredis.ProtocolError:
             self.close()
             raise UnavailableError("it does not speak the Redis protocol") from None
-        return replies, heard_at - started_at
+        return replies
+
+    def _patiently(self, call: Callable[[Any], T], argument: object, give_up: GiveUp) -> T:
+        silent_s = 0.0
+        while True:
+            try:
+                return call(argument)
+            except OSError as error:
+                if error.errno or not isinstance(error, TimeoutError):
+                    self.close()
+                    why = error.strerror or error
+                    raise DroppedError(f"the connection was lost ({why})") from None
+            silent_s += _POLL_S
+            if give_up() or silent_s >= REPLY_TIMEOUT_S:
+                self.close()
+                raise UnavailableError("it does not answer")
 
     def close(self) -> None:
         self.is_open = False

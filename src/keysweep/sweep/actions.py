@@ -4,7 +4,6 @@ It never scans, sleeps, retries or prints.
 """
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -17,12 +16,18 @@ class Outcome:
     changed: int = 0
     gone: int = 0
     listed: int = 0  # taken by a command that only looks
-    skipped: Counter[str] = field(default_factory=Counter)
-    failed: Counter[str] = field(default_factory=Counter)
+    skipped: dict[str, int] = field(default_factory=dict)
+    failed: dict[str, int] = field(default_factory=dict)
 
 
 class Action(ABC):
     writes = False
+    sends = True  # False if it has no commands, and so costs the server nothing
+
+    @property
+    def kind(self) -> str:
+        """Work of one kind is sized from the cost of the same kind."""
+        return type(self).__name__
 
     @abstractmethod
     def commands(self, names: list[bytes]) -> list[Command]:
@@ -57,12 +62,14 @@ class UnlinkIfType(Action):
 
     def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
         changed, other = (sum(reply[at] for reply in replies) for at in (0, 1))
-        skipped = +Counter({"another type by then": other})
+        skipped = {"another type by then": other}
         return Outcome(changed=changed, gone=len(names) - changed - other, skipped=skipped)
 
 
 class Listing(Action):
     """Changes nothing, and passes each name on once."""
+
+    sends = False
 
     def __init__(
         self, fresh: Callable[[list[bytes]], list[bytes]], deliver: Callable[[list[bytes]], None]

@@ -2,8 +2,10 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from statistics import median
 
 from keysweep.pace.brakes import Brakes, Vitals, unseen_signals
@@ -12,7 +14,7 @@ from keysweep.pace.settings import Pace
 from keysweep.pace.sizer import Sizer
 from keysweep.server.cursors import Cursors, cursors_of
 from keysweep.server.info import Info
-from keysweep.server.link import Command, Reply, UnavailableError
+from keysweep.server.link import Command, Reply, UnavailableError, pack
 from keysweep.server.node import Node
 from keysweep.server.vitals import VitalsReader
 from keysweep.sweep.stop import Stop
@@ -20,12 +22,13 @@ from keysweep.sweep.stop import Stop
 # Of --max-latency. A server writes replies only after it has run all waiting commands, so when
 # steps follow each other closely, a request can sit through two of them. The rest of the margin
 # is for what TIME cannot see, and for steps that turn out dearer than the ones before.
-_NEAR_STEP_SHARE = 0.33
+_NEAR_STEP_SHARE = 0.37
 _FAR_STEP_SHARE = 0.6
 _BLIND_MIN_SIZE = 20  # without TIME, a jittery network must not shrink steps to nothing
 _READING_S = 0.1
 _FIRST_READING_S = 0.015
 _TIME: Command = (b"TIME",)
+_PACKED_TIME = pack([_TIME])
 
 
 class StalledError(Exception):
@@ -45,6 +48,9 @@ class Work:
     commands: list[Command]
     replies: list[Reply] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self.packed = pack(self.commands)
+
 
 class Channel:
     def __init__(self, node: Node, pace: Pace, *, follows: str | None = None) -> None:
@@ -54,10 +60,13 @@ class Channel:
         self.worst_step_s = 0.0
         self._follows = follows  # the replication id that a replica must keep
         self._max_stall_s = pace.max_stall
-        probes = [self.link.exchange([_TIME], lambda: False) for _ in range(3)]
-        self.is_timed = isinstance(probes[0][0][0], list)
-        self._round_trip_s = median(seconds for _, seconds in probes)
-        is_far = self.is_timed and min(seconds for _, seconds in probes) > pace.max_latency
+        moments = [time.monotonic()]
+        for _ in range(3):
+            self.is_timed = isinstance(self.link.ask(_TIME)[0], list)
+            moments.append(time.monotonic())
+        probes_s = [end - start for start, end in pairwise(moments)]
+        self._round_trip_s = median(probes_s)
+        is_far = self.is_timed and min(probes_s) > pace.max_latency
         self.budget_s = pace.max_latency * (_FAR_STEP_SHARE if is_far else _NEAR_STEP_SHARE)
         self.sizers: dict[str, Sizer] = defaultdict(lambda: Sizer(self.budget_s))
         self.governor = Governor(pace.max_load / 100, pace.max_latency, self._round_trip_s)
@@ -112,7 +121,7 @@ class Channel:
             vitals = Vitals()  # every refused command would be a line in the server's ACL log
         else:
             commands = self._reader.commands(changing=changing)
-            vitals, info = self._reader.parse(self.link.exchange(commands, stop.reason)[0])
+            vitals, info = self._reader.parse(self.link.ask_until(stop.reason, commands))
             self._check_role(info)
         self._read_at_bytes = self.link.bytes_sent
         if (now := time.monotonic()) >= self._review_at:
@@ -128,25 +137,33 @@ class Channel:
         elif self.node.is_primary and info.get("role", "master") != "master":
             raise UnavailableError("it has become a replica")
 
-    def step(self, parts: list[Work], stop: Stop) -> None:
+    def step(self, parts: list[Work], stop: Stop, meanwhile: Callable[[], object]) -> None:
         """Send the parts in one write, with TIME around each, and fill in their replies."""
-        marker = [_TIME] if self.is_timed else []
-        commands = marker.copy()
-        for part in parts:
-            commands += part.commands + marker
+        marker, markers = (_PACKED_TIME, 1) if self.is_timed else (b"", 0)
+        packed = marker + b"".join([part.packed + marker for part in parts])
+        count = markers + sum([len(part.commands) + markers for part in parts])
+        if not self.is_timed:
+            meanwhile()  # the round trip is the only measure, and must hold nothing of ours
         started_at = time.monotonic()
-        replies, round_trip_s = self.link.exchange(commands, stop.reason)
-        at, total_s = len(marker), 0.0
+        self.link.send(packed, stop.reason)
+        try:
+            if self.is_timed:
+                meanwhile()
+        finally:
+            away_s = time.monotonic() - started_at
+            replies = self.link.receive(count, stop.reason)
+        round_trip_s = time.monotonic() - started_at
+        at, total_s = markers, 0.0
         for part in parts:
             end = at + len(part.commands)
             part.replies = replies[at:end]
-            cost_s = _between(replies[at - 1], replies[end]) if marker else None
+            cost_s = _between(replies[at - 1], replies[end]) if markers else None
             if cost_s is None or not 0 <= cost_s <= round_trip_s:  # a clock can be set
                 cost_s = max(0.0, round_trip_s - self._round_trip_s)
             self.sizers[part.kind].record(part.units, cost_s)
-            at, total_s = end + len(marker), total_s + cost_s
+            at, total_s = end + markers, total_s + cost_s
         self.worst_step_s = max(self.worst_step_s, total_s)
-        wait_s = round_trip_s - total_s if marker else round_trip_s
+        wait_s = round_trip_s - max(total_s, away_s) if markers else round_trip_s
         self.governor.record(started_at, total_s, max(0.0, wait_s))
 
 

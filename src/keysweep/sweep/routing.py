@@ -1,6 +1,6 @@
 """Packing names into commands that a node accepts, and sorting out what it refuses."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from keysweep.errors import FailedError
@@ -27,7 +27,7 @@ class Answers:
     names: list[bytes] = field(default_factory=list)  # answered without an error
     replies: list[Reply] = field(default_factory=list)
     one_by_one: list[bytes] = field(default_factory=list)  # to be tried again alone
-    failed: Counter[str] = field(default_factory=Counter)
+    failed: dict[str, int] = field(default_factory=dict)
     lost_slots: int = 0
     trouble: Exception | None = None  # to be raised once the rest is accounted for
 
@@ -94,7 +94,7 @@ class Router:
         elif error.code == "ASK":
             pass  # the key is not here: the node that imports its slot is walked too
         elif error.denies_key:
-            answers.failed[DENIED] += 1
+            answers.failed[DENIED] = answers.failed.get(DENIED, 0) + 1
         elif error.is_passing or error.code == "TRYAGAIN":
             answers.trouble = answers.trouble or UnavailableError(f"it says {error}")
         else:

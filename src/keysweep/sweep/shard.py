@@ -83,6 +83,9 @@ class Shard:
         if walk.cursor_of != reader.node.process:
             self._rewind(walk)
             walk.cursor_of = reader.node.process
+        if self.lane:
+            self._job.before_repeats()  # what came after the cursor comes again
+        self.tally.roll_back()
         source = self._job.source(reader, walk)
         router = Router(self.node, walk.slots)
         self.lane = Lane(
@@ -144,6 +147,7 @@ class Shard:
         walk, lane, tally = self.walk, self.lane, self.tally
         counts = [
             Counts(changed=tally.changed, gone=tally.gone, unknown=tally.unknown),
+            Counts(skipped=tally.skipped, failed=tally.failed) if self.lane else Counts(),
             Counts(skipped={self._job.listed_as: tally.listed}),
             Counts(skipped=walk.skipped, failed=walk.failed) if walk else Counts(),
         ]

@@ -22,7 +22,10 @@ class Source(ABC):
 
     @abstractmethod
     def accept(self, replies: list[Reply]) -> list[bytes]:
-        """The selected names among the replies."""
+        """The names in the replies."""
+
+    def select(self, names: list[bytes]) -> list[bytes]:
+        return names
 
     def fraction(self) -> float:
         return float(self.is_done)
@@ -46,6 +49,9 @@ class KeyspaceWalk(Source):
     def accept(self, replies: list[Reply]) -> list[bytes]:
         self.cursor, names = read_page(replies[0])
         self.is_done = self.cursor == 0
+        return names
+
+    def select(self, names: list[bytes]) -> list[bytes]:
         return self._selection.pick(names)
 
     def fraction(self) -> float:

@@ -1,5 +1,7 @@
 """One node's running counts."""
 
+from collections import Counter
+
 from keysweep.journal.checkpoint import Walk
 from keysweep.sweep.actions import Outcome
 
@@ -8,14 +10,27 @@ class Tally:
     def __init__(self, in_doubt: dict[bytes, "Tally"]) -> None:
         self.changed = self.gone = self.listed = self.unknown = 0
         self._in_doubt = in_doubt  # shared by the run: a name may turn up on another node
+        self.roll_back()
 
-    def add(self, outcome: Outcome, walk: Walk) -> None:
+    def add(self, outcome: Outcome, refused: dict[str, int]) -> None:
         self.changed += outcome.changed
         self.gone += outcome.gone
         self.listed += outcome.listed
-        if outcome.skipped or outcome.failed:
-            walk.skipped.update(outcome.skipped)
-            walk.failed.update(outcome.failed)
+        if outcome.skipped or outcome.failed or refused:
+            self.skipped.update(outcome.skipped)
+            self.failed.update(outcome.failed)
+            self.failed.update(refused)
+
+    def commit(self, walk: Walk) -> None:
+        """The cursor is about to move past the keys that stayed."""
+        walk.skipped.update(self.skipped)
+        walk.failed.update(self.failed)
+        self.roll_back()
+
+    def roll_back(self) -> None:
+        """Keys that stayed since the cursor last moved will be met, and counted, again."""
+        self.skipped: Counter[str] = Counter()
+        self.failed: Counter[str] = Counter()
 
     def lose(self, names: list[bytes]) -> None:
         """Their change was sent, and no reply came."""
