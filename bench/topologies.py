@@ -45,28 +45,34 @@ def replica_of(primary: Throwaway, *settings: str) -> Iterator[Throwaway]:
         yield replica
 
 
-def cluster_node(stack: ExitStack, program: str, *settings: str) -> Throwaway:
+def cluster_node(
+    stack: ExitStack, program: str, *settings: str, kind: type[Throwaway] = Throwaway
+) -> Throwaway:
     """Its bus listens on a second port, which must exist and be free too."""
     always = ("cluster-enabled yes", *FAST_SYNC)
     for _ in range(20):
         port = free_port() - _BUS_OFFSET
         try:
-            return stack.enter_context(Throwaway(program, *always, *settings, port=port))
+            return stack.enter_context(kind(program, *always, *settings, port=port))
         except FailedError as error:
             failure = error
     raise failure
 
 
-def form_cluster(primaries: Sequence[Throwaway], replicas: Sequence[Throwaway] = ()) -> None:
+def form_cluster(
+    primaries: Sequence[Throwaway], replicas: Sequence[Throwaway] = (), ports: Sequence[int] = ()
+) -> None:
+    """`ports` are those that the nodes announce, where that is not their plain one."""
     everyone = [*primaries, *replicas]
+    ports = ports or [node.port for node in everyone]
     for at, node in enumerate(primaries):
         first, end = (SLOT_COUNT * n // len(primaries) for n in (at, at + 1))
         node.call("CLUSTER", "ADDSLOTS", *range(first, end))
     for epoch, node in enumerate(everyone, 1):
         node.call("CLUSTER", "SET-CONFIG-EPOCH", epoch)
     for at, node in enumerate(everyone):
-        for other in everyone[:at]:
-            node.call("CLUSTER", "MEET", "127.0.0.1", other.port)
+        for port in ports[:at]:
+            node.call("CLUSTER", "MEET", "127.0.0.1", port)
     until(lambda: all(_knows(node, len(everyone)) for node in everyone))
     pairs = list(zip(primaries, replicas, strict=False))
     for primary, replica in pairs:

@@ -5,7 +5,7 @@ import os.path
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from keysweep.errors import RefusedError
 from keysweep.keys.glob import Glob, any_of, escape
@@ -26,18 +26,20 @@ def as_argument(pattern: bytes) -> str:
     return ("-- " if shown.startswith("-") else "") + shlex.quote(shown)
 
 
-def too_wide(selection: Selection, matches: list[bytes], *, exact: bool) -> list[str]:
+def too_wide(selection: Selection, matches: Mapping[bytes, float], *, exact: bool) -> list[str]:
     """Warnings for patterns like `session*`, whose star starts in the middle of a word."""
     warnings = []
     for glob in selection.globs[:_MAX_GLOBS]:
         stem = glob.prefix
         if glob.text != escape(stem) + b"*" or not stem[-1:].isalnum():
             continue
-        taken = [name for name in matches if name.startswith(stem)]
-        inside = sum(name.startswith(stem + b":") for name in taken)
+        taken, inside = (
+            round(sum(keys for name, keys in matches.items() if name.startswith(start)))
+            for start in (stem, stem + b":")
+        )
         wide, narrow = as_argument(glob.text), as_argument(escape(stem) + b":*")
-        if 0 < inside < len(taken):
-            share = f"{inside:,} of these {len(taken):,}" + ("" if exact else " sampled")
+        if 0 < inside < taken:
+            share = f"{inside:,} of these {taken:,}" if exact else f"about {inside / taken:.1%}"
             warnings.append(f"{wide} reaches beyond one namespace: {narrow} takes only {share}.")
         elif inside and not exact:
             warnings.append(

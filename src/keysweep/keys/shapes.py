@@ -29,8 +29,10 @@ _KINDS = re.compile(
 _WORD = re.compile(rb"(?:[a-z]{1,16}|[A-Z]{1,12}|[a-zA-Z][a-z]+(?:[A-Z][a-z]{2,}){0,4})\d{0,2}")
 _UNPRONOUNCEABLE = re.compile(rb"[^aeiouy\d]{6}", re.IGNORECASE)
 _PLACEHOLDER = re.compile(rb"<(?:uuid|email|ip|date|hex|int|id)>")
-# Base64 cuts a token into short pieces that pass for words; all from the first odd one is id.
-_TOKEN_TAIL = re.compile(rb"<id>.*?(?=\}|\Z)", re.DOTALL)
+# Base64 cuts a token into pieces that pass for words. Only plain ones before it are kept.
+_TOKEN = re.compile(
+    rb"\A((?:[^0-9a-zA-Z<]|[a-z]{3,}+(?![0-9A-Z])|<(?!id>)\w+>)*+).*?<id>.*?(?=\}|\Z)", re.DOTALL
+)
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ def _fold(segment: bytes) -> bytes:
     is_text = segment.decode("utf-8", "ignore").encode() == segment
     if len(segment) >= 8 and not segment.startswith(b"\xac\xed") and not is_text:
         return _ID  # raw bytes of a digest or UUID; Java's header is structure worth showing
-    return _TOKEN_TAIL.sub(_ID, _KINDS.sub(_placeholder, segment))
+    return _TOKEN.sub(rb"\1<id>", _KINDS.sub(_placeholder, segment))
 
 
 def _placeholder(found: re.Match[bytes]) -> bytes:

@@ -80,8 +80,9 @@ class Brakes:
             while len(self._written) > 1 and self._written[1][0] <= now - _ACK_S:
                 self._written.popleft()
             then, written_then = self._written[0]
-            overdue = written_then - vitals.acknowledged_bytes if then <= now - _ACK_S else 0
             lag = vitals.written_bytes - vitals.acknowledged_bytes
+            is_old = then <= now - _ACK_S
+            overdue = min(lag, written_then - vitals.acknowledged_bytes) if is_old else 0
             # The lag bounds the replica's buffer, which Redis 7 and later do not report alone.
             if lag > limit / 2 or overdue > min(_MAX_OVERDUE_BYTES, limit / 8):
                 return f"a replica is {lag / MB:.1f} MB behind"

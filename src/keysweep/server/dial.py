@@ -13,7 +13,7 @@ from redis.retry import Retry
 
 from keysweep.errors import RefusedError
 from keysweep.server.address import Address
-from keysweep.server.link import ErrorReply, Link, UnavailableError
+from keysweep.server.link import ErrorReply, Link, NeedsPasswordError, UnavailableError
 from keysweep.server.target import Login, Tls
 
 CONNECT_TIMEOUT_S = 5.0
@@ -64,6 +64,8 @@ class Dialer:
         try:
             connection.connect()  # type: ignore[no-untyped-call]
         except (redis.RedisError, UnicodeError) as error:
+            if isinstance(error, redis.AuthenticationError) and "required" in str(error).lower():
+                raise NeedsPasswordError from None
             raise UnavailableError(self._explain(error)) from None
         return Link(connection, address)
 
@@ -77,8 +79,6 @@ class Dialer:
         if isinstance(error, redis.AuthenticationError):
             if "without any password" in text:
                 return "it has no password, but one was given (is REDISCLI_AUTH set?)"
-            if "required" in text.lower():
-                return NEEDS_PASSWORD
             return "it rejected the user name or password"
         if isinstance(error, redis.ResponseError):
             return f"it refused the login or database {self.settings.get('db', 0)}: {text}"
@@ -91,9 +91,6 @@ class Dialer:
         if self.connection_class is _TlsConnection:
             return f"{text.rstrip('.')}; check that it speaks TLS, and whether it needs --cert"
         return f"{text.rstrip('.')}; check the address, and whether it needs --tls"
-
-
-NEEDS_PASSWORD = "it needs a password: use --askpass, --password-file or REDISCLI_AUTH"
 
 
 def _context(tls: Tls) -> ssl.SSLContext:

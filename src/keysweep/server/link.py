@@ -35,6 +35,11 @@ class UnavailableError(Exception):
     """The node cannot be worked on right now. Trying again later may help."""
 
 
+class NeedsPasswordError(UnavailableError):
+    def __init__(self, way: str = "--askpass, --password-file or REDISCLI_AUTH") -> None:
+        super().__init__(f"it needs a password: use {way}")
+
+
 class DroppedError(UnavailableError):
     """The connection was closed or broke; the server may be quite well."""
 

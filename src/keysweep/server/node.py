@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from keysweep.errors import RefusedError
 from keysweep.keys.slots import ALL_SLOTS
 from keysweep.server.address import Address
-from keysweep.server.dial import NEEDS_PASSWORD
 from keysweep.server.info import Info, info_commands, text_of
-from keysweep.server.link import ErrorReply, Link, Reply, UnavailableError
+from keysweep.server.link import ErrorReply, Link, NeedsPasswordError, Reply, UnavailableError
 from keysweep.server.members import Member, parse_members
 
 _SECTIONS = ("server", "replication", "memory", "keyspace", "commandstats")
@@ -98,7 +97,7 @@ def inspect(link: Link, db: int) -> Node:
     for reply in (*sections, keys, nodes):
         if isinstance(reply, ErrorReply):
             if reply.code == "NOAUTH":
-                raise UnavailableError(NEEDS_PASSWORD)
+                raise NeedsPasswordError
             if reply.is_passing or reply.code == "DENIED":
                 raise UnavailableError(f"it says {reply}")
     members = parse_members(text_of(nodes))

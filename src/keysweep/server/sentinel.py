@@ -4,7 +4,7 @@ from keysweep.errors import RefusedError
 from keysweep.keys.quoting import show, to_bytes
 from keysweep.server.address import Address
 from keysweep.server.dial import Dialer
-from keysweep.server.link import ErrorReply, Link, UnavailableError
+from keysweep.server.link import ErrorReply, Link, NeedsPasswordError, UnavailableError
 from keysweep.server.parallel import in_parallel
 
 
@@ -22,6 +22,10 @@ class Sentinels:
             refusals = [answer for answer in answers if isinstance(answer, RefusedError)]
             if refusals:
                 raise refusals[0]
+            if isinstance(answers[0], NeedsPasswordError):
+                answers[0] = NeedsPasswordError(
+                    "--sentinel-password-file or KEYSWEEP_SENTINEL_AUTH"
+                )
             raise UnavailableError(f"no sentinel answers; {self._sentinels[0][1]}: {answers[0]}")
         if any(b"failover_in_progress" in view[b"flags"] for view in views):
             raise UnavailableError("the sentinels are in the middle of a failover")
@@ -46,9 +50,7 @@ class Sentinels:
         if "unknown command" in str(reply):
             raise RefusedError(f"{address} is no sentinel; give a sentinel, or drop --sentinel")
         if reply.code == "NOAUTH":
-            raise UnavailableError(
-                "it needs a password: use --sentinel-password-file or KEYSWEEP_SENTINEL_AUTH"
-            )
+            raise NeedsPasswordError
         raise UnavailableError(f"it says {reply}")
 
     def close(self) -> None:

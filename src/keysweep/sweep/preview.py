@@ -91,7 +91,7 @@ def preview(session: Session, selection: Selection) -> Preview:
         groups = group_by_shape(found)
     matches = max(round(sum(found.values())), least)
     if found:
-        advice = hints.too_wide(selection, list(found), exact=exact)
+        advice = hints.too_wide(selection, found, exact=exact)
     else:
         advice = _why_nothing(session, selection, list(sample), deadline)
 

@@ -1,0 +1,63 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from keysweep.lab.throwaway import find_server
+from rig import Cluster, Server
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "program" in item.fixturenames:
+            item.add_marker(pytest.mark.server)
+
+
+@pytest.fixture(autouse=True)
+def state_dir(tmp_path, monkeypatch):
+    """No test sees the developer's own target, password or checkpoints."""
+    for name in ("KEYSWEEP_URL", "REDISCLI_AUTH", "KEYSWEEP_SENTINEL_AUTH", "FORCE_COLOR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("KEYSWEEP_STATE_DIR", str(tmp_path / "state"))
+    return tmp_path / "state"
+
+
+@pytest.fixture(scope="session")
+def program():
+    return find_server(os.environ.get("KEYSWEEP_TEST_SERVER"))
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def start(program, stack):
+    return lambda *settings, **options: stack.enter_context(Server(program, *settings, **options))
+
+
+@pytest.fixture
+def server(start):
+    return start()
+
+
+@pytest.fixture
+def start_cluster(program, stack):
+    return lambda *settings, **options: Cluster(stack, program, *settings, **options)
+
+
+@pytest.fixture
+def cluster(start_cluster):
+    return start_cluster()

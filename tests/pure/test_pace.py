@@ -1,0 +1,195 @@
+"""The controller against a made-up server, on a made-up clock."""
+
+import random
+from dataclasses import replace
+from itertools import pairwise
+
+import pytest
+
+from keysweep import Pace, RefusedError
+from keysweep.pace.brakes import MB, Brakes, BufferLimits, Vitals
+from keysweep.pace.governor import BLIND_SHARE, Governor
+from keysweep.pace.quota import Quota
+from keysweep.pace.sizer import Sizer
+
+BUDGET = 400e-6
+
+
+def steps(sizer, unit_costs):
+    """The cost of each step, where keys cost that much each."""
+    costs = []
+    for unit_s in unit_costs:
+        size = max(1, sizer.fitting(BUDGET))
+        costs.append(size * unit_s)
+        sizer.record(size, costs[-1])
+    return costs
+
+
+def test_it_starts_small_and_grows_to_the_budget_without_passing_it():
+    costs = steps(Sizer(BUDGET), [1e-6] * 200)
+    assert costs[0] <= 10e-6
+    assert max(after / before for before, after in pairwise(costs)) < 1.5
+    assert 0.95 * BUDGET < costs[-1] <= max(costs) <= BUDGET
+
+
+def test_it_shrinks_in_one_step_and_recovers_slowly():
+    sizer = Sizer(BUDGET)
+    steps(sizer, [1e-6] * 200)
+    assert max(steps(sizer, [20e-6] * 10)[1:]) <= BUDGET * 1.01
+    recovery = steps(sizer, [1e-6] * 200)
+    assert recovery[10] < BUDGET / 5
+    assert recovery[-1] > 0.9 * BUDGET
+
+
+def test_it_follows_drift_and_leans_to_the_dear_side_of_noise():
+    noise = random.Random(1)
+    costs = steps(
+        Sizer(BUDGET), [1e-6 * (1 + n / 500) * noise.uniform(0.7, 1.3) for n in range(3000)]
+    )
+    assert max(costs) < 1.4 * BUDGET
+    assert 0.7 * BUDGET < sum(costs[200:]) / 2800 < BUDGET
+
+
+def test_an_empty_stretch_does_not_prepare_a_huge_step():
+    assert max(steps(Sizer(BUDGET), [1e-9] * 1000 + [0.8e-6])) < 5 * BUDGET
+
+
+def test_a_key_dearer_than_the_budget_still_goes():
+    sizer = Sizer(BUDGET)
+    steps(sizer, [0.05] * 3)
+    assert sizer.fitting(BUDGET) == 1
+
+
+class World:
+    """A main thread that serves us first, and others with what is left."""
+
+    def __init__(self, max_load=0.75, shows_cpu=True):
+        self.governor = Governor(max_load, 0.001, 0.0001)
+        self.now = self.cpu_s = self.review_at = 0.0
+        self.shows_cpu = shows_cpu
+
+    def share_over(self, seconds, others, wait_s=0.0001):
+        start, ours = self.now, 0.0
+        while self.now < start + seconds:
+            rest = max(0.0, self.governor.ready_at - self.now)
+            self.governor.record(self.now + rest, BUDGET, wait_s)
+            self.cpu_s += min(rest + BUDGET, BUDGET + others * (rest + BUDGET))
+            self.now, ours = self.now + rest + BUDGET, ours + BUDGET
+            if self.now >= self.review_at:
+                self.governor.review(self.now, self.cpu_s if self.shows_cpu else None)
+                self.review_at = self.now + 0.1
+        return ours / (self.now - start)
+
+
+@pytest.mark.parametrize(("others", "ours"), [(0, 0.75), (0.3, 0.45), (0.6, 0.15), (0.95, 0.03)])
+def test_it_takes_what_others_leave(others, ours):
+    world = World()
+    world.share_over(1, others)
+    assert world.share_over(3, others) == pytest.approx(ours, abs=0.01)
+
+
+def test_it_yields_within_a_second_says_why_and_comes_back():
+    world = World()
+    world.share_over(2, others=0)
+    assert world.governor.reason is None
+    world.share_over(0.5, others=1)
+    assert 0.02 < world.share_over(0.5, others=1) < 0.05
+    assert "other clients" in world.governor.reason
+    world.share_over(1, others=0)
+    assert world.share_over(1, others=0) > 0.7
+
+
+def test_it_yields_to_slow_answers_that_cpu_time_does_not_explain():
+    world = World()
+    world.share_over(2, others=0)
+    world.share_over(1, others=0, wait_s=0.005)
+    assert world.share_over(1, others=0, wait_s=0.005) < 0.05
+    assert "slowly" in world.governor.reason
+
+
+def test_it_is_cautious_when_blind():
+    world = World(shows_cpu=False)
+    assert world.share_over(5, others=0) == pytest.approx(BLIND_SHARE, abs=0.01)
+
+
+def test_a_gap_earns_no_burst_and_a_spike_no_long_sleep():
+    world = World(max_load=0.2)
+    world.share_over(1, others=0)
+    world.now += 60
+    assert world.share_over(0.1, others=0) < 0.22
+    world.governor.record(world.now, 5.0, 0)
+    assert world.governor.ready_at <= world.now + 6
+
+
+@pytest.mark.parametrize("rate", [0.5, 7, 1000, 250_000])
+def test_the_rate_is_never_ahead_and_not_far_behind(rate):
+    quota, now, taken = Quota(rate, None, 0.0), 0.0, 0
+    while now < 20:
+        granted = quota.take(300, now)
+        quota.settle(granted, granted)
+        taken += granted
+        assert taken <= rate * now + 1e-6
+        now += 0.0005 if granted else quota.retry_s
+    assert taken >= rate * 19 - 1
+
+
+def test_max_keys_counts_only_keys_that_changed():
+    quota = Quota(None, 10, 0.0)
+    assert (quota.take(8, 0), quota.take(8, 0), quota.take(8, 0)) == (8, 2, 0)
+    quota.settle(8, 5)
+    quota.settle(2, 2)
+    assert not quota.is_spent
+    assert quota.take(8, 0) == 3
+    quota.settle(3, 3)
+    assert quota.is_spent
+
+
+CALM = Vitals(1.0, 0, 0, 0, 0, False, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"written_bytes": 33 * MB}, "replica is 33.0 MB behind"),
+        ({"replica_buffer_bytes": 33 * MB}, "replication buffers"),
+        ({"lazyfree_objects": 5000}, "waiting to be freed"),
+        ({"forking": True}, "fork"),
+        ({"delayed_fsyncs": 1}, "AOF"),
+        ({"subscriber_buffer_bytes": 3 * MB}, "subscriber"),
+        ({"forking": None}, "stopped reporting forks"),
+    ],
+)
+def test_each_brake_comes_on_with_its_reason_and_goes_off(change, reason):
+    brakes = Brakes(BufferLimits(), CALM)
+    assert brakes.judge(CALM, 0) is None
+    assert reason in brakes.judge(replace(CALM, **change), 1)
+    assert brakes.judge(CALM, 10) is None
+
+
+def test_a_signal_that_was_never_there_does_not_pause():
+    assert Brakes(BufferLimits(), Vitals()).judge(Vitals(), 0) is None
+
+
+@pytest.mark.parametrize(("acknowledges", "pauses"), [(True, False), (False, True)])
+def test_a_healthy_replicas_saw_tooth_is_not_lag(acknowledges, pauses):
+    brakes, reasons = Brakes(BufferLimits(), CALM), []
+    for tenth in range(28):  # 10 MB a second, acknowledged on the second
+        acknowledged = tenth // 10 * 10 * MB * acknowledges
+        vitals = replace(CALM, written_bytes=tenth * MB, acknowledged_bytes=acknowledged)
+        reasons.append(brakes.judge(vitals, tenth / 10))
+    assert any(reasons) == pauses
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"max_load": 0},
+        {"max_load": 101},
+        {"rate": float("nan")},
+        {"max_keys": 0},
+        {"max_latency": 0},
+    ],
+)
+def test_bad_limits_are_refused(bad):
+    with pytest.raises(RefusedError, match=next(iter(bad)).replace("_", "-")):
+        Pace(**bad)
