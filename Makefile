@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Each target gets a server from PATH, or else fetches one into .servers/.
 WITH_SERVER = server=$$(scripts/get-server) && KEYSWEEP_TEST_SERVER=$$server
 MATRIX := redis-server=6.2 redis-server=7.2 redis-server=8.8 valkey-server=9.1
-PYTEST := $(BIN)/pytest -q -n 3 --dist worksteal
+PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal
 
 .PHONY: demo test lint test-matrix chaos bench format clean
 

@@ -129,6 +129,8 @@ class Server(Throwaway):
         replica = Server(self.program, f"replicaof 127.0.0.1 {self.port}", *settings)
         stack.enter_context(replica)
         until(lambda: is_in_sync(self, replica))
+        self.call("PUBLISH", "a", "byte")  # a primary starts to stream only after an ack
+        until(lambda: self.info("replication").record("slave0")["offset"] != "0")
         return replica
 
     @property

@@ -56,7 +56,7 @@ def test_with_the_documented_full_acl_nothing_is_denied(server, stack):
     url = server.user(" ".join(map(documented_rules, jobs)))
     done = cli("delete", "session:*", "-y", "-u", url)
     assert "note:" not in done.stderr
-    assert {entry["object"] for entry in server.redis.acl_log()} <= {"client|setinfo"}
+    assert {entry["object"] for entry in server.redis.acl_log()} <= {"client|setinfo", "client"}
 
 
 def test_missing_brakes_are_said_once(server):

@@ -45,7 +45,6 @@ def test_a_frozen_replica_is_never_dropped(start, stack):
     server.fill(user=USERS)
     replica = server.replica(stack)
     Application(stack, [server])
-    until(lambda: server.info("replication").record("slave0")["offset"] != "0")
     replica.process.send_signal(signal.SIGSTOP)
     stalled = keysweep.delete(server.url, PATTERN, pace=Pace(max_stall=1))
     assert stalled.status == "incomplete"

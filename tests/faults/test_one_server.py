@@ -7,6 +7,7 @@ import redis
 import keysweep
 from bench.topologies import until
 from keysweep import Login, Pace, Sentinel, Target
+from keysweep.lab.workload import fill
 from quirks import HANG_UP, Quirk
 from rig import cli_json, one_line
 from scene import (
@@ -69,8 +70,9 @@ def test_a_restart_brings_keys_back_and_they_go_again(server, stack):
 
 
 def test_a_server_that_is_still_loading_is_waited_for(start, stack):
-    server = start("key-load-delay 20", "loading-process-events-interval-bytes 1024")
+    server = start("key-load-delay 1", "rdbcompression no")
     set_the_scene(stack, server, [])
+    fill(server, "padding:", 30_000)  # it answers clients after each 2 MB that it has loaded
     server.call("SAVE")
     restart = threading.Thread(target=restart_from_its_snapshot, args=[server])
     assert_swept(server, sweep_through(server.url, restart.start))

@@ -18,7 +18,7 @@ def _selection(
     patterns: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[PATTERN]...",
+            metavar="PATTERN",
             help="Redis globs, quoted for the shell: 'session:*'. Any one of them selects a key.",
         ),
     ] = None,

@@ -18,6 +18,24 @@ _WINDOW_BYTES = 8 << 20
 _CHUNK_BYTES = 1 << 20
 
 
+class Recent:
+    """The window of names just behind a cursor."""
+
+    def __init__(self) -> None:
+        self._newer: set[bytes] = set()
+        self._older: set[bytes] = set()
+        self._size = 0
+
+    def fresh(self, names: list[bytes]) -> list[bytes]:
+        if len(self._newer) > _WINDOW_NAMES or self._size > _WINDOW_BYTES:
+            self._older, self._newer, self._size = self._newer, set(), 0
+        newer, older = self._newer, self._older
+        names = [name for name in dict.fromkeys(names) if name not in newer and name not in older]
+        newer.update(names)
+        self._size += sum(map(len, names))
+        return names
+
+
 class Once:
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -31,17 +49,10 @@ class Once:
 
     def for_one_node(self) -> Callable[[list[bytes]], list[bytes]]:
         """A filter that gives back the names that it, and every other one, has not yet seen."""
-        recent: set[bytes] = set()
-        older: set[bytes] = set()
-        size = 0
+        recent = Recent()
 
         def fresh(names: list[bytes]) -> list[bytes]:
-            nonlocal recent, older, size
-            if len(recent) > _WINDOW_NAMES or size > _WINDOW_BYTES:
-                older, recent, size = recent, set(), 0
-            names = [n for n in dict.fromkeys(names) if n not in recent and n not in older]
-            recent.update(names)
-            size += sum(map(len, names))
+            names = recent.fresh(names)
             with self._lock:
                 return self._look_up(names) if self._expects_repeats else self._note(names)
 

@@ -8,6 +8,7 @@ from keysweep.keys.slots import each_slot, slot_of
 from keysweep.server.link import Command, ErrorReply, Reply, UnavailableError
 from keysweep.server.node import HIDDEN_CLUSTER, Node
 from keysweep.sweep.actions import Action
+from keysweep.sweep.once import Recent
 
 _ASKING: Command = (b"ASKING",)
 DENIED = "denied by the ACL"
@@ -35,6 +36,7 @@ class Answers:
 class Router:
     def __init__(self, node: Node, slots: int) -> None:
         self._node = node
+        self._is_new = Recent().fresh
         self._by_slot = node.myself is not None
         # Names of other slots have just arrived, and get a walk of their own.
         self._slots = frozenset(each_slot(slots)) if node.myself else None
@@ -94,7 +96,8 @@ class Router:
         elif error.code == "ASK":
             pass  # the key is not here: the node that imports its slot is walked too
         elif error.denies_key:
-            answers.failed[DENIED] = answers.failed.get(DENIED, 0) + 1
+            if self._is_new(group):  # it stays, so SCAN may bring it again
+                answers.failed[DENIED] = answers.failed.get(DENIED, 0) + 1
         elif error.is_passing or error.code == "TRYAGAIN":
             answers.trouble = answers.trouble or UnavailableError(f"it says {error}")
         else:
