@@ -33,7 +33,7 @@ def cli(*arguments, code=0, **options):
         text=True,
         **options,
     )
-    assert "Traceback" not in done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == code, done.stderr
     return done
 

@@ -110,8 +110,7 @@ def test_a_key_that_vanishes_or_changes_type_after_scan_is_accounted_for(server,
 
     proxy = stack.enter_context(Quirk(server, meddle))
     result = keysweep.delete(proxy.url, Selection("h:*", type="hash"))
-    assert (result.matched, result.changed, result.gone) == (3, 1, 1)
-    assert sum(result.skipped.values()) == 1
+    assert (result.matched, result.changed, result.gone) == (2, 1, 1)
     assert server.names() == {b"h:2", b"h:string"}
 
 

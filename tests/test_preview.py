@@ -5,6 +5,7 @@ import pytest
 import keysweep
 from keysweep import Hooks, Pace, Selection
 from keysweep.sweep import preview
+from keysweep.sweep.scopes import keyspace
 from rig import cli, preview_of
 
 
@@ -16,7 +17,7 @@ def unhurried(monkeypatch):
 
 @pytest.fixture
 def sampled(monkeypatch, unhurried):
-    monkeypatch.setattr(preview, "_WALKABLE_KEYS", 0)
+    monkeypatch.setattr(keyspace, "_WALKABLE_KEYS", 0)
 
 
 def shown(server, *arguments):
@@ -139,7 +140,7 @@ def test_a_sample_without_a_hit_is_not_called_empty(server):
         "delete", "rare:*", "-u", server.url, "-y", "--max-time", "500ms", "--max-load", 5, code=3
     ).stderr
     assert "the rest may hold some" in text
-    assert "whole database" not in text
+    assert "the whole of" not in text
 
 
 def test_a_preview_that_is_declined_writes_nothing(server):

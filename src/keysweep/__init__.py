@@ -5,11 +5,13 @@ from keysweep.keys.selection import Selection
 from keysweep.pace.settings import Pace
 from keysweep.server.address import Address
 from keysweep.server.target import Login, Sentinel, Target, Tls
-from keysweep.sweep.change import Hooks
-from keysweep.sweep.delete import delete
-from keysweep.sweep.events import NodeReport, Progress, Result
-from keysweep.sweep.preview import Preview
-from keysweep.sweep.scan import Scan, scan
+from keysweep.sweep.events import Hooks, NodeReport, Preview, Progress, Result
+from keysweep.sweep.verbs.delete import delete
+from keysweep.sweep.verbs.expire import expire, persist
+from keysweep.sweep.verbs.flush import flush
+from keysweep.sweep.verbs.members import delete_members, members
+from keysweep.sweep.verbs.restore import restore
+from keysweep.sweep.verbs.scan import Scan, scan
 
 __all__ = [
     "Address",
@@ -30,5 +32,11 @@ __all__ = [
     "Target",
     "Tls",
     "delete",
+    "delete_members",
+    "expire",
+    "flush",
+    "members",
+    "persist",
+    "restore",
     "scan",
 ]

@@ -90,7 +90,7 @@ def test_selections_that_need_all(selection):
 def test_a_mistyped_type_is_refused(typo, meant):
     with pytest.raises(RefusedError, match=f"did you mean {meant}"):
         Selection("a*", type=typo)
-    assert Selection("a*", type="ReJSON-RL").type == "rejson-rl"
+    assert Selection("a*", type="ReJSON-RL").conditions.type == "rejson-rl"
 
 
 def test_only_a_fixed_hash_tag_narrows_the_slots():

@@ -1,20 +1,29 @@
 """What all commands that change keys have in common on the terminal: consent, progress, summary."""
 
+import os
+import shlex
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated
+from pathlib import Path
+from typing import IO, Annotated, TypedDict
 
 import typer
 
-from keysweep import Hooks, Preview, RefusedError, Result
+from keysweep import Hooks, Preview, RefusedError, Result, Selection
 from keysweep.cli import result_view, terminal
 from keysweep.cli.groups import Group
 from keysweep.cli.interrupts import interrupts
 from keysweep.cli.options import Json
 from keysweep.cli.preview_view import show_preview
 from keysweep.cli.progress_view import ProgressView
+
+
+class _Mode(TypedDict):
+    dry_run: bool
+    resume: bool
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,10 @@ class Conduct:
     ] = False
     json: Json = False
 
+    @property
+    def mode(self) -> _Mode:
+        return {"dry_run": self.dry_run, "resume": self.resume}
+
 
 ConductOptions = Annotated[Conduct, Group(Conduct)]
 
@@ -39,12 +52,38 @@ ConductOptions = Annotated[Conduct, Group(Conduct)]
 class Words:
     verb: str
     done: str
-    undo: str
+    undo: str | None
+    unit: str = "key"
+    question: str | None = None
+    label: str | None = None  # for the preview, where the verb is too long
 
 
-def conduct_change(change: Callable[[Hooks], Result], conduct: Conduct, words: Words) -> int:
+BackupOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--backup", help="Save what is changed in this new file, for `restore`.", metavar="FILE"
+    ),
+]
+
+
+def undo_with(backup: Path | None, otherwise: str) -> str:
+    if backup is None:
+        return f"none: {otherwise} (--backup FILE would allow it)"
+    return f"keysweep restore {shlex.quote(str(backup.absolute()))}"
+
+
+def conduct_change(
+    change: Callable[[Hooks], Result],
+    conduct: Conduct,
+    words: Words,
+    selection: Selection | None = None,
+) -> int:
     must_ask = not conduct.yes and not conduct.dry_run
-    if must_ask and not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+    if selection:
+        selection.require_narrow()  # the graver of two refusals comes first
+    reads_stdin = bool(selection and not isinstance(selection.keys_from, str | None))
+    keyboard = _keyboard(reads_stdin) if must_ask else None
+    if must_ask and not keyboard:
         raise RefusedError("there is no terminal to ask on; add --yes, or look with --dry-run")
     progress = ProgressView(
         "matched" if conduct.dry_run else words.done, counts_matches=conduct.dry_run
@@ -52,11 +91,11 @@ def conduct_change(change: Callable[[Hooks], Result], conduct: Conduct, words: W
     hooks = Hooks(
         on_preview=partial(
             show_preview,
-            verb="Dry run" if conduct.dry_run else words.verb.capitalize(),
+            verb="Dry run" if conduct.dry_run else words.label or words.verb.capitalize(),
             undo=None if conduct.dry_run else words.undo,
             show_keys=conduct.show_keys,
         ),
-        confirm=partial(_ask, words.verb) if must_ask else None,
+        confirm=partial(_ask, keyboard, words) if keyboard else None,
         on_progress=progress.show,
         cancel=interrupts.cancel,
     )
@@ -66,12 +105,24 @@ def conduct_change(change: Callable[[Hooks], Result], conduct: Conduct, words: W
         if conduct.json:
             terminal.out.out(result_view.as_json(result))
         else:
-            result_view.show_summary(result, verb=words.verb, done_word=words.done)
+            result_view.show_summary(result, verb=words.verb, done_word=words.done, unit=words.unit)
         result_view.show_aftermath(result)
     return result_view.exit_code(result)
 
 
-def _ask(verb: str, preview: Preview) -> bool:
+def _keyboard(reads_stdin: bool) -> IO[bytes] | None:
+    if not sys.stderr.isatty():
+        return None  # the question would go unseen
+    if reads_stdin:
+        with suppress(OSError):
+            return open(os.ttyname(sys.stderr.fileno()), "rb")
+    return sys.stdin.buffer if sys.stdin and sys.stdin.isatty() else None
+
+
+def _ask(keyboard: IO[bytes], words: Words, preview: Preview) -> bool:
+    what = words.question or f"{words.verb.capitalize()} the matching {words.unit}s"
+    place = "this cluster" if preview.is_cluster else preview.servers[0].address
+    question = f"{what} in db {preview.db} of {place}?"
     with interrupts.gently(False):
-        terminal.err.print(f"\n{verb.capitalize()} the matching keys? [y/N] ", end="", style="bold")
-        return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
+        terminal.err.print(f"\n{question} [y/N] ", end="", style="bold")
+        return keyboard.readline().strip().lower() in (b"y", b"yes")

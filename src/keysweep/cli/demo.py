@@ -17,7 +17,6 @@ from keysweep.lab.throwaway import find_server
 _AXIS = ("10 s", "1 s", "100 ms", "10 ms", "1 ms")  # two rows for each power of ten
 _FLOOR_S = 0.0001
 _ROWS = 2 * len(_AXIS)
-_BLOCKS = " ▁▂▃▄▅▆▇█"
 
 
 def demo(
@@ -69,7 +68,7 @@ def _chart(trial: Trial, seconds: float, width: int) -> Text:
     rows = [
         Text.assemble(
             *(
-                (_BLOCKS[min(8, max(0, height - 8 * row))], _colour(wait))
+                (terminal.BLOCKS[min(8, max(0, height - 8 * row))], _colour(wait))
                 for wait, height in zip(waits, heights, strict=True)
             )
         )

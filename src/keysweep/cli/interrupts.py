@@ -1,5 +1,6 @@
 """Ctrl-C, SIGTERM and a closed terminal all ask a run to stop at its next step."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from types import FrameType
 _SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
 ]
+_GRACE_S = 3.0
 
 
 class Interrupted(BaseException):
@@ -42,6 +44,10 @@ class Interrupts:
         if not self._is_gentle or self.cancel.is_set():
             raise Interrupted(self.exit_code)
         self.cancel.set()
+        # A write to a pipe that nobody reads would never notice. Every file is safe from a kill.
+        last_resort = threading.Timer(_GRACE_S, os._exit, [self.exit_code])
+        last_resort.daemon = True
+        last_resort.start()
 
 
 interrupts = Interrupts()

@@ -1,6 +1,7 @@
 """The `keysweep` command: its table of commands, and the one place where errors become exits."""
 
 import os
+import re
 import sys
 from contextlib import suppress
 from importlib.metadata import version
@@ -12,8 +13,12 @@ from keysweep import KeysweepError, RefusedError, Result
 from keysweep.cli import result_view, terminal
 from keysweep.cli.delete import delete
 from keysweep.cli.demo import demo
+from keysweep.cli.expire import expire, persist
+from keysweep.cli.flush import flush
 from keysweep.cli.groups import with_groups
 from keysweep.cli.interrupts import Interrupted, interrupts
+from keysweep.cli.members import members
+from keysweep.cli.restore import restore
 from keysweep.cli.scan import scan
 from keysweep.sweep.events import Status
 
@@ -23,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they can show local variables, and so passwords
     context_settings={"max_content_width": 100},
 )
-for command in (delete, scan, demo):
+for command in (scan, delete, expire, persist, restore, members, flush, demo):
     app.command()(with_groups(command))
 
 
@@ -45,6 +50,8 @@ def _keysweep(
 
 def main() -> NoReturn:
     interrupts.install()
+    if not (sys.stdout and sys.stderr):
+        sys.exit("keysweep: standard output is closed; send it to /dev/null instead")
     try:
         code = app(prog_name="keysweep", standalone_mode=False) or 0
     except typer.TyperException as error:
@@ -62,6 +69,7 @@ def main() -> NoReturn:
 
 
 def _give_up(status: Status, reason: str) -> int:
+    reason = re.sub(r"://.*@", "://***@", reason)  # a usage error can quote a misplaced URL
     with suppress(OSError):
         terminal.error(reason)
         if "--json" in sys.argv:
@@ -71,7 +79,8 @@ def _give_up(status: Status, reason: str) -> int:
 
 def _flush_or_drop() -> None:
     """Output that cannot be written must not make Python complain on its way out."""
-    try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

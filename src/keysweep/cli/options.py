@@ -1,64 +1,136 @@
 """The options that select keys and set the pace."""
 
-from typing import Annotated, Any, Literal
+import sys
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
 from keysweep import Pace, RefusedError, Selection
 from keysweep.cli.groups import Group
-from keysweep.cli.units import parse_duration
+from keysweep.cli.units import parse_duration, parse_size
 from keysweep.keys.quoting import to_bytes, unquote
+
+T = TypeVar("T")
 
 
 def _selecting(name: str, help: str, metavar: str | None = None) -> Any:
     return typer.Option(name, help=help, metavar=metavar, rich_help_panel="Selection")
 
 
-def _selection(
-    patterns: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="PATTERN",
-            help="Redis globs, quoted for the shell: 'session:*'. Any one of them selects a key.",
-        ),
-    ] = None,
+@dataclass(frozen=True)
+class Names:
+    """The options that select by name alone."""
+
     prefix: Annotated[
         list[str] | None,
-        _selecting("--prefix", "Also keys that start with this literal text. Repeatable.", "TEXT"),
-    ] = None,
+        _selecting("--prefix", "Also names that start with this literal text. Repeatable.", "TEXT"),
+    ] = None
     exclude: Annotated[
-        list[str] | None, _selecting("--exclude", "Spare keys that match. Repeatable.", "GLOB")
-    ] = None,
+        list[str] | None, _selecting("--exclude", "Spare names that match. Repeatable.", "GLOB")
+    ] = None
     regex: Annotated[
         list[str] | None,
         _selecting("--regex", "Only names in which this Python regex is found.", "REGEX"),
-    ] = None,
+    ] = None
+    all: Annotated[
+        bool, _selecting("--all", "Allow a change to a selection that starts from everything.")
+    ] = False
+    quoted_input: Annotated[
+        bool, _selecting("--quoted-input", "Patterns and names hold escapes such as \\x00.")
+    ] = False
+
+    def read(self, text: str) -> bytes:
+        return unquote(to_bytes(text)) if self.quoted_input else to_bytes(text)
+
+    def selection(self, patterns: list[str] | None, **narrowing: Any) -> Selection:
+        _refuse_lost_exclusion(patterns or [])
+        return Selection(
+            *map(self.read, patterns or ()),
+            prefix=map(self.read, self.prefix or ()),
+            exclude=map(self.read, self.exclude or ()),
+            regex=only_one("--regex", self.regex),
+            all=self.all,
+            **narrowing,
+        )
+
+
+def _refuse_lost_exclusion(patterns: list[str]) -> None:
+    """In `'a:*' --exclude a:1 a:2`, the last word would be selected, and not spared."""
+    for option, word in zip(sys.argv, sys.argv[2:], strict=False):
+        wider = (p.removesuffix("*") for p in patterns if p.endswith("*") and p != word)
+        if option == "--exclude" and word in patterns and word.startswith(tuple(wider)):
+            raise RefusedError(
+                "--exclude takes one pattern, so the next would be selected and not spared; "
+                "repeat --exclude for each"
+            )
+
+
+NameOptions = Annotated[Names, Group(Names)]
+Patterns = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="PATTERN",
+        help="Redis globs, quoted for the shell: 'session:*'. Any one of them selects a name.",
+    ),
+]
+
+
+def _conditions(
     type: Annotated[
         list[str] | None, _selecting("--type", "Only keys of this type, such as hash.", "TYPE")
     ] = None,
-    all: Annotated[
-        bool, _selecting("--all", "Allow a change to a selection that starts from every key.")
-    ] = False,
-    quoted_input: Annotated[
-        bool, _selecting("--quoted-input", "Patterns and prefixes hold escapes such as \\x00.")
-    ] = False,
-) -> Selection:
-    def read(texts: list[str] | None) -> list[bytes]:
-        raw = [to_bytes(text) for text in texts or ()]
-        return [unquote(text) for text in raw] if quoted_input else raw
+    no_ttl: Annotated[bool, _selecting("--no-ttl", "Only keys with no TTL.")] = False,
+    ttl_over: Annotated[
+        str | None, _selecting("--ttl-over", "Only keys that have a TTL longer than this.", "D")
+    ] = None,
+    idle_over: Annotated[
+        str | None, _selecting("--idle-over", "Only keys not read or written for this long.", "D")
+    ] = None,
+    larger_than: Annotated[
+        str | None,
+        _selecting("--larger-than", "Only keys that use more memory, like 10MB.", "SIZE"),
+    ] = None,
+) -> dict[str, object]:
+    return {
+        "type": only_one("--type", type),
+        "no_ttl": no_ttl,
+        "ttl_over": None if ttl_over is None else parse_duration("--ttl-over", ttl_over),
+        "idle_over": None if idle_over is None else parse_duration("--idle-over", idle_over),
+        "larger_than": None if larger_than is None else parse_size("--larger-than", larger_than),
+    }
 
-    return Selection(
-        *read(patterns),
-        prefix=read(prefix),
-        exclude=read(exclude),
-        regex=_only_one("--regex", regex),
-        type=_only_one("--type", type),
-        all=all,
+
+def _selection(
+    patterns: Patterns = None,
+    *,
+    names: NameOptions,
+    conditions: Annotated[dict[str, object], Group(_conditions)],
+    keys_from: Annotated[
+        list[str] | None,
+        _selecting("--keys-from", "Take the names from a file, one a line; - is stdin.", "FILE"),
+    ] = None,
+    column: Annotated[
+        str | None,
+        _selecting("--column", "That file is CSV: the heading or number of the column.", "NAME"),
+    ] = None,
+    index: Annotated[
+        list[str] | None,
+        _selecting("--index", "Take the names from the members of this set or sorted set.", "KEY"),
+    ] = None,
+) -> Selection:
+    path, key = only_one("--keys-from", keys_from), only_one("--index", index)
+    return names.selection(
+        patterns,
+        keys_from=sys.stdin.buffer if path == "-" else path,
+        column=column,
+        index=None if key is None else names.read(key),
+        **conditions,
     )
 
 
-def _only_one(option: str, values: list[str] | None) -> str | None:
-    """Letting the last one win would silently drop a filter."""
+def only_one(option: str, values: list[T] | None) -> T | None:
+    """Letting the last one win would silently drop a filter, or change the server."""
     if values and len(values) > 1:
         raise RefusedError(f"{option} can be given only once")
     return values[0] if values else None

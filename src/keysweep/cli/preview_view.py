@@ -1,18 +1,21 @@
 """The preview, as a person reads it before saying yes."""
 
 from rich.filesize import decimal
-from rich.table import Table
 from rich.text import Text
 
 from keysweep import Preview
 from keysweep.cli import units
-from keysweep.cli.terminal import err, note
+from keysweep.cli.terminal import BLOCKS, err, hint, note
+from keysweep.keys.deadlines import EXPIRIES_PER_SECOND
 from keysweep.keys.quoting import show
+from keysweep.sweep.events import Expiry
 
 _MAX_SERVERS = 6
 _MAX_SHAPES = 10
 _MAX_BIG_KEYS = 5
 _MAX_NAME = 100
+_COUNT_WIDTH = 20
+_CURVE_WIDTH = 40
 
 
 def show_preview(preview: Preview, *, verb: str, undo: str | None, show_keys: bool) -> None:
@@ -21,19 +24,25 @@ def show_preview(preview: Preview, *, verb: str, undo: str | None, show_keys: bo
         "Database",
         f"db {preview.db}" + ("" if preview.keys is None else f", {units.keys(preview.keys)}"),
     )
+    if preview.unreachable:
+        _row("Missing", Text("\n".join(preview.unreachable), "bold red"))
     _row(verb, Text(preview.selection, "bold"))
     _row("Matches", _matches(preview))
     if preview.shapes:
-        err.print(_shapes(preview, show_keys), soft_wrap=False)
+        err.print(_shapes(preview, show_keys))
+    if preview.spared:
+        lines = [f"{_count(preview, count)}: {why}" for why, count in preview.spared.items()]
+        _row("Left", "\n".join(lines))
+    if preview.expiry and preview.changes:
+        _row("Expiry", _expiry(preview.expiry))
     if preview.measured:
         _row("Big keys", _big_keys(preview, show_keys))
     if preview.expected_seconds is not None and (preview.matches or not preview.exact):
-        seconds = preview.expected_seconds
-        _row("Time", "under a second" if seconds < 1 else f"about {units.duration(round(seconds))}")
+        _row("Time", _time(preview, preview.expected_seconds))
     if undo and (preview.matches or not preview.exact):
         _row("Undo", undo)
-    for hint in preview.hints:
-        err.print(Text.assemble(("hint: ", "bold yellow"), (hint, "yellow")))
+    for text in preview.hints:
+        hint(text)
     for text in preview.notes:
         note(text)
 
@@ -50,43 +59,77 @@ def _servers(preview: Preview) -> str:
         lines[_MAX_SERVERS - 1 :] = [f"and {len(lines) - _MAX_SERVERS + 1} more"]
     if preview.is_cluster:
         count = len(preview.servers)
-        lines.insert(0, f"a cluster, {count} shard{'s' * (count != 1)} to sweep")
+        lines.insert(0, f"a cluster, {count} shard{'s' * (count != 1)} reached")
     return "\n".join(lines)
 
 
+def _count(preview: Preview, count: int) -> str:
+    if preview.exact:
+        return units.keys(count, preview.unit)
+    return f"~{units.rounded(count)} {preview.unit}s"
+
+
 def _matches(preview: Preview) -> Text:
+    looked_at = units.keys(preview.examined, preview.unit)
     if not preview.matches:
         if preview.exact:
-            return Text("none: the whole database was walked")
-        return Text(
-            f"none among the {units.keys(preview.examined)} looked at; the rest may hold some"
-        )
-    count = (
-        units.keys(preview.matches) if preview.exact else f"~{units.rounded(preview.matches)} keys"
-    )
-    text = Text(count, "bold")
-    if preview.keys:
-        share = min(1.0, preview.matches / preview.keys)
+            return Text(f"none in the whole of {preview.whole}")
+        return Text(f"none among the {looked_at} looked at; the rest may hold some")
+    text = Text(_count(preview, preview.matches), "bold")
+    if preview.total:
+        share = min(1.0, preview.matches / preview.total)
         percent = "under 1%" if share < 0.01 else f"{'' if preview.exact else '~'}{share:.0%}"
-        text.append(f", {percent} of the database", "bold red" if share > 0.9 else "")
-    basis = "counted" if preview.exact else f"estimated from {units.keys(preview.examined)}"
-    return text.append(f" ({basis})", "dim")
+        is_alarming = share > 0.9 and preview.total == preview.keys
+        size = "" if preview.total == preview.keys else f"'s {preview.total:,}"
+        text.append(f", {percent} of {preview.whole}{size}", "bold red" if is_alarming else "")
+    return text.append(" (counted)" if preview.exact else " (estimated from a sample)", "dim")
 
 
-def _shapes(preview: Preview, show_keys: bool) -> Table:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(justify="right", min_width=19, no_wrap=True)
-    table.add_column(style="cyan", overflow="fold")
-    table.add_column(style="dim", overflow="fold")
-    for shape in preview.shapes[:_MAX_SHAPES]:
+def _expiry(expiry: Expiry) -> Text:
+    """Expiries a second over time: the window, smeared by the length of the run."""
+    ramp_s, length_s = (
+        min(expiry.window_seconds, expiry.drift_seconds),
+        expiry.window_seconds + expiry.drift_seconds,
+    )
+    moments = [length_s * (at + 0.5) / _CURVE_WIDTH for at in range(_CURVE_WIDTH)]
+    heights = [min(1.0, min(t, length_s - t) / ramp_s) if ramp_s else 1.0 for t in moments]
+    first, last = (units.duration(expiry.first_seconds + s) for s in (0, length_s))
+    is_storm = expiry.peak_per_second > 2 * EXPIRIES_PER_SECOND
+    text = Text(f"spread over {units.duration(expiry.window_seconds)}, at most about ")
+    rate = f"{units.rounded(max(1, round(expiry.peak_per_second)))} a second on a node"
+    text.append(rate + "; other clients will notice" * is_storm, "bold red" if is_storm else "")
+    for row, floor in ((1, " "), (0, "▁")):
+        bars = "".join(BLOCKS[min(8, max(0, round(16 * height) - 8 * row))] for height in heights)
+        text.append(f"\n{floor * 4}{bars}{floor * 4}", "red" if is_storm else "green")
+    return text.append(f"\n    in {first}{f'in {last}':>{_CURVE_WIDTH - 3 - len(first)}}", "dim")
+
+
+def _shapes(preview: Preview, show_keys: bool) -> Text:
+    def count(keys: int) -> str:
+        return f"{f'{keys:,}' if preview.exact else f'~{units.rounded(keys)}':>{_COUNT_WIDTH}}  "
+
+    shown = preview.shapes[:_MAX_SHAPES]
+    width = max(len(_cut(shape.shape)) for shape in shown)
+    lines = []
+    for shape in shown:
         examples = map(show, shape.examples) if show_keys else shape.masked_examples
         others = [_cut(example) for example in dict.fromkeys(examples) if example != shape.shape]
-        count = f"{shape.keys:,}" if preview.exact else f"~{units.rounded(shape.keys)}"
-        table.add_row(count, Text(_cut(shape.shape)), Text("\n".join(others)))
+        lines.append(Text.assemble(count(shape.keys), (_cut(shape.shape), "cyan")))
+        if others and _COUNT_WIDTH + width + len(others[0]) + 4 <= err.width:
+            lines[-1].append(" " * (width - len(_cut(shape.shape)) + 2) + others.pop(0), "dim")
+        lines += [Text(" " * (_COUNT_WIDTH + 2) + example, "dim") for example in others]
     if rest := preview.shapes[_MAX_SHAPES:]:
-        count = f"{'' if preview.exact else '~'}{sum(shape.keys for shape in rest):,}"
-        table.add_row(count, f"in {len(rest)} more shapes", "")
-    return table
+        lines.append(Text(f"{count(sum(shape.keys for shape in rest))}in {len(rest)} more shapes"))
+    return Text("\n").join(lines)
+
+
+def _time(preview: Preview, seconds: float) -> str:
+    text = "under a second" if seconds < 1 else f"about {units.duration(round(seconds))}"
+    if preview.max_time and seconds > preview.max_time:
+        return f"{text}, but --max-time stops it after {units.duration(preview.max_time)}"
+    if preview.max_keys and preview.changes > preview.max_keys:
+        return f"{text}, until --max-keys stops it at {preview.max_keys:,}"
+    return text
 
 
 def _big_keys(preview: Preview, show_keys: bool) -> Text:

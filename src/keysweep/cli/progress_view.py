@@ -3,7 +3,7 @@
 from types import TracebackType
 from typing import Self
 
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -25,7 +25,7 @@ class ProgressView:
         self._live = None
         if may_be_live and err.is_terminal and not err.is_dumb_terminal:
             self._live = Live(
-                console=err,
+                console=Console(stderr=True),  # unlike `err`, it wraps what is too long
                 auto_refresh=False,
                 transient=True,
                 redirect_stdout=False,

@@ -21,27 +21,34 @@ def as_json(result: Result) -> str:
     return json.dumps(asdict(result))
 
 
-def show_summary(result: Result, *, verb: str, done_word: str) -> None:
+def show_summary(result: Result, *, verb: str, done_word: str, unit: str) -> None:
     if result.dry_run:
-        headline = f"Dry run: would {verb} {units.keys(result.matched)}. Nothing was changed."
+        headline = (
+            f"Dry run: would {verb} {units.keys(result.would_change, unit)}. Nothing was changed."
+        )
     else:
-        headline = f"{done_word.capitalize()} {units.keys(result.changed)}."
+        headline = f"{done_word.capitalize()} {units.keys(result.changed, unit)}."
     if result.status != "complete":
         headline = f"{result.status.capitalize()}. {headline}"
     terminal.out.print(Text(headline, "bold green" if result.status == "complete" else "bold red"))
-    if not result.dry_run:
+    if not result.dry_run or result.matched != result.would_change:
         _row("matched", f"{result.matched:,} = {' + '.join(_terms(result, done_word))}")
     passes = f" in {result.passes} passes" if result.passes > 1 else ""
     resumed = ", continuing an earlier run" if result.resumed else ""
     _row("time", units.duration(result.seconds) + passes + resumed)
     _row("worst step", f"{units.duration(result.worst_step_seconds)} of server time")
-    if result.freed_bytes is not None:
+    if result.freed_bytes:
         _row("memory", f"about {decimal(result.freed_bytes)} freed")
 
 
 def _terms(result: Result, done_word: str) -> list[str]:
-    terms = [f"{result.changed:,} {done_word}", f"{result.gone:,} already gone"]
-    terms += [f"{count:,} skipped ({why})" for why, count in result.skipped.items()]
+    done = (
+        f"{result.would_change:,} to change"
+        if result.dry_run
+        else f"{result.changed:,} {done_word}"
+    )
+    terms = [done, f"{result.gone:,} already gone"]
+    terms += [f"{n:,} skipped ({why})" for why, n in result.skipped.items() if why != "dry run"]
     terms += [f"{count:,} failed ({why})" for why, count in result.failed.items()]
     return terms + [f"{result.unknown:,} unknown (the reply was lost)"] * bool(result.unknown)
 
@@ -55,9 +62,12 @@ def show_aftermath(result: Result) -> None:
     for text in result.notes:
         terminal.note(text)
     if result.created_meanwhile:
+        finding = "The application is still creating matching keys"
+        if result.resumed:
+            finding = "Matching keys were created after this run first began, or still are"
         terminal.note(
-            "The application is still creating matching keys: a short check after the pass found "
-            f"{result.created_meanwhile:,}. Stop the writer, then run again or use --until-clean."
+            f"{finding}: a short check after the pass found {result.created_meanwhile:,}. "
+            "Stop the writer, then run it again (`delete` also has --until-clean)."
         )
     if result.reason:
         terminal.error(result.reason)

@@ -11,6 +11,7 @@ import typer
 
 from keysweep import Address, Login, RefusedError, Sentinel, Target, Tls
 from keysweep.cli.groups import Group
+from keysweep.cli.options import only_one
 from keysweep.server.target import DEFAULT_PORT, DEFAULT_SENTINEL_PORT
 
 _MAX_PASSWORD_BYTES = 65_536
@@ -39,7 +40,10 @@ def _login(
     if askpass:
         if not sys.stdin.isatty():
             raise RefusedError("--askpass needs a terminal; use --password-file or REDISCLI_AUTH")
-        password = getpass.getpass()
+        try:
+            password = getpass.getpass()
+        except (EOFError, UnicodeDecodeError):
+            raise RefusedError("no password was typed, or it is not valid text") from None
     return Login(user, _read_password(password_file) if password_file else password)
 
 
@@ -93,8 +97,8 @@ def _sentinel(
 
 
 def _place(
-    url: Annotated[
-        str | None,
+    urls: Annotated[
+        list[str] | None,
         _option(
             "-u",
             "--url",
@@ -102,20 +106,27 @@ def _place(
             metavar="URL",
         ),
     ] = None,
-    host: Annotated[str | None, _option("-h", "--host", help="Host.", metavar="HOST")] = None,
-    port: Annotated[
-        str | None, _option("-p", "--port", help="Port; alone, it means 127.0.0.1.", metavar="N")
+    hosts: Annotated[
+        list[str] | None, _option("-h", "--host", help="Host.", metavar="HOST")
     ] = None,
-    socket: Annotated[
-        str | None, _option("-s", "--socket", help="Unix socket.", metavar="PATH")
+    ports: Annotated[
+        list[str] | None,
+        _option("-p", "--port", help="Port; alone, it means 127.0.0.1.", metavar="N"),
+    ] = None,
+    sockets: Annotated[
+        list[str] | None, _option("-s", "--socket", help="Unix socket.", metavar="PATH")
     ] = None,
     *,
     watch: Annotated[Sentinel | None, Group(_sentinel)],
 ) -> Target:
+    url, socket = only_one("-u", urls), only_one("-s", sockets)
+    host, port = only_one("-h", hosts), only_one("-p", ports)
     by_host = host is not None or port is not None
     if sum((url is not None, by_host, socket is not None)) > 1:
         raise RefusedError("name the server in one way only: -u, or -h and -p, or -s")
     if socket is not None:
+        if "://" in socket:
+            raise RefusedError("-s takes a socket's path; give a URL with -u")
         return Target(addresses=(Address(socket, None),), sentinel=watch)
     if by_host:
         if host and ("/" in host or "@" in host or host.count(":") == 1):
@@ -136,7 +147,9 @@ def _place(
 def _target(
     place: Annotated[Target, Group(_place)],
     *,
-    db: Annotated[int | None, _option("-n", "--db", help="Database number.", metavar="N")] = None,
+    dbs: Annotated[
+        list[int] | None, _option("-n", "--db", help="Database number.", metavar="N")
+    ] = None,
     login: Annotated[Login, Group(_login)],
     secure: Annotated[Tls | None, Group(_tls)],
     map_address: Annotated[
@@ -148,6 +161,7 @@ def _target(
         ),
     ] = None,
 ) -> Target:
+    db = only_one("-n", dbs)
     if None not in (db, place.db) and db != place.db:
         raise RefusedError(f"the URL names database {place.db} but -n names {db}; keep one")
     password = login.password or place.login.password or os.environ.get("REDISCLI_AUTH") or None

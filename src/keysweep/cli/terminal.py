@@ -3,8 +3,16 @@
 from rich.console import Console
 from rich.text import Text
 
-out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        self.quiet = True  # losing the reader must change neither the run nor its exit code
+
+
+out = _Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+err = _Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+BLOCKS = " ▁▂▃▄▅▆▇█"  # by height in eighths
 
 _said: set[str] = set()
 
@@ -14,6 +22,11 @@ def note(text: str) -> None:
     if text not in _said:
         _said.add(text)
         err.print(Text.assemble(("note: ", "yellow"), text))
+
+
+def hint(text: str) -> None:
+    _said.add(text)
+    err.print(Text.assemble(("hint: ", "bold yellow"), (text, "yellow")))
 
 
 def error(text: str) -> None:

@@ -1,6 +1,10 @@
 """Durations, sizes and counts, as people type and read them."""
 
+import re
+from datetime import datetime
+
 import durationpy
+import humanfriendly
 
 from keysweep.errors import RefusedError
 from keysweep.keys.quoting import show, to_bytes
@@ -9,11 +13,32 @@ from keysweep.keys.quoting import show, to_bytes
 def parse_duration(option: str, text: str) -> float:
     """In seconds. A bare number is refused: `1` could mean a second or a millisecond."""
     try:
-        return float(durationpy.from_str(text.replace(" ", "")).total_seconds())
+        short = re.sub(r" |(?<=m)in(ute)?s?|(?<=s)ec(ond)?s?|(?<=h)(ou)?rs?|(?<=d)ays?", "", text)
+        return float(durationpy.from_str(short).total_seconds())
     except (ValueError, OverflowError):
         raise RefusedError(
             f"{option} {show(to_bytes(text))} is not a duration; "
             "write one like 500us, 2ms, 90s, 1h30m or 7d"
+        ) from None
+
+
+def parse_size(option: str, text: str) -> int:
+    try:
+        return humanfriendly.parse_size(text)
+    except (humanfriendly.InvalidSize, OverflowError):
+        raise RefusedError(
+            f"{option} {show(to_bytes(text))} is not a size; write one like 500KB, 10MB or 1GiB"
+        ) from None
+
+
+def parse_moment(option: str, text: str) -> datetime | float:
+    """Unix time, or ISO 8601. Eight digits could be either, and are in the past as the former."""
+    try:
+        return float(text) if re.fullmatch(r"-?[0-9.]+", text) else datetime.fromisoformat(text)
+    except ValueError:
+        raise RefusedError(
+            f"{option} {show(to_bytes(text))} is not a time; "
+            "write one like 2030-01-31T23:00:00Z, or Unix time in seconds"
         ) from None
 
 
@@ -34,5 +59,5 @@ def rounded(estimate: int) -> str:
     return f"{int(float(f'{estimate:.2g}')):,}"
 
 
-def keys(count: int) -> str:
-    return f"{count:,} key{'' if count == 1 else 's'}"
+def keys(count: int, unit: str = "key") -> str:
+    return f"{count:,} {unit}{'' if count == 1 else 's'}"

@@ -38,8 +38,8 @@ class Checkpoint:
 
     def __init__(self, *identity: str) -> None:
         folder = os.environ.get("KEYSWEEP_STATE_DIR") or platformdirs.user_state_dir("keysweep")
-        name = hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
-        self.path = Path(folder, f"{name}.json")
+        self.run_id = hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
+        self.path = Path(folder, f"{self.run_id}.json")
         self._lock = filelock.FileLock(self.path.with_suffix(".lock"), mode=0o600)
 
     def lock(self) -> None:
@@ -58,8 +58,8 @@ class Checkpoint:
                 Path(self._lock.lock_file).unlink(missing_ok=True)
             self._lock.release()
 
-    def load(self) -> dict[str, Walk]:
-        """The walks by node; none if there is no unfinished run."""
+    def load(self) -> tuple[dict[str, Walk], dict[str, int]]:
+        """The walks by node, and what the run had settled on; none if there is no such run."""
         try:
             saved = json.loads(self.path.read_bytes())
             if saved["version"] != VERSION:
@@ -67,16 +67,18 @@ class Checkpoint:
                     f"the checkpoint {self.path} is from a newer keysweep; "
                     "upgrade, or start over without --resume"
                 )
-            return {node: _read_walk(walk) for node, walk in saved["walks"].items()}
+            walks = {node: _read_walk(walk) for node, walk in saved["walks"].items()}
+            return walks, {name: int(value) for name, value in saved["plan"].items()}
         except FileNotFoundError:
-            return {}
+            return {}, {}
         except (OSError, ValueError, TypeError, KeyError, AttributeError):
             raise RefusedError(
                 f"the checkpoint {self.path} cannot be read; start over without --resume"
             ) from None
 
-    def save(self, walks: Mapping[str, Walk]) -> None:
-        saved = {"version": VERSION, "walks": {n: _write_walk(w) for n, w in walks.items()}}
+    def save(self, walks: Mapping[str, Walk], plan: Mapping[str, int]) -> None:
+        written = {node: _write_walk(walk) for node, walk in walks.items()}
+        saved = {"version": VERSION, "plan": plan, "walks": written}
         draft = self.path.with_suffix(".draft")
         with open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             json.dump(saved, file)

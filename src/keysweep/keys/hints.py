@@ -5,7 +5,7 @@ import os.path
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from keysweep.errors import RefusedError
 from keysweep.keys.glob import Glob, any_of, escape
@@ -16,6 +16,7 @@ from keysweep.keys.shapes import around_ids, group_by_shape
 _JAVA_STRING = b"\xac\xed\x00\x05t"  # followed by two bytes of length
 _MAX_GLOBS = 5
 _MAX_HINTS = 3
+_MAX_WATCHED = 10
 
 
 def as_argument(pattern: bytes) -> str:
@@ -39,14 +40,44 @@ def too_wide(selection: Selection, matches: Mapping[bytes, float], *, exact: boo
         )
         wide, narrow = as_argument(glob.text), as_argument(escape(stem) + b":*")
         if 0 < inside < taken:
-            share = f"{inside:,} of these {taken:,}" if exact else f"about {inside / taken:.1%}"
+            share = f"{inside:,} of these {taken:,}" if exact else "the keys inside it"
             warnings.append(f"{wide} reaches beyond one namespace: {narrow} takes only {share}.")
         elif inside and not exact:
             warnings.append(
-                f"{wide} also takes names like {show(stem + b's_index')}, and a sample misses "
-                f"rare ones. {narrow} takes only the namespace seen here."
+                f"{wide} would also take a name such as {show(stem + b'_other')}, and a sample "
+                f"can miss rare ones. {narrow} takes only the namespace seen here."
             )
     return warnings
+
+
+class Watched(Selection):
+    """The same selection, noting which of its patterns and exclusions have never applied."""
+
+    def __init__(self, selection: Selection) -> None:
+        self.__dict__.update(selection.__dict__)
+        self._idle_patterns = self.globs[:_MAX_WATCHED] if len(self.globs) > 1 else []
+        self._idle_excludes = [Glob.parse(text) for text in self.excludes[:_MAX_WATCHED]]
+
+    def pick(self, names: Iterable[bytes]) -> list[bytes]:
+        if self._idle_patterns or self._idle_excludes:
+            names = self.matching(names)
+            self._idle_patterns = _matching_none(self._idle_patterns, names)
+            self._idle_excludes = _matching_none(self._idle_excludes, names)
+        return super().pick(names)
+
+    def idle_parts(self, *, exact: bool) -> list[str]:
+        """Warnings for what has been seen so far. It then stops watching."""
+        nothing = "nothing" if exact else "none of the names looked at"
+        warnings = [f"{as_argument(glob.text)} matches {nothing}." for glob in self._idle_patterns]
+        warnings += [
+            f"The exclusion {as_argument(g.text)} spares {nothing}." for g in self._idle_excludes
+        ]
+        self._idle_patterns = self._idle_excludes = []
+        return warnings
+
+
+def _matching_none(globs: list[Glob], names: list[bytes]) -> list[Glob]:
+    return [glob for glob in globs if not any(map(any_of([glob]).fullmatch, names))]
 
 
 def near_misses(selection: Selection, sample: list[bytes]) -> list[str]:
@@ -76,7 +107,8 @@ def _finds_any(pattern: bytes, sample: list[bytes]) -> bool:
 
 def _guesses(glob: Glob, sample: list[bytes]) -> Iterator[tuple[bytes, str]]:
     text = glob.text
-    yield text + b"*", "A pattern must match the whole name."
+    # A star straight after a word or a number would also take longer ones.
+    yield text + (b":*" if text[-1:].isalnum() else b"*"), "A pattern must match the whole name."
     yield text.strip(b" \t\r\n'\""), "The quotes or spaces became part of the pattern."
     as_glob = re.sub(rb"\.[*+]|%", b"*", text.removeprefix(b"^").removesuffix(b"$"))
     yield as_glob, "Patterns are globs; --regex takes a regular expression."
@@ -112,7 +144,8 @@ def _spellings(glob: Glob, sample: list[bytes]) -> Iterator[tuple[bytes, str]]:
         (difflib.SequenceMatcher(None, wanted, head.lower()).ratio(), head)
         for head, _ in heads.most_common(200)
         # Offering an id that differs from the one typed would leak it, and tempt to delete it.
-        if len(around_ids(head[len(os.path.commonprefix([wanted, head.lower()])) :])) == 1
+        if re.findall(rb"\d+", head) == re.findall(rb"\d+", wanted)
+        and len(around_ids(head[len(os.path.commonprefix([wanted, head.lower()])) :])) == 1
     ]
     for ratio, head in sorted(scored, reverse=True)[:2]:
         if ratio >= 0.75:

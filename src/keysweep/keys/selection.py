@@ -1,20 +1,22 @@
 """Which keys a command is about."""
 
-import difflib
 import os.path
 import re
+import warnings
 from collections.abc import Iterable
+from typing import IO
 
 from keysweep.errors import RefusedError
+from keysweep.keys.conditions import Conditions, checked_type
 from keysweep.keys.glob import Glob, any_of, escape
 from keysweep.keys.quoting import show, to_bytes
 from keysweep.keys.slots import ALL_SLOTS, hash_tag, slot_of
 
 Text = str | bytes
+# A file's path, an open binary file, or the names themselves.
+NameList = str | os.PathLike[str] | IO[bytes] | Iterable[Text]
 
 MAX_PATTERNS = 1000
-_TYPES = ("string", "list", "set", "zset", "hash", "stream", "vectorset", "array")
-_MODULE_TYPE = re.compile(r"[\w-]{9}", re.ASCII)  # modules must name types with nine characters
 _SERVER_URL = re.compile(rb"(rediss?|valkeys?|unix)://")
 
 
@@ -22,7 +24,8 @@ class Selection:
     """The keys that match any pattern or prefix and pass every filter.
 
     With no pattern and no prefix it starts from every key. Changing such a selection, or one
-    whose pattern matches everything, needs `all=True`.
+    whose pattern matches everything, needs `all=True`. With `keys_from` or `index` it starts
+    from the names listed there, and patterns only narrow them. Times are in seconds.
     """
 
     def __init__(
@@ -32,20 +35,33 @@ class Selection:
         exclude: Text | Iterable[Text] = (),
         regex: Text | None = None,
         type: str | None = None,
+        no_ttl: bool = False,
+        ttl_over: float | None = None,
+        idle_over: float | None = None,
+        larger_than: int | None = None,
+        keys_from: NameList | None = None,
+        column: str | int | None = None,
+        index: Text | None = None,
         all: bool = False,
     ) -> None:
         self.patterns = _each(patterns)
         self.prefixes = _each(prefix)
         self.excludes = _each(exclude)
+        given = (*patterns, prefix, exclude, regex, index)
+        self.has_wide_text = any(isinstance(text, str) and not text.isascii() for text in given)
         self.regex = None if regex is None else to_bytes(regex)
-        self.type = None if type is None else _checked_type(type)
+        type = None if type is None else checked_type(type)
+        self.conditions = Conditions(type, no_ttl, ttl_over, idle_over, larger_than)
+        self.keys_from = keys_from
+        self.column = column
+        self.index = None if index is None else to_bytes(index)
         self.all = all
         self._check()
         texts = [*self.patterns, *(escape(literal) + b"*" for literal in self.prefixes)]
         self.globs = [Glob.parse(text) for text in texts or [b"*"]]
         self._included = any_of(self.globs).fullmatch
         self._excluded = any_of([Glob.parse(text) for text in self.excludes]).fullmatch
-        self._searched = _compiled(self.regex or b"").search
+        self._searched = (_compiled(self.regex) if self.regex else re.compile(b"")).search
 
     def _check(self) -> None:
         if len(self.patterns + self.prefixes + self.excludes) > MAX_PATTERNS:
@@ -53,19 +69,40 @@ class Selection:
         if b"" in self.excludes or self.regex == b"":
             option = "--regex" if self.regex == b"" else "--exclude"
             raise RefusedError(f"{option} is empty (an unset shell variable?); give it a value")
+        for exclude in self.excludes:
+            # Left as it is, it would spare nothing, and the keys to be kept would go.
+            if re.search(rb"\\[0-9a-zA-Z]", exclude.replace(b"\\\\", b"")):
+                raise RefusedError(
+                    f"in --exclude {show(exclude)} a backslash escapes a letter, and so is lost; "
+                    "double it to match a backslash, or use --quoted-input for escapes like \\x00"
+                )
+        if self.keys_from is not None and self.index is not None:
+            raise RefusedError("names come from --keys-from or from --index, not from both")
+        if self.column is not None and self.keys_from is None:
+            raise RefusedError("--column picks a column of the CSV file given with --keys-from")
+        if self.index == b"":
+            raise RefusedError("--index is empty (an unset shell variable?); give it a value")
         if any(_SERVER_URL.match(pattern) for pattern in self.patterns):
             raise RefusedError(
                 "a pattern looks like a server's URL: put -u before it, "
                 "or use --prefix if your keys really start that way"
             )
 
+    def require_filled(self) -> None:
+        if b"" in self.patterns + self.prefixes and not self.all:
+            raise RefusedError(
+                "the pattern or prefix is empty (an unset shell variable?); "
+                "fill it in, or give --all in its place if you mean every key"
+            )
+
     def require_narrow(self) -> None:
         """Refuse a selection that an unset shell variable or a slip could have produced."""
         if self.all:
             return
-        if b"" in self.patterns + self.prefixes:
-            why = "the pattern or prefix is empty (an unset shell variable?)"
-        elif not self.patterns + self.prefixes:
+        self.require_filled()
+        if self.is_listed:
+            return
+        if not self.patterns + self.prefixes:
             why = "no pattern or --prefix says which keys, so this starts from every key"
         elif wide := [glob for glob in self.globs if glob.is_open_ended]:
             why = f"the pattern {show(wide[0].text)} matches nearly every key"
@@ -73,12 +110,21 @@ class Selection:
             return
         raise RefusedError(f"{why}; narrow it, or add --all if you mean that")
 
+    @property
+    def is_listed(self) -> bool:
+        return self.keys_from is not None or self.index is not None
+
+    @property
+    def is_everything(self) -> bool:
+        is_narrowed = self.is_listed or self.excludes or self.regex or self.conditions.needs
+        return not is_narrowed and any(glob.text == b"*" for glob in self.globs)
+
     def matching(self, names: Iterable[bytes]) -> list[bytes]:
         """The names that a pattern or prefix takes, before anything narrows them."""
         return list(filter(self._included, names))
 
     def pick(self, names: Iterable[bytes]) -> list[bytes]:
-        """The selected names. Only the server can judge a key's type."""
+        """The selected names. Only the server can judge the conditions."""
         picked = self.matching(names)
         if self.excludes:
             picked = [name for name in picked if not self._excluded(name)]
@@ -105,23 +151,27 @@ class Selection:
     def identity(self) -> str:
         """The same text for the same selection, in whatever order it was given."""
         included = sorted({glob.text for glob in self.globs})
-        return repr((included, sorted(set(self.excludes)), self.regex, self.type))
+        arguments = self.conditions.script_arguments
+        return repr((included, sorted(set(self.excludes)), self.regex, arguments, self.index))
 
     def __str__(self) -> str:
         words = [" or ".join(show(glob.text) for glob in self.globs)]
+        if self.is_listed:
+            where = "the list" if self.index is None else f"the index {show(self.index)}"
+            words = [f"the names in {where}"] + (words if self.patterns + self.prefixes else [])
         if self.excludes:
             words.append("except " + " and ".join(map(show, self.excludes)))
         if self.regex:
             words.append(f"matching the regex {show(self.regex)}")
-        if self.type:
-            words.append(f"of type {self.type}")
-        return ", ".join(words)
+        return ", ".join(words + self.conditions.words)
 
     def __repr__(self) -> str:
         return f"<Selection {self}>"
 
 
 def as_selection(selection: Text | Selection) -> Selection:
+    if not isinstance(selection, Text | Selection):
+        raise RefusedError('give one pattern, or several as Selection("a:*", "b:*")')
     return selection if isinstance(selection, Selection) else Selection(selection)
 
 
@@ -131,21 +181,7 @@ def _each(texts: Text | Iterable[Text]) -> tuple[bytes, ...]:
 
 def _compiled(regex: bytes) -> re.Pattern[bytes]:
     try:
-        return re.compile(regex)
-    except (re.error, OverflowError, RecursionError) as error:
+        with warnings.catch_warnings(action="error"):  # [[:digit:]] only warns, and means else
+            return re.compile(regex)
+    except (re.error, Warning, OverflowError, RecursionError) as error:
         raise RefusedError(f"bad --regex {show(regex)}: {error}") from None
-
-
-def _checked_type(name: str) -> str:
-    """Redis matches nothing for an unknown type and says nothing, so a typo must stop here."""
-    lowered = name.lower()
-    if lowered in _TYPES:
-        return lowered
-    meant = ["zset"] if "sort" in lowered else difflib.get_close_matches(lowered, _TYPES, 1)
-    if _MODULE_TYPE.fullmatch(name) and not meant:
-        return lowered
-    hint = f"did you mean {meant[0]}? " if meant else ""
-    raise RefusedError(
-        f"unknown --type {show(to_bytes(name))}: {hint}"
-        f"Use {', '.join(_TYPES)}, or a module's type as TYPE prints it"
-    )

@@ -13,6 +13,8 @@ MAX_SEGMENTS = 12
 _MAX_SEGMENT_BYTES = 256
 # More different words than this in one place are values, like user names, and not structure.
 _MAX_SIBLINGS = 12
+_MANY_SIBLINGS = 100
+_FEW_KEYS = 4
 _ID = b"<id>"
 
 _KINDS = re.compile(
@@ -26,7 +28,11 @@ _KINDS = re.compile(
     rb"|(?P<other>[0-9a-zA-Z]+)"
     rb")(?![0-9a-zA-Z])"
 )
-_WORD = re.compile(rb"(?:[a-z]{1,16}|[A-Z]{1,12}|[a-zA-Z][a-z]+(?:[A-Z][a-z]{2,}){0,4})\d{0,2}")
+_WORD = re.compile(
+    rb"(?:[a-z]{1,16}|[A-Z]{1,12}|[a-zA-Z][a-z]+(?:[A-Z][a-z]{2,}){0,4})\d{0,2}"
+    rb"|[a-z]\d{1,2}[a-z]|2fa|[a-z]{4,8}\d[a-z]{4,8}"  # i18n, k8s, oauth2client
+)
+_JAVA_HEADER = re.compile(rb"(\xac\xed\x00\x05t)..", re.DOTALL)
 _UNPRONOUNCEABLE = re.compile(rb"[^aeiouy\d]{6}", re.IGNORECASE)
 _PLACEHOLDER = re.compile(rb"<(?:uuid|email|ip|date|hex|int|id)>")
 # Base64 cuts a token into pieces that pass for words. Only plain ones before it are kept.
@@ -49,10 +55,10 @@ class Group:
         return show(b":".join(_masked(segment, folded) for segment, folded in pairs))
 
 
-def group_by_shape(names: Iterable[bytes]) -> list[Group]:
-    """The names in groups of one shape each, largest first."""
+def group_by_shape(names: Iterable[bytes], typed: Iterable[bytes] = ()) -> list[Group]:
+    """The names in groups of one shape each, largest first. What the user typed is no secret."""
     groups: dict[Shape, list[bytes]] = defaultdict(list)
-    known: dict[bytes, bytes] = {}
+    known = {segment: segment for start in typed for segment in _segments(start)[:-1]}
     for name in names:
         shape = [known.get(s) or known.setdefault(s, _fold(s)) for s in _segments(name)]
         groups[tuple(shape)].append(name)
@@ -60,11 +66,6 @@ def group_by_shape(names: Iterable[bytes]) -> list[Group]:
         groups = _merge_siblings(groups, depth)
     found = [Group(shape, members) for shape, members in groups.items()]
     return sorted(found, key=lambda group: (-len(group.names), group.shape))
-
-
-def literal_head(shape: Shape) -> bytes:
-    """What every name of this shape starts with."""
-    return _PLACEHOLDER.split(b":".join(shape))[0]
 
 
 def around_ids(text: bytes) -> list[bytes]:
@@ -79,9 +80,11 @@ def _segments(name: bytes) -> list[bytes]:
 def _fold(segment: bytes) -> bytes:
     if len(segment) > _MAX_SEGMENT_BYTES:
         return _ID
+    if header := _JAVA_HEADER.match(segment):  # its last two bytes are the name's length
+        return header[1] + b"??" + _fold(segment[header.end() :])
     is_text = segment.decode("utf-8", "ignore").encode() == segment
-    if len(segment) >= 8 and not segment.startswith(b"\xac\xed") and not is_text:
-        return _ID  # raw bytes of a digest or UUID; Java's header is structure worth showing
+    if len(segment) >= 8 and not is_text:
+        return _ID  # raw bytes of a digest or UUID
     return _TOKEN.sub(rb"\1<id>", _KINDS.sub(_placeholder, segment))
 
 
@@ -111,7 +114,9 @@ def _renames(counts: dict[bytes, int], depth: int) -> dict[bytes, bytes]:
     total = sum(counts.values())
     # Top-level names are namespaces, of which a shared server has dozens.
     if len(counts) > _MAX_SIBLINGS * (4 if depth == 0 else 1):
-        rare = [s for s, count in counts.items() if count * _MAX_SIBLINGS < total or s == _ID]
+        # A value has few keys under it, or very many siblings.
+        few = _FEW_KEYS if len(counts) < _MANY_SIBLINGS else total / _MAX_SIBLINGS
+        rare = [segment for segment, count in counts.items() if count <= few or segment == _ID]
         if len(rare) > _MAX_SIBLINGS:
             return dict.fromkeys(rare, _ID)
     # A few random ids are all digits, or all hex digits, by chance.

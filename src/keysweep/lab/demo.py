@@ -8,9 +8,8 @@ from keysweep.errors import FailedError
 from keysweep.lab.bystander import Bystander, Waits
 from keysweep.lab.throwaway import Throwaway
 from keysweep.lab.workload import fill, keys_and_del
-from keysweep.sweep.change import Hooks
-from keysweep.sweep.delete import delete
-from keysweep.sweep.reporting import OnProgress
+from keysweep.sweep.events import Hooks, OnProgress
+from keysweep.sweep.verbs.delete import delete
 
 PATTERN = "session:*"
 _IDLE_S = 1.0

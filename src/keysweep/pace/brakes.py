@@ -1,5 +1,6 @@
 """When changes must pause because something behind the server cannot keep up."""
 
+import math
 from collections import deque
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ _ACK_S = 1.5
 _MAX_OVERDUE_BYTES = 4 * MB
 _MAX_LAZYFREE_OBJECTS = 200  # each is a big value; small ones are freed inline
 _FSYNC_CALM_S = 3.0
+_TABLE_GROWTH_BYTES = 20  # for each key with a TTL: their table doubles in one allocation
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,9 @@ class Vitals:
     forking: bool | None = None
     delayed_fsyncs: int | None = None
     subscriber_buffer_bytes: int | None = None
+    free_bytes: int | None = None  # below maxmemory, if there is one
+    maxmemory_bytes: int = 0
+    keys_with_ttl: int = 0
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,14 @@ _SIGNALS = {
 
 def unseen_signals(vitals: Vitals) -> list[str]:
     return [label for field, label in _SIGNALS.items() if getattr(vitals, field) is None]
+
+
+def room_bytes(vitals: Vitals) -> float:
+    """How much a run may add before it would cause evictions, or make others' writes fail."""
+    if vitals.free_bytes is None:
+        return math.inf
+    reserve = max(vitals.maxmemory_bytes / 100, MB / 8)
+    return vitals.free_bytes - reserve - vitals.keys_with_ttl * _TABLE_GROWTH_BYTES
 
 
 class Brakes:

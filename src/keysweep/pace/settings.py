@@ -7,7 +7,7 @@ from typing import Literal
 from keysweep.errors import RefusedError
 
 MIN_LATENCY_S = 0.0001
-MAX_LATENCY_S = 1.0
+MAX_LATENCY_S = 10.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,12 +24,14 @@ class Pace:
 
     def __post_init__(self) -> None:
         if not MIN_LATENCY_S <= self.max_latency <= MAX_LATENCY_S:
-            raise RefusedError("--max-latency must be between 100us and 1s")
+            raise RefusedError("--max-latency must be between 100us and 10s")
         if not 1 <= self.max_load <= 100:
             raise RefusedError("--max-load is a percentage: give a number from 1 to 100")
         for name in ("rate", "max_keys", "max_time", "max_stall"):
             value = getattr(self, name)
-            if value is not None and not 0 < value < math.inf:
-                raise RefusedError(f"--{name.replace('_', '-')} must be more than zero")
+            if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
+                raise RefusedError(f"--{name.replace('_', '-')} must be a number above zero")
+        if (self.max_keys or 0) % 1:
+            raise RefusedError("--max-keys must be a whole number")
         if self.scan_on not in ("primary", "replica"):
             raise RefusedError("--scan-on takes primary or replica")

@@ -1,7 +1,8 @@
 """Turning a URL, a Target or the caller's own redis-py client into a way to reach servers."""
 
+import codecs
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import redis
@@ -14,7 +15,7 @@ from keysweep.server.target import DEFAULT_PORT, Target
 
 AnyTarget = str | Target | redis.Redis | redis.RedisCluster
 
-_BORROWED = ("db", "username", "password", "credential_provider", "client_name")
+_BORROWED = ("db", "username", "password", "credential_provider", "client_name", "encoding")
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,15 @@ class Access:
     reach: Callable[[Address], Address] = lambda announced: announced
     sentinel_name: str | None = None
     sentinels: tuple[tuple[Dialer, Address], ...] = ()
+    is_db_named: bool = True
 
     @property
     def db(self) -> int:
         return int(self.dialer.settings.get("db") or 0)
+
+    @property
+    def writes_utf8(self) -> bool:
+        return codecs.lookup(self.dialer.settings.get("encoding", "utf-8")).name == "utf-8"
 
     @property
     def identity(self) -> str:
@@ -52,11 +58,12 @@ def _from_target(target: Target) -> Access:
     if target.tls and target.addresses[0].port is None:
         raise RefusedError("a Unix socket has no TLS; drop the TLS options")
     dialer = Dialer.of(target.login, target.tls, target.db or 0)
+    access = Access(dialer, target.addresses, target.reach, is_db_named=target.db is not None)
     if target.sentinel is None:
-        return Access(dialer, target.addresses, target.reach)
+        return access
     watcher = Dialer.of(target.sentinel.login, target.tls, 0)
     sentinels = tuple((watcher, address) for address in target.addresses)
-    return Access(dialer, (), target.reach, target.sentinel.name, sentinels)
+    return replace(access, seeds=(), sentinel_name=target.sentinel.name, sentinels=sentinels)
 
 
 def _from_cluster(client: Any) -> Access:

@@ -11,7 +11,7 @@ from keysweep.server.address import Address
 from keysweep.server.link import UnavailableError
 from keysweep.server.members import Member
 from keysweep.server.node import Node
-from keysweep.server.parallel import in_parallel
+from keysweep.server.parallel import Panel
 from keysweep.server.topology import Gap, Survey, Topology
 
 
@@ -28,12 +28,13 @@ class Cluster(Topology):
         self._seed_id, self._seed = seed.id, seed.link.address
         self._members = {member.id: member for member in seed.members}  # the latest hearsay
         self._is_first = True
+        self._panel = Panel(self._look)
 
     def survey(self, busy: Mapping[str, Node]) -> Survey:
         answers: dict[str, Node | Exception] = {}
-        self._visit(
-            [id for id, m in self._members.items() if m.slots & self._wanted], busy, answers
-        )
+        # Every primary: only an importing node itself is sure to know that it holds wanted keys.
+        primaries = [m for m in self._members.values() if "master" in m.flags]
+        self._visit([m.id for m in primaries if m.slots or "fail" not in m.flags], busy, answers)
         if self._unclaimed([*busy.values(), *answers.values()]):
             if not busy and not _nodes(answers.values()):
                 self._ask_seed()
@@ -52,15 +53,22 @@ class Cluster(Topology):
         replicas = [m for m in node.members if m.primary_id == node.id and "fail" not in m.flags]
         return [self._address_of(member) for member in replicas if member.port]
 
+    def owner_of(self, slot: int, told_by: Node) -> Address:
+        for member in told_by.members:
+            if member.slots >> slot & 1 and member.port:
+                return self._address_of(member)
+        raise UnavailableError(f"no primary serves slot {slot}")
+
     def _visit(
         self, ids: Iterable[str], busy: Mapping[str, Node], answers: dict[str, Node | Exception]
     ) -> None:
         """Look at these nodes, then at whoever they say holds a wanted slot."""
-        while fresh := [id for id in ids if id not in answers and id not in busy]:
-            answers.update(zip(fresh, in_parallel(self._look, fresh), strict=True))
+        while fresh := [id for id in dict.fromkeys(ids) if id not in answers and id not in busy]:
+            answers.update(zip(fresh, self._panel.answers(fresh), strict=True))
             for node in _nodes(answers[id] for id in fresh):
                 self._members.update({member.id: member for member in node.members})
-            ids = self._attributed(answers)
+            newcomers = [m.id for m in self._members.values() if m.flags == {"master"}]
+            ids = [*self._attributed(answers), *newcomers]
 
     def _look(self, member_id: str) -> Node:
         member = self._members.get(member_id)
@@ -111,7 +119,7 @@ class Cluster(Topology):
                 )
                 gaps.append(Gap(place, slots, str(answer)))
                 unexplained &= ~slots
-        if unexplained:
+        if unexplained and not busy:  # a busy node may have gained them since it was looked at
             gaps.append(Gap("the cluster", unexplained, "no primary serves these slots"))
         return gaps
 

@@ -13,7 +13,7 @@ from redis.retry import Retry
 
 from keysweep.errors import RefusedError
 from keysweep.server.address import Address
-from keysweep.server.link import ErrorReply, Link, NeedsPasswordError, UnavailableError
+from keysweep.server.link import ErrorReply, GiveUp, Link, NeedsPasswordError, UnavailableError
 from keysweep.server.target import Login, Tls
 
 CONNECT_TIMEOUT_S = 5.0
@@ -38,6 +38,7 @@ class Dialer:
 
     connection_class: type[AbstractConnection]
     settings: Mapping[str, Any] = field(repr=False)
+    give_up: GiveUp = lambda: False
 
     @classmethod
     def of(cls, login: Login, tls: Tls | None, db: int) -> "Dialer":
@@ -67,7 +68,7 @@ class Dialer:
             if isinstance(error, redis.AuthenticationError) and "required" in str(error).lower():
                 raise NeedsPasswordError from None
             raise UnavailableError(self._explain(error)) from None
-        return Link(connection, address)
+        return Link(connection, address, self.give_up)
 
     def _explain(self, error: Exception) -> str:
         cause = error.__context__
@@ -88,6 +89,9 @@ class Dialer:
             return "no such host; check the name"
         if isinstance(cause, ConnectionRefusedError | FileNotFoundError):
             return "nothing listens there; check the address"
+        if isinstance(error, redis.TimeoutError) and "reading" in text:
+            is_tls = self.connection_class is _TlsConnection
+            return "it does not answer" + "; it may be frozen, or need --tls" * (not is_tls)
         if self.connection_class is _TlsConnection:
             return f"{text.rstrip('.')}; check that it speaks TLS, and whether it needs --cert"
         return f"{text.rstrip('.')}; check the address, and whether it needs --tls"

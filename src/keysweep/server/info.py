@@ -31,3 +31,8 @@ class Info(dict[str, str]):
         """The records `db0`, `db3`, ... or `slave0`, `slave1`, ... by their number."""
         tails = (name[len(stem) :] for name in self if name.startswith(stem))
         return {int(tail): self.record(stem + tail) for tail in tails if tail.isdigit()}
+
+
+def is_following(replica: Info, replication_id: str | None) -> bool:
+    state = replica.get("master_link_status"), replica.get("master_replid")
+    return state == ("up", replication_id)

@@ -3,8 +3,10 @@
 It never retries and never reconnects. Only the loop knows what is safe to repeat.
 """
 
+import math
 import secrets
 import socket
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -58,6 +60,10 @@ class ErrorReply(Exception):
         return self.code in _PASSING
 
     @property
+    def is_redirect(self) -> bool:
+        return self.code in ("MOVED", "ASK", "TRYAGAIN")
+
+    @property
     def denies_key(self) -> bool:
         """An ACL forbids one of the keys, as opposed to the command."""
         text = str(self)
@@ -66,11 +72,13 @@ class ErrorReply(Exception):
 
 
 class Link:
-    def __init__(self, connection: AbstractConnection, address: Address) -> None:
+    def __init__(self, connection: AbstractConnection, address: Address, give_up: GiveUp) -> None:
+        self._give_up = give_up
         self.address = address
         self.token = secrets.token_hex(8)  # stands for the process where the server names none
         self.is_open = True
         self.bytes_sent = 0
+        self.asked_at = math.inf  # since when a reply has been due
         self._connection = connection
         # redis-py has dialled and logged in. Its reply path costs ten times what hiredis does.
         self._socket: socket.socket = connection._sock  # type: ignore[assignment]
@@ -78,7 +86,7 @@ class Link:
         self._reader = hiredis.Reader(replyError=ErrorReply)
 
     def ask(self, *commands: Command) -> list[Reply]:
-        return self.ask_until(lambda: False, commands)
+        return self.ask_until(self._give_up, commands)
 
     def ask_until(self, give_up: GiveUp, commands: Sequence[Command]) -> list[Reply]:
         self.send(pack(commands), give_up)
@@ -86,6 +94,7 @@ class Link:
 
     def send(self, packed: bytes, give_up: GiveUp) -> None:
         self.bytes_sent += len(packed)
+        self.asked_at = time.monotonic()
         while packed:
             packed = packed[self._patiently(self._socket.send, packed, give_up) :]
 
@@ -104,6 +113,7 @@ class Link:
         except hiredis.ProtocolError:
             self.close()
             raise UnavailableError("it does not speak the Redis protocol") from None
+        self.asked_at = math.inf
         return replies
 
     def _patiently(self, call: Callable[[Any], T], argument: object, give_up: GiveUp) -> T:

@@ -76,8 +76,9 @@ class Node:
         return self.myself.slots | self.myself.importing if self.myself else ALL_SLOTS
 
     @property
-    def has_open_slots(self) -> bool:
-        return bool(self.myself and (self.myself.importing or self.myself.migrating))
+    def open_slots(self) -> int:
+        """Those that are half moved, to or from here."""
+        return self.myself.importing | sum(self.myself.migrating.values()) if self.myself else 0
 
     @property
     def primary_address(self) -> str:

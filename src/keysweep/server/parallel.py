@@ -1,16 +1,19 @@
 """Work on daemon threads, so that a silent server never keeps the process from exiting."""
 
 import threading
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future
+import time
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from keysweep.errors import RefusedError
 from keysweep.server.link import UnavailableError
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
+
+_PATIENCE_S = 0.5  # for the others, once one has answered
 
 
 def in_background(work: Callable[[], Answer]) -> Future[Answer]:
@@ -26,14 +29,26 @@ def in_background(work: Callable[[], Answer]) -> Future[Answer]:
     return future
 
 
-def in_parallel(
-    ask: Callable[[Item], Answer], items: Iterable[Item]
-) -> list[Answer | UnavailableError | RefusedError]:
-    """Ask several servers at once. One that fails gives its error in place of an answer."""
-    answers: list[Answer | UnavailableError | RefusedError] = []
-    for future in [in_background(partial(ask, item)) for item in items]:
+class Panel(Generic[Item, Answer]):
+    """Asks several servers at once, and does not let one that is silent hold up the rest."""
+
+    def __init__(self, ask: Callable[[Item], Answer]) -> None:
+        self._ask = ask
+        self._overdue: dict[Item, Future[Answer]] = {}
+
+    def answers(self, items: list[Item]) -> list[Answer | UnavailableError | RefusedError]:
+        """Each answer is a fresh one, or else the error that stands in its place."""
+        self._overdue = {item: call for item, call in self._overdue.items() if not call.done()}
+        calls = {i: in_background(partial(self._ask, i)) for i in items if i not in self._overdue}
+        started_at, waiting = time.monotonic(), set(calls.values())
+        while waiting and all(call.exception() for call in set(calls.values()) - waiting):
+            waiting = wait(waiting, return_when=FIRST_COMPLETED).not_done
+        wait(waiting, max(_PATIENCE_S, 3 * (time.monotonic() - started_at)))
+        self._overdue |= {item: call for item, call in calls.items() if not call.done()}
+        return [self._answer(None if item in self._overdue else calls[item]) for item in items]
+
+    def _answer(self, call: Future[Answer] | None) -> Answer | UnavailableError | RefusedError:
         try:
-            answers.append(future.result())
+            return call.result() if call else UnavailableError("it does not answer")
         except (UnavailableError, RefusedError) as error:
-            answers.append(error)
-    return answers
+            return error

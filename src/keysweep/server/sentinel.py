@@ -5,18 +5,19 @@ from keysweep.keys.quoting import show, to_bytes
 from keysweep.server.address import Address
 from keysweep.server.dial import Dialer
 from keysweep.server.link import ErrorReply, Link, NeedsPasswordError, UnavailableError
-from keysweep.server.parallel import in_parallel
+from keysweep.server.parallel import Panel
 
 
 class Sentinels:
     def __init__(self, name: str, sentinels: tuple[tuple[Dialer, Address], ...]) -> None:
         self._name = to_bytes(name)
-        self._sentinels = sentinels
+        self._dialers = {address: dialer for dialer, address in sentinels}
+        self._panel = Panel(self._ask)
         self._links: dict[Address, Link] = {}
 
     def primary(self) -> Address:
         """The primary of the newest configuration that any sentinel knows."""
-        answers = in_parallel(self._ask, self._sentinels)
+        answers = self._panel.answers(list(self._dialers))
         views = [answer for answer in answers if isinstance(answer, dict)]
         if not views:
             refusals = [answer for answer in answers if isinstance(answer, RefusedError)]
@@ -26,17 +27,18 @@ class Sentinels:
                 answers[0] = NeedsPasswordError(
                     "--sentinel-password-file or KEYSWEEP_SENTINEL_AUTH"
                 )
-            raise UnavailableError(f"no sentinel answers; {self._sentinels[0][1]}: {answers[0]}")
+            raise UnavailableError(
+                f"no sentinel answers; {next(iter(self._dialers))}: {answers[0]}"
+            )
         if any(b"failover_in_progress" in view[b"flags"] for view in views):
             raise UnavailableError("the sentinels are in the middle of a failover")
         newest = max(views, key=lambda view: int(view[b"config-epoch"]))
         return Address(newest[b"ip"].decode("ascii", "replace"), int(newest[b"port"]))
 
-    def _ask(self, sentinel: tuple[Dialer, Address]) -> dict[bytes, bytes]:
-        dialer, address = sentinel
+    def _ask(self, address: Address) -> dict[bytes, bytes]:
         link = self._links.get(address)
         if link is None or not link.is_open:
-            link = self._links[address] = dialer.dial(address)
+            link = self._links[address] = self._dialers[address].dial(address)
         (reply,) = link.ask((b"SENTINEL", b"MASTER", self._name))
         if not isinstance(reply, ErrorReply):
             return dict(zip(reply[::2], reply[1::2], strict=True))

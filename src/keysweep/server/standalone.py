@@ -1,6 +1,7 @@
 """One server: the one that was named, or whichever the sentinels call the primary."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from keysweep.errors import RefusedError
 from keysweep.keys.slots import ALL_SLOTS
@@ -38,8 +39,13 @@ class Standalone(Topology):
         return self._place
 
     def survey(self, busy: Mapping[str, Node]) -> Survey:
+        if busy:
+            with suppress(UnavailableError, RefusedError):
+                if self._sentinels and str(self._ask_sentinels()) not in busy:
+                    return Survey([], [], tuple(busy))
+            return Survey([], [])
         try:
-            return Survey([] if busy else [self.find()], [])
+            return Survey([self.find()], [])
         except (UnavailableError, RefusedError) as error:
             return Survey([], [Gap(self._place, ALL_SLOTS, str(error))])
 

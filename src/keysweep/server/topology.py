@@ -23,6 +23,7 @@ class Gap:
 class Survey:
     nodes: list[Node]
     gaps: list[Gap]
+    deposed: tuple[str, ...] = ()  # busy nodes that have been replaced, and may not know it yet
 
 
 class Topology(ABC):
@@ -40,6 +41,9 @@ class Topology(ABC):
 
     @abstractmethod
     def replicas_of(self, node: Node) -> list[Address]: ...
+
+    def owner_of(self, slot: int, told_by: Node) -> Address:
+        return told_by.link.address
 
     def look_at(self, name: str, address: Address) -> Node:
         """Inspect a server, over the connection kept under `name` if that still works."""

@@ -5,21 +5,18 @@ import re
 from keysweep.pace.brakes import BufferLimits, Vitals
 from keysweep.server.info import Info, info_commands, text_of
 from keysweep.server.link import Command, Link, Reply
+from keysweep.server.probes import setting
 
 _FOR_READING = ("cpu", "replication")
-_FOR_CHANGING = (*_FOR_READING, "memory", "persistence", "stats", "clients")
+_FOR_CHANGING = (*_FOR_READING, "memory", "persistence", "stats", "clients", "keyspace")
 # CLIENT LIST takes a few microseconds for each client that it prints.
 _MAX_LISTED_CLIENTS = 100
 
 
 class VitalsReader:
     def __init__(self, link: Link) -> None:
-        buffers, events = link.ask(
-            (b"CONFIG", b"GET", b"client-output-buffer-limit"),
-            (b"CONFIG", b"GET", b"notify-keyspace-events"),
-        )
-        self.limits = _limits(_setting(buffers) or "")
-        self._may_notify = _setting(events) != ""
+        self.limits = _limits(setting(link, "client-output-buffer-limit") or "")
+        self._may_notify = setting(link, "notify-keyspace-events") != ""
         self._may_list = True
         self._lists_subscribers = False
         self.feeds_others = True  # replicas or subscribers hear of each change
@@ -34,7 +31,12 @@ class VitalsReader:
         info = Info(replies[: len(_FOR_CHANGING)])
         online = [r for r in info.numbered("slave").values() if r.get("state") == "online"]
         forks = [info.number(f"{job}_in_progress") for job in ("rdb_bgsave", "aof_rewrite")]
+        limit = info.number("maxmemory") or 0
+        used = (info.number("used_memory") or 0) - (info.number("mem_not_counted_for_evict") or 0)
         vitals = Vitals(
+            free_bytes=limit - used if limit else None,
+            maxmemory_bytes=limit,
+            keys_with_ttl=sum(int(db.get("expires", 0)) for db in info.numbered("db").values()),
             cpu_s=_cpu_s(info),
             written_bytes=info.number("master_repl_offset"),
             # A replica shows 0 between its full sync and its first acknowledgement.
@@ -68,13 +70,9 @@ class VitalsReader:
         return info.number("client_recent_max_output_buffer")
 
 
-def _setting(reply: Reply) -> str | None:
-    return text_of(reply[1]) if isinstance(reply, list) and len(reply) == 2 else None
-
-
-def _limits(setting: str) -> BufferLimits:
+def _limits(text: str) -> BufferLimits:
     def lowest(kind: str, default: int) -> int:
-        found = re.search(rf"(?:{kind}) (\d+) (\d+)", setting)
+        found = re.search(rf"(?:{kind}) (\d+) (\d+)", text)
         # A generous or absent limit is no reason to let a buffer grow past the usual one.
         return min([default, *filter(None, map(int, found.groups() if found else ()))])
 

@@ -1,165 +1,201 @@
 """The course of every command that changes keys: lock, preview, consent, passes, a last look."""
 
-import threading
 import time
-from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
 
-from keysweep.errors import RefusedError
+from keysweep.errors import FailedError, RefusedError
+from keysweep.journal.backup_writer import check_backup_path
 from keysweep.journal.checkpoint import Checkpoint
-from keysweep.keys.selection import Selection
 from keysweep.pace.quota import Quota
 from keysweep.pace.settings import Pace
 from keysweep.server.access import AnyTarget, access_to
+from keysweep.server.node import Node
 from keysweep.sweep import looking
 from keysweep.sweep.actions import Action
-from keysweep.sweep.events import Result
+from keysweep.sweep.events import Hooks, Result
 from keysweep.sweep.keeping import Keeper
 from keysweep.sweep.listing import listing_job
-from keysweep.sweep.loop import LIMIT_REACHED
-from keysweep.sweep.preview import Preview, preview
-from keysweep.sweep.reporting import OnProgress, Reporter
+from keysweep.sweep.opening import admit_conditions, opened, stopped_early
+from keysweep.sweep.preview import preview
+from keysweep.sweep.reporting import Reporter
 from keysweep.sweep.run import Run
 from keysweep.sweep.session import Session
 from keysweep.sweep.shard import Job
-from keysweep.sweep.sources import walk_of
+from keysweep.sweep.stop import StoppedError
+from keysweep.sweep.verb import Verb
 
+_DRY_RUN = "dry run"
 _PASSES_WITHOUT_GAIN = 2
 _LAST_LOOK_S = (0.15, 2.0)
 _LAST_LOOK_SHARE = 0.03  # of the time that the pass took
 
 
 @dataclass(frozen=True, kw_only=True)
-class Hooks:
-    """How a caller follows and steers a run. Callbacks are made on the caller's own thread."""
-
-    on_preview: Callable[[Preview], None] | None = None
-    confirm: Callable[[Preview], bool] | None = None  # False refuses the run
-    on_progress: OnProgress | None = None
-    cancel: threading.Event | None = None  # set it, from any thread, to stop within a step
+class Mode:
+    dry_run: bool = False
+    resume: bool = False
+    until_clean: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
-class Change:
-    name: str  # with the target and selection, what makes two runs the same run
-    selection: Selection
-    action: Action
-    dry_run: bool
-    resume: bool
-    until_clean: bool
+def carry_out(
+    verb: Verb, target: AnyTarget, mode: Mode, pace: Pace | None, hooks: Hooks | None
+) -> Result:
+    hooks, backup = hooks or Hooks(), verb.backup_path
+    with closing(verb.scope):
+        access = access_to(target)
+        backup_name = str(backup and backup.resolve())
+        checkpoint = Checkpoint(access.identity, verb.scope.identity, verb.name, backup_name)
+        with Keeper(None if mode.dry_run else checkpoint, resume=mode.resume) as keeper:
+            if backup and not mode.dry_run:
+                was_begun = bool(keeper.saved_walks)
+                check_backup_path(
+                    backup, checkpoint.run_id, resume=mode.resume, was_begun=was_begun
+                )
+            try:
+                with opened(access, verb.scope, pace or Pace(), hooks, to_change=True) as session:
+                    keeper.report_to(session.note)
+                    return _Course(verb, mode, session, keeper, hooks).follow(checkpoint.run_id)
+            except StoppedError as error:
+                return replace(stopped_early(error), dry_run=mode.dry_run)
 
 
-def carry_out(change: Change, target: AnyTarget, pace: Pace, hooks: Hooks) -> Result:
-    selection = change.selection
-    selection.require_narrow()
-    access = access_to(target)
-    checkpoint = Checkpoint(access.identity, selection.identity, change.name)
-    keeper = Keeper(None if change.dry_run else checkpoint, resume=change.resume)
-    with keeper, Session(access, selection.slots, pace, hooks.cancel) as session:
-        _require_primaries(session)
-        keeper.report_to(session.note)
-        has_consent = _obtain_consent(change, session, hooks)
-        quota = Quota(pace.rate, pace.max_keys if has_consent else 0, time.monotonic())
-        if change.dry_run:
-            with listing_job(selection, lambda names: None, "dry run") as job:
-                run = Run(session, job, quota, session.stop)
-                return replace(_sweep(run, session, keeper, hooks).result(), dry_run=True)
-        used_before = _used_memory(session)
-        job = Job(walk_of(selection), lambda node: change.action)
-        run = Run(session, job, quota, session.stop)
-        reporter = _sweep(run, session, keeper, hooks)
-        gave_up = _repeat(run, reporter, keeper) if change.until_clean else None
+@dataclass(frozen=True)
+class _Course:
+    verb: Verb
+    mode: Mode
+    session: Session
+    keeper: Keeper
+    hooks: Hooks
+
+    def follow(self, run_id: str) -> Result:
+        verb, session = self.verb, self.session
+        verb.prepare(session)
+        if not self.mode.dry_run:
+            for node in session.survey.nodes:
+                verb.admit(node)
+            session.note_missing_brakes()
+        has_consent = self._obtain_consent()
+        if self.mode.dry_run or not has_consent:
+            return self._rehearse()
+        with verb.saving(session, run_id, resume=self.mode.resume):
+            return self._change()
+
+    def _obtain_consent(self) -> bool:
+        """False when nobody was asked, since nothing would change."""
+        hooks, session = self.hooks, self.session
+        confirm = None if self.mode.dry_run else hooks.confirm
+        if not (hooks.on_preview or confirm or self.verb.needs_preview):
+            return True
+        found = preview(session, self.verb)
+        session.stop.sleep_until(0)
+        found = self.verb.plan(session, found, self.keeper.plan)
+        found, shown_at = replace(found, notes=tuple(session.notes)), time.monotonic()
+        if hooks.on_preview:
+            hooks.on_preview(found)
+        for hint in found.hints:
+            session.note(hint)
+        if confirm and found.exact and not found.changes:
+            return False
+        if confirm and not confirm(found):
+            raise RefusedError("not confirmed; nothing was changed")
+        session.leave_out(time.monotonic() - shown_at)
+        return True
+
+    def _rehearse(self) -> Result:
+        with listing_job(self.verb.scope, self._checks, lambda names: None, _DRY_RUN) as job:
+            result = self._first_pass(job, keeps=False)[1].result()
+        would_change = result.skipped.get(_DRY_RUN, 0)
+        if self.mode.dry_run:
+            return replace(result, dry_run=True, would_change=would_change)
+        if would_change and not result.cancelled:
+            reason = "matching keys have appeared since the preview; run it again"
+            return replace(result, status="incomplete", reason=reason)
+        return result
+
+    def _change(self) -> Result:
+        verb, session, keeper = self.verb, self.session, self.keeper
+        used_before = {
+            node.process: node.info.number("used_memory") for node in session.survey.nodes
+        }
+        run, reporter = self._first_pass(verb.scope.job(self._actions), keeps=True)
+        gave_up = self._repeat(run, reporter) if self.mode.until_clean else None
         keeper.conclude(run.walks, is_finished=run.is_complete)
         result = reporter.result()
         if gave_up:
             result = replace(result, status="incomplete", reason=gave_up)
-        elif not has_consent and session.stop.reason() == LIMIT_REACHED:
-            result = replace(result, reason="matching keys have appeared since the preview")
-        elif result.status == "complete" and result.matched and not change.until_clean:
-            result = replace(result, created_meanwhile=_last_look(session, selection))
+        elif result.status == "complete" and result.changed and not self.mode.until_clean:
+            result = replace(result, created_meanwhile=self._last_look())
         return replace(
             result,
-            freed_bytes=_freed(session, used_before) if result.changed else None,
+            freed_bytes=_freed(session, used_before)
+            if result.changed and verb.frees_memory
+            else None,
             seconds=time.monotonic() - session.started_at,
             resumed=bool(keeper.saved_walks),
             resumable=keeper.is_kept,
         )
 
+    def _checks(self, node: Node) -> list[Action]:
+        admit_conditions(self.session, self.verb.scope, node)
+        return self.verb.rehearsal(self.session, node)
 
-def _require_primaries(session: Session) -> None:
-    for node in session.survey.nodes:
-        if not node.is_primary:
-            raise RefusedError(
-                f"{node.link.address} is a replica; make changes on {node.primary_address}"
-            )
+    def _actions(self, node: Node) -> list[Action]:
+        """For each lane anew: its node may be another process than the one that was previewed."""
+        admit_conditions(self.session, self.verb.scope, node)
+        self.verb.admit(node)
+        return self.verb.actions(self.session, node)
 
+    def _first_pass(self, job: Job, *, keeps: bool) -> tuple[Run, Reporter]:
+        session, pace = self.session, self.session.pace
+        run = Run(session, job, Quota(pace.rate, pace.max_keys, time.monotonic()), session.stop)
+        reporter = Reporter(session, run, self.hooks.on_progress)
 
-def _obtain_consent(change: Change, session: Session, hooks: Hooks) -> bool:
-    """False when nobody was asked since nothing matches: the run may then look, and no more."""
-    if not change.dry_run:
-        session.note_missing_brakes()
-    confirm = None if change.dry_run else hooks.confirm
-    if not hooks.on_preview and not confirm:
-        return True
-    found = preview(session, change.selection)
-    if session.stop.reason():
-        return False
-    shown_at = time.monotonic()
-    if hooks.on_preview:
-        hooks.on_preview(found)
-    if confirm and found.exact and not found.matches:
-        return False
-    if confirm and not confirm(found):
-        raise RefusedError("not confirmed; nothing was changed")
-    session.leave_out(time.monotonic() - shown_at)
-    return True
+        def tick() -> None:
+            if keeps:
+                self.keeper.keep(run.walks)
+            reporter.tick()
 
-
-def _sweep(run: Run, session: Session, keeper: Keeper, hooks: Hooks) -> Reporter:
-    reporter = Reporter(session, run, hooks.on_progress)
-    run.saved_walks = dict(keeper.saved_walks)
-
-    def tick() -> None:
-        keeper.keep(run.walks)
-        reporter.tick()
-
-    run.on_tick = tick
-    run.drive()
-    return reporter
-
-
-def _repeat(run: Run, reporter: Reporter, keeper: Keeper) -> str | None:
-    """More passes until one finds nothing. Returns the reason if it gives up."""
-    fewest, without_gain, before = None, 0, 0
-    while (result := reporter.result()).status == "complete":
-        handled = result.changed + result.gone + result.unknown
-        found, before = handled - before, handled
-        # A resumed pass has not seen the whole keyspace, so it proves nothing.
-        if reporter.pass_number > 1 or not keeper.saved_walks:
-            if not found:
-                break
-            without_gain = 0 if fewest is None or found < fewest else without_gain + 1
-            fewest = min(found, fewest or found)
-        if without_gain == _PASSES_WITHOUT_GAIN:
-            return (
-                f"the passes have stopped shrinking (the last found {found:,} keys): "
-                "the application is still creating them, so stop it first"
-            )
-        reporter.pass_number += 1
-        run.start_next_pass()
+        run.saved_walks = dict(self.keeper.saved_walks) if keeps else {}
+        run.on_tick = tick
         run.drive()
-    return None
+        return run, reporter
 
+    def _repeat(self, run: Run, reporter: Reporter) -> str | None:
+        """More passes until one finds nothing. Returns the reason if it gives up."""
+        fewest, without_gain, before = None, 0, 0
+        while (result := reporter.result()).status == "complete":
+            handled = result.changed + result.unknown
+            found, before = handled - before, handled
+            # A resumed pass has not seen the whole keyspace, so it proves nothing.
+            if reporter.pass_number > 1 or not self.keeper.saved_walks:
+                if not found:
+                    break
+                without_gain = 0 if fewest is None or found < fewest else without_gain + 1
+                fewest = min(found, fewest or found)
+            if without_gain == _PASSES_WITHOUT_GAIN:
+                return (
+                    f"the passes have stopped shrinking (the last found {found:,} keys): "
+                    "the application is still creating them, so stop it first"
+                )
+            reporter.pass_number += 1
+            run.start_next_pass()
+            run.drive()
+        return None
 
-def _last_look(session: Session, selection: Selection) -> int:
-    """The start of the keyspace was swept longest ago, so new keys show there first."""
-    shortest, longest = _LAST_LOOK_S
-    seconds = (time.monotonic() - session.started_at) * _LAST_LOOK_SHARE
-    return looking.walk_briefly(session, selection, min(max(seconds, shortest), longest)).count
-
-
-def _used_memory(session: Session) -> dict[str, int | None]:
-    return {node.process: node.info.number("used_memory") for node in session.survey.nodes}
+    def _last_look(self) -> int:
+        """The start of the keyspace was swept longest ago, so new keys show there first."""
+        scope, session = self.verb.scope, self.session
+        # Keys that merely grow idle are not new.
+        if not (self.verb.converges and scope.can_grow) or scope.selection.conditions.idle_over:
+            return 0
+        shortest, longest = _LAST_LOOK_S
+        seconds = (time.monotonic() - session.started_at) * _LAST_LOOK_SHARE
+        seconds = min(max(seconds, shortest), longest)
+        try:
+            return looking.walk_briefly(session, scope, seconds, checks=self._checks).seen
+        except FailedError:
+            return 0  # the user may lack a command that only this look needs
 
 
 def _freed(session: Session, before: dict[str, int | None]) -> int | None:

@@ -8,12 +8,12 @@ from functools import cached_property
 from itertools import pairwise
 from statistics import median
 
-from keysweep.pace.brakes import Brakes, Vitals, unseen_signals
+from keysweep.pace.brakes import Brakes, Vitals, room_bytes, unseen_signals
 from keysweep.pace.governor import Governor
 from keysweep.pace.settings import Pace
 from keysweep.pace.sizer import Sizer
 from keysweep.server.cursors import Cursors, cursors_of
-from keysweep.server.info import Info
+from keysweep.server.info import Info, info_commands, is_following
 from keysweep.server.link import Command, Reply, UnavailableError, pack
 from keysweep.server.node import Node
 from keysweep.server.vitals import VitalsReader
@@ -29,14 +29,12 @@ _READING_S = 0.1
 _FIRST_READING_S = 0.015
 _TIME: Command = (b"TIME",)
 _PACKED_TIME = pack([_TIME])
+# Goes with every step on a replica: one page read while it was empty would end its walk.
+_PACKED_SYNC_CHECK = pack(info_commands("replication"))
 
 
 class StalledError(Exception):
-    """A pause has outlasted --max-stall."""
-
-
-class OutOfSyncError(UnavailableError):
-    """The replica that is being walked no longer mirrors its primary."""
+    """The node cannot take more changes, and waiting will not help."""
 
 
 @dataclass
@@ -77,6 +75,7 @@ class Channel:
         self._interval_s = _FIRST_READING_S
         self._review_at = 0.0
         self._read_at_bytes = 0
+        self._room_bytes = 0.0
         self._is_cleared_to_change = False
 
     @cached_property
@@ -94,19 +93,27 @@ class Channel:
         taken_s = beside.units * self.sizers[beside.kind].unit_s
         return self.sizers[kind].fitting(max(0.0, self.budget_s - taken_s))
 
-    def wait_for_turn(self, stop: Stop, *, changing: bool) -> None:
+    def wait_for_turn(self, stop: Stop, *, changing: bool, growth_bytes: int = 0) -> None:
         """Rest as the load asks, then for as long as a brake is on."""
         stop.sleep_until(self.governor.ready_at)
         paused_at = time.monotonic()
         unread = self.link.bytes_sent - self._read_at_bytes
+        self._room_bytes -= growth_bytes
         if (
             paused_at < self._review_at
+            and (self._room_bytes >= 0 or not growth_bytes)
             and (self._is_cleared_to_change or not changing)
             and not (self._reader.feeds_others and unread > self._brakes.bytes_between_readings)
         ):
             return
         while True:
-            vitals = self.read_vitals(stop, changing=changing)
+            vitals = self._read_vitals(stop, changing=changing)
+            self._room_bytes = room_bytes(vitals) - growth_bytes if changing else 0.0
+            if growth_bytes and self._room_bytes < 0:
+                raise StalledError(
+                    "going on would fill maxmemory, and so evict keys or fail writes; "
+                    "free some memory or raise maxmemory first"
+                )
             now = time.monotonic()
             self.pause = self._brakes.judge(vitals, now) if changing else None
             self._is_cleared_to_change = changing and not self.pause
@@ -116,13 +123,14 @@ class Channel:
                 raise StalledError(f"paused for longer than --max-stall: {self.pause}")
             stop.sleep_until(now + _READING_S / 2)
 
-    def read_vitals(self, stop: Stop, *, changing: bool) -> Vitals:
+    def _read_vitals(self, stop: Stop, *, changing: bool) -> Vitals:
         if "server load" in self.unseen_signals and not self.node.info:
             vitals = Vitals()  # every refused command would be a line in the server's ACL log
         else:
             commands = self._reader.commands(changing=changing)
             vitals, info = self._reader.parse(self.link.ask_until(stop.reason, commands))
-            self._check_role(info)
+            if self.node.is_primary and info.get("role", "master") != "master":
+                raise UnavailableError("it has become a replica")
         self._read_at_bytes = self.link.bytes_sent
         if (now := time.monotonic()) >= self._review_at:
             self.governor.review(now, vitals.cpu_s)
@@ -130,18 +138,12 @@ class Channel:
             self._interval_s = min(self._interval_s * 1.5, _READING_S)
         return vitals
 
-    def _check_role(self, info: Info) -> None:
-        if self._follows is not None:
-            if (info.get("master_link_status"), info.get("master_replid")) != ("up", self._follows):
-                raise OutOfSyncError(f"its replica {self.link.address} is out of sync")
-        elif self.node.is_primary and info.get("role", "master") != "master":
-            raise UnavailableError("it has become a replica")
-
     def step(self, parts: list[Work], stop: Stop, meanwhile: Callable[[], object]) -> None:
         """Send the parts in one write, with TIME around each, and fill in their replies."""
-        marker, markers = (_PACKED_TIME, 1) if self.is_timed else (b"", 0)
+        marker = _PACKED_TIME if self.is_timed else b""
         packed = marker + b"".join([part.packed + marker for part in parts])
-        count = markers + sum([len(part.commands) + markers for part in parts])
+        if self._follows:
+            packed += _PACKED_SYNC_CHECK
         if not self.is_timed:
             meanwhile()  # the round trip is the only measure, and must hold nothing of ours
         started_at = time.monotonic()
@@ -149,9 +151,15 @@ class Channel:
         try:
             if self.is_timed:
                 meanwhile()
-        finally:
-            away_s = time.monotonic() - started_at
-            replies = self.link.receive(count, stop.reason)
+        finally:  # whatever befell us, what the server did must be known
+            self._receive(parts, stop, started_at)
+
+    def _receive(self, parts: list[Work], stop: Stop, started_at: float) -> None:
+        away_s, markers = time.monotonic() - started_at, int(self.is_timed)
+        count = markers + sum([len(part.commands) + markers for part in parts])
+        replies = self.link.receive(count + bool(self._follows), stop.reason)
+        if self._follows and not is_following(Info(replies[-1:]), self._follows):
+            raise UnavailableError(f"its replica {self.link.address} is out of sync")
         round_trip_s = time.monotonic() - started_at
         at, total_s = markers, 0.0
         for part in parts:

@@ -1,7 +1,8 @@
-"""What a run tells its caller: progress on the way, and a result at the end."""
+"""What a run tells its caller: a preview, progress on the way, and a result at the end."""
 
+import threading
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
@@ -54,10 +55,86 @@ class Result(Counts):
     passes: int = 0
     created_meanwhile: int = 0  # new matches that a short check found after the pass
     dry_run: bool = False
+    would_change: int = 0  # by a dry run's count
     resumed: bool = False  # the counts leave out what earlier invocations did
     resumable: bool = False
     cancelled: bool = False
     notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerSummary:
+    address: str
+    product: str
+    role: str
+    keys: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShapeSummary:
+    shape: str
+    keys: int
+    masked_examples: tuple[str, ...]
+    examples: tuple[bytes, ...] = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BigKey:
+    masked_name: str
+    name: bytes = field(repr=False)
+    type: str
+    bytes_used: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expiry:
+    """When the keys will expire."""
+
+    first_seconds: float  # from now
+    window_seconds: float  # over which the deadlines are spread
+    drift_seconds: float  # a TTL counts from each key's change, so the run's length adds to it
+    peak_per_second: float  # on the busiest node
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preview:
+    servers: tuple[ServerSummary, ...]
+    unreachable: tuple[str, ...]  # parts of the topology that the preview leaves out
+    is_cluster: bool
+    db: int
+    selection: str
+    keys: int | None  # in the database, on these servers
+    unit: str  # what is counted: "key" or "member"
+    whole: str  # what `total` counts, such as "the database" or "the list"
+    total: int | None
+    matches: int
+    changes: int  # the matches that would change
+    spared: Mapping[str, int]  # the others, by reason
+    busiest_node_changes: int
+    exact: bool  # else `matches` and the shapes' counts are estimates
+    examined: int  # keys that the estimate rests on
+    shapes: tuple[ShapeSummary, ...]  # largest first
+    big_keys: tuple[BigKey, ...]
+    measured: int  # matches whose size was looked at
+    expected_seconds: float | None
+    hints: tuple[str, ...]  # about the selection
+    notes: tuple[str, ...]  # about the servers
+    max_keys: int | None  # the limits that may end the run early
+    max_time: float | None
+    expiry: Expiry | None = None
+
+
+OnProgress = Callable[[Progress], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hooks:
+    """How a caller follows and steers a run. Callbacks are made on the caller's own thread."""
+
+    on_preview: Callable[[Preview], None] | None = None
+    confirm: Callable[[Preview], bool] | None = None  # False refuses the run
+    on_progress: OnProgress | None = None
+    cancel: threading.Event | None = None  # set it, from any thread, to stop within a step
 
 
 class CountFields(TypedDict):

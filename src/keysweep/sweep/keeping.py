@@ -14,6 +14,7 @@ _EVERY_S = 0.5
 class Keeper:
     def __init__(self, checkpoint: Checkpoint | None, *, resume: bool) -> None:
         self.saved_walks: dict[str, Walk] = {}
+        self.plan: dict[str, int] = {}
         self.is_kept = False
         self._checkpoint = checkpoint
         self._resume = resume
@@ -26,7 +27,7 @@ class Keeper:
             try:
                 checkpoint.lock()
                 if self._resume:
-                    self.saved_walks = checkpoint.load()
+                    self.saved_walks, self.plan = checkpoint.load()
             except OSError as error:
                 if self._resume:
                     raise RefusedError(f"--resume {self._explain(error)}") from None
@@ -44,6 +45,8 @@ class Keeper:
 
     def report_to(self, note: Callable[[str], None]) -> None:
         self._note = note
+        if self.saved_walks:
+            note("Continuing an unfinished run; it may miss keys created since that began.")
         if self._trouble:
             note(f"This run will not be resumable: it {self._trouble}.")
 
@@ -58,7 +61,7 @@ class Keeper:
             if is_finished:
                 self._checkpoint.remove()
             else:
-                self._checkpoint.save(walks)
+                self._checkpoint.save(walks, self.plan)
             self.is_kept = not is_finished
         except OSError as error:
             self._note(f"--resume may repeat work: this run {self._explain(error)}.")

@@ -1,24 +1,40 @@
-"""The job of walking a selection and only looking: `scan`, dry runs and previews."""
+"""The job of walking a scope and only looking: `scan`, dry runs and previews."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
-from keysweep.keys.selection import Selection
-from keysweep.sweep.actions import Listing
+from keysweep.keys.conditions import Fact
+from keysweep.server.node import Node
+from keysweep.sweep.actions import Action
+from keysweep.sweep.actions.looking import Inspect, Judge, Listing
 from keysweep.sweep.once import Once
+from keysweep.sweep.scope import Scope
 from keysweep.sweep.shard import Job
-from keysweep.sweep.sources import walk_of
+
+Checks = Callable[[Node], list[Action]]  # read-only actions that a name must get through
+
+
+def no_checks(node: Node) -> list[Action]:
+    return []
+
+
+def inspecting(
+    scope: Scope, needs: frozenset[Fact] = frozenset(), judge: Judge | None = None
+) -> list[Action]:
+    """What it takes to apply the scope's conditions, and the judge: often nothing."""
+    needs |= scope.unchecked
+    conditions = scope.selection.conditions
+    if "type" not in needs:
+        conditions = replace(conditions, type=None)  # the source has seen to it
+    return [Inspect(needs, conditions, judge)] if needs else []
 
 
 @contextmanager
 def listing_job(
-    selection: Selection, deliver: Callable[[list[bytes]], None], listed_as: str = "listed"
+    scope: Scope, checks: Checks, deliver: Callable[[list[bytes]], None], listed_as: str = "listed"
 ) -> Iterator[Job]:
     """`deliver` gets each name once, on the thread of the node that it came from."""
     with closing(Once()) as once:
-        yield Job(
-            walk_of(selection),
-            lambda node: Listing(once.for_one_node(), deliver),
-            listed_as,
-            once.expect_repeats,
-        )
+        job = scope.job(lambda node: [*checks(node), Listing(once.for_one_node(), deliver)])
+        yield replace(job, listed_as=listed_as, before_repeats=once.expect_repeats)

@@ -3,19 +3,18 @@
 import threading
 import time
 from collections import Counter
-from dataclasses import dataclass
 
-from keysweep.errors import FailedError
 from keysweep.journal.checkpoint import Walk
-from keysweep.keys.selection import Selection
+from keysweep.keys.conditions import Conditions, Fact, Facts
 from keysweep.pace.quota import Quota
 from keysweep.server.info import Info, info_commands
 from keysweep.server.link import UnavailableError
-from keysweep.sweep.actions import Listing, Measure
+from keysweep.sweep.actions.looking import Inspect, Listing
 from keysweep.sweep.channel import Channel
-from keysweep.sweep.listing import listing_job
+from keysweep.sweep.listing import Checks, listing_job, no_checks
 from keysweep.sweep.run import Run
 from keysweep.sweep.sampling import RandomPages
+from keysweep.sweep.scope import Scope, Sighting
 from keysweep.sweep.session import Session
 from keysweep.sweep.shard import Job
 from keysweep.sweep.sources import KnownNames, Source
@@ -23,14 +22,6 @@ from keysweep.sweep.sources import KnownNames, Source
 _KEPT_NAMES = 5000
 _KEPT_PER_KIND = 20
 _FREEING_S = 1.0
-
-
-@dataclass(frozen=True)
-class Sighting:
-    weights: dict[bytes, float]  # names, each with the number of keys that it stands for
-    count: int  # of the matches that were really seen
-    fraction: float  # of the keyspace that was walked
-    is_whole: bool
 
 
 def sample(session: Session, size: int, seconds: float) -> dict[bytes, float]:
@@ -43,17 +34,26 @@ def sample(session: Session, size: int, seconds: float) -> dict[bytes, float]:
         samplers.append(sampler)
         return sampler
 
-    _glance(session, Job(source, lambda node: Listing(list, lambda names: None)), seconds)
+    _glance(
+        session,
+        Job(source, lambda node: [Listing(list, lambda names: None)], session.slots),
+        seconds,
+    )
     return {name: weight for sampler in samplers for name, weight in sampler.weights().items()}
 
 
 def walk_briefly(
-    session: Session, selection: Selection, seconds: float, *, at_most: int | None = None
+    session: Session,
+    scope: Scope,
+    seconds: float,
+    *,
+    at_most: int | None = None,
+    checks: Checks = no_checks,
 ) -> Sighting:
     """The start of a walk, or all of it if there is time."""
     # Past the first names, keep a few for each next byte after the pattern's literal start: that
     # is how one `sessions_index` stays visible among a million `session:` keys.
-    depth = min(len(glob.prefix) for glob in selection.globs) + 1
+    depth = min(len(glob.prefix) for glob in scope.selection.globs) + 1
     seen: Counter[bytes] = Counter()
     kept: dict[bytes, list[bytes]] = {}
     lock = threading.Lock()
@@ -69,25 +69,30 @@ def walk_briefly(
                 if len(members := kept.setdefault(kind, [])) < _KEPT_PER_KIND or has_room:
                     members.append(name)
 
-    with listing_job(selection, keep) as job:
+    with listing_job(scope, checks, keep) as job:
         run = _glance(session, job, seconds, at_most)
     fractions = [shard.report().fraction for shard in run.shards.values()]
+    fraction = sum(fractions) / max(1, len(fractions))
+    scale = 1 / fraction if fraction and not at_most else 1
     return Sighting(
-        {name: seen[kind] / len(names) for kind, names in kept.items() for name in names},
-        seen.total(),
-        sum(fractions) / max(1, len(fractions)),
-        run.is_complete,
+        {name: scale * seen[kind] / len(names) for kind, names in kept.items() for name in names},
+        is_whole=run.is_complete,
+        seen=seen.total(),
+        fraction=fraction,
     )
 
 
-def measure(session: Session, names: list[bytes], seconds: float) -> dict[bytes, tuple[str, int]]:
-    """The type and size of as many of the names as time and the server's ACL allow."""
-    found: dict[bytes, tuple[str, int]] = {}
-    job = Job(lambda channel, walk: KnownNames(names), lambda node: Measure(found))
-    try:
+def facts_of(
+    session: Session, names: list[bytes], needs: frozenset[Fact], seconds: float
+) -> dict[bytes, Facts | None]:
+    """For as many of the names as there is time for. None: there is no such key."""
+    found: dict[bytes, Facts | None] = {}
+    inspect = Inspect(
+        needs, Conditions(), found.__setitem__, gone=lambda n: found.update({n: None})
+    )
+    if names:
+        job = Job(lambda channel, walk: KnownNames(names), lambda node: [inspect], session.slots)
         _glance(session, job, seconds)
-    except FailedError:
-        session.note("TYPE or MEMORY USAGE is not available, so big keys cannot be pointed out.")
     return found
 
 

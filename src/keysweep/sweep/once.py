@@ -12,6 +12,7 @@ from array import array
 from collections.abc import Callable
 
 from keysweep.errors import FailedError
+from keysweep.journal.scratch import scratch_database, scratch_errors
 
 _WINDOW_NAMES = 30_000
 _WINDOW_BYTES = 8 << 20
@@ -67,21 +68,18 @@ class Once:
         return names
 
     def _look_up(self, names: list[bytes]) -> list[bytes]:
-        try:
-            if self._spill_error:
-                raise self._spill_error
+        if self._spill_error:
+            raise FailedError(
+                "the walk had to start over, and the names so far could not be noted "
+                f"({self._spill_error.strerror}); make room in TMPDIR"
+            )
+        with scratch_errors():
             index = self._index = self._index or self._build_index()
             add = "INSERT OR IGNORE INTO seen VALUES (?)"
             return [name for name in names if index.execute(add, (hash(name),)).rowcount]
-        except (OSError, sqlite3.Error) as error:
-            raise FailedError(
-                f"the walk had to start over, and the names so far cannot be told from new ones "
-                f"({error}); make room in TMPDIR and run it again"
-            ) from None
 
     def _build_index(self) -> sqlite3.Connection:
-        index = sqlite3.connect("", check_same_thread=False)  # a private, temporary file
-        index.execute("PRAGMA journal_mode = OFF")
+        index = scratch_database()
         index.execute("CREATE TABLE seen (hash INTEGER PRIMARY KEY)")
         self._spill.seek(0)
         while chunk := self._spill.read(_CHUNK_BYTES):
@@ -90,7 +88,6 @@ class Once:
         return index
 
     def close(self) -> None:
-        with self._lock:
-            self._spill.close()
-            if self._index:
-                self._index.close()
+        self._spill.close()
+        if self._index:
+            self._index.close()

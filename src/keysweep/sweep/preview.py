@@ -1,100 +1,56 @@
-"""What a selection would take, found in about two seconds at any size. It writes nothing."""
+"""What a command would take, found in about two seconds at any size. It writes nothing."""
 
 import time
-from dataclasses import dataclass, field
+from collections import defaultdict
+from itertools import chain, islice, zip_longest
 
+from keysweep.errors import FailedError
 from keysweep.keys import hints
-from keysweep.keys.glob import escape
-from keysweep.keys.selection import Selection
+from keysweep.keys.conditions import Facts
 from keysweep.keys.shapes import Group, group_by_shape
+from keysweep.keys.slots import slot_of
+from keysweep.server.node import Node
 from keysweep.sweep import looking
+from keysweep.sweep.actions import Action
+from keysweep.sweep.events import BigKey, Preview, ServerSummary, ShapeSummary
+from keysweep.sweep.listing import inspecting
 from keysweep.sweep.loop import FETCH
+from keysweep.sweep.scope import Scope, Sighting
 from keysweep.sweep.session import Session
+from keysweep.sweep.verb import Verb
 
 PREVIEW_S = 1.7
 BIG_KEY_BYTES = 1 << 20
-_SAMPLE_NAMES = 16_000
-_ENOUGH_HITS = 100
-_WALKABLE_KEYS = 300_000  # a database this small is usually walked whole in the time there is
 _EXAMPLES = 2
-_CHANGE_COST = 1.5  # of changing a key, in units of scanning one; only for the expected time
+_LEAST_LOOK_S = 0.15
+_USUAL_SCAN_S = 0.7e-6  # for each key, where the preview has not measured it
 _CLIENT_STEP_S = 0.0001
 
 
-@dataclass(frozen=True, kw_only=True)
-class ServerSummary:
-    address: str
-    product: str
-    role: str
-    keys: int | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class ShapeSummary:
-    shape: str
-    keys: int
-    masked_examples: tuple[str, ...]
-    examples: tuple[bytes, ...] = field(repr=False)
-
-
-@dataclass(frozen=True, kw_only=True)
-class BigKey:
-    masked_name: str
-    name: bytes = field(repr=False)
-    type: str
-    bytes_used: int
-
-
-@dataclass(frozen=True, kw_only=True)
-class Preview:
-    servers: tuple[ServerSummary, ...]
-    is_cluster: bool
-    db: int
-    selection: str
-    keys: int | None  # in the database, on these servers
-    matches: int
-    exact: bool  # else `matches` and the shapes' counts are estimates
-    examined: int  # keys that the estimate rests on
-    shapes: tuple[ShapeSummary, ...]  # largest first
-    big_keys: tuple[BigKey, ...]
-    measured: int  # matches whose size was looked at
-    expected_seconds: float | None
-    hints: tuple[str, ...]  # about the selection
-    notes: tuple[str, ...]  # about the servers
-
-
-def preview(session: Session, selection: Selection) -> Preview:
-    seconds = min(PREVIEW_S, (session.pace.max_time or float("inf")) / 5)
-    deadline = time.monotonic() + seconds
-    nodes = session.survey.nodes
-    keys = None if any(n.keys is None for n in nodes) else sum(n.keys or 0 for n in nodes)
-
-    sample = {}
-    if keys is None or keys > _SAMPLE_NAMES:
-        sample = looking.sample(session, _SAMPLE_NAMES, seconds * 0.35)
-    found = {name: sample[name] for name in selection.pick(sample)}
-    examined, exact, least, is_sampled = len(sample), False, 0, True
-    if keys is None or keys <= _WALKABLE_KEYS or len(found) < _ENOUGH_HITS:
-        walked = looking.walk_briefly(session, selection, (deadline - time.monotonic()) * 0.7)
-        exact, least = walked.is_whole, walked.count
-        if exact or len(found) < _ENOUGH_HITS:
-            scale = 1 / walked.fraction if walked.fraction else 1
-            if exact or walked.count >= len(found):
-                found = {name: weight * scale for name, weight in walked.weights.items()}
-                examined, is_sampled = max(examined, int(walked.fraction * (keys or 0))), False
-
-    groups = group_by_shape(found)
-    rarest_first = [name for group in reversed(groups) for name in group.names]
-    sizes = looking.measure(session, rarest_first, deadline - time.monotonic()) if found else {}
-    if selection.type and is_sampled:
-        found = _of_type(found, sizes, selection.type)
-        groups = group_by_shape(found)
-    matches = max(round(sum(found.values())), least)
+def preview(session: Session, verb: Verb) -> Preview:
+    scope = verb.scope
+    deadline = time.monotonic() + min(PREVIEW_S, (session.pace.max_time or float("inf")) / 5)
+    sighting = scope.sight(session, deadline)
+    typed = [glob.prefix for glob in scope.selection.globs]
+    groups = group_by_shape(sighting.weights, typed)
+    found, spared, is_all_checked = _checked(session, verb, sighting, groups, deadline)
+    if len(found) < len(sighting.weights):
+        groups = [
+            Group(g.shape, names) for g in groups if (names := [n for n in g.names if n in found])
+        ]
+    exact = sighting.is_whole and is_all_checked
+    big, measured = _sizes(session, scope, sighting, groups, deadline)
     if found:
-        advice = hints.too_wide(selection, found, exact=exact)
+        advice = hints.too_wide(scope.selection, found, exact=exact)
+        advice += scope.selection.idle_parts(exact=sighting.is_whole)
     else:
-        advice = _why_nothing(session, selection, list(sample), deadline)
-
+        advice = scope.why_nothing(session, sighting, deadline)
+    changing = {name: keys for name, keys in found.items() if name not in spared}
+    reasons: dict[str, float] = defaultdict(float)
+    for name, why in spared.items():
+        reasons[why] += found[name]
+    nodes = session.survey.nodes
+    changes = round(sum(changing.values()))
     return Preview(
         servers=tuple(
             ServerSummary(
@@ -105,52 +61,109 @@ def preview(session: Session, selection: Selection) -> Preview:
             )
             for node in nodes
         ),
+        unreachable=tuple(map(session.describe, session.survey.gaps)),
         is_cluster=session.topology.is_cluster,
         db=session.topology.access.db,
-        selection=str(selection),
-        keys=keys,
-        matches=matches,
+        selection=str(scope),
+        keys=None if any(n.keys is None for n in nodes) else sum(n.keys or 0 for n in nodes),
+        unit=scope.unit,
+        whole=scope.whole,
+        total=sighting.total,
+        matches=round(sum(found.values())),
+        changes=changes,
+        spared={why: round(keys) for why, keys in reasons.items()},
+        busiest_node_changes=_busiest(session, changing),
         exact=exact,
-        examined=examined,
+        examined=sighting.examined,
         shapes=_shapes(groups, found),
-        big_keys=_big_keys(groups, sizes),
-        measured=len(sizes.keys() & found.keys()),
-        expected_seconds=_expected_seconds(session, matches, keys),
+        big_keys=_big_keys(group_by_shape({*islice(found, 500), *big}, typed), big) if big else (),
+        measured=measured,
+        expected_seconds=_expected_seconds(session, verb, sighting, changes),
+        max_keys=session.pace.max_keys,
+        max_time=session.pace.max_time,
         hints=tuple(advice),
         notes=tuple(session.notes),
     )
 
 
-def _of_type(
-    found: dict[bytes, float], sizes: dict[bytes, tuple[str, int]], type: str
-) -> dict[bytes, float]:
-    if not sizes:
-        return found
-    scale = sum(found.values()) / sum(found[name] for name in sizes)
-    return {name: found[name] * scale for name, (kind, _) in sizes.items() if kind == type}
+def _fairly(groups: list[Group]) -> list[bytes]:
+    """In an order that reaches every shape, wherever time runs out."""
+    rounds = zip_longest(*(group.names for group in groups))
+    return [name for name in chain.from_iterable(rounds) if name is not None]
 
 
-def _why_nothing(
-    session: Session, selection: Selection, sample: list[bytes], deadline: float
-) -> list[str]:
-    def some(selection: Selection, count: int) -> list[bytes]:
-        seconds = max(0.05, (deadline - time.monotonic()) * 0.6)
-        return list(looking.walk_briefly(session, selection, seconds, at_most=count).weights)
-
-    sample = sample or some(Selection(), _SAMPLE_NAMES)
-    if start := selection.globs[0].prefix[:200]:
-        sample += some(Selection(b"*" + escape(start) + b"*"), 200)  # too rare for the sample
-    return hints.near_misses(selection, sample) + other_databases(session)
+def _left_s(deadline: float) -> float:
+    return max(_LEAST_LOOK_S, deadline - time.monotonic())
 
 
-def other_databases(session: Session) -> list[str]:
-    counts: dict[int, int] = {}
-    for node in session.survey.nodes:
-        for db, keys in node.keys_by_database.items():
-            counts[db] = counts.get(db, 0) + keys
-    counts.pop(session.topology.access.db, None)
-    listed = ", ".join(f"db {db} has {keys:,}" for db, keys in sorted(counts.items())[:8])
-    return [f"Other databases hold keys: {listed}. Choose one with -n."] if counts else []
+def _checked(
+    session: Session, verb: Verb, sighting: Sighting, groups: list[Group], deadline: float
+) -> tuple[dict[bytes, float], dict[bytes, str], bool]:
+    """The names that pass the conditions; why some of them would be spared; whether that is all."""
+    weights = sighting.weights
+    if not (needs := sighting.unchecked | verb.needs):
+        return weights, {}, True
+    conditions = verb.scope.selection.conditions
+    needs |= conditions.needs
+    try:
+        facts = looking.facts_of(session, _fairly(groups), needs, _left_s(deadline) * 0.7)
+    except FailedError as error:
+        session.note(f"The preview counts names only, since {error}.")
+        facts = {}
+    found, spared = {}, {}
+    for group in groups:
+        asked = [name for name in group.names if name in facts] or group.names
+        scale = sum(map(weights.__getitem__, group.names)) / sum(map(weights.__getitem__, asked))
+        for name in asked:
+            known = facts.get(name)
+            if name not in facts or (known and conditions.passes(known)):
+                found[name] = weights[name] * scale
+                if known and (reason := verb.spares(name, known)):
+                    spared[name] = reason.why
+    return found, spared, len(facts) >= round(sum(weights.values()))
+
+
+def _sizes(
+    session: Session, scope: Scope, sighting: Sighting, groups: list[Group], deadline: float
+) -> tuple[dict[bytes, Facts], int]:
+    """The big keys among the matches, and how many matches were measured."""
+    big: dict[bytes, Facts] = {}
+
+    def notice(name: bytes, facts: Facts | None) -> None:
+        if facts and facts.size >= BIG_KEY_BYTES:
+            big[name] = facts
+
+    def measuring(node: Node) -> list[Action]:
+        return inspecting(scope, frozenset({"size"}), notice)
+
+    if not scope.is_on_server:
+        return big, 0
+    try:
+        names = _fairly(groups)
+        measured = 0
+        if sighting.is_whole and sighting.seen > len(sighting.weights):
+            # The walk was quick, and kept only some names: go again, and measure all.
+            measured = looking.walk_briefly(
+                session, scope, _left_s(deadline), checks=measuring
+            ).seen
+        if measured < sighting.seen or not measured:
+            sizes = looking.facts_of(session, names, frozenset({"size"}), _left_s(deadline))
+            measured = max(measured, len(sizes))
+            for name, facts in sizes.items():
+                notice(name, facts)
+        typed = looking.facts_of(session, list(big), frozenset({"type", "size"}), _left_s(deadline))
+        return big | {name: facts for name, facts in typed.items() if facts}, measured
+    except FailedError:
+        session.note("TYPE or MEMORY USAGE is not available, so big keys cannot be pointed out.")
+        return {}, 0
+
+
+def _busiest(session: Session, weights: dict[bytes, float]) -> int:
+    if not session.topology.is_cluster:
+        return round(sum(weights.values()))
+    slots = [(1 << slot_of(name), keys) for name, keys in weights.items()]
+    held = [node.held_slots for node in session.survey.nodes]
+    return round(max(sum(keys for slot, keys in slots if slot & own) for own in held))
 
 
 def _shapes(groups: list[Group], weights: dict[bytes, float]) -> tuple[ShapeSummary, ...]:
@@ -166,26 +179,29 @@ def _shapes(groups: list[Group], weights: dict[bytes, float]) -> tuple[ShapeSumm
     return tuple(sorted(shapes, key=lambda shape: -shape.keys))
 
 
-def _big_keys(groups: list[Group], sizes: dict[bytes, tuple[str, int]]) -> tuple[BigKey, ...]:
-    big = [
-        BigKey(masked_name=group.masked(name), name=name, type=size[0], bytes_used=size[1])
+def _big_keys(groups: list[Group], big: dict[bytes, Facts]) -> tuple[BigKey, ...]:
+    keys = [
+        BigKey(masked_name=group.masked(name), name=name, type=facts.type, bytes_used=facts.size)
         for group in groups
         for name in group.names
-        if (size := sizes.get(name)) and size[1] >= BIG_KEY_BYTES
+        if (facts := big.get(name))
     ]
-    return tuple(sorted(big, key=lambda key: -key.bytes_used))
+    return tuple(sorted(keys, key=lambda key: -key.bytes_used))
 
 
-def _expected_seconds(session: Session, matches: int, keys: int | None) -> float | None:
-    if not keys or not session.channels:
+def _expected_seconds(
+    session: Session, verb: Verb, sighting: Sighting, changes: int
+) -> float | None:
+    if not sighting.total or not session.channels:
         return None
     pace = session.pace
-    changes = min(matches, pace.max_keys or matches)
-    part = changes / matches if matches else 1
-    slowest = 0.0
+    part = min(1.0, (pace.max_keys or changes) / changes) if changes else 1.0
+    work = sighting.total * verb.scope.can_grow + verb.cost * sum(sighting.weights.values())
+    units = work * part / len(session.survey.nodes)
+    slowest = changes * part / pace.rate if pace.rate else 0.0
     for channel in session.channels:
-        units = (channel.node.keys or 0) * part * (1 + _CHANGE_COST * matches / keys)
-        server_s = units * channel.sizers[FETCH].mean_unit_s
+        is_measured = sighting.examined > 10_000 and channel.sizers[FETCH].mean_unit_s
+        server_s = units * (channel.sizers[FETCH].mean_unit_s if is_measured else _USUAL_SCAN_S)
         waiting_s = server_s / channel.budget_s * (channel.governor.baseline_s + _CLIENT_STEP_S)
         slowest = max(slowest, server_s / channel.governor.allowed, server_s + waiting_s)
-    return max(slowest, changes / pace.rate if pace.rate else 0)
+    return slowest

@@ -2,15 +2,12 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
 
 from keysweep.server.topology import Gap
-from keysweep.sweep.events import NodeReport, Progress, Result, Status, total
+from keysweep.sweep.events import NodeReport, OnProgress, Progress, Result, Status, total
 from keysweep.sweep.run import Run
 from keysweep.sweep.session import Session
 from keysweep.sweep.stop import CANCELLED
-
-OnProgress = Callable[[Progress], None]
 
 _EVERY_S = 0.1
 _WINDOW_S = 5.0  # rate and time left follow the recent past
@@ -46,7 +43,7 @@ class Reporter:
                 keys_per_second=max(0, counts["matched"] - matched_then) / (now - then or 1),
                 pass_number=self.pass_number,
                 nodes=nodes,
-                waiting_for=tuple(map(self._run.describe, self._run.gaps)),
+                waiting_for=tuple(map(self._session.describe, self._run.gaps)),
             )
         )
 
@@ -79,21 +76,21 @@ class Reporter:
 
     def _fraction(self) -> float:
         shards = [shard for shard in self._run.shards.values() if shard.walk]
-        weights = [shard.walk.slots.bit_count() for shard in shards if shard.walk]
-        done = sum(w * shard.report().fraction for w, shard in zip(weights, shards, strict=True))
-        unreached = sum(gap.slots.bit_count() for gap in self._run.gaps)
-        return done / max(1, sum(weights), unreached)
+        done = sum(s.walk.slots.bit_count() * s.report().fraction for s in shards if s.walk)
+        return min(1.0, done / self._run.slots.bit_count())
 
     def _what_is_left(self) -> str:
         run = self._run
         lost = {gap.place for gap in run.gaps}
         stuck = [
-            Gap(place, shard.node.held_slots & self._session.slots, shard.problem)
+            Gap(place, shard.node.held_slots & run.slots, shard.problem)
             for shard in run.unfinished()
             if shard.problem and (place := str(shard.node.link.address)) not in lost
         ]
-        parts = [f"keys may be left on {run.describe(gap)}" for gap in [*run.gaps, *stuck]]
+        parts = [
+            f"keys may be left on {self._session.describe(gap)}" for gap in [*run.gaps, *stuck]
+        ]
         if stopped := self._session.stop.reason():
             walked = min(self._fraction(), 0.99)
-            parts.insert(0, f"{stopped} with about {walked:.0%} of the keyspace walked")
+            parts.insert(0, f"{stopped} with about {walked:.0%} walked")
         return "; ".join(parts)

@@ -7,11 +7,13 @@ from keysweep.errors import FailedError
 from keysweep.keys.slots import each_slot, slot_of
 from keysweep.server.link import Command, ErrorReply, Reply, UnavailableError
 from keysweep.server.node import HIDDEN_CLUSTER, Node
+from keysweep.server.scripts import by_digest
 from keysweep.sweep.actions import Action
 from keysweep.sweep.once import Recent
 
 _ASKING: Command = (b"ASKING",)
 DENIED = "denied by the ACL"
+STRAY = "stranded on a node that does not serve their slot, where no command reaches them"
 
 
 @dataclass
@@ -21,6 +23,7 @@ class Batch:
     commands: list[Command] = field(default_factory=list)
     groups: list[tuple[list[bytes], slice]] = field(default_factory=list)
     has_asking: bool = False
+    strays: list[bytes] = field(default_factory=list)
 
 
 @dataclass
@@ -34,46 +37,63 @@ class Answers:
 
 
 class Router:
-    def __init__(self, node: Node, slots: int) -> None:
+    def __init__(self, node: Node, slots: int, *, needs_settled_slots: bool) -> None:
+        self._needs_settled_slots = needs_settled_slots
         self._node = node
         self._is_new = Recent().fresh
         self._by_slot = node.myself is not None
-        # Names of other slots have just arrived, and get a walk of their own.
+        # Names of other slots have just arrived, which voids this walk and its counts; or else
+        # a broken migration has stranded them.
         self._slots = frozenset(each_slot(slots)) if node.myself else None
         self._importing = frozenset(each_slot(node.myself.importing if node.myself else 0))
 
     def pack(self, action: Action, names: list[bytes], *, one_by_one: bool) -> Batch:
         batch = Batch()
-        for slot, group in self._grouped(names, one_by_one):
+        groups = self._grouped(names) if action.names_are_keys else [(-1, names)]
+        if self._slots is not None and any(
+            slot not in self._slots for slot, _ in groups if slot >= 0
+        ):
+            batch.strays = [n for slot, group in groups if slot not in self._slots for n in group]
+            groups = [(slot, group) for slot, group in groups if slot in self._slots]
+        if one_by_one or action.one_by_one:
+            groups = [(slot, [name]) for slot, group in groups for name in group]
+        for slot, group in groups:
             commands = action.commands(group)
             start, stride = len(batch.commands), 1
+            if start and commands[0][0] == b"EVAL":
+                commands = [by_digest(commands[0])]
             if slot in self._importing:
                 commands = [each for command in commands for each in (_ASKING, command)]
-                start, stride, batch.has_asking = start + 1, 2, True
+                start, stride, batch.has_asking = start + 1, 2, bool(commands)
             batch.commands += commands
             batch.groups.append((group, slice(start, len(batch.commands), stride)))
         return batch
 
-    def _grouped(self, names: list[bytes], one_by_one: bool) -> list[tuple[int, list[bytes]]]:
+    def _grouped(self, names: list[bytes]) -> list[tuple[int, list[bytes]]]:
         if not self._by_slot:
-            return [(-1, [name]) for name in names] if one_by_one else [(-1, names)]
+            return [(-1, names)]
         groups: dict[int, list[bytes]] = defaultdict(list)
         for name in names:
             groups[slot_of(name)].append(name)
-        ours = [item for item in groups.items() if self._slots is None or item[0] in self._slots]
-        return [(slot, [name]) for slot, group in ours for name in group] if one_by_one else ours
+        return list(groups.items())
 
-    def unpack(self, batch: Batch, replies: list[Reply]) -> Answers:
+    def unpack(self, action: Action, batch: Batch, replies: list[Reply]) -> Answers:
         answers = Answers()
+        if batch.strays:
+            answers.failed[STRAY] = len(self._is_new(batch.strays))
         if not batch.has_asking and ErrorReply not in map(type, replies):
             answers.replies = replies
             for group, _ in batch.groups:
                 answers.names += group
             return answers
         for group, where in batch.groups:
-            errors = [reply for reply in replies[where] if isinstance(reply, ErrorReply)]
-            if errors:
-                self._refused(group, errors[0], batch.commands[where][0], answers)
+            for command, reply in zip(batch.commands[where], replies[where], strict=True):
+                if isinstance(reply, ErrorReply) and not action.expects(reply):
+                    if action.names_are_keys:
+                        self._refused(group, reply, command, answers)
+                    else:
+                        answers.trouble = self._trouble(reply, command)
+                    break
             else:
                 answers.names += group
                 answers.replies += replies[where]
@@ -83,10 +103,11 @@ class Router:
         self, group: list[bytes], error: ErrorReply, command: Command, answers: Answers
     ) -> None:
         node = self._node
-        is_redirect = error.code in ("MOVED", "ASK")
-        if not node.myself and (is_redirect or (error.code == "CROSSSLOT" and node.mode is None)):
+        if not node.myself and (
+            error.is_redirect or (error.code == "CROSSSLOT" and node.mode is None)
+        ):
             answers.trouble = FailedError(f"{node.link.address} {HIDDEN_CLUSTER}")
-        elif error.code == "MOVED":
+        elif error.code == "MOVED" or (error.is_redirect and self._needs_settled_slots):
             answers.lost_slots |= 1 << slot_of(group[0])
         elif len(group) > 1 and (
             error.code in ("ASK", "TRYAGAIN", "CROSSSLOT") or error.denies_key
@@ -98,8 +119,14 @@ class Router:
         elif error.denies_key:
             if self._is_new(group):  # it stays, so SCAN may bring it again
                 answers.failed[DENIED] = answers.failed.get(DENIED, 0) + 1
-        elif error.is_passing or error.code == "TRYAGAIN":
-            answers.trouble = answers.trouble or UnavailableError(f"it says {error}")
-        else:
-            name = bytes(command[0]).decode()
-            answers.trouble = FailedError(f"{node.link.address} refuses {name}: {error}")
+        elif error.code == "NOSCRIPT":  # the batch's first command, with the source, was refused
+            answers.one_by_one += group
+        elif not isinstance(answers.trouble, FailedError):
+            answers.trouble = self._trouble(error, command)
+
+    def _trouble(self, error: ErrorReply, command: Command) -> Exception:
+        if error.is_passing or error.is_redirect:
+            return UnavailableError(f"it says {error}")
+        return FailedError(
+            f"{self._node.link.address} refuses {bytes(command[0]).decode()}: {error}"
+        )

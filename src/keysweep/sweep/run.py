@@ -11,7 +11,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 from typing import Any
 
-from keysweep.errors import FailedError
+from keysweep.errors import FailedError, RefusedError
 from keysweep.journal.checkpoint import Walk
 from keysweep.keys.slots import show_slots
 from keysweep.pace.quota import Quota
@@ -26,6 +26,10 @@ from keysweep.sweep.stop import Stop, StoppedError
 from keysweep.sweep.tally import Tally
 
 MAX_RESTARTS = 30
+_STARTED_OVER = (
+    "A restart, failover, resharding or new connection made a walk start over. "
+    "A key that came back is counted again."
+)
 _TICK_S = 0.1
 _FIRST_RETRY_S = 0.05
 _LONGEST_RETRY_S = 1.0
@@ -36,6 +40,7 @@ _GRACE_S = 1.0  # for a lane to finish its step once told to stop
 class Run:
     def __init__(self, session: Session, job: Job, quota: Quota, stop: Stop) -> None:
         self.shards: dict[str, Shard] = {}
+        self.slots = job.slots
         self.gaps: list[Gap] = []
         self.saved_walks: dict[str, Walk] = {}  # from a checkpoint, for nodes not yet met
         self.failure: FailedError | None = None
@@ -89,14 +94,12 @@ class Run:
 
     def unfinished(self) -> list[Shard]:
         """Of the nodes in the last survey or at work; others have been replaced or are gaps."""
-        current = {node.id for node in self._session.survey.nodes}
+        current = self._current_ids()
         shards = [s for id, s in self.shards.items() if id in current or s.walk]
         return [s for s in shards if not (s.walk and s.walk.finished) or s.problem]
 
-    def describe(self, gap: Gap) -> str:
-        is_cluster = self._session.topology.is_cluster
-        slots = f" (slots {show_slots(gap.slots)})" if is_cluster else ""
-        return f"{gap.place}{slots}: {gap.why}"
+    def _current_ids(self) -> set[str]:
+        return {node.id for node in self._session.survey.nodes if node.held_slots & self._job.slots}
 
     def _running(self) -> list[Future[None]]:
         return [shard.running for shard in self.shards.values() if shard.running]
@@ -110,31 +113,36 @@ class Run:
             wait([surveying], _TICK_S)
             self.on_tick()
         survey = self._session.survey = surveying.result()
-        self.gaps = survey.gaps
-        if survey.gaps:
+        for shard in map(self.shards.__getitem__, survey.deposed):
+            if shard.lane:
+                shard.lane.interruption = "another node has taken its place"
+        self.gaps = [gap for gap in survey.gaps if gap.slots & self._job.slots]
+        if self.gaps:
             self._gaps_since = self._gaps_since or time.monotonic()
         else:
             self._gaps_since = None
-            self._retire(self.shards.keys() - busy.keys() - {node.id for node in survey.nodes})
+            self._retire(self.shards.keys() - busy.keys() - self._current_ids())
         return True
 
     def _retire(self, ids: Iterable[str]) -> None:
         """Other nodes have taken over from these. Their counts stay in the report."""
         for shard in map(self.shards.__getitem__, ids):
             shard.walk, shard.lane, shard.problem = None, None, "replaced by another node"
+            shard.troubled_since, shard.is_given_up = None, False  # it may be promoted again
 
     def _has_hope(self) -> bool:
         """Whether anything that is neither done nor running is still worth waiting for."""
         if self._gaps_since and not self._is_stalled(self._gaps_since):
             return True
-        current = (self.shards[node.id] for node in self._session.survey.nodes)
+        current = map(self.shards.__getitem__, self._current_ids())
         return any(s.problem and not s.running and not s.is_given_up for s in current)
 
     def _is_stalled(self, since: float | None) -> bool:
         return since is not None and time.monotonic() - since > self._session.pace.max_stall
 
     def _dispatch(self, nodes: list[Node]) -> None:
-        if any(node.has_open_slots for node in nodes):
+        nodes = [node for node in nodes if node.held_slots & self._job.slots]
+        if any(node.open_slots for node in nodes):
             self._job.before_repeats()  # a half-moved slot is walked on two nodes
         for node in nodes:
             if node.id not in self.shards:
@@ -150,9 +158,13 @@ class Run:
     def _is_ready(self, shard: Shard) -> bool:
         """Whether a lane should start on this node now. Starts its walk over where it must."""
         now = time.monotonic()
-        is_covered = shard.is_covered(self._session.slots)
+        is_covered = shard.is_covered
         if is_covered and shard.walk and shard.walk.finished:
-            shard.problem = shard.troubled_since = None
+            if shard.unsettled_slots:
+                shard.note_trouble(f"slots {show_slots(shard.unsettled_slots)} are half moved")
+                shard.is_given_up = self._is_stalled(shard.troubled_since)
+            else:
+                shard.problem = shard.troubled_since = None
             return False
         if shard.restarts > MAX_RESTARTS:
             shard.problem, shard.is_given_up = (
@@ -174,7 +186,8 @@ class Run:
                 return False
             self._job.before_repeats()
             shard.restarts += 1
-        shard.start_over(self._session.slots)
+            self._session.note(_STARTED_OVER)
+        shard.start_over()
         return True
 
     def _wait(self, lanes: list[Future[Any]], seconds: float) -> bool:
@@ -204,8 +217,8 @@ class Run:
                 shard.note_trouble(error)
             except StalledError as error:
                 shard.problem, shard.is_given_up = str(error), True
-            except FailedError as error:
-                self.failure = self.failure or error
+            except (FailedError, RefusedError) as error:  # a new primary may be unfit
+                self.failure = self.failure or FailedError(error)
                 self._stop.request(str(error))
         return bool(ended)
 

@@ -3,21 +3,26 @@
 import threading
 import time
 from collections.abc import Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
+from dataclasses import replace
 from types import TracebackType
 from typing import Self
 
 from keysweep.errors import RefusedError
+from keysweep.keys.slots import show_slots
 from keysweep.pace.settings import Pace
 from keysweep.server.access import Access
 from keysweep.server.discovery import discover
+from keysweep.server.info import is_following
 from keysweep.server.link import UnavailableError
 from keysweep.server.node import Node
 from keysweep.server.parallel import in_background
-from keysweep.server.topology import Survey
+from keysweep.server.topology import Gap, Survey
 from keysweep.sweep.channel import Channel
 from keysweep.sweep.stop import Stop
+
+_POLL_S = 0.05
 
 
 class Session:
@@ -29,7 +34,13 @@ class Session:
         self.slots = slots
         self.stop = Stop(cancel, pace.max_time)
         self.notes: dict[str, None] = {}  # in order, each once
-        self.topology, self.survey = discover(access, slots)
+        access = replace(access, dialer=replace(access.dialer, give_up=self.stop.reason))
+        discovering = in_background(lambda: discover(access, slots))
+        while not wait([discovering], _POLL_S).done:
+            self.stop.sleep_until(0)
+        if discovering.exception():
+            self.stop.sleep_until(0)  # a stop, not the server, may have ended it
+        self.topology, self.survey = discovering.result()
         self._surveying: Future[Survey] | None = None
         self._channels: dict[str, Channel] = {}
 
@@ -62,6 +73,10 @@ class Session:
                         "for these, and the pace is more cautious where the load is unknown."
                     )
 
+    def describe(self, gap: Gap) -> str:
+        slots = f" (slots {show_slots(gap.slots)})" if self.topology.is_cluster else ""
+        return f"{gap.place}{slots}: {gap.why}"
+
     def leave_out(self, seconds: float) -> None:
         """Time spent waiting for a person counts neither as the run's nor against --max-time."""
         self.started_at += seconds
@@ -83,6 +98,12 @@ class Session:
                 self.note("TIME is not available: steps are sized by round trips, cautiously.")
         channel.node = node
         return channel
+
+    def side_channel(self, node: Node, slot: int) -> Channel:
+        """A connection of this node's lane to whichever node serves the slot."""
+        name = f"{node.id} to {slot}"
+        other = self.topology.look_at(name, self.topology.owner_of(slot, node))
+        return Channel(other, self.pace)
 
     @property
     def channels(self) -> list[Channel]:
@@ -109,7 +130,7 @@ class Session:
                 problem = f"its replica {address} cannot be used: {error}"
                 continue
             info = replica.info
-            if (info.get("master_link_status"), info.get("master_replid")) != ("up", lineage):
+            if not is_following(info, lineage):
                 problem = f"its replica {address} is out of sync"
             elif (info.number("slave_repl_offset") or 0) < goal:
                 problem = f"its replica {address} has not caught up yet"

@@ -10,7 +10,7 @@ from keysweep.pace.quota import Quota
 from keysweep.server.link import UnavailableError
 from keysweep.server.node import Node
 from keysweep.sweep.actions import Action
-from keysweep.sweep.channel import Channel, OutOfSyncError
+from keysweep.sweep.channel import Channel
 from keysweep.sweep.events import Counts, NodeReport, total
 from keysweep.sweep.loop import Lane
 from keysweep.sweep.routing import Router
@@ -29,9 +29,12 @@ class Job:
     """What a command does on each node."""
 
     source: Callable[[Channel, Walk], Source]
-    action: Callable[[Node], Action]
+    actions: Callable[[Node], list[Action]]  # made anew for each lane
+    slots: int
     listed_as: str = "listed"  # the reason given for keys that were only looked at
     before_repeats: Callable[[], None] = lambda: None  # names are about to come a second time
+    # A walk finds a half-moved slot's keys on both its nodes. Work on a given key must wait.
+    needs_settled_slots: bool = False
 
 
 class Shard:
@@ -50,26 +53,34 @@ class Shard:
         self.changed_at = time.monotonic()  # when keys were last seen to have moved here
         self.start_offset: int | None = None  # what a replica must reach before it is walked
         self._job = job
-        self._action = job.action(node)
         self._worst_step_s = 0.0
+        self._reached = (0, 0, 0)
 
     def update(self, node: Node) -> None:
         if (node.history, node.held_slots) != (self.node.history, self.node.held_slots):
             self.changed_at = time.monotonic()
         self.node = node
 
-    def is_covered(self, wanted_slots: int) -> bool:
+    @property
+    def unsettled_slots(self) -> int:
+        return self.node.open_slots & self._job.slots if self._job.needs_settled_slots else 0
+
+    @property
+    def _workable_slots(self) -> int:
+        return self.node.held_slots & self._job.slots & ~self.unsettled_slots
+
+    @property
+    def is_covered(self) -> bool:
         """Whether the walk still stands for all that the node holds. Keys may leave, not come."""
         node, walk = self.node, self.walk
         return (
             walk is not None
             and (walk.process, walk.history) == (node.process, node.history)
-            and not node.held_slots & wanted_slots & ~walk.slots
+            and not self._workable_slots & ~walk.slots
         )
 
-    def start_over(self, wanted_slots: int) -> None:
-        node = self.node
-        self.walk = Walk(node.process, node.history, node.held_slots & wanted_slots)
+    def start_over(self) -> None:
+        self.walk = Walk(self.node.process, self.node.history, self._workable_slots)
         self.walks += 1
         self.lane = self.start_offset = None
 
@@ -77,8 +88,10 @@ class Shard:
         """Walk on from the cursor to the end. This runs on a thread of its own."""
         walk = self.walk
         assert walk
+        actions = self._job.actions(self.node)
+        writes = any(action.writes for action in actions)
         reader = worker = self._reader(session, stop)
-        if self._action.writes:
+        if writes or any(action.needs_primary for action in actions):
             worker = session.channel(self.node)
         if walk.cursor_of != reader.node.process:
             self._rewind(walk)
@@ -87,23 +100,20 @@ class Shard:
             self._job.before_repeats()  # what came after the cursor comes again
         self.tally.roll_back()
         source = self._job.source(reader, walk)
-        router = Router(self.node, walk.slots)
-        self.lane = Lane(
-            source, self._action, reader, worker, router, walk, self.tally, quota, stop
-        )
+        router = Router(self.node, walk.slots, needs_settled_slots=self._job.needs_settled_slots)
+        self.lane = Lane(source, actions, reader, worker, router, walk, self.tally, quota, stop)
         self.problem = None
         worker.worst_step_s = reader.worst_step_s = 0.0
         try:
             self.lane.run()
-            if reader.node is not self.node:
-                reader.read_vitals(stop, changing=False)  # was it in sync to the end?
-        except OutOfSyncError:
-            self._rewind(walk)
+        except UnavailableError as error:
+            if reader.node is not self.node and not reader.link.is_open:
+                raise UnavailableError(f"its replica {reader.link.address}: {error}") from None
             raise
         finally:
             self._worst_step_s = max(self._worst_step_s, worker.worst_step_s, reader.worst_step_s)
         walk.finished = True
-        if self._action.writes and self.tally.changed:
+        if writes and self.tally.changed:
             self._confirm(session, worker, stop)
 
     def _reader(self, session: Session, stop: Stop) -> Channel:
@@ -137,11 +147,11 @@ class Shard:
 
     def note_trouble(self, error: UnavailableError | str) -> None:
         self.problem, now = str(error), time.monotonic()
-        if self.troubled_since is None or (self.lane and self.lane.steps > 1):
-            self.troubled_since = now
+        # Only work that lasts is progress: a node may take every SCAN and refuse every change.
+        reached = (self.walk.cursor if self.walk else 0, self.tally.changed, self.tally.listed)
+        if self.troubled_since is None or reached != self._reached:
+            self.troubled_since, self._reached = now, reached
         self.retry_at = now + min((now - self.troubled_since) / 2, _LONGEST_BACKOFF_S)
-        if self.lane:
-            self.lane.steps = 0
 
     def report(self) -> NodeReport:
         walk, lane, tally = self.walk, self.lane, self.tally
@@ -152,11 +162,16 @@ class Shard:
             Counts(skipped=walk.skipped, failed=walk.failed) if walk else Counts(),
         ]
         is_finished = bool(walk and walk.finished)
+        lane = lane if self.is_covered else None
         channels = (lane.worker, lane.reader) if lane else ()
         return NodeReport(
             **total(counts),
             address=str(self.node.link.address),
-            fraction=1.0 if is_finished else lane.source.fraction() if lane else 0.0,
+            fraction=1.0
+            if is_finished and self.is_covered
+            else lane.source.fraction()
+            if lane
+            else 0.0,
             complete=is_finished and not self.problem,
             holdup=self.problem or (_holdup(lane) if lane and not is_finished else None),
             latency_seconds=lane.worker.governor.latency_s if lane else 0.0,
@@ -167,8 +182,11 @@ class Shard:
 
 
 def _holdup(lane: Lane) -> str | None:
+    for channel in (lane.worker, lane.reader):
+        if (silent_s := time.monotonic() - channel.link.asked_at) > 1:
+            return f"no answer from {channel.link.address} for {silent_s:.0f} s"
     if lane.worker.pause:
         return f"paused: {lane.worker.pause}"
     if reason := lane.worker.governor.reason or lane.reader.governor.reason:
         return f"slowed: {reason}"
-    return "held to --rate" if lane.is_held_by_rate else None
+    return "held to --rate" if lane.backlog.is_held_by_rate else None

@@ -9,7 +9,7 @@ _NAP_S = 0.02
 
 
 class StoppedError(Exception):
-    """Unwinds a lane between two steps."""
+    """Unwinds a lane between two steps. Its text is the reason."""
 
 
 class Stop:
@@ -36,9 +36,9 @@ class Stop:
 
     def sleep_until(self, moment: float) -> None:
         """Raises StoppedError as soon as there is a reason to, even if `moment` has passed."""
-        while not self.reason():
+        while not (reason := self.reason()):
             left = moment - time.monotonic()
             if left <= 0:
                 return
             time.sleep(min(left, _NAP_S))
-        raise StoppedError
+        raise StoppedError(reason)

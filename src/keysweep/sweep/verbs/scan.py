@@ -1,9 +1,11 @@
 """`keysweep.scan`."""
 
 import queue
+import sys
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import wait
+from contextlib import closing
 from dataclasses import replace
 
 from keysweep.errors import FailedError, IncompleteError
@@ -11,28 +13,34 @@ from keysweep.keys.selection import Selection, as_selection
 from keysweep.pace.quota import Quota
 from keysweep.pace.settings import Pace
 from keysweep.server.access import AnyTarget, access_to
+from keysweep.server.node import Node
 from keysweep.server.parallel import in_background
-from keysweep.sweep.change import Hooks
-from keysweep.sweep.events import Progress, Result
-from keysweep.sweep.listing import listing_job
-from keysweep.sweep.preview import other_databases
+from keysweep.sweep.actions import Action
+from keysweep.sweep.events import Hooks, Progress, Result
+from keysweep.sweep.listing import inspecting, listing_job
+from keysweep.sweep.opening import admit_conditions, opened, stopped_early
 from keysweep.sweep.reporting import Reporter
 from keysweep.sweep.run import Run
-from keysweep.sweep.session import Session
+from keysweep.sweep.scope import Scope, Sighting
+from keysweep.sweep.scopes.lists import scope_of
+from keysweep.sweep.stop import StoppedError
 
 _QUEUED_PAGES = 16
 _POLL_S = 0.02
+_HINTS_S = 0.4
 
 
 class Scan:
     """A listing. Nothing is sent until it is read, and each reading walks anew."""
 
-    def __init__(self, target: AnyTarget, selection: Selection, pace: Pace, hooks: Hooks) -> None:
+    def __init__(
+        self, target: AnyTarget, scope: Callable[[], Scope], pace: Pace | None, hooks: Hooks | None
+    ) -> None:
         self.result: Result | None = None  # of the last reading that ran to its end
         self._access = access_to(target)
-        self._selection = selection
-        self._pace = pace
-        self._hooks = hooks
+        self._scope = scope
+        self._pace = pace or Pace()
+        self._hooks = hooks or Hooks()
         self._was_stopped = False
 
     def __iter__(self) -> Iterator[bytes]:
@@ -55,6 +63,12 @@ class Scan:
     def pages(self) -> Generator[list[bytes], None, None]:
         """The names in lists, as they arrive. Afterwards `result` says whether that was all."""
         self.result = None
+        try:
+            yield from self._pages()
+        except StoppedError as error:
+            self.result, self._was_stopped = stopped_early(error), True
+
+    def _pages(self) -> Iterator[list[bytes]]:
         pace, on_progress = self._pace, self._hooks.on_progress
         pages: queue.Queue[list[bytes]] = queue.Queue(_QUEUED_PAGES)
         latest: list[Progress] = []
@@ -71,9 +85,14 @@ class Scan:
         def remember(progress: Progress) -> None:
             latest[:] = [progress]
 
+        def checks(node: Node) -> list[Action]:
+            admit_conditions(session, scope, node)
+            return inspecting(scope)
+
         with (
-            Session(self._access, self._selection.slots, pace, self._hooks.cancel) as session,
-            listing_job(self._selection, deliver) as job,
+            closing(self._scope()) as scope,
+            opened(self._access, scope, pace, self._hooks, to_change=False) as session,
+            listing_job(scope, checks, deliver) as job,
         ):
             run = Run(session, job, Quota(pace.rate, pace.max_keys, time.monotonic()), session.stop)
             reporter = Reporter(session, run, remember if on_progress else None)
@@ -89,14 +108,22 @@ class Scan:
                         continue
             finally:
                 is_abandoned = True
-                if not driving.done():
+                if not driving.done() and not sys.is_finalizing():  # by then threads are frozen
                     session.stop.request("its reader went away")
                     wait([driving])
             driving.result()
             result = reporter.result()
             self._was_stopped = bool(session.stop.reason())
-            hints = [] if result.matched else other_databases(session)
-            self.result = replace(result, notes=(*result.notes, *hints))
+            hints = []
+            if result.status == "complete" and result.matched == result.gone:
+                nothing = Sighting({}, is_whole=True)
+                hints = scope.why_nothing(session, nothing, time.monotonic() + _HINTS_S)
+            self.result = replace(
+                result,
+                matched=result.matched - result.gone,  # a listed name that is no key is no match
+                gone=0,
+                notes=(*result.notes, *hints),
+            )
 
 
 def scan(
@@ -107,4 +134,5 @@ def scan(
     hooks: Hooks | None = None,
 ) -> Scan:
     """The selected names, each once, as bytes."""
-    return Scan(target, as_selection(selection), pace or Pace(), hooks or Hooks())
+    chosen = as_selection(selection)
+    return Scan(target, lambda: scope_of(chosen), pace, hooks)

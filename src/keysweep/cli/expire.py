@@ -1,0 +1,83 @@
+from typing import Annotated, Any
+
+import typer
+
+import keysweep
+from keysweep.cli.changing import BackupOption, ConductOptions, Words, conduct_change, undo_with
+from keysweep.cli.groups import Group
+from keysweep.cli.options import PaceOptions, SelectionOptions
+from keysweep.cli.target_options import TargetOptions
+from keysweep.cli.units import parse_duration, parse_moment
+
+_NO_UNDO = "the old TTLs are not kept"
+
+
+def _option(name: str, help: str, metavar: str | None = None) -> Any:
+    return typer.Option(name, help=help, metavar=metavar, rich_help_panel="Deadline")
+
+
+def _deadline(
+    ttl: Annotated[str | None, _option("--ttl", "From each key's change, like 8h.", "D")] = None,
+    at: Annotated[
+        str | None, _option("--at", "ISO 8601 with a zone, or Unix time.", "TIME")
+    ] = None,
+    spread: Annotated[
+        str | None, _option("--spread", "Spread deadlines over this window, auto, or 0.", "D")
+    ] = None,
+    nx: Annotated[bool, _option("--nx", "Only keys with no TTL. The default.")] = False,
+    xx: Annotated[bool, _option("--xx", "Only keys that have a TTL.")] = False,
+    gt: Annotated[bool, _option("--gt", "Only if the key would live longer.")] = False,
+    lt: Annotated[bool, _option("--lt", "Only if it would expire sooner, or has no TTL.")] = False,
+    always: Annotated[bool, _option("--always", "Overwrite any TTL.")] = False,
+) -> dict[str, Any]:
+    flags = {"nx": nx, "xx": xx, "gt": gt, "lt": lt, "always": always}
+    return {
+        "ttl": None if ttl is None else parse_duration("--ttl", ttl),
+        "at": None if at is None else parse_moment("--at", at),
+        "spread": spread
+        if spread is None or spread == "auto"
+        else parse_duration("--spread", spread),
+        "when": " ".join(flag for flag, is_given in flags.items() if is_given) or "nx",
+    }
+
+
+def expire(
+    selection: SelectionOptions,
+    deadline: Annotated[dict[str, Any], Group(_deadline)],
+    target: TargetOptions,
+    pace: PaceOptions,
+    conduct: ConductOptions,
+    backup: BackupOption = None,
+) -> int:
+    """Give TTLs to the selected keys, spread so that their expiry is no incident."""
+    return conduct_change(
+        lambda hooks: keysweep.expire(
+            target, selection, **deadline, backup=backup, pace=pace, **conduct.mode, hooks=hooks
+        ),
+        conduct,
+        Words(
+            "set a TTL on",
+            "changed",
+            undo_with(backup, _NO_UNDO),
+            label="Expire",
+        ),
+        selection,
+    )
+
+
+def persist(
+    selection: SelectionOptions,
+    target: TargetOptions,
+    pace: PaceOptions,
+    conduct: ConductOptions,
+    backup: BackupOption = None,
+) -> int:
+    """Take the TTLs away from the selected keys."""
+    return conduct_change(
+        lambda hooks: keysweep.persist(
+            target, selection, backup=backup, pace=pace, **conduct.mode, hooks=hooks
+        ),
+        conduct,
+        Words("take the TTL from", "changed", undo_with(backup, _NO_UNDO), label="Persist"),
+        selection,
+    )

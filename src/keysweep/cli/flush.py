@@ -1,0 +1,18 @@
+import keysweep
+from keysweep.cli.changing import ConductOptions, Words, conduct_change
+from keysweep.cli.options import PaceOptions
+from keysweep.cli.target_options import TargetOptions
+
+
+def flush(target: TargetOptions, pace: PaceOptions, conduct: ConductOptions) -> int:
+    """Empty one dedicated database, named with -n, with FLUSHDB ASYNC on every primary."""
+    return conduct_change(
+        lambda hooks: keysweep.flush(target, pace=pace, **conduct.mode, hooks=hooks),
+        conduct,
+        Words(
+            "flush",
+            "flushed",
+            "none (`delete --all --backup FILE` would allow it)",
+            question="Flush every key",
+        ),
+    )

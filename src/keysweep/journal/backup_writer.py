@@ -1,0 +1,134 @@
+"""Appending to a backup. What `sync` has returned for survives a crash or a power cut."""
+
+import fcntl
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from keysweep.errors import FailedError, RefusedError
+from keysweep.journal.backup_format import Header, Record, encode_frame
+from keysweep.journal.backup_reader import BackupFile
+
+_FRAME_BYTES = 1 << 19
+
+
+def check_backup_path(path: Path, run_id: str, *, resume: bool, was_begun: bool) -> None:
+    """Refuse early, and without making a file, what `BackupWriter` would refuse."""
+    if not os.path.lexists(path):
+        if was_begun:
+            raise RefusedError(
+                f"the unfinished run's backup {path} is missing; put it back, "
+                "or start a new run and a new backup without --resume"
+            )
+        if not os.access(path.parent, os.W_OK | os.X_OK) or not path.parent.is_dir():
+            raise RefusedError(f"cannot make {path}: its folder is missing or not writable")
+    elif not resume or not path.is_file():
+        raise RefusedError(
+            f"{path} exists, and a backup is never overwritten; "
+            "name another file, or continue its run with --resume"
+        )
+    elif path.stat().st_size:  # an empty one is from a run that was killed as it began
+        with BackupFile(path) as file:
+            if file.header.run_id != run_id:
+                raise RefusedError(f"{path} is the backup of a different run; name another file")
+
+
+class BackupWriter:
+    def __init__(self, path: Path, header: Header, *, resume: bool) -> None:
+        self._path = path
+        self._header = header
+        self._lock = threading.Lock()
+        self._pending: list[Record] = []
+        self._pending_bytes = 0
+        self._failure: FailedError | None = None
+        flags = os.O_RDWR | os.O_CREAT | (0 if resume else os.O_EXCL)
+        try:
+            self._fd = os.open(path, flags, 0o600)
+        except OSError as error:
+            raise RefusedError(f"cannot make {path}: {error.strerror}") from None
+        try:
+            self._begin()
+        except BaseException:
+            os.close(self._fd)
+            raise
+
+    def _begin(self) -> None:
+        try:
+            fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise RefusedError(f"another process is writing {self._path}") from None
+        self._end = self._header.durable_bytes
+        with self._writing():
+            os.fchmod(self._fd, 0o600)
+            if os.fstat(self._fd).st_size:
+                with BackupFile(self._path) as file:
+                    self._header, self._end = file.header, file.intact_end()
+                os.ftruncate(self._fd, self._end)  # no change was made for a torn tail
+            else:
+                self._write(self._header.encode(), 0)
+            _flush(self._fd)
+            folder = os.open(self._path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+
+    def add(self, records: list[Record]) -> None:
+        with self._writing():
+            self._pending += records
+            self._pending_bytes += sum(len(r.name) + len(r.payload) for r in records)
+            if self._pending_bytes >= _FRAME_BYTES:
+                self._write_frame()
+
+    def sync(self) -> None:
+        with self._writing():
+            self._write_frame()
+            if self._end > self._header.durable_bytes:
+                _flush(self._fd)
+                self._header = replace(self._header, durable_bytes=self._end)
+                self._write(self._header.encode(), 0)  # true already, so it need not be flushed
+
+    def close(self) -> None:
+        try:
+            if not self._failure:
+                self.sync()
+        finally:
+            with self._lock:
+                self._failure = self._failure or FailedError("the backup is closed")
+                os.close(self._fd)
+
+    def _write_frame(self) -> None:
+        if self._pending:
+            frame = encode_frame(self._pending, self._end)
+            self._write(frame, self._end)
+            self._end += len(frame)
+            self._pending, self._pending_bytes = [], 0
+
+    def _write(self, data: bytes, offset: int) -> None:
+        written = 0
+        while written < len(data):
+            written += os.pwrite(self._fd, data[written:], offset + written)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """After one failure nothing more is written: a second fsync can report false success."""
+        with self._lock:
+            if not self._failure:
+                try:
+                    yield
+                    return
+                except OSError as error:
+                    self._failure = FailedError(
+                        f"cannot write {self._path}: {error.strerror}. Every changed key is in "
+                        "it; make room, then go on with --resume"
+                    )
+            raise self._failure
+
+
+def _flush(fd: int) -> None:
+    os.fsync(fd)
+    if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync leaves data in the drive's cache
+        fcntl.fcntl(fd, fcntl.F_FULLFSYNC)

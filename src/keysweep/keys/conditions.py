@@ -1,0 +1,95 @@
+"""The filters that depend on a key's state. lua/conditions.lua applies the same at a change."""
+
+import difflib
+import math
+import re
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from keysweep.errors import RefusedError
+from keysweep.keys.quoting import show, to_bytes
+
+Fact = Literal["type", "ttl_ms", "idle_s", "size"]
+
+_TYPES = ("string", "list", "set", "zset", "hash", "stream", "vectorset", "array")
+_MODULE_TYPE = re.compile(r"[\w-]{9}", re.ASCII)  # modules must name types with nine characters
+_MAX_IDLE_S = 190 * 86_400  # the server's idle clock wraps at 194 days
+
+
+class Facts(NamedTuple):
+    """What is known of a key that exists. Only the facts that were asked for mean anything."""
+
+    type: str = ""
+    ttl_ms: int = -1  # -1: it has no TTL
+    idle_s: int = 0
+    size: int = 0  # by MEMORY USAGE
+
+
+@dataclass(frozen=True)
+class Conditions:
+    type: str | None = None
+    no_ttl: bool = False
+    ttl_over: float | None = None
+    idle_over: float | None = None
+    larger_than: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("ttl_over", "idle_over", "larger_than"):
+            if not 0 <= (getattr(self, name) or 0) < math.inf:
+                raise RefusedError(f"--{name.replace('_', '-')} cannot be negative")
+        if self.no_ttl and self.ttl_over is not None:
+            raise RefusedError("no key passes both --no-ttl and --ttl-over; run them one by one")
+        if (self.idle_over or 0) > _MAX_IDLE_S:
+            raise RefusedError("a server's idle clock wraps round, so --idle-over ends at 190d")
+
+    @property
+    def needs(self) -> frozenset[Fact]:
+        asked: dict[Fact, bool] = {
+            "type": self.type is not None,
+            "ttl_ms": self.no_ttl or self.ttl_over is not None,
+            "idle_s": self.idle_over is not None,
+            "size": self.larger_than is not None,
+        }
+        return frozenset(fact for fact, is_asked in asked.items() if is_asked)
+
+    def passes(self, facts: Facts) -> bool:
+        return (
+            (self.type is None or facts.type == self.type)
+            and not (self.no_ttl and facts.ttl_ms >= 0)
+            and (self.ttl_over is None or facts.ttl_ms > self.ttl_over * 1000)
+            and (self.idle_over is None or facts.idle_s > self.idle_over)
+            and (self.larger_than is None or facts.size > self.larger_than)
+        )
+
+    @property
+    def script_arguments(self) -> tuple[bytes, ...]:
+        ttl_over_ms = None if self.ttl_over is None else self.ttl_over * 1000
+        values = (self.type, self.no_ttl or None, ttl_over_ms, self.idle_over, self.larger_than)
+        return tuple(b"" if value is None else str(value).encode() for value in values)
+
+    @property
+    def words(self) -> list[str]:
+        words = [f"of type {self.type}"] * bool(self.type) + ["with no TTL"] * self.no_ttl
+        for value, text in (
+            (self.ttl_over, "with a TTL over {:,.10g} s"),
+            (self.idle_over, "idle for over {:,.10g} s"),
+            (self.larger_than, "larger than {:,} bytes"),
+        ):
+            if value is not None:
+                words.append(text.format(value))
+        return words
+
+
+def checked_type(name: str) -> str:
+    """Redis matches nothing for an unknown type and says nothing, so a typo must stop here."""
+    lowered = name.lower()
+    if lowered in _TYPES:
+        return lowered
+    meant = ["zset"] if "sort" in lowered else difflib.get_close_matches(lowered, _TYPES, 1)
+    if _MODULE_TYPE.fullmatch(name) and not meant:
+        return lowered
+    hint = f"did you mean {meant[0]}? " if meant else ""
+    raise RefusedError(
+        f"unknown --type {show(to_bytes(name))}: {hint}"
+        f"Use {', '.join(_TYPES)}, or a module's type as TYPE prints it"
+    )

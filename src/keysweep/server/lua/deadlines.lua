@@ -1,0 +1,24 @@
+-- A deadline of -1 is none.
+local now = now_ms()
+
+local function set_deadline(key, deadline)
+  if deadline < 0 then return redis.call('PERSIST', key) end
+  return redis.call('PEXPIREAT', key, deadline)
+end
+
+-- ARGV[6] is EXPIRE's flags, which Redis 6.2 lacks. ARGV[7] is 'in' if the amounts that follow,
+-- one for each key, count from now. Returns the key's letter, and its old and new deadline.
+local function plan(i, key)
+  local letter, ttl = excluded(key)
+  if letter then return letter, 0, 0 end
+  local rule = ARGV[6]
+  if rule == 'nx' and ttl >= 0 then return 's', 0, 0 end
+  local old, new = deadline_of(key, ttl), ARGV[7 + i] + (ARGV[7] == 'in' and now or 0)
+  if old < 0 then
+    if rule ~= 'nx' and rule ~= 'lt' and rule ~= 'always' then return 's', 0, 0 end
+  elseif (rule:find('gt') and new <= old) or (rule:find('lt') and new >= old) then
+    return 's', 0, 0
+  end
+  -- A deadline in the past would delete the key here and now.
+  return new >= 0 and new <= now and 'l' or 'c', old, new
+end

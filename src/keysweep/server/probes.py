@@ -1,0 +1,44 @@
+"""Harmless questions about what a server allows. None of them can change a key."""
+
+import re
+import secrets
+import time
+
+from keysweep.server.info import text_of
+from keysweep.server.link import Command, ErrorReply, Link
+
+# What a server says of a command that it would have run, given a proper key and arguments.
+_WOULD_RUN = re.compile(
+    r"payload|not an integer|^(MOVED|ASK|OOM|CLUSTERDOWN|LOADING|BUSY|READONLY)"
+)
+
+
+def setting(link: Link, name: str) -> str | None:
+    (reply,) = link.ask((b"CONFIG", b"GET", name.encode()))
+    return text_of(reply[1]) if isinstance(reply, list) and len(reply) == 2 else None
+
+
+def clock_offset_s(link: Link) -> float:
+    """What to add to this machine's time to get the server's; nothing if it does not tell."""
+    (reply,) = link.ask((b"TIME",))
+    return int(reply[0]) + int(reply[1]) / 1e6 - time.time() if isinstance(reply, list) else 0.0
+
+
+def may_script(link: Link) -> bool:
+    (reply,) = link.ask((b"EVAL", b"return 1", 0))
+    # Some services want a declared key, which the real scripts have.
+    return not isinstance(reply, ErrorReply) or not re.search("NOPERM|unknown command", str(reply))
+
+
+def may_run(link: Link, name: bytes, *junk: bytes | int) -> bool:
+    """Tries the command on a key that cannot exist, with arguments that cannot work."""
+    command: Command = (name, b"keysweep-probe:" + secrets.token_hex(16).encode(), *junk)
+    (reply,) = link.ask(command)
+    return (
+        not isinstance(reply, ErrorReply) or reply.denies_key or bool(_WOULD_RUN.search(str(reply)))
+    )
+
+
+def stop_touching(link: Link) -> bool:
+    """Keep this connection's reads from resetting idle times, where the server can."""
+    return bool(link.ask((b"CLIENT", b"NO-TOUCH", b"ON")) == [b"OK"])

@@ -1,0 +1,135 @@
+"""Putting back what a backup holds. The names arrive with their payloads and deadlines."""
+
+import time
+from collections import Counter
+
+from keysweep.errors import FailedError
+from keysweep.keys.conditions import Conditions
+from keysweep.server.link import Command, ErrorReply, Reply
+from keysweep.server.scripts import script
+from keysweep.sweep.actions import Action, Outcome, Scripted, held
+from keysweep.sweep.actions.retiming import TTL_BYTES
+
+EXPIRED = "has expired since"
+EXISTS = "exists again; --replace would overwrite it"
+RETIMED = "has had its TTL changed since; --replace would overwrite it"
+AS_IT_WAS = "already has its old deadline"
+_BYTES_PER_UNIT = 64  # payloads are compressed, and take a few times their size once loaded
+_MEMORY_PER_PAYLOAD_BYTE = 4
+_KEY_BYTES = 128
+
+
+class DropExpired(Action):
+    """A deadline in the past makes the server answer OK, and delete any key of that name."""
+
+    sends = False
+
+    def __init__(self, clock_offset_s: float) -> None:
+        self._clock_offset_s = clock_offset_s
+
+    def commands(self, names: list[bytes]) -> list[Command]:
+        return []
+
+    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+        now_ms = (time.time() + self._clock_offset_s) * 1000
+        alive = [name for name in names if not 0 <= held(name).deadline_ms <= now_ms]
+        return Outcome(skipped={EXPIRED: len(names) - len(alive)}, onward=alive)
+
+
+class RestoreValues(Action):
+    writes = True
+    one_by_one = True
+    bytes_per_unit = _BYTES_PER_UNIT
+
+    def __init__(self, *, replace: bool, made_by: str, server: str) -> None:
+        self._flags = (b"ABSTTL", b"REPLACE") if replace else (b"ABSTTL",)
+        self._incompatible = (
+            f"{server} cannot read values dumped by {made_by}; "
+            "restore into the same product, at the same or a newer version"
+        )
+
+    def commands(self, names: list[bytes]) -> list[Command]:
+        name = held(names[0])
+        return [(b"RESTORE", name, max(0, name.deadline_ms), name.payload, *self._flags)]
+
+    def expects(self, error: ErrorReply) -> bool:
+        return (
+            error.code == "BUSYKEY" or "payload version" in str(error) or "Bad data" in str(error)
+        )
+
+    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+        outcome = Outcome(changed=replies.count(b"OK"), skipped=Counter(), failed=Counter())
+        for reply in replies if outcome.changed < len(replies) else ():
+            if "payload version" in str(reply):
+                raise FailedError(self._incompatible)
+            if "Bad data" in str(reply):
+                outcome.failed["the server cannot load their type (a missing module?)"] += 1
+            elif reply != b"OK":
+                outcome.skipped[EXISTS] += 1
+        return outcome
+
+    def growth_bytes(self, names: list[bytes]) -> int:
+        payloads = sum(held(name).size for name in names)
+        return payloads * _MEMORY_PER_PAYLOAD_BYTE + len(names) * _KEY_BYTES
+
+
+class RestoreDeadlines(Scripted):
+    writes = True
+
+    def __init__(self, *, replace: bool) -> None:
+        super().__init__(script("conditions", "clock", "deadlines", "swap_deadlines"), Conditions())
+        self._replace = replace
+
+    def arguments(self, names: list[bytes]) -> list[bytes | int]:
+        return [
+            each
+            for name in map(held, names)
+            for each in (b"" if self._replace else b",%b," % name.payload, name.deadline_ms)
+        ]
+
+    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+        count = Counter(b"".join(replies).decode())
+        skipped = {AS_IT_WAS: count["s"], RETIMED: count["x"], EXPIRED: count["l"]}
+        return Outcome(changed=count["c"], gone=count["g"], skipped=skipped)
+
+    def growth_bytes(self, names: list[bytes]) -> int:
+        return TTL_BYTES * sum(held(name).deadline_ms >= 0 for name in names)
+
+
+class Foresee(Action):
+    """Passes on the names that a restore would change."""
+
+    def __init__(self, *, of_values: bool, replace: bool, clock_offset_s: float) -> None:
+        self._of_values = of_values
+        self._replace = replace
+        self._clock_offset_s = clock_offset_s
+
+    def commands(self, names: list[bytes]) -> list[Command]:
+        return [(b"PTTL", name) for name in names]
+
+    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+        outcome = Outcome(skipped=Counter())
+        now_ms = (time.time() + self._clock_offset_s) * 1000
+        for name, ttl_ms in zip(map(held, names), replies, strict=True):
+            if self._of_values:
+                why = EXISTS if ttl_ms != -2 and not self._replace else None
+            elif ttl_ms == -2:
+                outcome.gone += 1
+                continue
+            elif _is_about(name.deadline_ms, ttl_ms, now_ms):
+                why = AS_IT_WAS
+            else:
+                ours = (_is_about(int(each), ttl_ms, now_ms) for each in name.payload.split(b","))
+                why = None if self._replace or any(ours) else RETIMED
+            if why:
+                outcome.skipped[why] += 1
+            else:
+                outcome.onward.append(name)
+        return outcome
+
+
+def _is_about(deadline_ms: int, ttl_ms: int, now_ms: float) -> bool:
+    """From outside a script, a deadline is known only to within the delay of a reply."""
+    if deadline_ms < 0 or ttl_ms < 0:
+        return deadline_ms == ttl_ms
+    return abs(now_ms + ttl_ms - deadline_ms) < 1000

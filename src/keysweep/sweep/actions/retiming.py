@@ -1,0 +1,65 @@
+"""Giving keys deadlines, and taking them away."""
+
+from dataclasses import dataclass
+
+from keysweep.keys.conditions import Conditions
+from keysweep.keys.deadlines import NO_DEADLINE, Rule, spread_ms
+from keysweep.server.link import Reply
+from keysweep.server.scripts import script
+from keysweep.sweep.actions import Outcome, Scripted
+
+TOO_LATE = "their deadline had passed by the time they were reached"
+TTL_BYTES = 64  # measured: 17 to 34, and the table that holds them has slack
+
+
+@dataclass(frozen=True)
+class Retiming:
+    rule: Rule
+    amount_ms: int  # from now; or, if not relative, a Unix time or NO_DEADLINE
+    is_relative: bool = False
+    window_ms: int = 0
+
+    @classmethod
+    def persist(cls) -> "Retiming":
+        return cls(Rule("xx"), NO_DEADLINE)
+
+    def amount_for(self, name: bytes) -> int:
+        return self.amount_ms + spread_ms(name, self.window_ms)
+
+    def growth_bytes(self, keys: int) -> int:
+        return keys * TTL_BYTES * self.rule.adds_ttls
+
+    def outcome(self, letters: str) -> Outcome:
+        """Of the keys that stay as they are."""
+        return Outcome(
+            gone=letters.count("g"),
+            skipped={self.rule.why_spared: letters.count("s")},
+            failed={TOO_LATE: letters.count("l")},
+        )
+
+
+class Planning(Scripted):
+    def __init__(self, ending: str, conditions: Conditions, retiming: Retiming) -> None:
+        source = script("conditions", "clock", "deadlines", ending)
+        counting = b"in" if retiming.is_relative else b"at"
+        super().__init__(source, conditions, retiming.rule.flags.encode(), counting)
+        self.retiming = retiming
+
+    def arguments(self, names: list[bytes]) -> list[bytes | int]:
+        return list(map(self.retiming.amount_for, names))
+
+
+class Retime(Planning):
+    writes = True
+
+    def __init__(self, conditions: Conditions, retiming: Retiming) -> None:
+        super().__init__("retime", conditions, retiming)
+
+    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+        letters = b"".join(replies).decode()
+        outcome = self.retiming.outcome(letters)
+        outcome.changed = letters.count("c")
+        return outcome
+
+    def growth_bytes(self, names: list[bytes]) -> int:
+        return self.retiming.growth_bytes(len(names))

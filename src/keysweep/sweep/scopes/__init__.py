@@ -1,0 +1,1 @@
+"""What commands take their names from, and how each is previewed."""

@@ -1,0 +1,76 @@
+"""What makes one changing command differ from another."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from keysweep.errors import RefusedError
+from keysweep.journal.backup_format import Header, Kind
+from keysweep.journal.backup_writer import BackupWriter
+from keysweep.keys.conditions import Fact, Facts
+from keysweep.server.node import Node
+from keysweep.server.probes import may_script
+from keysweep.sweep.actions import Action
+from keysweep.sweep.actions.looking import Spared
+from keysweep.sweep.events import Preview
+from keysweep.sweep.listing import inspecting
+from keysweep.sweep.scope import Scope
+from keysweep.sweep.session import Session
+
+
+class Verb(ABC):
+    name: str  # with the target and scope, what makes two runs the same run
+    needs: frozenset[Fact] = frozenset()  # for `spares`
+    needs_preview = False  # even if nobody looks at it
+    converges = False  # a second pass finds only keys that are new
+    frees_memory = False
+    cost = 1.5  # of changing a key, in units of scanning one; only for the expected time
+    backup_path: Path | None = None
+    backup_kind: Kind = "values"
+    backup: BackupWriter | None = None
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+
+    def spares(self, name: bytes, facts: Facts) -> Spared | None:
+        """Why the change would leave a selected key alone; for previews and dry runs."""
+        return None
+
+    def rehearsal(self, session: Session, node: Node) -> list[Action]:
+        """Read-only actions that pass on just the names that `actions` would change."""
+        return inspecting(self.scope, self.needs, self.spares)
+
+    @abstractmethod
+    def actions(self, session: Session, node: Node) -> list[Action]: ...
+
+    def prepare(self, session: Session) -> None:  # noqa: B027
+        """Called before the preview. It may refuse."""
+
+    def admit(self, node: Node) -> None:  # noqa: B027
+        """Refuse a primary on which the change cannot be made safely. Not for dry runs."""
+
+    def plan(self, session: Session, preview: Preview, plan: dict[str, int]) -> Preview:
+        """Settle what depends on the preview. `plan` is kept for `--resume`."""
+        return preview
+
+    @contextmanager
+    def saving(self, session: Session, run_id: str, *, resume: bool) -> Iterator[None]:
+        if not self.backup_path:
+            yield
+            return
+        server = session.survey.nodes[0].product
+        header = Header(self.backup_kind, session.topology.access.db, run_id, server)
+        self.backup = BackupWriter(self.backup_path, header, resume=resume)
+        try:
+            yield
+        finally:
+            self.backup.close()
+
+
+def require_scripting(node: Node, what: str) -> None:
+    if not may_script(node.link):
+        raise RefusedError(
+            f"{what} must check and change a key in one step, and {node.link.address} allows "
+            "this user no scripts (+eval +evalsha)"
+        )

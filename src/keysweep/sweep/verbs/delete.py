@@ -1,0 +1,122 @@
+"""`keysweep.delete`."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from keysweep.errors import RefusedError
+from keysweep.keys.conditions import Fact, Facts
+from keysweep.keys.selection import Selection, as_selection
+from keysweep.pace.settings import Pace
+from keysweep.server.access import AnyTarget
+from keysweep.server.node import Node
+from keysweep.server.probes import may_run, setting, stop_touching
+from keysweep.sweep.actions import Action
+from keysweep.sweep.actions.deleting import Unlink, UnlinkIf
+from keysweep.sweep.actions.looking import Inspect, Spared
+from keysweep.sweep.actions.saving import SaveValues, SizeLimit, UnlinkSaved
+from keysweep.sweep.change import Mode, carry_out
+from keysweep.sweep.events import Hooks, Preview, Result
+from keysweep.sweep.scope import Scope
+from keysweep.sweep.scopes.lists import scope_of
+from keysweep.sweep.session import Session
+from keysweep.sweep.verb import Verb, require_scripting
+
+_USUAL_BULK_BYTES = 512 << 20
+
+
+class _Delete(Verb):
+    name = "delete"
+    converges = True
+    frees_memory = True
+
+    def admit(self, node: Node) -> None:
+        selection = self.scope.selection
+        if selection.conditions.needs:
+            require_scripting(node, "a filter")
+        if selection.index is not None and not node.myself:
+            require_scripting(node, "--index")
+
+    def actions(self, session: Session, node: Node) -> list[Action]:
+        conditions = self.scope.selection.conditions
+        unlink = UnlinkIf(conditions) if conditions.needs else Unlink()
+        return [unlink, *self.scope.after_deleting(session, node)]
+
+    def plan(self, session: Session, preview: Preview, plan: dict[str, int]) -> Preview:
+        if not self.scope.selection.is_everything:
+            return preview
+        hint = f"That is the whole database: `keysweep flush -n {preview.db}` empties it at once."
+        return replace(preview, hints=(*preview.hints, hint))
+
+
+class _DeleteSaved(_Delete):
+    needs: frozenset[Fact] = frozenset({"size"})
+    cost = 18
+
+    def __init__(self, scope: Scope, path: Path) -> None:
+        super().__init__(scope)
+        self.backup_path = path
+
+    def prepare(self, session: Session) -> None:
+        longest = setting(session.survey.nodes[0].link, "proto-max-bulk-len") or ""
+        restorable = min(
+            int(longest) if longest.isdigit() else _USUAL_BULK_BYTES, _USUAL_BULK_BYTES
+        )
+        self._limit = SizeLimit(session.pace.max_latency, restorable)
+
+    def spares(self, name: bytes, facts: Facts) -> Spared | None:
+        return self._limit.judge(name, facts)
+
+    def admit(self, node: Node) -> None:
+        require_scripting(node, "--backup")
+        if not may_run(node.link, b"RESTORE", 0, b"not a payload"):
+            raise RefusedError(
+                f"{node.link.address} would not let this user restore the backup; "
+                "allow it RESTORE (+restore)"
+            )
+        if not stop_touching(node.link) and self.scope.selection.conditions.idle_over is not None:
+            raise RefusedError(
+                "saving a key would reset the idle time that --idle-over must check again; "
+                "together they need CLIENT NO-TOUCH (Redis 7.2)"
+            )
+
+    def actions(self, session: Session, node: Node) -> list[Action]:
+        assert self.backup
+        conditions = self.scope.selection.conditions
+        return [
+            Inspect(self.needs | conditions.needs, conditions, self.spares),
+            SaveValues(conditions, self._limit, self.backup),
+            UnlinkSaved(conditions, self._limit, self.backup),
+            *self.scope.after_deleting(session, node),
+        ]
+
+    def plan(self, session: Session, preview: Preview, plan: dict[str, int]) -> Preview:
+        if self.scope.selection.index is not None:
+            session.note("`restore` brings the keys back, but does not put them in the index.")
+        return preview
+
+
+def delete(
+    target: AnyTarget,
+    selection: str | bytes | Selection,
+    *,
+    backup: str | os.PathLike[str] | None = None,
+    pace: Pace | None = None,
+    dry_run: bool = False,
+    until_clean: bool = False,
+    resume: bool = False,
+    hooks: Hooks | None = None,
+) -> Result:
+    """UNLINK the selected keys from a live server.
+
+    Raises RefusedError or FailedError if the sweep cannot begin. Once it has begun there is
+    always a result, and only the status `complete` means that no selected key is left.
+    """
+    selection = as_selection(selection)
+    selection.require_narrow()
+    if until_clean and selection.is_listed:
+        raise RefusedError("--until-clean walks the keyspace; a list or index is read only once")
+    scope = scope_of(selection)
+    verb = _Delete(scope) if backup is None else _DeleteSaved(scope, Path(backup))
+    mode = Mode(dry_run=dry_run, resume=resume, until_clean=until_clean)
+    return carry_out(verb, target, mode, pace, hooks)

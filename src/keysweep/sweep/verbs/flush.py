@@ -1,0 +1,69 @@
+"""`keysweep.flush`."""
+
+from dataclasses import replace
+
+from keysweep.errors import RefusedError
+from keysweep.journal.checkpoint import Walk
+from keysweep.keys.selection import Selection
+from keysweep.pace.settings import Pace
+from keysweep.server.access import AnyTarget, access_to
+from keysweep.server.node import Node
+from keysweep.sweep.actions import Action
+from keysweep.sweep.actions.deleting import Flush
+from keysweep.sweep.change import Mode, carry_out
+from keysweep.sweep.channel import Channel
+from keysweep.sweep.events import Hooks, Preview, Result
+from keysweep.sweep.scope import Sighting
+from keysweep.sweep.scopes.keyspace import Keyspace, other_databases
+from keysweep.sweep.session import Session
+from keysweep.sweep.sources import KnownNames, Source
+from keysweep.sweep.verb import Verb
+
+
+class _Database(Keyspace):
+    """Previewed like any keyspace, but each node has one thing to do."""
+
+    def source(self, channel: Channel, walk: Walk) -> Source:
+        return KnownNames([channel.node.id.encode()])
+
+    def sight(self, session: Session, deadline: float) -> Sighting:
+        return Keyspace(Selection()).sight(session, deadline)
+
+    def why_nothing(self, session: Session, sighting: Sighting, deadline: float) -> list[str]:
+        return other_databases(session)
+
+    def __str__(self) -> str:
+        return "every key in the database"
+
+
+class _Flush(Verb):
+    name = "flush"
+    frees_memory = True
+
+    def rehearsal(self, session: Session, node: Node) -> list[Action]:
+        return [Flush(for_real=False)]
+
+    def actions(self, session: Session, node: Node) -> list[Action]:
+        return [Flush(for_real=True)]
+
+    def plan(self, session: Session, preview: Preview, plan: dict[str, int]) -> Preview:
+        return replace(preview, expected_seconds=0.0)
+
+
+def flush(
+    target: AnyTarget,
+    *,
+    pace: Pace | None = None,
+    dry_run: bool = False,
+    resume: bool = False,
+    hooks: Hooks | None = None,
+) -> Result:
+    """Empty the database that the target names, on every primary, with FLUSHDB ASYNC."""
+    if not access_to(target).is_db_named:
+        raise RefusedError("name the database to empty, with -n or in the URL, even if it is 0")
+    if pace and (pace.rate or pace.max_keys):
+        raise RefusedError(
+            "a flush is one step, so --rate and --max-keys cannot hold; use delete --all"
+        )
+    verb = _Flush(_Database(Selection(all=True)))
+    return carry_out(verb, target, Mode(dry_run=dry_run, resume=resume), pace, hooks)

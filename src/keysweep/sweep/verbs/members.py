@@ -1,0 +1,68 @@
+"""`keysweep.members` and `keysweep.delete_members`."""
+
+from keysweep.errors import RefusedError
+from keysweep.keys.quoting import to_bytes
+from keysweep.keys.selection import Selection, as_selection
+from keysweep.pace.settings import Pace
+from keysweep.server.access import AnyTarget
+from keysweep.server.node import Node
+from keysweep.sweep.actions import Action
+from keysweep.sweep.actions.deleting import RemoveMembers
+from keysweep.sweep.change import Mode, carry_out
+from keysweep.sweep.events import Hooks, Result
+from keysweep.sweep.scopes.members import Members
+from keysweep.sweep.session import Session
+from keysweep.sweep.verb import Verb
+from keysweep.sweep.verbs.scan import Scan
+
+
+class _DeleteMembers(Verb):
+    name = "delete members"
+    converges = True
+    frees_memory = True
+
+    def __init__(self, scope: Members) -> None:
+        super().__init__(scope)
+        self._members = scope
+
+    def actions(self, session: Session, node: Node) -> list[Action]:
+        collection = self._members.collection
+        return [RemoveMembers(collection.remove if collection else b"", self._members.key)]
+
+
+def _scope(key: str | bytes, selection: Selection) -> Members:
+    if selection.is_listed or selection.conditions.needs:
+        raise RefusedError(
+            "members are selected by name only: patterns, --prefix, --exclude, --regex"
+        )
+    return Members(to_bytes(key), selection)
+
+
+def members(
+    target: AnyTarget,
+    key: str | bytes,
+    selection: str | bytes | Selection = "*",
+    *,
+    pace: Pace | None = None,
+    hooks: Hooks | None = None,
+) -> Scan:
+    """The selected fields of a hash, or members of a set or sorted set, each once."""
+    chosen = as_selection(selection)
+    return Scan(target, lambda: _scope(key, chosen), pace, hooks)
+
+
+def delete_members(
+    target: AnyTarget,
+    key: str | bytes,
+    selection: str | bytes | Selection,
+    *,
+    pace: Pace | None = None,
+    dry_run: bool = False,
+    resume: bool = False,
+    hooks: Hooks | None = None,
+) -> Result:
+    """Remove the selected fields or members from one big key."""
+    selection = as_selection(selection)
+    selection.require_narrow()
+    verb = _DeleteMembers(_scope(key, selection))
+    return carry_out(verb, target, Mode(dry_run=dry_run, resume=resume), pace, hooks)
