@@ -5,7 +5,7 @@ import platform
 from pathlib import Path
 
 import keysweep
-from bench import deleting, spread
+from bench import changing, deleting, spread
 from bench.measuring import Setup, run
 from keysweep.lab.throwaway import find_server
 
@@ -16,6 +16,10 @@ SUITES = {
     "cluster": spread.cluster,
     "replica": spread.replica,
     "resume": spread.resume,
+    "expire": changing.expire,
+    "backup": changing.backup,
+    "storm": changing.storm,
+    "members": changing.members,
 }
 
 parser = argparse.ArgumentParser(prog="make bench BENCH=...")

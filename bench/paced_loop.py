@@ -13,6 +13,11 @@ def main(port: int, action: str) -> None:
         cursor, names = client.scan(cursor, match="session:*", count=500)
         if action == "unlink" and names:
             client.unlink(*names)
+        if action == "expire":
+            pipeline = client.pipeline(transaction=False)
+            for name in names:
+                pipeline.expire(name, 86_400, nx=True)
+            pipeline.execute()
         if cursor == 0:
             return
         time.sleep(0.005)

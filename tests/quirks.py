@@ -60,3 +60,10 @@ class _Handler(socketserver.BaseRequestHandler):
                     if replies[-1] is HANG_UP:
                         return
                 self.request.sendall(b"".join(map(encode, replies)))
+
+
+def changes_keys(command):
+    """Whether this is one of the scripts that delete keys or set deadlines."""
+    return command[0] == b"EVAL" and any(
+        call in command[1] for call in (b"'UNLINK'", b"then set_deadline", b"\nset_deadline(")
+    )

@@ -112,6 +112,27 @@ class Server(Throwaway):
     def names(self, pattern="*"):
         return set(self.call("KEYS", pattern))
 
+    def deadlines(self):
+        """Each key's deadline to the millisecond, on any server; -1 for none."""
+        script = """
+            local function now()
+              local time = redis.call('TIME')
+              return time[1] * 1000 + math.floor(time[2] / 1000)
+            end
+            local out = {}
+            for i, key in ipairs(KEYS) do
+              local before, ttl
+              repeat before, ttl = now(), redis.call('PTTL', key) until before == now()
+              out[i] = ttl < 0 and ttl or before + ttl
+            end
+            return out"""
+        if self.version >= (7,):
+            script = """
+                for i, key in ipairs(KEYS) do ARGV[i] = redis.call('PEXPIRETIME', key) end
+                return ARGV"""
+        names = list(self.names())
+        return dict(zip(names, self.call("EVAL", script, len(names), *names), strict=True))
+
     def calls(self):
         """How often each command has run, subcommands counted with their command."""
         stats, calls = self.info("commandstats"), {}

@@ -5,7 +5,7 @@ import pytest
 import keysweep
 from bench.topologies import until
 from keysweep import Hooks, Pace, Selection
-from quirks import Quirk
+from quirks import Quirk, changes_keys
 from rig import Midway, cli, cli_json, one_line
 
 WRITES = {"unlink", "del", "eval", "evalsha", "set", "expire", "flushdb"}
@@ -103,7 +103,7 @@ def test_a_key_that_vanishes_or_changes_type_after_scan_is_accounted_for(server,
     server.put("h:string")
 
     def meddle(command, forward):
-        if command[0] == b"EVAL":
+        if changes_keys(command):
             server.redis.delete("h:1", "h:2")
             server.put("h:2")
         return forward(command)

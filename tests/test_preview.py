@@ -161,3 +161,21 @@ def test_a_preview_that_is_declined_writes_nothing(server):
         "memory",
     }
     assert server.calls().keys() <= looks
+
+
+def test_parts_of_a_selection_that_apply_to_nothing_are_pointed_out(server):
+    server.put("abc:1", "abc:keep", "abc:tmp", "def:1")
+    text = shown(server, "abc:*", "dfe:*", "--exclude", "abc:kep", "--exclude", "*:tmp")
+    assert "'dfe:*' matches nothing" in text
+    assert "The exclusion abc:kep spares nothing" in text
+    assert text.count("hint:") == 2
+
+
+def test_a_big_key_is_found_among_more_matches_than_are_kept(server, unhurried):
+    server.fill(s=30_000)
+    server.redis.sadd("s:900001", *range(60_000))
+    found = preview_of(server.url, "s:*")
+    assert ([(key.masked_name, key.type) for key in found.big_keys], found.measured) == (
+        [("s:******", "set")],
+        30_001,
+    )

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 import keysweep
@@ -100,3 +103,18 @@ def test_the_largest_cursor_on_an_empty_page_goes_on(server, stack):
 
     url = stack.enter_context(Quirk(server, answer)).url
     assert cli_json("delete", "a:*", "-u", url, "--yes")["changed"] == 1
+
+
+def test_a_signal_ends_a_listing_that_nobody_reads(server, stack):
+    server.fill(a=200_000)
+    process = spawn(stack, "scan", "-u", server.url)
+    process.stdout.readline()
+    until(lambda: any(client["idle"] != "0" for client in server.redis.client_list()))
+    process.terminate()
+    assert process.wait() == 143
+
+
+def test_a_program_can_exit_with_a_listing_half_read(server):
+    server.fill(a=200_000)
+    program = f"import keysweep; names = iter(keysweep.scan({server.url!r})); next(names)"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True).stderr == b""

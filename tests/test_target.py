@@ -55,6 +55,12 @@ def test_doubtful_urls_are_refused_without_being_quoted(url):
         (["-u", f"redis://:{SECRET}#{SECRET}@{{address}}"], "'#'"),
         (["-u", "{url}", "-p", "1"], "one way"),
         ([], "KEYSWEEP_URL"),
+        (["-u", "{url}", "-n", "3", "-n", "0"], "only once"),
+        (["-s", f"redis://:{SECRET}@{{address}}"], "with -u"),
+        (["-u", "{url}", "--exclude", "a:1", "a:2"], "repeat --exclude"),
+        (["-u", "{url}", "--exclude", r"a:App\User"], "double it"),
+        (["-u", "{url}", "--regex", "[[:digit:]]"], "--regex"),
+        (["-u", "{url}", "--larger-than", "huge"], "10MB"),
         (["-u", "{url}", f"redis://:{SECRET}@{{address}}"], "-u before it"),
         (["-u", "{url}", "a["], "never closed"),
         (["-u", "{url}", "--regex", "("], "--regex"),
@@ -84,6 +90,10 @@ def test_an_unreachable_server_is_one_line_and_one_json_object():
     assert SECRET not in complaint
     assert cli_json("scan", "-u", url, code=1)["status"] == "failed"
     assert cli_json("delete", "*", "-u", url, code=2)["status"] == "refused"
+
+
+def test_a_misplaced_url_is_not_echoed_with_its_password():
+    assert SECRET not in one_line(f"redis://:{SECRET}@127.0.0.1:1", "scan", code=2)
 
 
 def test_every_way_to_give_a_password(start, tmp_path, monkeypatch):

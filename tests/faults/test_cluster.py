@@ -1,10 +1,12 @@
+import signal
 import threading
+import time
 
 import pytest
 import redis
 
 import keysweep
-from bench.topologies import until
+from bench.topologies import is_in_sync, until
 from keysweep import Address, Pace, Target
 from keysweep.keys.slots import slot_of
 from quirks import Quirk
@@ -269,3 +271,68 @@ def test_a_cluster_that_is_down_for_a_while(cluster, stack):
         lost.start()
 
     assert_swept(cluster, sweep_through(cluster.url, outage, pace=Pace(rate=2000), after=200))
+
+
+def test_a_cluster_that_stays_down_ends_the_run(cluster, stack):
+    """Its other nodes go on answering SCAN, and refuse every UNLINK."""
+    set_the_scene(stack, cluster, cluster.nodes)
+    lost = cluster.primaries[1]
+    result = sweep_through(cluster.url, lost.kill, pace=Pace(rate=1000, max_stall=1), after=100)
+    assert result.status == "incomplete"
+    assert f"{lost.address} (slots 5461-10921)" in result.reason
+    assert "CLUSTERDOWN" in result.reason
+
+
+@pytest.mark.parametrize("pattern", [PATTERN, "session:{t}:*"])
+def test_keys_on_a_node_that_alone_knows_that_it_imports_them(cluster, pattern):
+    """So it is after the source of a migration has failed over."""
+    cluster.fill(**{"session:{t}": 100})
+    source = cluster.owner_of("t")
+    target = next(node for node in cluster.nodes if node is not source)
+    cluster.open_slot(slot_of(b"t"), source, target, 40)
+    source.call("CLUSTER", "SETSLOT", slot_of(b"t"), "STABLE")
+    assert (keysweep.delete(source.url, pattern).changed, cluster.names()) == (100, set())
+
+
+def test_keys_that_a_broken_migration_stranded_are_not_passed_over(cluster):
+    cluster.fill(**{"session:{t}": 100})
+    source = cluster.owner_of("t")
+    target = next(node for node in cluster.nodes if node is not source)
+    cluster.open_slot(slot_of(b"t"), source, target, 40)
+    for node in (source, target):
+        node.call("CLUSTER", "SETSLOT", slot_of(b"t"), "STABLE")
+    result = keysweep.delete(cluster.url, PATTERN)
+    assert (result.changed, sum(result.failed.values())) == (60, len(target.names()))
+
+
+def test_a_primary_that_is_promoted_back_after_a_long_time(start_cluster, stack):
+    cluster = start_cluster(replicas=True)
+    set_the_scene(stack, cluster, cluster.nodes)
+    primary, replica = cluster.primaries[0], cluster.replicas[0]
+
+    def promote(node):
+        node.call("CLUSTER", "FAILOVER")
+        until(lambda: node.info("replication")["role"] == "master")
+
+    def there_and_back():
+        promote(replica)
+        until(lambda: is_in_sync(replica, primary))
+        time.sleep(3)  # longer than the run waits for a node
+        promote(primary)
+
+    failovers = threading.Thread(target=there_and_back)
+    result = sweep_through(
+        cluster.url, failovers.start, pace=Pace(rate=1700, max_stall=2.5), after=100
+    )
+    failovers.join()
+    assert_swept(cluster, result)
+
+
+def test_a_frozen_primary_is_in_the_preview_and_holds_up_no_other(start_cluster):
+    cluster = start_cluster("cluster-require-full-coverage no")
+    cluster.fill(session=3000)
+    frozen = cluster.primaries[2]
+    frozen.process.send_signal(signal.SIGSTOP)
+    done = cli("delete", PATTERN, "-y", "-u", cluster.url, "--max-stall", "1s", code=3)
+    assert f"Missing   {frozen.address} (slots 10922-16383): it does not answer" in done.stderr
+    assert not any(node.names() for node in cluster.primaries[:2])

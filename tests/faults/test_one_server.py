@@ -168,3 +168,16 @@ def test_sentinel_on_the_command_line(server, watched, monkeypatch):
     assert "--sentinel" in one_line("scan", "-p", sentinels[0].port, "-a", "watch", code=2)
     cli_json("delete", PATTERN, "-y", "-u", url, "--sentinel", "main")
     assert_swept(server)
+
+
+def test_a_server_that_refuses_every_change_ends_the_run(server):
+    server.fill(session=100, user=100_000)
+    server.redis.config_set("min-replicas-to-write", 1)
+    result = keysweep.delete(server.url, PATTERN, pace=Pace(max_stall=0.5))
+    assert (result.status, "NOREPLICAS" in result.reason) == ("incomplete", True)
+
+
+def test_a_stop_while_connecting_to_a_frozen_server(server):
+    server.process.send_signal(signal.SIGSTOP)
+    assert "--max-time" in keysweep.delete(server.url, PATTERN, pace=Pace(max_time=0.2)).reason
+    assert "--max-time" in keysweep.scan(server.url, pace=Pace(max_time=0.2)).count().reason

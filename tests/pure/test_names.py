@@ -118,6 +118,7 @@ def test_slot_ranges():
         ("sess:Zk3-x_9QpLm0aB7-cat", "sess:<id>"),
         ("cache:v2:{77}:page", "cache:v2:{<int>}:page"),
         ("sessions_index", "sessions_index"),
+        ("i18n:k8s:7", "i18n:k8s:<int>"),
     ],
 )
 def test_shapes(name, shape):
@@ -157,6 +158,12 @@ def test_near_misses(typed, stored, meant):
     assert f"Did you mean {meant}?" in near_misses(Selection(typed), [stored.encode(), b"other"])[0]
 
 
-def test_a_near_miss_never_offers_another_id():
-    (hint,) = near_misses(Selection("user:12345:*"), [b"user:12346:cart"])
+@pytest.mark.parametrize("typed", ["user:12345:*", "user:123467:*", "user:1234"])
+def test_a_near_miss_never_offers_another_id(typed):
+    (hint,) = near_misses(Selection(typed), [b"user:12346:cart"])
     assert hint == "Names here look like user:<int>:cart"
+
+
+def test_namespaces_with_many_keys_stay_apart():
+    names = [f"app:{a}{b}na:{n}".encode() for a in "bdklm" for b in "aeiou" for n in range(9)]
+    assert len(group_by_shape(names)) == 25

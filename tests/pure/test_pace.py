@@ -187,6 +187,7 @@ def test_a_healthy_replicas_saw_tooth_is_not_lag(acknowledges, pauses):
         {"max_load": 101},
         {"rate": float("nan")},
         {"max_keys": 0},
+        {"max_keys": 1.5},
         {"max_latency": 0},
     ],
 )

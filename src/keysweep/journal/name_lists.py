@@ -75,7 +75,8 @@ def _name(line_number: int, text: str) -> bytes:
 
 def _column(lines: Iterator[str], column: str) -> Iterator[tuple[int, str]]:
     head = list(islice(lines, _HEAD_LINES))
-    skipped, delimiter, header, at = _by_name(head, column) or _by_number(head, column)
+    find = _by_number if re.fullmatch("[1-9][0-9]{0,3}", column) else _by_name
+    skipped, delimiter, header, at = find(head, column)
     # Spaces round the header's cells show that they are layout, and not part of the names.
     is_padded = any(cell != cell.strip() for cell in header)
     rows = csv.reader(
@@ -103,7 +104,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
         return []
 
 
-def _by_name(head: list[str], column: str) -> tuple[int, str, list[str], int] | None:
+def _by_name(head: list[str], column: str) -> tuple[int, str, list[str], int]:
     """The lines to skip, the delimiter, the header and the column's place in it."""
     wanted = column.strip().casefold()
     found = []
@@ -115,18 +116,18 @@ def _by_name(head: list[str], column: str) -> tuple[int, str, list[str], int] | 
                 raise RefusedError(f"two columns are headed {_shown(column)}; rename one")
             if places and wanted:
                 found.append((number, delimiter, header, places[0]))
+    if not found:
+        raise RefusedError(
+            f"no column is headed {_shown(column)} in the list's first {_HEAD_LINES} lines; "
+            "give its heading, or its number in a file with no header"
+        )
     # A title can be the column's name too; the real header is then the wider row.
-    return max(found, key=lambda each: sum(map(bool, each[2])), default=None)
+    return max(found, key=lambda each: sum(map(bool, each[2])))
 
 
 def _by_number(head: list[str], column: str) -> tuple[int, str, list[str], int]:
     """For a file with no header, whose rows must all be alike."""
     lines = [line for line in head if line.strip(_DELIMITERS + " \n")]
-    if not re.fullmatch("[1-9][0-9]{0,3}", column):
-        raise RefusedError(
-            f"no column is headed {_shown(column)} in the list's first {_HEAD_LINES} lines; "
-            "give its heading, or its number in a file with no header"
-        )
     widths = {d: {len(_cells(line, d)) for line in lines} for d in _DELIMITERS}
     splitting = [d for d in _DELIMITERS if widths[d] - {1}] or [","]
     even = [d for d in splitting if len(widths[d]) <= 1]

@@ -112,7 +112,8 @@ def _guesses(glob: Glob, sample: list[bytes]) -> Iterator[tuple[bytes, str]]:
     yield text.strip(b" \t\r\n'\""), "The quotes or spaces became part of the pattern."
     as_glob = re.sub(rb"\.[*+]|%", b"*", text.removeprefix(b"^").removesuffix(b"$"))
     yield as_glob, "Patterns are globs; --regex takes a regular expression."
-    yield escape(text.rstrip(b"*")) + b"*", "Brackets and backslashes are special in a pattern."
+    stem = text.rstrip(b"*")
+    yield escape(stem) + text[len(stem) :], "Brackets and backslashes are special in a pattern."
     if glob.prefix and text.startswith(glob.prefix):
         yield from _stored_prefixes(glob, sample)
         yield from _spellings(glob, sample)

@@ -37,7 +37,10 @@ class Answers:
 
 
 class Router:
-    def __init__(self, node: Node, slots: int, *, needs_settled_slots: bool) -> None:
+    def __init__(
+        self, node: Node, slots: int, *, needs_settled_slots: bool, names_are_keys: bool
+    ) -> None:
+        self._names_are_keys = names_are_keys
         self._needs_settled_slots = needs_settled_slots
         self._node = node
         self._is_new = Recent().fresh
@@ -49,12 +52,7 @@ class Router:
 
     def pack(self, action: Action, names: list[bytes], *, one_by_one: bool) -> Batch:
         batch = Batch()
-        groups = self._grouped(names) if action.names_are_keys else [(-1, names)]
-        if self._slots is not None and any(
-            slot not in self._slots for slot, _ in groups if slot >= 0
-        ):
-            batch.strays = [n for slot, group in groups if slot not in self._slots for n in group]
-            groups = [(slot, group) for slot, group in groups if slot in self._slots]
+        groups = self._grouped(names, batch) if self._is_routed(action) else [(-1, names)]
         if one_by_one or action.one_by_one:
             groups = [(slot, [name]) for slot, group in groups for name in group]
         for slot, group in groups:
@@ -69,12 +67,17 @@ class Router:
             batch.groups.append((group, slice(start, len(batch.commands), stride)))
         return batch
 
-    def _grouped(self, names: list[bytes]) -> list[tuple[int, list[bytes]]]:
+    def _is_routed(self, action: Action) -> bool:
+        return self._names_are_keys and action.names_are_keys
+
+    def _grouped(self, names: list[bytes], batch: Batch) -> list[tuple[int, list[bytes]]]:
         if not self._by_slot:
             return [(-1, names)]
         groups: dict[int, list[bytes]] = defaultdict(list)
         for name in names:
             groups[slot_of(name)].append(name)
+        for slot in set(groups).difference(self._slots) if self._slots is not None else ():
+            batch.strays += groups.pop(slot)
         return list(groups.items())
 
     def unpack(self, action: Action, batch: Batch, replies: list[Reply]) -> Answers:
@@ -89,7 +92,7 @@ class Router:
         for group, where in batch.groups:
             for command, reply in zip(batch.commands[where], replies[where], strict=True):
                 if isinstance(reply, ErrorReply) and not action.expects(reply):
-                    if action.names_are_keys:
+                    if self._is_routed(action):
                         self._refused(group, reply, command, answers)
                     else:
                         answers.trouble = self._trouble(reply, command)

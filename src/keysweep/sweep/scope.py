@@ -74,7 +74,13 @@ class Scope(ABC):
         return []
 
     def job(self, actions: Callable[[Node], list[Action]]) -> Job:
-        return Job(self.source, actions, self.slots, needs_settled_slots=self.needs_settled_slots)
+        return Job(
+            self.source,
+            actions,
+            self.slots,
+            needs_settled_slots=self.needs_settled_slots,
+            names_are_keys=self.unit == "key",
+        )
 
     def __str__(self) -> str:
         return str(self.selection)

@@ -35,6 +35,7 @@ class Job:
     before_repeats: Callable[[], None] = lambda: None  # names are about to come a second time
     # A walk finds a half-moved slot's keys on both its nodes. Work on a given key must wait.
     needs_settled_slots: bool = False
+    names_are_keys: bool = True  # else their slots mean nothing
 
 
 class Shard:
@@ -100,7 +101,13 @@ class Shard:
             self._job.before_repeats()  # what came after the cursor comes again
         self.tally.roll_back()
         source = self._job.source(reader, walk)
-        router = Router(self.node, walk.slots, needs_settled_slots=self._job.needs_settled_slots)
+        job = self._job
+        router = Router(
+            self.node,
+            walk.slots,
+            needs_settled_slots=job.needs_settled_slots,
+            names_are_keys=job.names_are_keys,
+        )
         self.lane = Lane(source, actions, reader, worker, router, walk, self.tally, quota, stop)
         self.problem = None
         worker.worst_step_s = reader.worst_step_s = 0.0

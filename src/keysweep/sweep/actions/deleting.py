@@ -30,8 +30,6 @@ class UnlinkIf(Scripted):
 
 
 class RemoveMembers(Unlink):
-    names_are_keys = False
-
     def __init__(self, command: bytes, key: bytes) -> None:
         self._start = (command, key)
 

@@ -151,11 +151,11 @@ class IndexMembers(_Listed):
         job = self._members.job(lambda node: [Listing(list, self._add)])
         run = Run(session, job, Quota(None, None, time.monotonic()), session.stop)
         run.drive()
-        if not run.is_complete and not session.stop.reason():
-            why = Reporter(session, run, None).result().reason
-            raise FailedError(f"cannot read the index {show(self._members.key)}: {why}")
-        if run.failure:
-            raise run.failure
+        result = Reporter(session, run, None).result()
+        if result.status != "complete":
+            if not run.failure:
+                session.stop.sleep_until(0)
+            raise FailedError(f"cannot read the index {show(self._members.key)}: {result.reason}")
         self._spool.seal()
 
     def after_deleting(self, session: Session, node: Node) -> list[Action]:
