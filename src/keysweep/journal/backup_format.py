@@ -37,6 +37,9 @@ class Record(NamedTuple):
     ticket: int
 
 
+Fields = tuple[bytes, bytes, int, int]  # a Record's; plain tuples are much quicker to make
+
+
 @dataclass(frozen=True)
 class Header:
     kind: Kind
@@ -71,7 +74,7 @@ def _sealed(data: bytes, offset: int) -> bytes:
     return data + _CRC.pack(zlib.crc32(data, offset & 0xFFFFFFFF))
 
 
-def encode_frame(records: list[Record], offset: int) -> bytes:
+def encode_frame(records: list[Fields], offset: int) -> bytes:
     names, payloads, deadlines, tickets = zip(*records, strict=True)
     numbers = (len(records), *map(len, names), *map(len, payloads), *deadlines, *tickets)
     columns = [_columns(len(records)).pack(*numbers), *names, *payloads]

@@ -3,13 +3,13 @@
 import fcntl
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from keysweep.errors import FailedError, RefusedError
-from keysweep.journal.backup_format import Header, Record, encode_frame
+from keysweep.journal.backup_format import Fields, Header, encode_frame
 from keysweep.journal.backup_reader import BackupFile
 
 _FRAME_BYTES = 1 << 19
@@ -41,7 +41,7 @@ class BackupWriter:
         self._path = path
         self._header = header
         self._lock = threading.Lock()
-        self._pending: list[Record] = []
+        self._pending: list[Fields] = []
         self._pending_bytes = 0
         self._failure: FailedError | None = None
         flags = os.O_RDWR | os.O_CREAT | (0 if resume else os.O_EXCL)
@@ -76,10 +76,10 @@ class BackupWriter:
             finally:
                 os.close(folder)
 
-    def add(self, records: list[Record]) -> None:
+    def add(self, records: Sequence[Fields]) -> None:
         with self._writing():
             self._pending += records
-            self._pending_bytes += sum(len(r.name) + len(r.payload) for r in records)
+            self._pending_bytes += sum([len(fields[0]) + len(fields[1]) for fields in records])
             if self._pending_bytes >= _FRAME_BYTES:
                 self._write_frame()
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from keysweep.pace.quota import Quota
-from keysweep.sweep.actions import Action, Outcome, held
+from keysweep.sweep.actions import Action, Outcome, size_of
 
 _ALONE_UNITS = 4  # a command for each key costs about this many times more
 _GATE_EVERY_S = 0.1  # one fsync serves all that was saved in this time
@@ -91,7 +91,7 @@ class Backlog:
         names = queue[: max(1, fitting // each)]
         units = len(names) * each
         if per_unit := action.bytes_per_unit:
-            totals = list(accumulate([each + held(name).size // per_unit for name in names]))
+            totals = list(accumulate([each + size_of(name) // per_unit for name in names]))
             del names[max(1, bisect_right(totals, fitting)) :]
             units = totals[len(names) - 1]
         del queue[: len(names)]

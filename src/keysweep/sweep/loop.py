@@ -1,7 +1,7 @@
 """The one loop: a source, its actions and one node. It never asks which command is running.
 
-A step sends one batch of changes and asks for the next page. While the server is at it, the page
-before is sifted and packed, so that the next step is ready when the replies come.
+A step sends one batch of changes and asks for the next page. While the server is at it, the replies
+before are read and the next batch is packed, so that the next step is ready when the replies come.
 
 What must hold wherever it is cut off: `walk.cursor` never passes a name that is not handled.
 So a few times a second the loop stops fetching, finishes what it holds, and only then moves it.
@@ -11,6 +11,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from keysweep.errors import FailedError
 from keysweep.journal.checkpoint import Walk
 from keysweep.pace.quota import Quota
 from keysweep.server.link import UnavailableError
@@ -57,6 +58,7 @@ class Lane:
     interruption: str | None = None  # set from outside when the node is not worth going on with
     _page: list[bytes] = field(default_factory=list)
     _packed: list[_Packed] = field(default_factory=list)  # the one in flight, and the next
+    _answered: list[_Packed] = field(default_factory=list)
     _is_draining: bool = False
     _is_stopping: bool = False
     _marked_at: tuple[float, int] = (0.0, 0)
@@ -83,6 +85,9 @@ class Lane:
             self._finish_aftercare()
             raise
         finally:
+            for change in self._answered:  # what the server has done counts, whatever came next
+                with suppress(UnavailableError, FailedError):
+                    self._settle(change)
             self.backlog.abandon()
 
     def _wait_for_turn(self, channel: Channel, change: _Packed | None) -> None:
@@ -102,14 +107,15 @@ class Lane:
             else:
                 self._prepare()  # the source needs no server
         except UnavailableError:
-            if change and change.action.writes and not change.action.is_aftercare:
+            is_lost = change and not change.work.replies and not channel.link.is_open
+            if change and is_lost and change.action.writes and not change.action.is_aftercare:
                 self.backlog.discharge(len(change.portion.names), len(change.portion.names))
                 self.tally.lose(change.portion.names)
             raise
         finally:
             self.steps += 1
             if change and change.work.replies:  # also when packing the next one has failed
-                self._settle(self._packed.pop(0))
+                self._answered.append(self._packed.pop(0))
         if fetch:
             self._page = self.source.accept(fetch.replies)
 
@@ -133,9 +139,11 @@ class Lane:
         return 1 if self.reader is self.worker else self._fitting(self.actions[0])
 
     def _prepare(self) -> bool:
-        """Sift the last page and pack the next change. Says whether it got anywhere."""
-        has_moved = bool(self._page)
-        if has_moved:
+        """Take in the last step's replies and pack the next change. Says if it got anywhere."""
+        has_moved = bool(self._page or self._answered)
+        while self._answered:
+            self._settle(self._answered.pop(0))
+        if self._page:
             self.backlog.selected += self.source.select(self._page)
             self._page = []
         enough = 1 if self._is_draining or self.source.is_done else self._worth_a_step
@@ -182,7 +190,7 @@ class Lane:
 
     @property
     def _is_empty(self) -> bool:
-        return not (self._page or self._packed) and self.backlog.is_empty
+        return not (self._page or self._packed or self._answered) and self.backlog.is_empty
 
     def _mark_if_due(self) -> None:
         at, steps = self._marked_at

@@ -3,13 +3,15 @@ local function now_ms()
   return time[1] * 1000 + math.floor(time[2] / 1000)
 end
 
--- Redis 6.2 has no PEXPIRETIME, and its clock runs on inside a script. The sum of the time and
--- the TTL is exact when both were read in the same millisecond.
+local now = now_ms()
+
+-- Redis 6.2 has no PEXPIRETIME, and its clock runs on inside a script. The sum of the time and a
+-- TTL is exact when the time is the same before and after the TTL was read.
 local function deadline_of(key, ttl)
   if ttl < 0 then return -1 end
-  local before, after
-  repeat
-    before, ttl, after = now_ms(), redis.call('PTTL', key), now_ms()
-  until before == after
-  return before + ttl
+  local after = now_ms()
+  while after ~= now do
+    now, ttl, after = after, redis.call('PTTL', key), now_ms()
+  end
+  return now + ttl
 end

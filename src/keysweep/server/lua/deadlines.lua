@@ -1,6 +1,4 @@
 -- A deadline of -1 is none.
-local now = now_ms()
-
 local function set_deadline(key, deadline)
   if deadline < 0 then return redis.call('PERSIST', key) end
   return redis.call('PEXPIREAT', key, deadline)

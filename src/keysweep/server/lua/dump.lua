@@ -1,19 +1,26 @@
--- ARGV[6] is the largest value to dump. Returns letter, deadline, payload for each key; in place
--- of the payload of one that is too big (b), its size.
-local limit, out = tonumber(ARGV[6]), {}
+-- ARGV[6] is the largest value to dump, and ARGV[7] the largest that the step has made no room
+-- for; ARGV[8] has a 1 for each key that it has. The answer for a key is its payload; or
+-- {deadline, payload} if it has a TTL; or its size if it is too big; or {letter}.
+local limit, small, out = tonumber(ARGV[6]), tonumber(ARGV[7]), {}
 for i, key in ipairs(KEYS) do
   local letter, ttl = excluded(key)
-  local deadline, payload = 0, 0
-  if not letter then
+  if letter then
+    out[i] = {letter}
+  else
     local size = redis.call('MEMORY', 'USAGE', key)
+    local has_room = size <= small or (size <= limit and ARGV[8]:sub(i, i) == '1')
     -- Five samples can miss one huge element. Under the limit there are few enough to see all.
-    if size > 300 and size <= limit then size = redis.call('MEMORY', 'USAGE', key, 'SAMPLES', 0) end
-    if size > limit then
-      letter, payload = 'b', size
+    if has_room and size > 300 then
+      local whole = redis.call('MEMORY', 'USAGE', key, 'SAMPLES', 0)
+      has_room, size = whole <= small or (whole <= limit and ARGV[8]:sub(i, i) == '1'), whole
+    end
+    if not has_room then
+      out[i] = size
+    elseif ttl < 0 then
+      out[i] = redis.call('DUMP', key)
     else
-      letter, deadline, payload = 'c', deadline_of(key, ttl), redis.call('DUMP', key)
+      out[i] = {deadline_of(key, ttl), redis.call('DUMP', key)}
     end
   end
-  out[3 * i - 2], out[3 * i - 1], out[3 * i] = letter, deadline, payload
 end
 return out

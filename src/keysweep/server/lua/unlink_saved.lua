@@ -1,12 +1,18 @@
--- ARGV[6] is the largest value to dump. Then come each key's saved deadline and payload's SHA-1.
+-- ARGV[6] is the largest value to dump. Then comes each key's proof: its payload, or the SHA-1 of
+-- a long one; after @ and its deadline if it had one.
 local limit, letters = tonumber(ARGV[6]), {}
 for i, key in ipairs(KEYS) do
   local letter, ttl = excluded(key)
   if not letter then
-    local is_same = deadline_of(key, ttl) == tonumber(ARGV[5 + 2 * i])
-      and redis.call('MEMORY', 'USAGE', key) <= limit
-      and redis.sha1hex(redis.call('DUMP', key)) == ARGV[6 + 2 * i]
-    letter = is_same and redis.call('UNLINK', key) == 1 and 'c' or 'x'
+    letter = 'x'
+    if redis.call('MEMORY', 'USAGE', key) <= limit then
+      local head = ttl < 0 and '' or string.format('@%.0f:', deadline_of(key, ttl))
+      local payload = redis.call('DUMP', key)
+      if head .. (#payload > 200 and redis.sha1hex(payload) or payload) == ARGV[6 + i] then
+        redis.call('UNLINK', key)
+        letter = 'c'
+      end
+    end
   end
   letters[i] = letter
 end

@@ -27,6 +27,10 @@ def held(name: bytes) -> Held:
     return name if isinstance(name, Held) else Held(name)
 
 
+def size_of(name: bytes) -> int:
+    return getattr(name, "size", 0)
+
+
 @dataclass
 class Outcome:
     changed: int = 0

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from keysweep.keys.conditions import Conditions, Fact, Facts
 from keysweep.server.link import Command, Reply
-from keysweep.sweep.actions import Action, Outcome, held
+from keysweep.sweep.actions import Action, Outcome
 
 _ASKING_FOR: dict[Fact, Command] = {
     "type": (b"TYPE",),
@@ -90,9 +90,6 @@ class Inspect(Action):
             elif spared := self._judge and self._judge(name, facts):
                 (outcome.failed if spared.is_failure else outcome.skipped)[spared.why] += 1
             else:
-                if facts.size:
-                    name = held(name)
-                    name.size = facts.size
                 outcome.onward.append(name)
         return outcome
 

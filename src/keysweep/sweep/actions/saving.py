@@ -7,18 +7,20 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import chain
 
-from keysweep.journal.backup_format import Record
 from keysweep.journal.backup_writer import BackupWriter
 from keysweep.keys.conditions import Conditions, Facts
+from keysweep.keys.deadlines import NO_DEADLINE
 from keysweep.server.link import Reply
 from keysweep.server.scripts import script
-from keysweep.sweep.actions import Held, Outcome, Scripted, held
+from keysweep.sweep.actions import Held, Outcome, Scripted, held, size_of
 from keysweep.sweep.actions.looking import Spared
 from keysweep.sweep.actions.retiming import TOO_LATE, Planning, Retiming
 
 # DUMP and RESTORE of a hash table, for each byte of its MEMORY USAGE. Strings cost less.
 DUMP_S_PER_BYTE = 10e-9
 BYTES_PER_UNIT = 256
+_SMALL_BYTES = 512
+_LONGEST_PLAIN_PROOF = 200  # as in lua/unlink_saved.lua
 MAX_TRIES = 20
 KEPT_CHANGING = f"they changed {MAX_TRIES} times between being saved and being reached"
 
@@ -47,41 +49,58 @@ class SizeLimit:
         )
 
 
-def _threes(replies: list[Reply]) -> list[tuple[str, int, Reply]]:
-    flat = list(chain.from_iterable(replies))
-    return list(zip(b"".join(flat[::3]).decode(), flat[1::3], flat[2::3], strict=True))
-
-
-def _save(backup: BackupWriter, saved: list[tuple[bytes, int, bytes]]) -> list[Held]:
-    names, first_ticket = [], secrets.randbits(63)
-    for ticket, (name, deadline_ms, payload) in enumerate(saved, first_ticket):
-        name = held(name)
-        name.deadline_ms, name.payload, name.ticket = deadline_ms, payload, ticket
-        names.append(name)
-    backup.add([Record(name, name.payload, name.deadline_ms, name.ticket) for name in names])
-    return names
+def _save(backup: BackupWriter, names: list[Held]) -> list[bytes]:
+    for ticket, name in enumerate(names, secrets.randbits(63)):
+        name.ticket = ticket
+    backup.add([(name, name.payload, name.deadline_ms, name.ticket) for name in names])
+    return list(names)
 
 
 class SaveValues(Scripted):
+    """Small values are dumped at once. Others come again with their size, so room is made."""
+
     needs_primary = True
     bytes_per_unit = BYTES_PER_UNIT
 
     def __init__(self, conditions: Conditions, limit: SizeLimit, backup: BackupWriter) -> None:
-        super().__init__(script("conditions", "clock", "dump"), conditions, limit.largest)
+        source = script("conditions", "clock", "dump")
+        super().__init__(source, conditions, limit.largest, _SMALL_BYTES)
         self._limit = limit
         self._backup = backup
 
+    def arguments(self, names: list[bytes]) -> list[bytes | int]:
+        return [b"".join([b"1" if size_of(name) else b"0" for name in names])]
+
     def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
-        outcome, saved = Outcome(failed=Counter()), []
-        for name, (letter, deadline_ms, payload) in zip(names, _threes(replies), strict=True):
-            if letter == "c" and len(payload) <= self._limit.restorable_bytes:
-                saved.append((name, deadline_ms, payload))
-            elif letter in "bc":
-                outcome.failed[self._limit.refusal(payload if letter == "b" else len(payload))] += 1
-            outcome.gone += letter == "g"
-        for name in _save(self._backup, saved):
-            name.payload = hashlib.sha1(name.payload, usedforsecurity=False).hexdigest().encode()
-            outcome.onward.append(name)
+        outcome, saved, limit = Outcome(failed=Counter()), [], self._limit
+        for name, reply in zip(map(held, names), chain.from_iterable(replies), strict=True):
+            match reply:
+                case bytes():
+                    name.deadline_ms, name.payload = NO_DEADLINE, reply
+                case [int(), bytes()]:
+                    name.deadline_ms, name.payload = reply
+                case int() if reply <= limit.largest and not name.size:
+                    name.size = reply
+                    outcome.again.append(name)
+                    continue
+                case int():
+                    outcome.failed[limit.refusal(reply)] += 1
+                    continue
+                case _:
+                    outcome.gone += reply == [b"g"]
+                    continue
+            if len(name.payload) > limit.restorable_bytes:
+                outcome.failed[limit.refusal(len(name.payload))] += 1
+            else:
+                saved.append(name)
+        outcome.onward = _save(self._backup, saved)
+        for name in saved:  # from here on, the proof of what was saved
+            if len(name.payload) > _LONGEST_PLAIN_PROOF:
+                name.payload = (
+                    hashlib.sha1(name.payload, usedforsecurity=False).hexdigest().encode()
+                )
+            if name.deadline_ms != NO_DEADLINE:
+                name.payload = b"@%d:%b" % (name.deadline_ms, name.payload)
         return outcome
 
 
@@ -93,11 +112,16 @@ class SaveDeadlines(Planning):
         self._backup = backup
 
     def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
-        plans = _threes(replies)
-        outcome = self.retiming.outcome("".join([letter for letter, _, _ in plans]))
-        pairs = zip(names, plans, strict=True)
-        saved = [(name, old, b"%d" % new) for name, (letter, old, new) in pairs if letter == "c"]
-        outcome.onward += _save(self._backup, saved)
+        flat, saved = list(chain.from_iterable(replies)), []
+        letters = b"".join(flat[::3]).decode()
+        for name, letter, old, new in zip(
+            map(held, names), letters, flat[1::3], flat[2::3], strict=True
+        ):
+            if letter == "c":
+                name.deadline_ms, name.payload = old, b"%d" % new
+                saved.append(name)
+        outcome = self.retiming.outcome(letters)
+        outcome.onward = _save(self._backup, saved)
         return outcome
 
 
@@ -116,13 +140,16 @@ class _IfAsSaved(Scripted):
         outcome = Outcome(changed=letters.count("c"), gone=letters.count("g"), failed=Counter())
         outcome.skipped["already has that deadline"] = letters.count("s")
         outcome.failed[TOO_LATE] = letters.count("l")
+        if outcome.changed == len(names):
+            outcome.onward = names
+            return outcome
         withdrawn = []
         for name, letter in zip(map(held, names), letters, strict=True):
             if letter in "cg":
                 outcome.onward.append(name)
             if letter != "c":
                 # Else `restore` would bring back a key that the application itself removed.
-                withdrawn.append(Record(name, b"", 0, name.ticket))
+                withdrawn.append((bytes(name), b"", 0, name.ticket))
             if letter == "x":
                 name.tries += 1
                 if name.tries < MAX_TRIES:
@@ -141,7 +168,7 @@ class UnlinkSaved(_IfAsSaved):
         super().__init__(source, conditions, backup, limit.largest)
 
     def arguments(self, names: list[bytes]) -> list[bytes | int]:
-        return [each for name in map(held, names) for each in (name.deadline_ms, name.payload)]
+        return [name.payload for name in map(held, names)]
 
 
 class RetimeSaved(_IfAsSaved):

@@ -13,7 +13,7 @@ from keysweep.server.node import Node
 from keysweep.server.probes import may_run, setting, stop_touching
 from keysweep.sweep.actions import Action
 from keysweep.sweep.actions.deleting import Unlink, UnlinkIf
-from keysweep.sweep.actions.looking import Inspect, Spared
+from keysweep.sweep.actions.looking import Spared
 from keysweep.sweep.actions.saving import SaveValues, SizeLimit, UnlinkSaved
 from keysweep.sweep.change import Mode, carry_out
 from keysweep.sweep.events import Hooks, Preview, Result
@@ -51,7 +51,7 @@ class _Delete(Verb):
 
 class _DeleteSaved(_Delete):
     needs: frozenset[Fact] = frozenset({"size"})
-    cost = 18
+    cost = 14
 
     def __init__(self, scope: Scope, path: Path) -> None:
         super().__init__(scope)
@@ -84,7 +84,6 @@ class _DeleteSaved(_Delete):
         assert self.backup
         conditions = self.scope.selection.conditions
         return [
-            Inspect(self.needs | conditions.needs, conditions, self.spares),
             SaveValues(conditions, self._limit, self.backup),
             UnlinkSaved(conditions, self._limit, self.backup),
             *self.scope.after_deleting(session, node),
