@@ -1,10 +1,8 @@
 from typing import Annotated, Any
 
-import typer
-
 import keysweep
 from keysweep.cli.changing import BackupOption, ConductOptions, Words, conduct_change, undo_with
-from keysweep.cli.groups import Group
+from keysweep.cli.groups import Group, panel
 from keysweep.cli.options import PaceOptions, SelectionOptions
 from keysweep.cli.target_options import TargetOptions
 from keysweep.cli.units import parse_duration, parse_moment
@@ -12,8 +10,7 @@ from keysweep.cli.units import parse_duration, parse_moment
 _NO_UNDO = "the old TTLs are not kept"
 
 
-def _option(name: str, help: str, metavar: str | None = None) -> Any:
-    return typer.Option(name, help=help, metavar=metavar, rich_help_panel="Deadline")
+_option = panel("Deadline")
 
 
 def _deadline(

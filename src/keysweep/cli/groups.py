@@ -10,10 +10,21 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 
+import typer
+
 
 @dataclass(frozen=True)
 class Group:
     build: Callable[..., object]
+
+
+def panel(title: str) -> Callable[..., Any]:
+    """Makes options that --help shows together: `option(name, help, metavar)`."""
+
+    def option(names: str, help: str, metavar: str | None = None) -> Any:
+        return typer.Option(*names.split(), help=help, metavar=metavar, rich_help_panel=title)
+
+    return option
 
 
 def with_groups(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -7,15 +7,15 @@ from typing import Annotated, Any, Literal, TypeVar
 import typer
 
 from keysweep import Pace, RefusedError, Selection
-from keysweep.cli.groups import Group
+from keysweep.cli.groups import Group, panel
 from keysweep.cli.units import parse_duration, parse_size
 from keysweep.keys.quoting import to_bytes, unquote
 
 T = TypeVar("T")
 
 
-def _selecting(name: str, help: str, metavar: str | None = None) -> Any:
-    return typer.Option(name, help=help, metavar=metavar, rich_help_panel="Selection")
+_selecting = panel("Selection")
+_pacing = panel("Pace")
 
 
 @dataclass(frozen=True)
@@ -134,10 +134,6 @@ def only_one(option: str, values: list[T] | None) -> T | None:
     if values and len(values) > 1:
         raise RefusedError(f"{option} can be given only once")
     return values[0] if values else None
-
-
-def _pacing(name: str, help: str, metavar: str | None = None) -> Any:
-    return typer.Option(name, help=help, metavar=metavar, rich_help_panel="Pace")
 
 
 def _pace(

@@ -5,35 +5,32 @@ import os
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Annotated
 
 from keysweep import Address, Login, RefusedError, Sentinel, Target, Tls
-from keysweep.cli.groups import Group
+from keysweep.cli.groups import Group, panel
 from keysweep.cli.options import only_one
 from keysweep.server.target import DEFAULT_PORT, DEFAULT_SENTINEL_PORT
 
 _MAX_PASSWORD_BYTES = 65_536
 
 
-def _option(*names: str, help: str, metavar: str | None = None) -> Any:
-    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="Target")
+_option = panel("Target")
 
 
 def _login(
-    user: Annotated[str | None, _option("--user", help="ACL user.", metavar="NAME")] = None,
+    user: Annotated[str | None, _option("--user", "ACL user.", "NAME")] = None,
     password: Annotated[
         str | None,
         _option(
-            "-a", "--pass", help="Password. Visible in ps: prefer the next two, or REDISCLI_AUTH."
+            "-a --pass", "Password. Visible in ps: prefer the next two, or REDISCLI_AUTH.", "TEXT"
         ),
     ] = None,
     password_file: Annotated[
         Path | None,
-        _option("--password-file", help="Read the password from a file.", metavar="FILE"),
+        _option("--password-file", "Read the password from a file.", "FILE"),
     ] = None,
-    askpass: Annotated[bool, _option("--askpass", help="Ask for the password.")] = False,
+    askpass: Annotated[bool, _option("--askpass", "Ask for the password.")] = False,
 ) -> Login:
     if sum((password is not None, password_file is not None, askpass)) > 1:
         raise RefusedError("give only one of -a, --password-file and --askpass")
@@ -48,18 +45,14 @@ def _login(
 
 
 def _tls(
-    tls: Annotated[
-        bool, _option("--tls", help="Use TLS. Each of the next five implies it.")
-    ] = False,
-    cacert: Annotated[str | None, _option("--cacert", help="CA to trust.", metavar="FILE")] = None,
-    cert: Annotated[
-        str | None, _option("--cert", help="Client certificate.", metavar="FILE")
-    ] = None,
-    key: Annotated[str | None, _option("--key", help="Its private key.", metavar="FILE")] = None,
+    tls: Annotated[bool, _option("--tls", "Use TLS. Each of the next five implies it.")] = False,
+    cacert: Annotated[str | None, _option("--cacert", "CA to trust.", "FILE")] = None,
+    cert: Annotated[str | None, _option("--cert", "Client certificate.", "FILE")] = None,
+    key: Annotated[str | None, _option("--key", "Its private key.", "FILE")] = None,
     sni: Annotated[
-        str | None, _option("--sni", help="The name that certificates must carry.", metavar="HOST")
+        str | None, _option("--sni", "The name that certificates must carry.", "HOST")
     ] = None,
-    insecure: Annotated[bool, _option("--insecure", help="Do not verify certificates.")] = False,
+    insecure: Annotated[bool, _option("--insecure", "Do not verify certificates.")] = False,
 ) -> Tls | None:
     settings = Tls(cacert=cacert, cert=cert, key=key, sni=sni, insecure=insecure)
     return settings if tls or settings != Tls() else None
@@ -70,19 +63,19 @@ def _sentinel(
         str | None,
         _option(
             "--sentinel",
-            help="Follow this primary. The target then names sentinels: redis://a:26379,b:26379.",
-            metavar="NAME",
+            "Follow this primary. The target then names sentinels: redis://a:26379,b:26379.",
+            "NAME",
         ),
     ] = None,
     sentinel_user: Annotated[
-        str | None, _option("--sentinel-user", help="The sentinels' ACL user.", metavar="NAME")
+        str | None, _option("--sentinel-user", "The sentinels' ACL user.", "NAME")
     ] = None,
     sentinel_password_file: Annotated[
         Path | None,
         _option(
             "--sentinel-password-file",
-            help="Their password; or set KEYSWEEP_SENTINEL_AUTH.",
-            metavar="FILE",
+            "Their password; or set KEYSWEEP_SENTINEL_AUTH.",
+            "FILE",
         ),
     ] = None,
 ) -> Sentinel | None:
@@ -100,22 +93,17 @@ def _place(
     urls: Annotated[
         list[str] | None,
         _option(
-            "-u",
-            "--url",
-            help="redis://, rediss://, valkey://, valkeys:// or unix://; or set KEYSWEEP_URL.",
-            metavar="URL",
+            "-u --url",
+            "redis://, rediss://, valkey://, valkeys:// or unix://; or set KEYSWEEP_URL.",
+            "URL",
         ),
     ] = None,
-    hosts: Annotated[
-        list[str] | None, _option("-h", "--host", help="Host.", metavar="HOST")
-    ] = None,
+    hosts: Annotated[list[str] | None, _option("-h --host", "Host.", "HOST")] = None,
     ports: Annotated[
         list[str] | None,
-        _option("-p", "--port", help="Port; alone, it means 127.0.0.1.", metavar="N"),
+        _option("-p --port", "Port; alone, it means 127.0.0.1.", "N"),
     ] = None,
-    sockets: Annotated[
-        list[str] | None, _option("-s", "--socket", help="Unix socket.", metavar="PATH")
-    ] = None,
+    sockets: Annotated[list[str] | None, _option("-s --socket", "Unix socket.", "PATH")] = None,
     *,
     watch: Annotated[Sentinel | None, Group(_sentinel)],
 ) -> Target:
@@ -147,17 +135,15 @@ def _place(
 def _target(
     place: Annotated[Target, Group(_place)],
     *,
-    dbs: Annotated[
-        list[int] | None, _option("-n", "--db", help="Database number.", metavar="N")
-    ] = None,
+    dbs: Annotated[list[int] | None, _option("-n --db", "Database number.", "N")] = None,
     login: Annotated[Login, Group(_login)],
     secure: Annotated[Tls | None, Group(_tls)],
     map_address: Annotated[
         list[str] | None,
         _option(
             "--map-address",
-            help="Reach a node that announces FROM at TO (HOST:PORT or HOST). Repeatable.",
-            metavar="FROM=TO",
+            "Reach a node that announces FROM at TO (HOST:PORT or HOST). Repeatable.",
+            "FROM=TO",
         ),
     ] = None,
 ) -> Target:

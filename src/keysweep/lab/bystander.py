@@ -12,7 +12,6 @@ import time
 from array import array
 from collections import deque
 from dataclasses import dataclass
-from types import TracebackType
 from typing import Self
 
 GETS_PER_SECOND = 2000
@@ -48,13 +47,11 @@ class Bystander:
         self._process.stdout.raw.read(1)  # type: ignore[attr-defined]
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
-        if error:
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind:
             self._process.kill()
         output = self._process.communicate()[0]
-        if not error:
+        if not kind:
             numbers = array("d", output)
             self.waits = Waits(list(zip(numbers[::2], numbers[1::2], strict=True)))
 

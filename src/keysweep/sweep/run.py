@@ -167,10 +167,8 @@ class Run:
                 shard.problem = shard.troubled_since = None
             return False
         if shard.restarts > MAX_RESTARTS:
-            shard.problem, shard.is_given_up = (
-                f"its walk had to start over {MAX_RESTARTS} times",
-                True,
-            )
+            shard.problem = f"its walk had to start over {MAX_RESTARTS} times"
+            shard.is_given_up = True
         elif shard.problem and self._is_stalled(shard.troubled_since):
             shard.is_given_up = True
         if shard.is_given_up or now < shard.retry_at:
@@ -186,6 +184,7 @@ class Run:
                 return False
             self._job.before_repeats()
             shard.restarts += 1
+        if shard.walk or not self._is_first_round:
             self._session.note(_STARTED_OVER)
         shard.start_over()
         return True

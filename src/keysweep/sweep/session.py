@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import replace
-from types import TracebackType
 from typing import Self
 
 from keysweep.errors import RefusedError
@@ -56,9 +55,7 @@ class Session:
                 self.note(f"{node.link.address} has lost its primary, so its data may be stale.")
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.topology.close()
 
     def note(self, text: str) -> None:

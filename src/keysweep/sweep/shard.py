@@ -100,8 +100,8 @@ class Shard:
         if self.lane:
             self._job.before_repeats()  # what came after the cursor comes again
         self.tally.roll_back()
-        source = self._job.source(reader, walk)
         job = self._job
+        source = job.source(reader, walk)
         router = Router(
             self.node,
             walk.slots,
@@ -170,15 +170,12 @@ class Shard:
         ]
         is_finished = bool(walk and walk.finished)
         lane = lane if self.is_covered else None
+        walked = lane.source.fraction() if lane else 0.0
         channels = (lane.worker, lane.reader) if lane else ()
         return NodeReport(
             **total(counts),
             address=str(self.node.link.address),
-            fraction=1.0
-            if is_finished and self.is_covered
-            else lane.source.fraction()
-            if lane
-            else 0.0,
+            fraction=1.0 if is_finished and self.is_covered else walked,
             complete=is_finished and not self.problem,
             holdup=self.problem or (_holdup(lane) if lane and not is_finished else None),
             latency_seconds=lane.worker.governor.latency_s if lane else 0.0,

@@ -96,6 +96,7 @@ class _Expire(_Persist):
 
     def prepare(self, session: Session) -> None:
         super().prepare(session)
+        self._frees_lazily = setting(session.survey.nodes[0].link, "lazyfree-lazy-expire") == "yes"
         if self._first_s <= 0:
             raise RefusedError(
                 "--at is in the past by the server's clock, so the keys would be deleted at once; "
@@ -105,7 +106,10 @@ class _Expire(_Persist):
             raise RefusedError("that is over 100 years away; a Unix time is in seconds")
 
     def plan(self, session: Session, preview: Preview, plan: dict[str, int]) -> Preview:
-        keys = min(preview.busiest_node_changes, session.pace.max_keys or preview.changes)
+        # A sample that saw none does not show that there are none.
+        unseen = 0 if preview.exact else (preview.total or 0) * 3 // max(3, preview.examined)
+        keys = max(preview.busiest_node_changes, unseen)
+        keys = min(keys, session.pace.max_keys or keys)
         drift_s = (preview.expected_seconds or 0) if self.retiming.is_relative else 0
         is_slow_enough = drift_s and (session.pace.rate or math.inf) <= EXPIRIES_PER_SECOND
         needed_s = 0 if is_slow_enough else keys / EXPIRIES_PER_SECOND
@@ -144,7 +148,7 @@ class _Expire(_Persist):
             free = limit - (node.info.number("used_memory") or 0)
             if preview.busiest_node_changes * TTL_BYTES > free:
                 session.note("The TTLs may not fit in maxmemory; the run stops before it is full.")
-        if preview.big_keys and setting(node.link, "lazyfree-lazy-expire") != "yes":
+        if preview.big_keys and not self._frees_lazily:
             session.note(
                 "Unless lazyfree-lazy-expire is on, the big keys will be freed on the main thread "
                 "when they expire, and stall the server. `delete` frees them in the background."
