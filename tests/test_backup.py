@@ -70,7 +70,9 @@ def test_restore_selects_counts_the_expired_and_spares_newer_keys(server, undo):
     result = cli_json("restore", undo, "k:a*", "-u", server.url, "--yes")
     assert (result["changed"], sorted(result["skipped"].values())) == (1, [1, 1])
     assert server.redis.mget("k:a1", "k:a2", "k:b") == [b"x", b"newer", None]
-    cli("restore", undo, "--replace", "-u", server.url, "--yes")
+    shown = cli("restore", undo, "--replace", "-u", server.url, "--yes").stderr
+    for part in (f"at {server.address}", "Spares    1 key: has expired", "Replaces  2 keys"):
+        assert part in shown
     assert server.redis.mget("k:a2", "k:b", "k:a brief") == [b"x", b"x", b"newer"]
 
 
@@ -115,9 +117,8 @@ def test_an_incompatible_server_gets_a_clear_message(server, stack, undo):
             command[3] = command[3][:-10] + b"\xff\x7f" + command[3][-8:]
         return forward(command)
 
-    result = keysweep.restore(stack.enter_context(Quirk(server, from_the_future)).url, undo)
-    assert result.status == "failed"
-    assert "cannot read values dumped by" in result.reason
+    with pytest.raises(keysweep.RefusedError, match="cannot read values dumped by"):
+        keysweep.restore(stack.enter_context(Quirk(server, from_the_future)).url, undo)
 
 
 def test_a_file_is_never_overwritten(server, undo, tmp_path):
@@ -155,10 +156,19 @@ def test_a_value_too_big_to_dump_unnoticed_stays(server, undo):
     server.redis.config_resetstat()
     arguments = ["delete", "k:*", "--backup", undo, "-u", server.url, "--yes", "--resume"]
     result = cli_json(*arguments, code=3)
-    assert (server.names(), server.calls()["dump"]) == ({b"k:wide", b"k:skewed"}, 200)
+    assert server.names() == {b"k:wide", b"k:skewed"}
+    assert server.calls()["dump"] == 2 * 100 + 2  # saved and compared; and two probes
     setting = max((why.split()[-4] for why in result["failed"]), key=lambda text: float(text[:-2]))
     assert cli_json(*arguments, "--max-latency", setting)["changed"] == 2
     assert keysweep.restore(server.url, undo).changed == 102
+
+
+def test_a_deadline_beyond_luas_numbers(server, undo):
+    server.put("k:1")
+    server.redis.pexpireat("k:1", 2**62)
+    assert keysweep.delete(server.url, "k:*", backup=undo).changed == 1
+    assert keysweep.restore(server.url, undo).changed == 1
+    assert server.redis.ttl("k:1") > 10**12
 
 
 def test_it_works_past_maxmemory(server, undo):
@@ -281,7 +291,7 @@ def test_a_torn_tail_is_harmless_and_a_cut_file_is_not_complete(server, undo):
     result = cli_json("restore", undo, "-u", server.url, "--yes", code=3)
     assert 0 < result["changed"] < 3000
     assert "damaged" in result["reason"]
-    undo.write_bytes(whole + whole[100:130])
+    undo.write_bytes(whole + whole[-30:])
     assert keysweep.restore(server.url, undo).status == "complete"
     assert server.redis.dbsize() == 3000
 

@@ -83,6 +83,7 @@ def test_the_flags_mean_what_they_mean_to_redis(server, tmp_path, when, changed,
         ([], "--ttl or --at"),
         (["--ttl", "1h", "--at", "4000000000"], "--ttl or --at"),
         (["--ttl", "1h", "--nx", "--gt"], "choose one"),
+        (["--ttl", "1h", "--ttl-over", "2h"], "--lt"),
         (["--ttl", "1h", "--spread", "-1s"], "--spread"),
     ],
 )
@@ -134,6 +135,26 @@ def test_a_resumed_run_keeps_its_window(server):
     rest = {name for name, deadline in server.deadlines().items() if deadline < 0}
     assert keysweep.expire(server.url, "p:*", at=at, spread="auto", resume=True).changed == 1000
     assert max(map(server.deadlines().get, rest)) > at * 1000 + 4000
+
+
+def test_the_window_is_for_all_that_is_left_whatever_was_done_before(server):
+    server.fill(p=60_000)
+    keysweep.expire(server.url, "p:*", ttl=HOUR, pace=Pace(max_keys=20_000))
+    seen = []
+    hooks, pace = keysweep.Hooks(on_preview=seen.append), Pace(max_keys=10)
+    keysweep.expire(server.url, "p:*", ttl=HOUR, dry_run=True, hooks=hooks, pace=pace)
+    assert seen[0].expiry.window_seconds == pytest.approx(40, rel=0.15)
+
+
+@pytest.mark.parametrize("limit", [1, 40])
+def test_runs_in_small_pieces_change_each_key_once(server, limit):
+    server.fill(p=5 * limit + 3)
+    options = {"ttl": HOUR, "when": "always", "resume": True, "pace": Pace(max_keys=limit)}
+    results = [keysweep.expire(server.url, "p:*", **options)]
+    while results[-1].status != "complete" and len(results) < 10:
+        results.append(keysweep.expire(server.url, "p:*", **options))
+    assert sum(result.changed for result in results) == 5 * limit + 3
+    assert -1 not in ttls(server).values()
 
 
 def test_the_window_is_sized_for_the_busiest_node(cluster):

@@ -104,6 +104,13 @@ def test_a_run_that_is_cut_short_leaves_the_index_true(cluster):
     assert indexed(client, "set") == cluster.names("k:*")
 
 
+def test_with_a_backup_stale_names_leave_the_index_too(server, tmp_path):
+    server.put("k:1")
+    server.redis.sadd("index", "k:1", "k:stale")
+    result = keysweep.delete(server.url, Selection(index="index"), backup=tmp_path / "undo")
+    assert (result.changed, result.gone, server.names()) == (1, 1, set())
+
+
 def test_an_index_that_is_missing_or_of_another_type(server):
     server.put("index")
     assert "is a string" in one_line("delete", "--index", "index", "-y", "-u", server.url, code=2)

@@ -15,7 +15,7 @@ RECORDS = [Record(b"k\x00%d" % n, b"value %d" % n, n - 1, n) for n in range(12)]
 
 
 def write(path, records, kind="values"):
-    writer = BackupWriter(path, Header(kind, 3, "run", "Redis 8"), resume=False)
+    writer = BackupWriter(path, Header(kind, 3, "run", "Redis 8", 0), resume=False)
     for at in range(0, len(records), 3):
         writer.add(records[at : at + 3])
         writer.sync()
@@ -59,6 +59,12 @@ def test_a_frame_that_passes_its_checksum_can_still_be_nonsense(data):
     except DamageError:
         return
     assert all(record.name in data for record in records)
+
+
+def test_frames_after_an_unreadable_one_are_found(tmp_path):
+    whole, at = write(tmp_path / "backup", RECORDS), backup_format.HEADER_BYTES
+    (tmp_path / "backup").write_bytes(whole[:at] + b"junk" + whole[at + 4 :])
+    assert read(tmp_path / "backup") == (RECORDS[3:], at)
 
 
 def test_the_last_record_that_was_not_withdrawn_counts(tmp_path):

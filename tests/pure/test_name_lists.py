@@ -27,7 +27,6 @@ def test_what_scan_prints_reads_back_exactly(names):
         b"Keys to remove\n\nid\tkey\n1\ta b\nid\tkey\n2\tc,d\n3\t\n",
         b'sep=;\n"id";"key";\n"1";"a b";\n"2";"c,d";',
         b'id, key\n1, a b \n2, "c,d"\n',
-        b'key\nid,key\n1,a b\n2,"c,d"\n',
     ],
 )
 def test_csv_as_people_save_it(data):
@@ -35,7 +34,7 @@ def test_csv_as_people_save_it(data):
 
 
 def test_a_column_by_its_number():
-    assert read(b'1;a\n2;"""b\\x00"""\n', 2) == [b"a", b"b\x00"]
+    assert read(b"1;a\n2;b\n", 2) == [b"a", b"b"]
 
 
 @pytest.mark.parametrize(
@@ -53,8 +52,10 @@ def test_a_column_by_its_number():
         (b'id,key\n1,"a\n2,b\n', "key", "line 3"),
         (b"a,b;c\nd,e;f\n", "1", "unclear"),
         (b"a,b\n", "3", "past the last"),
+        (b"key\nk1\nk9|key\nk2|a\n", "key", "could each be its header"),
+        (b'key\n"""q"""\n', "key", "starts with a quote"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_doubtful_files_are_refused(data, column, cause):
     with pytest.raises(RefusedError, match=cause):

@@ -32,7 +32,9 @@ def show_preview(preview: Preview, *, verb: str, undo: str | None, show_keys: bo
         err.print(_shapes(preview, show_keys))
     if preview.spared:
         lines = [f"{_count(preview, count)}: {why}" for why, count in preview.spared.items()]
-        _row("Left", "\n".join(lines))
+        _row("Spares", "\n".join(lines))
+    if preview.overwrites:
+        _row("Replaces", Text(f"{_count(preview, preview.overwrites)} written since", "bold red"))
     if preview.expiry and preview.changes:
         _row("Expiry", _expiry(preview.expiry))
     if preview.measured:
@@ -66,7 +68,7 @@ def _servers(preview: Preview) -> str:
 def _count(preview: Preview, count: int) -> str:
     if preview.exact:
         return units.keys(count, preview.unit)
-    return f"~{units.rounded(count)} {preview.unit}s"
+    return f"~{units.rounded(count)} {preview.unit}{'s' * (count != 1)}"
 
 
 def _matches(preview: Preview) -> Text:
@@ -93,20 +95,21 @@ def _expiry(expiry: Expiry) -> Text:
     )
     moments = [length_s * (at + 0.5) / _CURVE_WIDTH for at in range(_CURVE_WIDTH)]
     heights = [min(1.0, min(t, length_s - t) / ramp_s) if ramp_s else 1.0 for t in moments]
-    first, last = (units.duration(expiry.first_seconds + s) for s in (0, length_s))
+    first, last = f"in {units.duration(expiry.first_seconds)}", f"{units.duration(length_s)} later"
     is_storm = expiry.peak_per_second > 2 * EXPIRIES_PER_SECOND
-    text = Text(f"spread over {units.duration(expiry.window_seconds)}, at most about ")
+    spread = f"spread over {units.duration(expiry.window_seconds)}"
+    text = Text(f"{spread if expiry.window_seconds else 'not spread'}, at most about ")
     rate = f"{units.rounded(max(1, round(expiry.peak_per_second)))} a second on a node"
     text.append(rate + "; other clients will notice" * is_storm, "bold red" if is_storm else "")
     for row, floor in ((1, " "), (0, "▁")):
         bars = "".join(BLOCKS[min(8, max(0, round(16 * height) - 8 * row))] for height in heights)
         text.append(f"\n{floor * 4}{bars}{floor * 4}", "red" if is_storm else "green")
-    return text.append(f"\n    in {first}{f'in {last}':>{_CURVE_WIDTH - 3 - len(first)}}", "dim")
+    return text.append(f"\n    {first}{last:>{_CURVE_WIDTH - len(first)}}", "dim")
 
 
 def _shapes(preview: Preview, show_keys: bool) -> Text:
-    def count(keys: int) -> str:
-        return f"{f'{keys:,}' if preview.exact else f'~{units.rounded(keys)}':>{_COUNT_WIDTH}}  "
+    def count(keys: int, *, exact: bool) -> str:
+        return f"{f'{keys:,}' if exact else f'~{units.rounded(keys)}':>{_COUNT_WIDTH}}  "
 
     shown = preview.shapes[:_MAX_SHAPES]
     width = max(len(_cut(shape.shape)) for shape in shown)
@@ -114,12 +117,15 @@ def _shapes(preview: Preview, show_keys: bool) -> Text:
     for shape in shown:
         examples = map(show, shape.examples) if show_keys else shape.masked_examples
         others = [_cut(example) for example in dict.fromkeys(examples) if example != shape.shape]
-        lines.append(Text.assemble(count(shape.keys), (_cut(shape.shape), "cyan")))
+        lines.append(
+            Text.assemble(count(shape.keys, exact=shape.exact), (_cut(shape.shape), "cyan"))
+        )
         if others and _COUNT_WIDTH + width + len(others[0]) + 4 <= err.width:
             lines[-1].append(" " * (width - len(_cut(shape.shape)) + 2) + others.pop(0), "dim")
         lines += [Text(" " * (_COUNT_WIDTH + 2) + example, "dim") for example in others]
     if rest := preview.shapes[_MAX_SHAPES:]:
-        lines.append(Text(f"{count(sum(shape.keys for shape in rest))}in {len(rest)} more shapes"))
+        keys = count(sum(shape.keys for shape in rest), exact=all(shape.exact for shape in rest))
+        lines.append(Text(f"{keys}in {len(rest)} more shapes"))
     return Text("\n").join(lines)
 
 

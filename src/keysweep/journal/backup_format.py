@@ -9,11 +9,12 @@ from typing import Literal, NamedTuple
 MAGIC = b"keysweep backup\n"
 VERSION = 1
 MAX_FRAME_BYTES = 1 << 30
+BODY_START = b"\x78\x01"  # of every zlib stream at level 1
 
 Kind = Literal["values", "deadlines"]
 _KINDS: tuple[Kind, ...] = ("values", "deadlines")
 
-_HEADER = struct.Struct("<16sHHI24s40sQ")  # magic, version, kind, db, run, server, durable bytes
+_HEADER = struct.Struct("<16sHHI24s128sQQ")  # magic and version, then as in Header
 _FRAME = struct.Struct("<II")  # the body's length and CRC-32
 _CRC = struct.Struct("<I")
 HEADER_BYTES = _HEADER.size + _CRC.size
@@ -46,23 +47,25 @@ class Header:
     db: int
     run_id: str
     server: str
+    created_s: int  # Unix time
     durable_bytes: int = HEADER_BYTES  # damage past this is only a write that was cut short
 
     def encode(self) -> bytes:
         texts = self.run_id.encode(), self.server.encode()
         kind = _KINDS.index(self.kind)
-        return _sealed(_HEADER.pack(MAGIC, VERSION, kind, self.db, *texts, self.durable_bytes), 0)
+        numbers = self.created_s, self.durable_bytes
+        return _sealed(_HEADER.pack(MAGIC, VERSION, kind, self.db, *texts, *numbers), 0)
 
     @classmethod
     def decode(cls, data: bytes) -> "Header":
         if len(data) < HEADER_BYTES or not data.startswith(MAGIC):
             raise DamageError("it is not a keysweep backup")
-        _, version, kind, db, run_id, server, durable_bytes = _HEADER.unpack_from(data)
+        _, version, kind, db, run_id, server, *numbers = _HEADER.unpack_from(data)
         if version > VERSION:
             raise NewerFormatError
         if data != _sealed(data[: _HEADER.size], 0) or kind >= len(_KINDS):
             raise DamageError("its header is damaged")
-        return cls(_KINDS[kind], db, _text(run_id), _text(server), durable_bytes)
+        return cls(_KINDS[kind], db, _text(run_id), _text(server), *numbers)
 
 
 def _text(padded: bytes) -> str:

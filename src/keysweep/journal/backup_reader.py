@@ -1,12 +1,15 @@
 """Reading a backup. A frame that fails its checksum gives no records at all."""
 
 import os
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 from keysweep.errors import FailedError, RefusedError
 from keysweep.journal.backup_format import (
+    BODY_START,
     FRAME_HEAD_BYTES,
     HEADER_BYTES,
     DamageError,
@@ -16,6 +19,8 @@ from keysweep.journal.backup_format import (
     decode_frame,
     decode_frame_head,
 )
+
+_CHUNK_BYTES = 1 << 20
 
 
 class BackupFile:
@@ -56,6 +61,7 @@ class BackupFile:
                 if offset >= self.header.durable_bytes:
                     return
                 self.damaged_at = self.damaged_at or offset
+                end = end or self._next_head(offset)
                 if end is None:
                     return
             offset = end
@@ -76,6 +82,18 @@ class BackupFile:
                 "keep it, and go on with another --backup file"
             )
         return self._end
+
+    def _next_head(self, offset: int) -> int | None:
+        """Search for the frame after one whose length cannot be read."""
+        start = offset + 1 + FRAME_HEAD_BYTES
+        with suppress(OSError):
+            while len(chunk := os.pread(self._fd, _CHUNK_BYTES + 1, start)) > 1:
+                for found in re.finditer(BODY_START, chunk):
+                    with suppress(DamageError):
+                        self._head(head := start + found.start() - FRAME_HEAD_BYTES)
+                        return head
+                start += _CHUNK_BYTES
+        return None
 
     def _head(self, offset: int) -> tuple[int, int]:
         return decode_frame_head(os.pread(self._fd, FRAME_HEAD_BYTES, offset), offset)

@@ -27,10 +27,15 @@ class Walk:
     slots: int
     cursor: int = 0  # all that came before it has been handled
     cursor_of: str = ""  # the process that issued it: this node's, or a replica's
+    handled: frozenset[str] = frozenset()  # digests of names past the cursor that are done too
     finished: bool = False
     # Keys that stay. A walk that starts over meets them again, so they are counted here.
     skipped: Counter[str] = field(default_factory=Counter)
     failed: Counter[str] = field(default_factory=Counter)
+
+
+def digest(name: bytes) -> str:
+    return hashlib.blake2b(name, digest_size=10).hexdigest()
 
 
 class Checkpoint:
@@ -97,6 +102,7 @@ def _write_walk(walk: Walk) -> dict[str, object]:
         "finished": walk.finished,
         "cursor_of": walk.cursor_of,
         "cursor": str(walk.cursor),  # 64 bits are more than many JSON readers keep
+        "handled": sorted(walk.handled),
         "process": walk.process,
         "history": walk.history,
         "slots": slot_ranges(walk.slots),
@@ -115,6 +121,7 @@ def _read_walk(saved: dict[str, Any]) -> Walk:
         slots=from_ranges(saved["slots"]),
         cursor=cursor,
         cursor_of=str(saved["cursor_of"]),
+        handled=frozenset(map(str, saved["handled"])),
         finished=saved["finished"] is True,
         skipped=Counter({why: int(count) for why, count in saved["skipped"].items()}),
         failed=Counter({why: int(count) for why, count in saved["failed"].items()}),

@@ -19,7 +19,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f\ufeff]")
 
 
 def read_names(source: NameList, column: str | int | None) -> Iterator[bytes]:
-    if isinstance(source, bytes):
+    if isinstance(source, bytes | io.TextIOBase):
         raise RefusedError("keys_from takes a path, an open binary file, or a list of names")
     if not isinstance(source, str | os.PathLike | io.IOBase):
         yield from map(to_bytes, source)
@@ -49,7 +49,9 @@ def _read(file: IO[bytes], column: str | int | None) -> Iterator[bytes]:
             cells = ((number, line.removesuffix("\n")) for number, line in enumerate(lines, 1))
             yield from (_name(*cell) for cell in cells if cell[1].strip())
         else:
-            yield from (_name(*cell) for cell in _column(lines, str(column)) if cell[1].strip())
+            yield from (
+                _cell_name(*cell) for cell in _column(lines, str(column)) if cell[1].strip()
+            )
     finally:
         text.detach()  # the file is the caller's to close
 
@@ -71,6 +73,15 @@ def _name(line_number: int, text: str) -> bytes:
         return unquote(text.rstrip().encode()) if text.startswith('"') else text.encode()
     except RefusedError as error:
         raise RefusedError(f"line {line_number:,} of the list: {error}") from None
+
+
+def _cell_name(line_number: int, text: str) -> bytes:
+    if text.startswith('"'):
+        raise RefusedError(
+            f"line {line_number:,} of the list: the name starts with a quote, which could be its "
+            "own or that of the quoted form; give such names in a plain list"
+        )
+    return _name(line_number, text)
 
 
 def _column(lines: Iterator[str], column: str) -> Iterator[tuple[int, str]]:
@@ -121,8 +132,12 @@ def _by_name(head: list[str], column: str) -> tuple[int, str, list[str], int]:
             f"no column is headed {_shown(column)} in the list's first {_HEAD_LINES} lines; "
             "give its heading, or its number in a file with no header"
         )
-    # A title can be the column's name too; the real header is then the wider row.
-    return max(found, key=lambda each: sum(map(bool, each[2])))
+    if len({head[number - 1].strip() for number, *_ in found}) > 1:
+        raise RefusedError(
+            f"lines {found[0][0]} and {found[-1][0]} of the list could each be its header, since "
+            f"both hold {_shown(column)}; remove one, or give the column another heading"
+        )
+    return max(found, key=lambda each: len(each[2]))
 
 
 def _by_number(head: list[str], column: str) -> tuple[int, str, list[str], int]:

@@ -103,9 +103,9 @@ class Selection:
         if self.is_listed:
             return
         if not self.patterns + self.prefixes:
-            why = "no pattern or --prefix says which keys, so this starts from every key"
+            why = "no pattern or --prefix narrows it, so this starts from everything"
         elif wide := [glob for glob in self.globs if glob.is_open_ended]:
-            why = f"the pattern {show(wide[0].text)} matches nearly every key"
+            why = f"the pattern {show(wide[0].text)} matches nearly everything"
         else:
             return
         raise RefusedError(f"{why}; narrow it, or add --all if you mean that")

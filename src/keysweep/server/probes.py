@@ -32,11 +32,21 @@ def may_script(link: Link) -> bool:
 
 def may_run(link: Link, name: bytes, *junk: bytes | int) -> bool:
     """Tries the command on a key that cannot exist, with arguments that cannot work."""
-    command: Command = (name, b"keysweep-probe:" + secrets.token_hex(16).encode(), *junk)
+    command: Command = (*name.split(), _unused_name(), *junk)
     (reply,) = link.ask(command)
     return (
         not isinstance(reply, ErrorReply) or reply.denies_key or bool(_WOULD_RUN.search(str(reply)))
     )
+
+
+def can_load(link: Link, payload: bytes) -> bool:
+    """With a deadline in the past, the server checks the dump's version and makes no key."""
+    (reply,) = link.ask((b"RESTORE", _unused_name(), 1, payload, b"ABSTTL"))
+    return "payload version" not in str(reply)
+
+
+def _unused_name() -> bytes:
+    return b"keysweep-probe:" + secrets.token_hex(16).encode()
 
 
 def stop_touching(link: Link) -> bool:

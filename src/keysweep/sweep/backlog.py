@@ -5,7 +5,7 @@ A name is charged to the quota when it enters the first action, and until it lea
 
 import time
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -44,6 +44,7 @@ class Backlog:
         for stage, following in zip(self._stages, self._stages[1:], strict=False):
             stage.following = following
         self._last_first = self._stages[::-1]
+        self._aftercare = next((s for s in self._stages if s.action.is_aftercare), None)
         self._quota = quota
         self._fitting = fitting
         self._charged = 0
@@ -51,6 +52,13 @@ class Backlog:
     @property
     def is_empty(self) -> bool:
         return not self.selected and not any(s.names or s.alone or s.gated for s in self._stages)
+
+    def waiting(self) -> Iterator[bytes]:
+        """The names whose change has yet to be made."""
+        yield from self.selected
+        for stage in self._stages:
+            if not stage.action.is_aftercare:
+                yield from (*stage.names, *stage.alone, *stage.gated)
 
     def next_portion(self, *, admits: bool, only_aftercare: bool = False) -> Portion | None:
         """Work that is further along goes first, so that little is ever held."""
@@ -102,11 +110,13 @@ class Backlog:
         stage.alone += one_by_one
         self._stages[0].names += outcome.again
         staying = len(one_by_one) + len(outcome.again)
+        if self._aftercare:
+            self._aftercare.names += outcome.absent
         if following and outcome.onward:
             if not following.gated:
                 following.gated_since = time.monotonic()
             (following.gated if following.action.gate else following.names).extend(outcome.onward)
-            staying += 0 if following.action.is_aftercare else len(outcome.onward)
+            staying += len(outcome.onward)
         if not stage.action.is_aftercare:
             self.discharge(len(portion.names) - staying, outcome.changed + outcome.listed)
 

@@ -74,6 +74,7 @@ class ServerSummary:
 class ShapeSummary:
     shape: str
     keys: int
+    exact: bool
     masked_examples: tuple[str, ...]
     examples: tuple[bytes, ...] = field(repr=False)
 
@@ -111,7 +112,7 @@ class Preview:
     changes: int  # the matches that would change
     spared: Mapping[str, int]  # the others, by reason
     busiest_node_changes: int
-    exact: bool  # else `matches` and the shapes' counts are estimates
+    exact: bool  # else the counts are estimates
     examined: int  # keys that the estimate rests on
     shapes: tuple[ShapeSummary, ...]  # largest first
     big_keys: tuple[BigKey, ...]
@@ -122,6 +123,7 @@ class Preview:
     max_keys: int | None  # the limits that may end the run early
     max_time: float | None
     expiry: Expiry | None = None
+    overwrites: int = 0  # newer keys that a restore would replace
 
 
 OnProgress = Callable[[Progress], None]

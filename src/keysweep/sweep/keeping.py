@@ -43,7 +43,7 @@ class Keeper:
     def report_to(self, note: Callable[[str], None]) -> None:
         self._note = note
         if self.saved_walks:
-            note("Continuing an unfinished run; it may miss keys created since that began.")
+            note("Continuing an unfinished run, from where it stopped.")
         if self._trouble:
             note(f"This run will not be resumable: it {self._trouble}.")
 

@@ -36,5 +36,5 @@ def listing_job(
 ) -> Iterator[Job]:
     """`deliver` gets each name once, on the thread of the node that it came from."""
     with closing(Once()) as once:
-        job = scope.job(lambda node: [*checks(node), Listing(once.for_one_node(), deliver)])
+        job = scope.job(lambda node: [*checks(node), Listing(once.fresh, deliver)])
         yield replace(job, listed_as=listed_as, before_repeats=once.expect_repeats)

@@ -2,15 +2,18 @@
 
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable
 
 from keysweep.journal.checkpoint import Walk
 from keysweep.keys.conditions import Conditions, Fact, Facts
+from keysweep.keys.slots import ALL_SLOTS, each_slot, slot_of
 from keysweep.pace.quota import Quota
 from keysweep.server.info import Info, info_commands
 from keysweep.server.link import UnavailableError
 from keysweep.sweep.actions.looking import Inspect, Listing
 from keysweep.sweep.channel import Channel
+from keysweep.sweep.events import CountFields, total
 from keysweep.sweep.listing import Checks, listing_job, no_checks
 from keysweep.sweep.run import Run
 from keysweep.sweep.sampling import RandomPages
@@ -19,7 +22,7 @@ from keysweep.sweep.session import Session
 from keysweep.sweep.shard import Job
 from keysweep.sweep.sources import KnownNames, Source
 
-_KEPT_NAMES = 5000
+_KEPT_NAMES = 10_000
 _KEPT_PER_KIND = 20
 _FREEING_S = 1.0
 
@@ -51,23 +54,29 @@ def walk_briefly(
     checks: Checks = no_checks,
 ) -> Sighting:
     """The start of a walk, or all of it if there is time."""
-    # Past the first names, keep a few for each next byte after the pattern's literal start: that
-    # is how one `sessions_index` stays visible among a million `session:` keys.
+    # A kind is the next byte after the pattern's literal start. Keeping some of each kind is
+    # how one `sessions_index` stays visible among a million `session:` keys.
     depth = min(len(glob.prefix) for glob in scope.selection.globs) + 1
     seen: Counter[bytes] = Counter()
-    kept: dict[bytes, list[bytes]] = {}
+    kept: dict[bytes, list[bytes]] = defaultdict(list)
+    strides: dict[bytes, int] = {}
     lock = threading.Lock()
 
     def keep(names: list[bytes]) -> None:
+        """Every n-th of each kind: the first ones are those that an earlier run has changed."""
         with lock:
-            has_room = seen.total() < _KEPT_NAMES
+            most = max(_KEPT_PER_KIND, _KEPT_NAMES // max(1, len(kept)))
             for name in names:
                 kind = name[:depth]
-                if kind not in kept and len(kept) >= _KEPT_NAMES:
+                if kind not in kept and len(kept) >= _KEPT_NAMES // _KEPT_PER_KIND:
                     kind = b""
+                if seen[kind] % strides.setdefault(kind, 1) == 0:
+                    kept[kind].append(name)
                 seen[kind] += 1
-                if len(members := kept.setdefault(kind, [])) < _KEPT_PER_KIND or has_room:
-                    members.append(name)
+            for kind, members in kept.items() if seen.total() > _KEPT_NAMES else ():
+                while len(members) > most:
+                    del members[1::2]
+                    strides[kind] *= 2
 
     with listing_job(scope, checks, keep) as job:
         run = _glance(session, job, seconds, at_most)
@@ -91,9 +100,19 @@ def facts_of(
         needs, Conditions(), found.__setitem__, gone=lambda n: found.update({n: None})
     )
     if names:
-        job = Job(lambda channel, walk: KnownNames(names), lambda node: [inspect], session.slots)
+        job = Job(_of_own_slots(names), lambda node: [inspect], session.slots)
         _glance(session, job, seconds)
     return found
+
+
+def rehearse(session: Session, names: list[bytes], checks: Checks, seconds: float) -> CountFields:
+    """What the checks make of as many of the names as there is time for."""
+    job = Job(
+        _of_own_slots(names),
+        lambda node: [*checks(node), Listing(list, lambda names: None)],
+        session.slots,
+    )
+    return total(shard.report() for shard in _glance(session, job, seconds).shards.values())
 
 
 def settled_memory(session: Session) -> dict[str, int | None]:
@@ -112,6 +131,16 @@ def settled_memory(session: Session) -> dict[str, int | None]:
                 break
             time.sleep(_FREEING_S / 20)
     return used
+
+
+def _of_own_slots(names: list[bytes]) -> Callable[[Channel, Walk], Source]:
+    def source(channel: Channel, walk: Walk) -> Source:
+        if walk.slots == ALL_SLOTS:
+            return KnownNames(names)
+        slots = frozenset(each_slot(walk.slots))
+        return KnownNames([name for name in names if slot_of(name) in slots])
+
+    return source
 
 
 def _glance(session: Session, job: Job, seconds: float, at_most: int | None = None) -> Run:

@@ -2,14 +2,12 @@
 
 A step sends one batch of changes and asks for the next page. While the server is at it, the replies
 before are read and the next batch is packed, so that the next step is ready when the replies come.
-
-What must hold wherever it is cut off: `walk.cursor` never passes a name that is not handled.
-So a few times a second the loop stops fetching, finishes what it holds, and only then moves it.
 """
 
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 
 from keysweep.errors import FailedError
 from keysweep.journal.checkpoint import Walk
@@ -22,12 +20,11 @@ from keysweep.sweep.routing import Batch, Router
 from keysweep.sweep.sources import Source
 from keysweep.sweep.stop import Stop, StoppedError
 from keysweep.sweep.tally import Tally
+from keysweep.sweep.trail import Trail
 
 LIMIT_REACHED = "--max-keys was reached"
 FETCH = "fetch"
 _LOCAL_PAGE = 1000
-_MARK_EVERY_S = 0.25
-_MARK_EVERY_STEPS = 16  # on a slow network, time alone would make every other step a short one
 _AFTERCARE_S = 0.7
 
 
@@ -51,17 +48,16 @@ class Lane:
     worker: Channel  # where actions run; the same, unless a replica is walked
     router: Router
     walk: Walk
+    trail: Trail
     tally: Tally
     quota: Quota
     stop: Stop
-    steps: int = 0
     interruption: str | None = None  # set from outside when the node is not worth going on with
-    _page: list[bytes] = field(default_factory=list)
+    _page: tuple[int, list[bytes]] | None = None  # with the cursor that led to it
     _packed: list[_Packed] = field(default_factory=list)  # the one in flight, and the next
     _answered: list[_Packed] = field(default_factory=list)
     _is_draining: bool = False
     _is_stopping: bool = False
-    _marked_at: tuple[float, int] = (0.0, 0)
 
     def __post_init__(self) -> None:
         self.backlog = Backlog(self.actions, self.quota, self._fitting)
@@ -69,7 +65,6 @@ class Lane:
 
     def run(self) -> None:
         try:
-            self._mark()
             while not (self.source.is_done and self._is_empty):
                 change = self._packed[0] if self._packed else None
                 channel = (change.action.channel or self.worker) if change else self.reader
@@ -82,7 +77,8 @@ class Lane:
                 self._mark_if_due()
             self.tally.commit(self.walk)
         except StoppedError:
-            self._finish_aftercare()
+            with suppress(UnavailableError):
+                self._stop_cleanly()
             raise
         finally:
             for change in self._answered:  # what the server has done counts, whatever came next
@@ -113,11 +109,12 @@ class Lane:
                 self.tally.lose(change.portion.names)
             raise
         finally:
-            self.steps += 1
+            self.trail.count_step()
             if change and change.work.replies:  # also when packing the next one has failed
                 self._answered.append(self._packed.pop(0))
         if fetch:
-            self._page = self.source.accept(fetch.replies)
+            cursor = self.source.cursor
+            self._page = cursor, self.source.accept(fetch.replies)
 
     def _fetch_beside(self, change: _Packed | None, channel: Channel) -> Work | None:
         """What is left of the step's budget goes to the next page, if names are running out."""
@@ -138,14 +135,17 @@ class Lane:
         """A primary that is spared the walk should not get a round trip for every few keys."""
         return 1 if self.reader is self.worker else self._fitting(self.actions[0])
 
-    def _prepare(self) -> bool:
-        """Take in the last step's replies and pack the next change. Says if it got anywhere."""
-        has_moved = bool(self._page or self._answered)
+    def _take_in(self) -> None:
         while self._answered:
             self._settle(self._answered.pop(0))
         if self._page:
-            self.backlog.selected += self.source.select(self._page)
-            self._page = []
+            (cursor, names), self._page = self._page, None
+            self.backlog.selected += self.trail.add(cursor, self.source.select(names))
+
+    def _prepare(self) -> bool:
+        """Take in the last step's replies and pack the next change. Says if it got anywhere."""
+        has_moved = bool(self._page or self._answered)
+        self._take_in()
         enough = 1 if self._is_draining or self.source.is_done else self._worth_a_step
         while portion := self.backlog.next_portion(
             admits=len(self.backlog.selected) >= enough, only_aftercare=self._is_stopping
@@ -178,29 +178,26 @@ class Lane:
         if answers.trouble:
             raise answers.trouble
 
-    def _finish_aftercare(self) -> None:
+    def _stop_cleanly(self) -> None:
+        """Note exactly what is done, and finish the aftercare of what has been changed."""
+        self._take_in()
+        unsent = [change for change in self._packed if not change.action.is_aftercare]
+        waiting = chain(self.backlog.waiting(), *(change.portion.names for change in unsent))
+        self.trail.mark_stop(waiting, None if self.source.is_done else self.source.cursor)
         self._is_stopping = True
         self._packed = [change for change in self._packed if change.action.is_aftercare]
         self.stop = Stop(None, _AFTERCARE_S)
-        with suppress(UnavailableError):
-            while (self._packed or self._prepare()) and not self.stop.reason():
-                if self._packed:
-                    change = self._packed[0]
-                    self._step(change.action.channel or self.worker, change, None)
+        while (self._packed or self._prepare()) and not self.stop.reason():
+            if self._packed:
+                change = self._packed[0]
+                self._step(change.action.channel or self.worker, change, None)
 
     @property
     def _is_empty(self) -> bool:
         return not (self._page or self._packed or self._answered) and self.backlog.is_empty
 
     def _mark_if_due(self) -> None:
-        at, steps = self._marked_at
-        if self.steps >= steps + _MARK_EVERY_STEPS and time.monotonic() >= at + _MARK_EVERY_S:
-            self._is_draining = True
+        self._is_draining = self.trail.is_mark_due
         if self._is_draining and self._is_empty and not self.source.is_done:
-            self.tally.commit(self.walk)
-            self.walk.cursor = self.source.cursor
-            self._mark()
-
-    def _mark(self) -> None:
-        self._is_draining = False
-        self._marked_at = (time.monotonic(), self.steps)
+            self.trail.mark(self.source.cursor)
+            self._is_draining = False

@@ -1,40 +1,18 @@
-"""Letting each name through once, in flat memory.
+"""Letting each name through once although a walk starts over, in flat memory.
 
-Within one walk SCAN repeats only names just behind its cursor, so a window of recent names is
-enough. A walk that starts over repeats everything: for that, a hash of each name goes to a
-temporary file, which becomes an index on disk only if it is ever needed.
+A hash of each name goes to a temporary file, which becomes an index on disk only if it is ever
+needed. Repeats within one walk are dropped before they get here.
 """
 
 import sqlite3
 import tempfile
 import threading
 from array import array
-from collections.abc import Callable
 
 from keysweep.errors import FailedError
 from keysweep.journal.scratch import scratch_database, scratch_errors
 
-_WINDOW_NAMES = 30_000
-_WINDOW_BYTES = 8 << 20
 _CHUNK_BYTES = 1 << 20
-
-
-class Recent:
-    """The window of names just behind a cursor."""
-
-    def __init__(self) -> None:
-        self._newer: set[bytes] = set()
-        self._older: set[bytes] = set()
-        self._size = 0
-
-    def fresh(self, names: list[bytes]) -> list[bytes]:
-        if len(self._newer) > _WINDOW_NAMES or self._size > _WINDOW_BYTES:
-            self._older, self._newer, self._size = self._newer, set(), 0
-        newer, older = self._newer, self._older
-        names = [name for name in dict.fromkeys(names) if name not in newer and name not in older]
-        newer.update(names)
-        self._size += sum(map(len, names))
-        return names
 
 
 class Once:
@@ -48,16 +26,9 @@ class Once:
     def expect_repeats(self) -> None:
         self._expects_repeats = True
 
-    def for_one_node(self) -> Callable[[list[bytes]], list[bytes]]:
-        """A filter that gives back the names that it, and every other one, has not yet seen."""
-        recent = Recent()
-
-        def fresh(names: list[bytes]) -> list[bytes]:
-            names = recent.fresh(names)
-            with self._lock:
-                return self._look_up(names) if self._expects_repeats else self._note(names)
-
-        return fresh
+    def fresh(self, names: list[bytes]) -> list[bytes]:
+        with self._lock:
+            return self._look_up(names) if self._expects_repeats else self._note(names)
 
     def _note(self, names: list[bytes]) -> list[bytes]:
         try:

@@ -1,5 +1,6 @@
 """What a command would take, found in about two seconds at any size. It writes nothing."""
 
+import random
 import time
 from collections import defaultdict
 from itertools import chain, islice, zip_longest
@@ -33,12 +34,12 @@ def preview(session: Session, verb: Verb) -> Preview:
     sighting = scope.sight(session, deadline)
     typed = [glob.prefix for glob in scope.selection.globs]
     groups = group_by_shape(sighting.weights, typed)
-    found, spared, is_all_checked = _checked(session, verb, sighting, groups, deadline)
+    found, spared, checked_share = _checked(session, verb, sighting, groups, deadline)
     if len(found) < len(sighting.weights):
         groups = [
             Group(g.shape, names) for g in groups if (names := [n for n in g.names if n in found])
         ]
-    exact = sighting.is_whole and is_all_checked
+    exact = sighting.is_whole and checked_share == 1
     big, measured = _sizes(session, scope, sighting, groups, deadline)
     if found:
         advice = hints.too_wide(scope.selection, found, exact=exact)
@@ -50,6 +51,7 @@ def preview(session: Session, verb: Verb) -> Preview:
     for name, why in spared.items():
         reasons[why] += found[name]
     nodes = session.survey.nodes
+    looked_at = (sighting.total or 0) if sighting.is_whole else sighting.examined
     changes = round(sum(changing.values()))
     return Preview(
         servers=tuple(
@@ -74,8 +76,8 @@ def preview(session: Session, verb: Verb) -> Preview:
         spared={why: round(keys) for why, keys in reasons.items()},
         busiest_node_changes=_busiest(session, changing),
         exact=exact,
-        examined=sighting.examined,
-        shapes=_shapes(groups, found),
+        examined=int(looked_at * checked_share),
+        shapes=_shapes(groups, found, exact=exact),
         big_keys=_big_keys(group_by_shape({*islice(found, 500), *big}, typed), big) if big else (),
         measured=measured,
         expected_seconds=_expected_seconds(session, verb, sighting, changes),
@@ -87,8 +89,8 @@ def preview(session: Session, verb: Verb) -> Preview:
 
 
 def _fairly(groups: list[Group]) -> list[bytes]:
-    """In an order that reaches every shape, wherever time runs out."""
-    rounds = zip_longest(*(group.names for group in groups))
+    """In an order that is fair to every shape and every part of the keyspace, wherever time runs out."""
+    rounds = zip_longest(*(random.sample(group.names, len(group.names)) for group in groups))
     return [name for name in chain.from_iterable(rounds) if name is not None]
 
 
@@ -98,11 +100,11 @@ def _left_s(deadline: float) -> float:
 
 def _checked(
     session: Session, verb: Verb, sighting: Sighting, groups: list[Group], deadline: float
-) -> tuple[dict[bytes, float], dict[bytes, str], bool]:
-    """The names that pass the conditions; why some of them would be spared; whether that is all."""
+) -> tuple[dict[bytes, float], dict[bytes, str], float]:
+    """The names that pass the conditions, why some would be spared, and the share checked."""
     weights = sighting.weights
     if not (needs := sighting.unchecked | verb.needs):
-        return weights, {}, True
+        return weights, {}, 1.0
     conditions = verb.scope.selection.conditions
     needs |= conditions.needs
     try:
@@ -120,7 +122,8 @@ def _checked(
                 found[name] = weights[name] * scale
                 if known and (reason := verb.spares(name, known)):
                     spared[name] = reason.why
-    return found, spared, len(facts) >= round(sum(weights.values()))
+    stood_for = round(sum(weights.values())) if sighting.is_whole else len(weights)
+    return found, spared, min(1.0, len(facts) / stood_for) if stood_for else 1.0
 
 
 def _sizes(
@@ -166,11 +169,14 @@ def _busiest(session: Session, weights: dict[bytes, float]) -> int:
     return round(max(sum(keys for slot, keys in slots if slot & own) for own in held))
 
 
-def _shapes(groups: list[Group], weights: dict[bytes, float]) -> tuple[ShapeSummary, ...]:
+def _shapes(
+    groups: list[Group], weights: dict[bytes, float], *, exact: bool
+) -> tuple[ShapeSummary, ...]:
     shapes = [
         ShapeSummary(
             shape=str(group),
             keys=max(1, round(sum(map(weights.__getitem__, group.names)))),
+            exact=exact and (len(groups) == 1 or all(weights[name] == 1 for name in group.names)),
             masked_examples=tuple(map(group.masked, group.names[:_EXAMPLES])),
             examples=tuple(group.names[:_EXAMPLES]),
         )

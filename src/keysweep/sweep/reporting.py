@@ -56,7 +56,9 @@ class Reporter:
         elif not self._run.is_complete:
             reason = self._what_is_left()
         elif counts["failed"]:
-            reason = "; ".join(f"keys left, {why}: {n:,}" for why, n in counts["failed"].items())
+            reason = "keys are left: " + ", ".join(
+                f"{n:,} ({why})" for why, n in counts["failed"].items()
+            )
         else:
             status, reason = "complete", None
         return Result(

@@ -9,7 +9,6 @@ from keysweep.server.link import Command, ErrorReply, Reply, UnavailableError
 from keysweep.server.node import HIDDEN_CLUSTER, Node
 from keysweep.server.scripts import by_digest
 from keysweep.sweep.actions import Action
-from keysweep.sweep.once import Recent
 
 _ASKING: Command = (b"ASKING",)
 DENIED = "denied by the ACL"
@@ -43,7 +42,6 @@ class Router:
         self._names_are_keys = names_are_keys
         self._needs_settled_slots = needs_settled_slots
         self._node = node
-        self._is_new = Recent().fresh
         self._by_slot = node.myself is not None
         # Names of other slots have just arrived, which voids this walk and its counts; or else
         # a broken migration has stranded them.
@@ -83,7 +81,7 @@ class Router:
     def unpack(self, action: Action, batch: Batch, replies: list[Reply]) -> Answers:
         answers = Answers()
         if batch.strays:
-            answers.failed[STRAY] = len(self._is_new(batch.strays))
+            answers.failed[STRAY] = len(batch.strays)
         if not batch.has_asking and ErrorReply not in map(type, replies):
             answers.replies = replies
             for group, _ in batch.groups:
@@ -120,8 +118,7 @@ class Router:
         elif error.code == "ASK":
             pass  # the key is not here: the node that imports its slot is walked too
         elif error.denies_key:
-            if self._is_new(group):  # it stays, so SCAN may bring it again
-                answers.failed[DENIED] = answers.failed.get(DENIED, 0) + 1
+            answers.failed[DENIED] = answers.failed.get(DENIED, 0) + 1
         elif error.code == "NOSCRIPT":  # the batch's first command, with the source, was refused
             answers.one_by_one += group
         elif not isinstance(answers.trouble, FailedError):

@@ -40,6 +40,7 @@ class Session:
         if discovering.exception():
             self.stop.sleep_until(0)  # a stop, not the server, may have ended it
         self.topology, self.survey = discovering.result()
+        self.shard_count = len(self.survey.nodes)
         self._surveying: Future[Survey] | None = None
         self._channels: dict[str, Channel] = {}
 

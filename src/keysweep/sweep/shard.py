@@ -18,6 +18,7 @@ from keysweep.sweep.session import Session
 from keysweep.sweep.sources import Source
 from keysweep.sweep.stop import Stop
 from keysweep.sweep.tally import Tally
+from keysweep.sweep.trail import Trail
 
 _LONGEST_BACKOFF_S = 1.0
 _CONFIRM_TRIES = 8
@@ -108,7 +109,10 @@ class Shard:
             needs_settled_slots=job.needs_settled_slots,
             names_are_keys=job.names_are_keys,
         )
-        self.lane = Lane(source, actions, reader, worker, router, walk, self.tally, quota, stop)
+        trail = Trail(walk, self.tally, session.shard_count)
+        self.lane = Lane(
+            source, actions, reader, worker, router, walk, trail, self.tally, quota, stop
+        )
         self.problem = None
         worker.worst_step_s = reader.worst_step_s = 0.0
         try:
@@ -134,7 +138,7 @@ class Shard:
         if walk.cursor_of:
             self._job.before_repeats()
             self.restarts += 1
-        walk.cursor = 0
+        walk.cursor, walk.handled = 0, frozenset()
         walk.skipped.clear()
         walk.failed.clear()
 

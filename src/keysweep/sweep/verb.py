@@ -1,5 +1,6 @@
 """What makes one changing command differ from another."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -59,8 +60,9 @@ class Verb(ABC):
         if not self.backup_path:
             yield
             return
-        server = session.survey.nodes[0].product
-        header = Header(self.backup_kind, session.topology.access.db, run_id, server)
+        node, db = session.survey.nodes[0], session.topology.access.db
+        server = f"{node.product} at {node.link.address}"
+        header = Header(self.backup_kind, db, run_id, server, int(time.time()))
         self.backup = BackupWriter(self.backup_path, header, resume=resume)
         try:
             yield

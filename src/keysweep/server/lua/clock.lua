@@ -13,5 +13,5 @@ local function deadline_of(key, ttl)
   while after ~= now do
     now, ttl, after = after, redis.call('PTTL', key), now_ms()
   end
-  return now + ttl
+  return math.min(now + ttl, 9e15) -- Lua counts exactly up to here, 285,000 years away
 end

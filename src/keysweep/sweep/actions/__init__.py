@@ -40,6 +40,7 @@ class Outcome:
     failed: dict[str, int] = field(default_factory=dict)
     onward: list[bytes] = field(default_factory=list)  # for the next action, if there is one
     again: list[bytes] = field(default_factory=list)  # back to the first
+    absent: list[bytes] = field(default_factory=list)  # deleted or gone: for the aftercare
 
 
 class Action(ABC):

@@ -14,7 +14,7 @@ class Unlink(Action):
 
     def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
         changed = sum(replies)
-        return Outcome(changed=changed, gone=len(names) - changed, onward=names)
+        return Outcome(changed=changed, gone=len(names) - changed, absent=names)
 
 
 class UnlinkIf(Scripted):
@@ -26,7 +26,7 @@ class UnlinkIf(Scripted):
     def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
         letters = b"".join(replies).decode()
         absent = [name for name, letter in zip(names, letters, strict=True) if letter in "cg"]
-        return Outcome(changed=letters.count("c"), gone=letters.count("g"), onward=absent)
+        return Outcome(changed=letters.count("c"), gone=letters.count("g"), absent=absent)
 
 
 class RemoveMembers(Unlink):

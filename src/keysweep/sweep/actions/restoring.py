@@ -19,6 +19,13 @@ _MEMORY_PER_PAYLOAD_BYTE = 4
 _KEY_BYTES = 128
 
 
+def incompatible(server: str, made_by: str) -> str:
+    return (
+        f"{server} cannot read values dumped by {made_by}; "
+        "restore into the same product, at the same or a newer version"
+    )
+
+
 class DropExpired(Action):
     """A deadline in the past makes the server answer OK, and delete any key of that name."""
 
@@ -43,10 +50,7 @@ class RestoreValues(Action):
 
     def __init__(self, *, replace: bool, made_by: str, server: str) -> None:
         self._flags = (b"ABSTTL", b"REPLACE") if replace else (b"ABSTTL",)
-        self._incompatible = (
-            f"{server} cannot read values dumped by {made_by}; "
-            "restore into the same product, at the same or a newer version"
-        )
+        self._incompatible = incompatible(server, made_by)
 
     def commands(self, names: list[bytes]) -> list[Command]:
         name = held(names[0])

@@ -41,7 +41,7 @@ class SizeLimit:
         needed_ms = 1.5 * size * DUMP_S_PER_BYTE * 1000
         power = 10 ** math.floor(math.log10(needed_ms))
         setting = min(step * power for step in (1, 2, 5, 10) if step * power >= needed_ms)
-        return f"too big to back up unnoticed; --max-latency {setting:g}ms would take them"
+        return f"too big to back up; --max-latency {setting:g}ms would take them"
 
     def judge(self, name: bytes, facts: Facts) -> Spared | None:
         return (
@@ -87,13 +87,13 @@ class SaveValues(Scripted):
                     outcome.failed[limit.refusal(reply)] += 1
                     continue
                 case _:
-                    outcome.gone += reply == [b"g"]
+                    outcome.absent += [name] * (reply == [b"g"])
                     continue
             if len(name.payload) > limit.restorable_bytes:
                 outcome.failed[limit.refusal(len(name.payload))] += 1
             else:
                 saved.append(name)
-        outcome.onward = _save(self._backup, saved)
+        outcome.gone, outcome.onward = len(outcome.absent), _save(self._backup, saved)
         for name in saved:  # from here on, the proof of what was saved
             if len(name.payload) > _LONGEST_PLAIN_PROOF:
                 name.payload = (
@@ -141,12 +141,12 @@ class _IfAsSaved(Scripted):
         outcome.skipped["already has that deadline"] = letters.count("s")
         outcome.failed[TOO_LATE] = letters.count("l")
         if outcome.changed == len(names):
-            outcome.onward = names
+            outcome.absent = names
             return outcome
         withdrawn = []
         for name, letter in zip(map(held, names), letters, strict=True):
             if letter in "cg":
-                outcome.onward.append(name)
+                outcome.absent.append(name)
             if letter != "c":
                 # Else `restore` would bring back a key that the application itself removed.
                 withdrawn.append((bytes(name), b"", 0, name.ticket))

@@ -3,6 +3,7 @@
 import random
 from bisect import bisect_left
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from pathlib import Path
 
 from keysweep.errors import RefusedError
@@ -78,7 +79,8 @@ class Backup(Scope):
         self.file = self._closing.enter_context(BackupFile(path))
         self.largest_bytes = 0
         self._saved = self._selected = 0
-        self._sample: list[bytes] = []
+        self.some_payload = b""
+        self.sample: list[bytes] = []
         self._others: list[bytes] = []
 
     @property
@@ -89,24 +91,31 @@ class Backup(Scope):
     def open(self, session: Session) -> None:
         def note(records: list[Record]) -> None:
             session.stop.sleep_until(0)
+            saved = {record.name: record for record in records if record.payload}
             names = [record.name for record in records if record.payload]
             picked = self.selection.pick(names)
             self._saved, self._selected = self._saved + len(names), self._selected + len(picked)
             self.largest_bytes = max([self.largest_bytes, *(len(r.payload) for r in records)])
-            self._others = self._others or names
-            self._keep_some(picked)
+            if names and not self._others:
+                self._others = names
+                self.some_payload = min((record.payload for record in saved.values()), key=len)
+            chosen = self._make_room_for(picked)
+            self.sample += [self._light(saved[name]) for name in chosen]
 
         self._contents = Contents(self.file, note)
         self._saved -= len(self._contents.overruled)
         self._selected -= len(self.selection.pick(self._contents.overruled))
 
-    def _keep_some(self, names: list[bytes]) -> None:
+    def _make_room_for(self, names: list[bytes]) -> list[bytes]:
         """Keeps the sample fair: these names get the share of it that they have of all so far."""
         if self._selected <= _SAMPLE_NAMES:
-            self._sample += names
-        elif share := round(_SAMPLE_NAMES * len(names) / self._selected):
-            staying = min(len(self._sample), _SAMPLE_NAMES - share)
-            self._sample = random.sample(self._sample, staying) + random.sample(names, share)
+            return names
+        share = int(_SAMPLE_NAMES * len(names) / self._selected + random.random())
+        self.sample[:] = random.sample(self.sample, min(len(self.sample), _SAMPLE_NAMES - share))
+        return random.sample(names, share)
+
+    def _light(self, record: Record) -> bytes:
+        return _held(record._replace(payload=b"") if self.file.header.kind == "values" else record)
 
     def close(self) -> None:
         self._closing.close()
@@ -115,7 +124,7 @@ class Backup(Scope):
         return BackupFrames(self._contents, self.selection, walk)
 
     def sight(self, session: Session, deadline: float) -> Sighting:
-        names = set(self._sample) if self._selected else set()
+        names = set(self.sample) if self._selected else set()
         weights = dict.fromkeys(names, self._selected / max(1, len(names)))
         return Sighting(weights, is_whole=True, total=self._saved)
 
@@ -124,4 +133,8 @@ class Backup(Scope):
 
     def __str__(self) -> str:
         header = self.file.header
-        return f"{self.selection}, from {header.kind} saved from db {header.db} of {header.server}"
+        created = datetime.fromtimestamp(min(header.created_s, 2**32), UTC)
+        return (
+            f"{self.selection}, of the {header.kind} saved on {created:%Y-%m-%d %H:%M} UTC "
+            f"from db {header.db} of {header.server}"
+        )

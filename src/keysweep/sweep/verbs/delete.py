@@ -74,6 +74,10 @@ class _DeleteSaved(_Delete):
                 f"{node.link.address} would not let this user restore the backup; "
                 "allow it RESTORE (+restore)"
             )
+        if not (may_run(node.link, b"DUMP") and may_run(node.link, b"MEMORY USAGE")):
+            raise RefusedError(
+                f"--backup needs DUMP and MEMORY USAGE, which {node.link.address} denies"
+            )
         if not stop_touching(node.link) and self.scope.selection.conditions.idle_over is not None:
             raise RefusedError(
                 "saving a key would reset the idle time that --idle-over must check again; "

@@ -109,7 +109,6 @@ class _Expire(_Persist):
         # A sample that saw none does not show that there are none.
         unseen = 0 if preview.exact else (preview.total or 0) * 3 // max(3, preview.examined)
         keys = max(preview.busiest_node_changes, unseen)
-        keys = min(keys, session.pace.max_keys or keys)
         drift_s = (preview.expected_seconds or 0) if self.retiming.is_relative else 0
         is_slow_enough = drift_s and (session.pace.rate or math.inf) <= EXPIRIES_PER_SECOND
         needed_s = 0 if is_slow_enough else keys / EXPIRIES_PER_SECOND
@@ -177,7 +176,8 @@ def expire(
     if (ttl is None) == (at is None):
         raise RefusedError("say when the keys expire, with either --ttl or --at")
     seconds = ttl if at is None else at
-    assert seconds is not None
+    if not isinstance(seconds, int | float):
+        raise RefusedError("give the TTL or time as a number of seconds")
     if not 0 < seconds < math.inf:
         raise RefusedError(
             "the TTL or time must be more than zero, or the keys would be deleted at once; "
@@ -188,7 +188,10 @@ def expire(
     ):
         raise RefusedError("--spread takes a duration, 0 or auto")
     retiming = Retiming(Rule(when), math.ceil(seconds * 1000), is_relative=at is None)
-    verb = _Expire(as_selection(selection), retiming, backup, spread)
+    selection = as_selection(selection)
+    if when == "nx" and selection.conditions.ttl_over is not None:
+        raise RefusedError("by default only keys with no TTL change; with --ttl-over, add --lt")
+    verb = _Expire(selection, retiming, backup, spread)
     return carry_out(verb, target, Mode(dry_run=dry_run, resume=resume), pace, hooks)
 
 

@@ -2,22 +2,34 @@
 
 import dataclasses
 import os
+from functools import partial
 from pathlib import Path
 
-from keysweep.errors import RefusedError
+from keysweep.errors import FailedError, RefusedError
 from keysweep.keys.selection import Selection, as_selection
 from keysweep.pace.settings import Pace
 from keysweep.server.access import AnyTarget
 from keysweep.server.node import Node
-from keysweep.server.probes import clock_offset_s
+from keysweep.server.probes import can_load, clock_offset_s
+from keysweep.sweep import looking
 from keysweep.sweep.actions import Action
-from keysweep.sweep.actions.restoring import DropExpired, Foresee, RestoreDeadlines, RestoreValues
+from keysweep.sweep.actions.restoring import (
+    EXISTS,
+    RETIMED,
+    DropExpired,
+    Foresee,
+    RestoreDeadlines,
+    RestoreValues,
+    incompatible,
+)
 from keysweep.sweep.actions.saving import DUMP_S_PER_BYTE
 from keysweep.sweep.change import Mode, carry_out
-from keysweep.sweep.events import Hooks, Result
+from keysweep.sweep.events import Hooks, Preview, Result
 from keysweep.sweep.scopes.backup import Backup
 from keysweep.sweep.session import Session
 from keysweep.sweep.verb import Verb, require_scripting
+
+_LOOK_S = 0.5
 
 
 class _Restore(Verb):
@@ -42,17 +54,42 @@ class _Restore(Verb):
             session.note(_damage(backup))
         if (stall_s := backup.largest_bytes * DUMP_S_PER_BYTE) > session.pace.max_latency:
             session.note(
-                f"Its largest value may hold up the server for about {stall_s * 1000:,.0f} ms, "
-                "as it did when it was saved."
+                f"Its largest value may hold up the server for {stall_s * 1000:,.0f} ms or more."
             )
 
     def admit(self, node: Node) -> None:
         if not self._of_values:
             require_scripting(node, "restoring deadlines")
+        elif self._backup.some_payload and not can_load(node.link, self._backup.some_payload):
+            raise RefusedError(incompatible(node.product, self._header.server))
+
+    def plan(self, session: Session, preview: Preview, plan: dict[str, int]) -> Preview:
+        """Try the sample against the server, to say how much would really come back."""
+        sample = list({bytes(name): name for name in self._backup.sample}.values())
+        try:
+            counts = looking.rehearse(
+                session, sample, partial(self._foresee, replace=False), _LOOK_S
+            )
+        except FailedError:
+            return preview
+        scale = preview.matches / max(1, counts["matched"])
+        reasons = {**counts["skipped"], "no longer exists": counts["gone"]}
+        spared = {why: round(n * scale) for why, n in reasons.items() if n and why != "listed"}
+        newer = spared.pop(EXISTS if self._of_values else RETIMED, 0) if self._replace else 0
+        return dataclasses.replace(
+            preview,
+            changes=preview.matches - sum(spared.values()),
+            spared=spared,
+            overwrites=newer,
+            exact=preview.exact and (counts["matched"] >= preview.matches or not (spared or newer)),
+        )
 
     def rehearsal(self, session: Session, node: Node) -> list[Action]:
+        return self._foresee(node, replace=self._replace)
+
+    def _foresee(self, node: Node, *, replace: bool) -> list[Action]:
         offset_s = clock_offset_s(node.link)
-        foresee = Foresee(of_values=self._of_values, replace=self._replace, clock_offset_s=offset_s)
+        foresee = Foresee(of_values=self._of_values, replace=replace, clock_offset_s=offset_s)
         return [DropExpired(offset_s), foresee]
 
     def actions(self, session: Session, node: Node) -> list[Action]:
