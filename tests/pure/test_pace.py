@@ -10,7 +10,7 @@ from keysweep import Pace, RefusedError
 from keysweep.pace.brakes import MB, Brakes, BufferLimits, Vitals
 from keysweep.pace.governor import BLIND_SHARE, Governor
 from keysweep.pace.quota import Quota
-from keysweep.pace.sizer import Sizer
+from keysweep.pace.sizer import Margin, Sizer
 
 BUDGET = 400e-6
 
@@ -58,6 +58,19 @@ def test_a_key_dearer_than_the_budget_still_goes():
     sizer = Sizer(BUDGET)
     steps(sizer, [0.05] * 3)
     assert sizer.fitting(BUDGET) == 1
+
+
+def test_rare_dear_keys_shrink_every_step_until_few_are_too_long():
+    dice, margin, too_long = random.Random(2), Margin(0.001), []
+    for _ in range(4000):
+        size = int(300 * margin.scale)
+        cost = sum(400e-6 if dice.random() < 0.002 else 1e-6 for _ in range(size))
+        margin.record(cost)
+        too_long.append(cost > 0.001)
+    assert sum(too_long[500:]) / 3500 < 0.01
+    for _ in range(3000):
+        margin.record(BUDGET)
+    assert margin.scale == 1
 
 
 class World:

@@ -18,6 +18,7 @@ from keysweep.cli.groups import Group
 from keysweep.cli.interrupts import interrupts
 from keysweep.cli.options import Json
 from keysweep.cli.preview_view import show_preview
+from keysweep.cli.priority import give_way
 from keysweep.cli.progress_view import ProgressView
 
 
@@ -99,6 +100,7 @@ def conduct_change(
         on_progress=progress.show,
         cancel=interrupts.cancel,
     )
+    give_way()
     with interrupts.gently():
         with progress:
             result = change(hooks)

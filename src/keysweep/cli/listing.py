@@ -11,6 +11,7 @@ import typer
 import keysweep
 from keysweep.cli import result_view, terminal
 from keysweep.cli.interrupts import interrupts
+from keysweep.cli.priority import give_way
 from keysweep.cli.progress_view import ProgressView
 from keysweep.keys.quoting import show, show_lines
 
@@ -29,6 +30,7 @@ def print_listing(
     hooks = keysweep.Hooks(on_progress=on_progress, cancel=interrupts.cancel)
     listing = start(hooks)
     opening = "{"
+    give_way()
     with interrupts.gently(), progress, closing(listing.pages()) as pages:
         try:
             if count:

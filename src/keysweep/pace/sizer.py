@@ -12,6 +12,9 @@ _CAUTION = 0.35  # of the gap to a dearer one
 _OVERRUN = 1.5  # a step this far past its budget is believed at once
 # Emptied stretches of a table cost next to nothing, and say nothing of what comes after them.
 _CHEAPEST_UNIT_S = 0.2e-6
+_CUT = 0.15  # after each step that was too long
+_TOLERATED = 0.005
+_LEAST_SCALE = 0.25  # smaller steps are mostly overhead, and cannot split a dear key anyway
 
 
 class Sizer:
@@ -45,3 +48,19 @@ class Sizer:
             gain = weight * (_CAUTION if measured_s > self.unit_s else self._growth)
         unit_s = self.unit_s + gain * (measured_s - self.unit_s)
         self.unit_s = min(max(unit_s, _CHEAPEST_UNIT_S), self._budget_s)
+
+
+class Margin:
+    """Where a few keys cost far more than the rest, a step of the right mean size is often too
+    long. This shrinks every step until about one in two hundred is.
+    """
+
+    def __init__(self, too_long_s: float) -> None:
+        self._too_long_s = too_long_s
+        self.scale = 1.0
+
+    def record(self, cost_s: float) -> None:
+        if cost_s > self._too_long_s:
+            self.scale = max(_LEAST_SCALE, self.scale * (1 - _CUT))
+        else:
+            self.scale = min(1.0, self.scale * (1 + _CUT * _TOLERATED))

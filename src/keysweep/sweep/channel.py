@@ -11,7 +11,7 @@ from statistics import median
 from keysweep.pace.brakes import Brakes, Vitals, room_bytes, unseen_signals
 from keysweep.pace.governor import Governor
 from keysweep.pace.settings import Pace
-from keysweep.pace.sizer import Sizer
+from keysweep.pace.sizer import Margin, Sizer
 from keysweep.server.cursors import Cursors, cursors_of
 from keysweep.server.info import Info, info_commands, is_following
 from keysweep.server.link import Command, Reply, UnavailableError, pack
@@ -22,8 +22,9 @@ from keysweep.sweep.stop import Stop
 # Of --max-latency. A server writes replies only after it has run all waiting commands, so when
 # steps follow each other closely, a request can sit through two of them. The rest of the margin
 # is for what TIME cannot see, and for steps that turn out dearer than the ones before.
-_NEAR_STEP_SHARE = 0.37
+_NEAR_STEP_SHARE = 0.42
 _FAR_STEP_SHARE = 0.6
+_TOO_LONG_SHARE = 0.9
 _BLIND_MIN_SIZE = 20  # without TIME, a jittery network must not shrink steps to nothing
 _READING_S = 0.1
 _FIRST_READING_S = 0.015
@@ -67,6 +68,7 @@ class Channel:
         is_far = self.is_timed and min(probes_s) > pace.max_latency
         self.budget_s = pace.max_latency * (_FAR_STEP_SHARE if is_far else _NEAR_STEP_SHARE)
         self.sizers: dict[str, Sizer] = defaultdict(lambda: Sizer(self.budget_s))
+        self._margin = Margin(pace.max_latency * _TOO_LONG_SHARE)
         self.governor = Governor(pace.max_load / 100, pace.max_latency, self._round_trip_s)
         self._reader = VitalsReader(self.link)
         first, _ = self._reader.parse(self.link.ask(*self._reader.commands(changing=True)))
@@ -84,14 +86,13 @@ class Channel:
 
     def fitting(self, kind: str, *, beside: Work | None = None) -> int:
         """How many keys the next step may take. Beside other work, that may be none."""
+        budget_s = self.budget_s * self._margin.scale
         if beside is None:
-            return max(
-                self.sizers[kind].fitting(self.budget_s), 1 if self.is_timed else _BLIND_MIN_SIZE
-            )
+            return max(self.sizers[kind].fitting(budget_s), 1 if self.is_timed else _BLIND_MIN_SIZE)
         if not self.is_timed:
             return 0  # one round trip cannot tell the costs of two kinds apart
         taken_s = beside.units * self.sizers[beside.kind].unit_s
-        return self.sizers[kind].fitting(max(0.0, self.budget_s - taken_s))
+        return self.sizers[kind].fitting(max(0.0, budget_s - taken_s))
 
     def wait_for_turn(self, stop: Stop, *, changing: bool, growth_bytes: int = 0) -> None:
         """Rest as the load asks, then for as long as a brake is on."""
@@ -170,6 +171,7 @@ class Channel:
                 cost_s = max(0.0, round_trip_s - self._round_trip_s)
             self.sizers[part.kind].record(part.units, cost_s)
             at, total_s = end + markers, total_s + cost_s
+        self._margin.record(total_s)
         self.worst_step_s = max(self.worst_step_s, total_s)
         wait_s = round_trip_s - max(total_s, away_s) if markers else round_trip_s
         self.governor.record(started_at, total_s, max(0.0, wait_s))

@@ -89,7 +89,7 @@ def preview(session: Session, verb: Verb) -> Preview:
 
 
 def _fairly(groups: list[Group]) -> list[bytes]:
-    """In an order that is fair to every shape and every part of the keyspace, wherever time runs out."""
+    """In an order that is fair to every shape and every page, wherever time runs out."""
     rounds = zip_longest(*(random.sample(group.names, len(group.names)) for group in groups))
     return [name for name in chain.from_iterable(rounds) if name is not None]
 

@@ -16,7 +16,9 @@ class Recent:
         if len(self._newer) > self._most or self._size > self._most * _BYTES_PER_NAME:
             self._older, self._newer, self._size = self._newer, set(), 0
         newer, older = self._newer, self._older
-        names = [name for name in dict.fromkeys(names) if name not in newer and name not in older]
+        if not (newer.isdisjoint(names) and older.isdisjoint(names)):
+            names = [name for name in names if name not in newer and name not in older]
+        before = len(newer)
         newer.update(names)
         self._size += sum(map(len, names))
-        return names
+        return names if len(newer) - before == len(names) else list(dict.fromkeys(names))
