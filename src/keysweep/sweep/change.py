@@ -28,7 +28,7 @@ from keysweep.sweep.verb import Verb
 _DRY_RUN = "dry run"
 _PASSES_WITHOUT_GAIN = 2
 _LAST_LOOK_S = (0.15, 2.0)
-_LAST_LOOK_SHARE = 0.03  # of the time that the pass took
+_LAST_LOOK_SHARE = 0.015  # of the time that the pass took
 
 
 @dataclass(frozen=True, kw_only=True)
