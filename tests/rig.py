@@ -1,8 +1,10 @@
 """Real servers with the conveniences that tests want, and the command line as a process."""
 
 import json
+import os
 import subprocess
 import sys
+from contextlib import suppress
 from functools import cached_property
 
 import redis
@@ -18,6 +20,7 @@ from bench.topologies import (
     is_in_sync,
     until,
 )
+from forked import run_forked
 from keysweep.keys.slots import slot_of
 from keysweep.lab.throwaway import Throwaway
 from keysweep.lab.workload import fill
@@ -26,12 +29,8 @@ KEYSWEEP = [sys.executable, "-m", "keysweep"]
 
 
 def cli(*arguments, code=0, **options):
-    options.setdefault("input", "")
-    done = subprocess.run(
-        [*KEYSWEEP, *(a if isinstance(a, bytes) else str(a) for a in arguments)],
-        capture_output=True,
-        text=True,
-        **options,
+    done = run_forked(
+        [os.fsdecode(a) if isinstance(a, bytes) else str(a) for a in arguments], **options
     )
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == code, done.stderr
@@ -201,6 +200,14 @@ class Cluster:
 
     def owner_of(self, name):
         return self.owner(slot_of(name.encode()))
+
+    def promote(self, replica):
+        """A planned failover. The cluster drops one that it cannot begin in time, so ask again."""
+        for _ in range(10):
+            replica.call("CLUSTER", "FAILOVER")
+            with suppress(TimeoutError):
+                return until(lambda: replica.info("replication")["role"] == "master", 3)
+        raise TimeoutError("the replica was not promoted")
 
     def open_slot(self, slot, source, target, keys):
         """Begin a classic migration, and move at most that many keys."""

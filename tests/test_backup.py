@@ -1,5 +1,4 @@
 import os
-import resource
 import secrets
 import threading
 import time
@@ -258,6 +257,7 @@ def test_kill_9_at_each_point_loses_no_acknowledged_value(server, stack, undo, p
 
     url = stack.enter_context(Quirk(server, kill)).url
     arguments = ["delete", "k:*", "--backup", undo, "-u", url, "--yes", "--resume"]
+    arguments += ["--max-latency", "10ms"]  # through the proxy, every step looks dear
     process = spawn(stack, *arguments, "--rate", 1500)
     victims.append(process)
     assert process.wait() == -9
@@ -274,8 +274,7 @@ def test_a_full_disk_stops_the_run_with_nothing_lost(server, undo):
     values = {f"k:{n}".encode(): os.urandom(500) for n in range(3000)}
     server.redis.mset(values)
     arguments = ["delete", "k:*", "--backup", undo, "-u", server.url, "--yes", "--resume"]
-    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (900_000, 900_000))  # noqa: E731
-    result = cli_json(*arguments, "--rate", 3000, code=1, preexec_fn=limit)
+    result = cli_json(*arguments, "--rate", 3000, code=1, max_file_bytes=900_000)
     assert "--resume" in result["reason"]
     assert 0 < result["changed"] == 3000 - server.redis.dbsize() < 3000
     cli(*arguments)

@@ -112,6 +112,7 @@ def test_a_signal_ends_a_listing_that_nobody_reads(server, stack):
     until(lambda: any(client["idle"] != "0" for client in server.redis.client_list()))
     process.terminate()
     assert process.wait() == 143
+    assert process.stdout.read().endswith("\n")
 
 
 def test_a_program_can_exit_with_a_listing_half_read(server):

@@ -54,7 +54,7 @@ def test_askpass(start, stack):
 
 
 def test_version_help_and_completion():
-    assert cli("--version").stdout.startswith("keysweep 0.")
+    assert subprocess.check_output([*KEYSWEEP, "--version"]).startswith(b"keysweep 0.")
     assert "--max-latency" in cli("delete", "--help").stdout
     asking = {
         "_KEYSWEEP_COMPLETE": "complete_bash",
@@ -72,8 +72,8 @@ def own_tmp(tmp_path, monkeypatch):
     return folder
 
 
-def test_the_demo_draws_both_and_leaves_nothing(program, own_tmp, state_dir):
-    picture = cli("demo", "--server", program, "--keys", 40_000).stdout
+def test_the_demo_draws_both_and_leaves_nothing(program, own_tmp, state_dir, stack):
+    picture, _ = spawn(stack, "demo", "--server", program, "--keys", 40_000).communicate()
     assert picture.count("20,000 in") == 2
     assert "KEYS + DEL" in picture
     assert "█" in picture

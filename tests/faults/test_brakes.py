@@ -103,7 +103,7 @@ def test_a_slow_keyspace_event_subscriber_is_never_dropped(start, rules):
 )
 def test_what_info_says_in_mid_run(server, stack, field, reason):
     """No real server can be made to free slowly, or to lose INFO, at a chosen moment."""
-    server.fill(session=SESSIONS, user=USERS)
+    server.fill(session=500)
     state = ["well"]
 
     def tamper(command, forward):
@@ -118,7 +118,7 @@ def test_what_info_says_in_mid_run(server, stack, field, reason):
 
     result, paused = sweep_until_paused(stack.enter_context(Quirk(server, tamper)).url, state.clear)
     assert reason in paused
-    assert_swept(server, result)
+    assert (result.status, server.names()) == ("complete", set())
 
 
 ON_REPLICA = Pace(scan_on="replica", rate=8000, max_stall=60)

@@ -48,10 +48,7 @@ def kill_connections(cluster, dice):
 
 
 def fail_over(cluster, dice):
-    _, replica = dice.choice(pairs(cluster))
-    replica.call("CLUSTER", "FAILOVER")
-    with suppress(TimeoutError):
-        until(lambda: replica.info("replication")["role"] == "master", 6)
+    cluster.promote(dice.choice(pairs(cluster))[1])
 
 
 def crash_and_return(cluster, dice):

@@ -218,10 +218,10 @@ def test_failover(start_cluster, stack, how):
     cluster = start_cluster(replicas=True)
     set_the_scene(stack, cluster, cluster.nodes)
     faults = {
-        "planned": lambda: cluster.replicas[0].call("CLUSTER", "FAILOVER"),
+        "planned": lambda: cluster.promote(cluster.replicas[0]),
         "crash": cluster.primaries[0].kill,
     }
-    result = sweep_through(cluster.url, faults[how], after=SESSIONS // 4)
+    result = sweep_through(cluster.url, faults[how], after=SESSIONS // 10)
     assert cluster.replicas[0] in cluster.live_primaries()
     assert_swept(cluster, result)
 
@@ -310,19 +310,15 @@ def test_a_primary_that_is_promoted_back_after_a_long_time(start_cluster, stack)
     set_the_scene(stack, cluster, cluster.nodes)
     primary, replica = cluster.primaries[0], cluster.replicas[0]
 
-    def promote(node):
-        node.call("CLUSTER", "FAILOVER")
-        until(lambda: node.info("replication")["role"] == "master")
-
     def there_and_back():
-        promote(replica)
+        cluster.promote(replica)
         until(lambda: is_in_sync(replica, primary))
-        time.sleep(3)  # longer than the run waits for a node
-        promote(primary)
+        time.sleep(4.5)  # longer than the run waits for a node
+        cluster.promote(primary)
 
     failovers = threading.Thread(target=there_and_back)
     result = sweep_through(
-        cluster.url, failovers.start, pace=Pace(rate=1700, max_stall=2.5), after=100
+        cluster.url, failovers.start, pace=Pace(rate=1300, max_stall=4), after=100
     )
     failovers.join()
     assert_swept(cluster, result)

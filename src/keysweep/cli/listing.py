@@ -1,6 +1,8 @@
 """Printing a listing: names, their number, or JSON."""
 
 import json
+import os
+import select
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import closing
@@ -52,9 +54,12 @@ def print_listing(
 
 
 def _write_names(pages: Iterable[list[bytes]]) -> None:
+    """In pieces that a pipe takes whole, so that its reader never gets the start of a name."""
     for page in pages:
-        sys.stdout.buffer.write(show_lines(page))
-        sys.stdout.buffer.flush()
+        lines, at = show_lines(page), 0
+        while at < len(lines):
+            end = lines.rfind(b"\n", at, at + select.PIPE_BUF) + 1 or lines.index(b"\n", at) + 1
+            at += os.write(sys.stdout.fileno(), lines[at:end])
 
 
 def _write_json_names(pages: Iterable[list[bytes]]) -> str:

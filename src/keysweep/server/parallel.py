@@ -1,5 +1,6 @@
 """Work on daemon threads, so that a silent server never keeps the process from exiting."""
 
+import signal
 import threading
 import time
 from collections.abc import Callable
@@ -13,13 +14,15 @@ from keysweep.server.link import UnavailableError
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
-_PATIENCE_S = 0.5  # for the others, once one has answered
+_PATIENCE_S = 1.0  # for the others, once one has answered
 
 
 def in_background(work: Callable[[], Answer]) -> Future[Answer]:
     future: Future[Answer] = Future()
 
     def run() -> None:
+        # A signal that lands on this thread would not wake a main thread that is blocked.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
         try:
             future.set_result(work())
         except BaseException as error:
