@@ -122,7 +122,7 @@ def _keyboard(reads_stdin: bool) -> IO[bytes] | None:
 
 
 def _ask(keyboard: IO[bytes], words: Words, preview: Preview) -> bool:
-    what = words.question or f"{words.verb.capitalize()} the matching {words.unit}s"
+    what = words.question or f"{words.verb[0].upper()}{words.verb[1:]} the matching {words.unit}s"
     place = "this cluster" if preview.is_cluster else preview.servers[0].address
     question = f"{what} in db {preview.db} of {place}?"
     with interrupts.gently(False):
