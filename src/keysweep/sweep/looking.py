@@ -122,7 +122,7 @@ def settled_memory(session: Session) -> dict[str, int | None]:
     for channel in session.channels:
         while channel.node.is_primary and channel.node.info:
             try:
-                info = Info(channel.link.ask_until(session.stop.reason, info_commands("memory")))
+                info = Info(channel.link.ask(*info_commands("memory")))
             except UnavailableError:
                 break
             used[channel.node.process] = info.number("used_memory")

@@ -59,7 +59,6 @@ def _save(backup: BackupWriter, names: list[Held]) -> list[bytes]:
 class SaveValues(Scripted):
     """Small values are dumped at once. Others come again with their size, so room is made."""
 
-    needs_primary = True
     bytes_per_unit = BYTES_PER_UNIT
 
     def __init__(self, conditions: Conditions, limit: SizeLimit, backup: BackupWriter) -> None:
@@ -105,8 +104,6 @@ class SaveValues(Scripted):
 
 
 class SaveDeadlines(Planning):
-    needs_primary = True
-
     def __init__(self, conditions: Conditions, retiming: Retiming, backup: BackupWriter) -> None:
         super().__init__("plan_deadlines", conditions, retiming)
         self._backup = backup
