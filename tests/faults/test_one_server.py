@@ -1,5 +1,6 @@
 import signal
 import threading
+from contextlib import suppress
 
 import pytest
 import redis
@@ -152,9 +153,13 @@ def test_sentinel_failover_while_the_old_primary_still_takes_writes(server, watc
         [("127.0.0.1", sentinels[0].port)], sentinel_kwargs={"password": "watch"}
     )
 
+    def is_promoted():
+        with suppress(keysweep.FailedError):  # Sentinel drops every client as it promotes
+            return replica.info("replication")["role"] == "master"
+
     def fail_over():
         clients[1].sentinel_failover("main")
-        until(lambda: replica.info("replication")["role"] == "master")
+        until(is_promoted)
 
     result = sweep_through(manager.master_for("main"), fail_over, after=SESSIONS // 10)
     assert_swept(replica, result)
