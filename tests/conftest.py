@@ -1,8 +1,10 @@
 import os
+import shutil
 from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
+from playwright.sync_api import sync_playwright
 
 from keysweep.lab.throwaway import find_server
 from rig import Cluster, Server
@@ -21,6 +23,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "program" in item.fixturenames:
             item.add_marker(pytest.mark.server)
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.browser)
 
 
 @pytest.fixture(autouse=True)
@@ -62,3 +66,25 @@ def start_cluster(program, stack):
 @pytest.fixture
 def cluster(start_cluster):
     return start_cluster()
+
+
+@pytest.fixture
+def browser():
+    """Not kept between tests: Playwright's event loop would be in the way of asyncio's."""
+    names = ("chromium", "chromium-browser", "google-chrome")
+    path = os.environ.get("KEYSWEEP_TEST_BROWSER") or next(filter(None, map(shutil.which, names)))
+    with sync_playwright() as driver, driver.chromium.launch(executable_path=path) as chromium:
+        yield chromium
+
+
+@pytest.fixture
+def page(browser):
+    """A page on which no script fails and nothing is asked of another host."""
+    trouble = []
+    page = browser.new_page(viewport={"width": 1280, "height": 900})
+    page.on("pageerror", trouble.append)
+    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+    local = ("http://127.0.0.1:", "file:", "data:", "blob:")
+    page.on("request", lambda sent: sent.url.startswith(local) or trouble.append(sent.url))
+    yield page
+    assert trouble == []

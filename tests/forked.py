@@ -8,10 +8,18 @@ import sys
 import tempfile
 from pathlib import Path
 
+from keysweep.cli.commands import SUMMARIES
 from keysweep.cli.main import main
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["keysweep.cli.main", "pydantic.type_adapter", "typer._adapters"])
+_FORKS.set_forkserver_preload(
+    [
+        *(f"keysweep.cli.{name}" for name in ("main", *SUMMARIES)),
+        *(f"keysweep.sweep.verbs.{name}" for name in ("delete", "expire", "scan")),
+        "pydantic.type_adapter",
+        "typer._adapters",
+    ]
+)
 
 
 def _become_keysweep(arguments, folder, env, max_file_bytes):

@@ -18,7 +18,6 @@ def delete(
         bool, typer.Option("--until-clean", help="Repeat until a pass finds nothing.")
     ] = False,
 ) -> int:
-    """Remove the selected keys, at a pace that other clients do not notice."""
     return conduct_change(
         lambda hooks: keysweep.delete(
             target,

@@ -28,7 +28,6 @@ def demo(
         int, typer.Option(help="How many keys to load.", min=1000, max=10_000_000, metavar="N")
     ] = 2_000_000,
 ) -> None:
-    """Watch KEYS + DEL, then keysweep, from another client's seat, on a throwaway server."""
     program = find_server(server)
     with (
         tempfile.TemporaryDirectory(prefix="keysweep-") as state,

@@ -7,7 +7,7 @@ from keysweep.cli.options import PaceOptions, SelectionOptions
 from keysweep.cli.target_options import TargetOptions
 from keysweep.cli.units import parse_duration, parse_moment
 
-_NO_UNDO = "the old TTLs are not kept"
+NO_UNDO = "the old TTLs are not kept"
 
 
 _option = panel("Deadline")
@@ -46,7 +46,6 @@ def expire(
     conduct: ConductOptions,
     backup: BackupOption = None,
 ) -> int:
-    """Give TTLs to the selected keys, spread so that their expiry is no incident."""
     return conduct_change(
         lambda hooks: keysweep.expire(
             target, selection, **deadline, backup=backup, pace=pace, **conduct.mode, hooks=hooks
@@ -55,26 +54,8 @@ def expire(
         Words(
             "set a TTL on",
             "changed",
-            undo_with(backup, _NO_UNDO),
+            undo_with(backup, NO_UNDO),
             label="Expire",
         ),
-        selection,
-    )
-
-
-def persist(
-    selection: SelectionOptions,
-    target: TargetOptions,
-    pace: PaceOptions,
-    conduct: ConductOptions,
-    backup: BackupOption = None,
-) -> int:
-    """Take the TTLs away from the selected keys."""
-    return conduct_change(
-        lambda hooks: keysweep.persist(
-            target, selection, backup=backup, pace=pace, **conduct.mode, hooks=hooks
-        ),
-        conduct,
-        Words("take the TTL from", "changed", undo_with(backup, _NO_UNDO), label="Persist"),
         selection,
     )

@@ -5,7 +5,6 @@ from keysweep.cli.target_options import TargetOptions
 
 
 def flush(target: TargetOptions, pace: PaceOptions, conduct: ConductOptions) -> int:
-    """Empty one dedicated database, named with -n, with FLUSHDB ASYNC on every primary."""
     return conduct_change(
         lambda hooks: keysweep.flush(target, pace=pace, **conduct.mode, hooks=hooks),
         conduct,

@@ -20,7 +20,6 @@ def members(
     count: Count = False,
     delete: Annotated[bool, typer.Option("--delete", help="Remove the selected members.")] = False,
 ) -> int:
-    """List, or with --delete remove, members inside one big hash, set or sorted set."""
     name, selection = names.read(big_key), names.selection(patterns)
     if not delete:
         return print_listing(

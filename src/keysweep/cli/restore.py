@@ -21,7 +21,6 @@ def restore(
         bool, typer.Option("--replace", help="Also overwrite what has been written since.")
     ] = False,
 ) -> int:
-    """Undo a run that was made with --backup."""
     selection = names.selection(patterns)
     return conduct_change(
         lambda hooks: keysweep.restore(

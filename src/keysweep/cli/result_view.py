@@ -8,9 +8,9 @@ from rich.text import Text
 
 from keysweep import Result
 from keysweep.cli import terminal, units
+from keysweep.cli.exits import EXIT_CODES
 from keysweep.cli.interrupts import interrupts
-
-EXIT_CODES = {"complete": 0, "failed": 1, "refused": 2, "incomplete": 3}
+from keysweep.sweep.events import Status
 
 
 def exit_code(result: Result) -> int:
@@ -19,6 +19,11 @@ def exit_code(result: Result) -> int:
 
 def as_json(result: Result) -> str:
     return json.dumps(asdict(result))
+
+
+def print_bare_json(status: Status, reason: str) -> None:
+    """For a command that ended before it had a result."""
+    terminal.out.out(as_json(Result(status=status, reason=reason)))
 
 
 def show_summary(result: Result, *, verb: str, done_word: str, unit: str) -> None:

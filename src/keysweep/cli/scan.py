@@ -11,7 +11,6 @@ def scan(
     count: Count = False,
     as_json: Json = False,
 ) -> int:
-    """List the selected names, each once."""
     return print_listing(
         lambda hooks: keysweep.scan(target, selection, pace=pace, hooks=hooks),
         count=count,

@@ -1,0 +1,40 @@
+from .errors import FailedError, IncompleteError, KeysweepError, RefusedError
+from .keys.selection import Selection
+from .pace.settings import Pace
+from .server.address import Address
+from .server.target import Login, Sentinel, Target, Tls
+from .sweep.events import Hooks, NodeReport, Preview, Progress, Result
+from .sweep.verbs.delete import delete
+from .sweep.verbs.expire import expire, persist
+from .sweep.verbs.flush import flush
+from .sweep.verbs.members import delete_members, members
+from .sweep.verbs.restore import restore
+from .sweep.verbs.scan import Scan, scan
+
+__all__ = [
+    "Address",
+    "FailedError",
+    "Hooks",
+    "IncompleteError",
+    "KeysweepError",
+    "Login",
+    "NodeReport",
+    "Pace",
+    "Preview",
+    "Progress",
+    "RefusedError",
+    "Result",
+    "Scan",
+    "Selection",
+    "Sentinel",
+    "Target",
+    "Tls",
+    "delete",
+    "delete_members",
+    "expire",
+    "flush",
+    "members",
+    "persist",
+    "restore",
+    "scan",
+]
