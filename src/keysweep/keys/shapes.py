@@ -1,138 +1,103 @@
 """Names with their ids folded away, such as `user:<int>:cart`. Ids can be secrets; shapes not."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Generic
 
+from keysweep.keys import folding
+from keysweep.keys.folding import PLACEHOLDER, split_name
 from keysweep.keys.quoting import show
+from keysweep.keys.shape_tree import Branch, ShapeTree, T
 
-Shape = tuple[bytes, ...]  # one entry for each segment between colons
+_MAX_STARS = 40
 
-MAX_SEGMENTS = 12
-_MAX_SEGMENT_BYTES = 256
-# More different words than this in one place are values, like user names, and not structure.
-_MAX_SIBLINGS = 12
-_MANY_SIBLINGS = 100
-_FEW_KEYS = 4
-_ID = b"<id>"
 
-_KINDS = re.compile(
-    rb"(?<![0-9a-zA-Z])(?:"
-    rb"(?P<uuid>[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12})"
-    rb"|(?P<email>[\w.+-]+@[\w.-]+)"
-    rb"|(?P<ip>\d{1,3}(?:\.\d{1,3}){3})"
-    rb"|(?P<date>\d{4}-\d\d-\d\d)"
-    rb"|(?P<hex>[0-9a-fA-F]{20,}|(?=[0-9]*[a-fA-F])(?=[a-fA-F]*[0-9])[0-9a-fA-F]{6,})"
-    rb"|(?P<int>\d+)"
-    rb"|(?P<other>[0-9a-zA-Z]+)"
-    rb")(?![0-9a-zA-Z])"
-)
-_WORD = re.compile(
-    rb"(?:[a-z]{1,16}|[A-Z]{1,12}|[a-zA-Z][a-z]+(?:[A-Z][a-z]{2,}){0,4})\d{0,2}"
-    rb"|[a-z]\d{1,2}[a-z]|2fa|[a-z]{4,8}\d[a-z]{4,8}"  # i18n, k8s, oauth2client
-)
-_JAVA_HEADER = re.compile(rb"(\xac\xed\x00\x05t)..", re.DOTALL)
-_UNPRONOUNCEABLE = re.compile(rb"[^aeiouy\d]{6}", re.IGNORECASE)
-_PLACEHOLDER = re.compile(rb"<(?:uuid|email|ip|date|hex|int|id)>")
-# Base64 cuts a token into pieces that pass for words. Only plain ones before it are kept.
-_TOKEN = re.compile(
-    rb"\A((?:[^0-9a-zA-Z<]|[a-z]{3,}+(?![0-9A-Z])|<(?!id>)\w+>)*+).*?<id>.*?(?=\}|\Z)", re.DOTALL
-)
+@dataclass(frozen=True)
+class Shape(Generic[T]):
+    """A place in a finished tree."""
+
+    separator: bytes
+    segments: tuple[bytes, ...]
+    branches: tuple[Branch[T], ...]  # the root, then one for each segment
+
+    @classmethod
+    def top(cls, tree: ShapeTree[T]) -> "Shape[T]":
+        return cls(tree.separator, (), (tree.finish(),))
+
+    @property
+    def text(self) -> bytes:
+        return self.separator.join(self.segments)
+
+    def __str__(self) -> str:
+        return show(self.text)
+
+    @property
+    def has_ids(self) -> bool:
+        return any(branch.is_id for branch in self.branches)
+
+    def children(self) -> "list[Shape[T]]":
+        return [
+            Shape(self.separator, (*self.segments, folded), (*self.branches, child))
+            for folded, child in self.branches[-1].children.items()
+        ]
+
+    def walk(self) -> "Iterator[Shape[T]]":
+        yield self
+        for child in self.children():
+            yield from child.walk()
+
+    def leaves(self) -> "list[tuple[Shape[T], T]]":
+        """The shapes at which names end, here and below, with their loads."""
+        return [(s, load) for s in self.walk() if (load := s.branches[-1].load) is not None]
+
+    def masked(self, name: bytes) -> str:
+        """A member with the right length and punctuation, but stars for its ids."""
+        pairs = zip(split_name(name, self.separator), self.segments, strict=False)
+        return show(self.separator.join(_masked(segment, folded) for segment, folded in pairs))
 
 
 @dataclass(frozen=True)
 class Group:
-    shape: Shape
+    shape: Shape[list[bytes]]
     names: list[bytes]
 
     def __str__(self) -> str:
-        return show(b":".join(self.shape))
+        return str(self.shape)
 
     def masked(self, name: bytes) -> str:
-        """A member with the right length and punctuation, but stars for its ids."""
-        pairs = zip(_segments(name), self.shape, strict=True)
-        return show(b":".join(_masked(segment, folded) for segment, folded in pairs))
+        return self.shape.masked(name)
 
 
 def group_by_shape(names: Iterable[bytes], typed: Iterable[bytes] = ()) -> list[Group]:
     """The names in groups of one shape each, largest first. What the user typed is no secret."""
-    groups: dict[Shape, list[bytes]] = defaultdict(list)
-    known = {segment: segment for start in typed for segment in _segments(start)[:-1]}
-    for name in names:
-        shape = [known.get(s) or known.setdefault(s, _fold(s)) for s in _segments(name)]
-        groups[tuple(shape)].append(name)
-    for depth in range(max(map(len, groups), default=0)):
-        groups = _merge_siblings(groups, depth)
-    found = [Group(shape, members) for shape, members in groups.items()]
-    return sorted(found, key=lambda group: (-len(group.names), group.shape))
+    names = list(names)
+    tree = ShapeTree[list[bytes]](list, words=typed_words(typed, b":"))
+    for name, members in zip(names, tree.place(names), strict=True):
+        members.append(name)
+    groups = [Group(shape, members) for shape, members in Shape.top(tree).leaves()]
+    return sorted(groups, key=lambda group: (-len(group.names), group.shape.segments))
+
+
+def typed_words(starts: Iterable[bytes], separator: bytes) -> list[bytes]:
+    """The whole segments in the literal starts of patterns."""
+    return [segment for start in starts for segment in split_name(start, separator)[:-1]]
+
+
+def shape_of(name: bytes) -> str:
+    """As far as one name can tell: only its siblings would show that a word is a value."""
+    return str(group_by_shape([name])[0])
 
 
 def around_ids(text: bytes) -> list[bytes]:
     """The pieces of a name, or of its start, that lie between its ids."""
-    return _PLACEHOLDER.split(b":".join(map(_fold, _segments(text))))
-
-
-def _segments(name: bytes) -> list[bytes]:
-    return name.split(b":", MAX_SEGMENTS - 1)
-
-
-def _fold(segment: bytes) -> bytes:
-    if len(segment) > _MAX_SEGMENT_BYTES:
-        return _ID
-    if header := _JAVA_HEADER.match(segment):  # its last two bytes are the name's length
-        return header[1] + b"??" + _fold(segment[header.end() :])
-    is_text = segment.decode("utf-8", "ignore").encode() == segment
-    if len(segment) >= 8 and not is_text:
-        return _ID  # raw bytes of a digest or UUID
-    return _TOKEN.sub(rb"\1<id>", _KINDS.sub(_placeholder, segment))
-
-
-def _placeholder(found: re.Match[bytes]) -> bytes:
-    if found.lastgroup != "other":
-        return f"<{found.lastgroup}>".encode()
-    is_word = _WORD.fullmatch(found[0]) and not _UNPRONOUNCEABLE.search(found[0])
-    return found[0] if is_word else _ID
-
-
-def _merge_siblings(groups: dict[Shape, list[bytes]], depth: int) -> dict[Shape, list[bytes]]:
-    siblings: dict[Shape, dict[bytes, int]] = defaultdict(lambda: defaultdict(int))
-    for shape, names in groups.items():
-        if len(shape) > depth:
-            siblings[shape[:depth]][shape[depth]] += len(names)
-    renames = {parent: _renames(counts, depth) for parent, counts in siblings.items()}
-    merged: dict[Shape, list[bytes]] = defaultdict(list)
-    for shape, names in groups.items():
-        if len(shape) > depth and (new := renames[shape[:depth]].get(shape[depth])):
-            shape = (*shape[:depth], new, *shape[depth + 1 :])
-        merged[shape] += names
-    return merged
-
-
-def _renames(counts: dict[bytes, int], depth: int) -> dict[bytes, bytes]:
-    """Which segments that stand in one place are really the same kind of id."""
-    total = sum(counts.values())
-    # Top-level names are namespaces, of which a shared server has dozens.
-    if len(counts) > _MAX_SIBLINGS * (4 if depth == 0 else 1):
-        # A value has few keys under it, or very many siblings.
-        few = _FEW_KEYS if len(counts) < _MANY_SIBLINGS else total / _MAX_SIBLINGS
-        rare = [segment for segment, count in counts.items() if count <= few or segment == _ID]
-        if len(rare) > _MAX_SIBLINGS:
-            return dict.fromkeys(rare, _ID)
-    # A few random ids are all digits, or all hex digits, by chance.
-    renames = {}
-    for narrow, wide in ((b"<int>", b"<hex>"), (b"<hex>", _ID), (b"<int>", _ID)):
-        for segment, count in counts.items():
-            widened = segment.replace(narrow, wide)
-            if widened != segment and counts.get(widened, 0) > 4 * count:
-                renames[segment] = widened
-    return renames
+    return PLACEHOLDER.split(b":".join(map(folding.fold, split_name(text))))
 
 
 def _masked(segment: bytes, folded: bytes) -> bytes:
-    head, *rest = _PLACEHOLDER.split(folded)
-    if not rest or segment == folded:
+    head, *rest = PLACEHOLDER.split(folded)
+    if not rest:
         return segment
     hidden = segment[len(head) : len(segment) - len(rest[-1])]
-    stars = re.sub(rb"[^-.@]", b"*", hidden[:40])
-    return head + stars + (b"..." if len(hidden) > 40 else b"") + rest[-1]
+    stars = re.sub(rb"[^-.@]", b"*", hidden[:_MAX_STARS])
+    return head + stars + b"..." * (len(hidden) > _MAX_STARS) + rest[-1]

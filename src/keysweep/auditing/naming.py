@@ -1,0 +1,113 @@
+"""What can be wrong with one name. Names that common libraries write have no flaw."""
+
+import re
+from dataclasses import dataclass
+
+from keysweep.keys.folding import KINDS, PLACEHOLDER, fold, split_name
+
+MAX_NAME_BYTES = 256
+
+
+@dataclass(frozen=True)
+class Flaw:
+    kind: str
+    title: str
+    reason: str
+    regex: bytes = b""  # found in the names that have it; empty if that depends on other names
+
+
+# The gravest first: a name that is JSON also has spaces, and is reported for the former.
+IN_THE_TEXT = (
+    Flaw(
+        "serialiser-header",
+        "A serialiser wrote the name",
+        "The client passed the name through its serialiser for values, so no pattern that you "
+        "type matches it, and other clients cannot find the key. Give the client a plain string "
+        "serialiser for keys (in Spring, StringRedisSerializer).",
+        rb"\xac\xed\x00\x05|^(?:\x80[\x02-\x05]|\x04\x08I?\x22|s:\d+:\x22|b\x27.*\x27$|\x22.*\x22$)",
+    ),
+    Flaw(
+        "json-name",
+        "JSON as a name",
+        "The same data in another order or spacing is another key, and braces act as hash tags in "
+        "a cluster. Name the key by a hash of the canonical form.",
+        rb"[{\[]\s*[\x22\x27]",
+    ),
+    Flaw(
+        "url-name",
+        "A URL as a name",
+        "Every query string makes a new key, so outsiders decide how many there are, and tokens "
+        "in URLs end up in logs. Name the key by a hash of the normalised URL.",
+        rb"[a-z]://|/[\w.-]*\?\w+=",
+    ),
+    Flaw(
+        "raw-input",
+        "Raw user input in a name",
+        "Addresses, markup, wildcards or control characters went into the name as they came. "
+        "They can forge a segment or match a pattern, and personal data shows in every listing. "
+        "Use an id or a hash, or escape them with keysweep.app.",
+        # Celery marks priority queues with \x06\x16.
+        rb"\w@[\w-]+\.|[<>*?\x22\x27`;\\\x00-\x05\x07-\x15\x17-\x1f\x7f]",
+    ),
+    Flaw(
+        "spaces",
+        "Spaces in a name",
+        "Shell pipelines and inline commands split the name, and then act on other keys.",
+        rb"\s",
+    ),
+    Flaw(
+        "long-name",
+        f"A name of over {MAX_NAME_BYTES} bytes",
+        "It is stored, sent and compared in full for every key and command. Hash the long part.",
+        rb"(?s:^.{%d})" % (MAX_NAME_BYTES + 1),
+    ),
+)
+NO_NAMESPACE = Flaw(
+    "no-namespace",
+    "No namespace",
+    "Nothing says whose key it is: it can collide with another application's, and no pattern or "
+    "ACL can take just its kind. Start names with an owner, as in shop:user:42.",
+)
+MIXED_CASE = Flaw(
+    "mixed-case",
+    "Mixed case",
+    "Names and patterns are case-sensitive, so User:1 and user:1 are different keys, and a "
+    "pattern for one misses the other. Keep to lower case.",
+)
+
+_SEARCHES = [(flaw, re.compile(flaw.regex).search) for flaw in IN_THE_TEXT]
+_HARMLESS = bytes(b for b in range(128) if re.match(rb"[\w:.{}|=#+,%-]", bytes([b])))
+# Celery, Sidekiq and Resque keep these at the top.
+_WELL_KNOWN = re.compile(rb"celery|unacked|queues|workers|schedule|retry|dead|processes")
+
+
+def may_be_flawed(names: list[bytes]) -> bool:
+    """Usually a whole page is cleared at once."""
+    is_odd = bool(b"".join(names).translate(None, _HARMLESS))
+    return is_odd or max(map(len, names), default=0) > MAX_NAME_BYTES
+
+
+def flaws_in_text(name: bytes) -> list[Flaw]:
+    return [flaw for flaw, search in _SEARCHES if search(name)]
+
+
+def lacks_namespace(segments: tuple[bytes, ...]) -> bool:
+    """Of a shape. `celery-task-meta-<uuid>` has one, though with another separator."""
+    if len(segments) > 1 or segments[0] in tuple(KINDS)[:2] or _WELL_KNOWN.match(segments[0]):
+        return False
+    return not re.search(rb"[a-zA-Z][-_.|/#=:]", PLACEHOLDER.split(segments[0])[0])
+
+
+def has_mixed_case(namespace: bytes) -> bool:
+    first_word = re.match(rb"[a-zA-Z]*", namespace)
+    return bool(first_word and re.search(rb"[a-z][A-Z]|[A-Z][a-z]", first_word[0]))
+
+
+def flaws_of(name: bytes) -> list[Flaw]:
+    """As far as one name can tell. An audit also weighs what the other names are like."""
+    segments = tuple(map(fold, split_name(name)))
+    return [
+        *flaws_in_text(name),
+        *[NO_NAMESPACE] * lacks_namespace(segments),
+        *[MIXED_CASE] * has_mixed_case(segments[0]),
+    ]

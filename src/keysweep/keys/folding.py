@@ -1,0 +1,135 @@
+"""Splitting one name into segments, and telling the ids in a segment from its words."""
+
+import re
+from functools import lru_cache
+
+MAX_SEGMENTS = 12  # the last one holds the rest of the name
+ID, INT, HEX, IP, IP6 = b"<id>", b"<int>", b"<hex>", b"<ip>", b"<ip6>"
+_MAX_SEGMENT_BYTES = 256
+
+_GROUP = rb"[0-9a-fA-F]{1,4}"
+# What each placeholder stands for, and one such value. Where two fit, the earlier one is right.
+KINDS = {
+    b"<url>": (rb"[a-zA-Z][a-zA-Z0-9+]*://.*", b"http://a"),
+    b"<json>": (rb"(?:[{\[]\s*[\x22\x27]|\[\{).*", b'{"a"}'),
+    IP6: (
+        rb"(?:(?:%s:){7}%s|(?:[23][0-9a-f]{3}:%s|fe80|f[cd][0-9a-f]{2})(?::%s){0,5}::"
+        rb"(?:%s(?::%s){0,5})?|::1|::ffff:[0-9.]{7,15})" % ((_GROUP,) * 6),
+        b"2001:db8::1",
+    ),
+    b"<uuid>": (
+        rb"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
+        b"12345678-1234-1234-1234-123456789012",
+    ),
+    b"<email>": (rb"[\w.+-]+@[\w.-]+", b"a@b.c"),
+    IP: (rb"\d{1,3}(?:\.\d{1,3}){3}", b"1.2.3.4"),
+    b"<date>": (rb"\d{4}-\d\d-\d\d", b"2030-01-31"),
+    INT: (rb"\d+", b"1234567"),
+    HEX: (rb"[0-9a-fA-F]{6,}", b"a1b2c3d"),
+    ID: (rb".*", b"Zq9Xw"),
+}
+SPANNING = tuple(KINDS)[:3]  # they can hold the separator, and always fill their segment
+PLACEHOLDER = re.compile(b"|".join(KINDS))
+
+
+def _any_kind(kinds: tuple[bytes, ...]) -> bytes:
+    return b"|".join(b"(?P%s%s)" % (kind, KINDS[kind][0]) for kind in kinds)
+
+
+_WHOLE = re.compile(_any_kind(tuple(KINDS)[:-1]), re.DOTALL)
+_INSIDE = re.compile(
+    rb"(?<![0-9a-zA-Z])(?:%s|(?P<other>[0-9a-zA-Z]+))(?![0-9a-zA-Z])"
+    % _any_kind(tuple(KINDS)[3:-1])
+)
+_MAY_SPAN = re.compile(rb"://|::|[{\[]\s*[\x22\x27{]|:(?:\w{1,4}:){6}")
+_WORD = re.compile(
+    rb"(?:[a-z]{1,16}|[A-Z]{1,12}|[a-zA-Z][a-z]+(?:[A-Z][a-z]{2,}){0,4})\d{0,2}"
+    rb"|[a-z]\d{1,2}[a-z]|2fa|[a-z]{4,8}\d[a-z]{4,8}"  # i18n, k8s, oauth2client
+    rb"|v\d{1,19}"  # a generation
+)
+_JAVA_HEADER = re.compile(rb"(\xac\xed\x00\x05t)..", re.DOTALL)
+JAVA_FOLDED = b"\xac\xed\x00\x05t??"  # the last two bytes were the name's length
+_UNPRONOUNCEABLE = re.compile(rb"[^aeiouy\d]{6}", re.IGNORECASE)
+# Base64 cuts a token into pieces that pass for words. Only plain ones before it are kept.
+_TOKEN = re.compile(
+    rb"\A((?:[^0-9a-zA-Z<]|[a-z]{3,}+(?![0-9A-Z])|<(?!id>)\w+>)*+).*?<id>.*?(?=\}|\Z)", re.DOTALL
+)
+
+
+def split_name(name: bytes, separator: bytes = b":") -> list[bytes]:
+    """At each separator, except inside a URL, JSON or an IPv6 address."""
+    if not _MAY_SPAN.search(name):
+        return name.split(separator, MAX_SEGMENTS - 1)
+    segments: list[bytes] = []
+    next_segment, at = _segment_pattern(separator).match, 0
+    while at <= len(name):
+        found = next_segment(name, at) if len(segments) < MAX_SEGMENTS - 1 else None
+        segments.append(found[0] if found else name[at:])
+        at += len(segments[-1]) + len(separator)
+    return segments
+
+
+@lru_cache
+def _segment_pattern(separator: bytes) -> re.Pattern[bytes]:
+    spanning = b"|".join(KINDS[kind][0] for kind in SPANNING)
+    return re.compile(rb"(?:%s|.*?)(?=%s|\Z)" % (spanning, re.escape(separator)), re.DOTALL)
+
+
+def fold(segment: bytes) -> bytes:
+    """The segment with a placeholder for each id in it."""
+    if whole := _WHOLE.fullmatch(segment):
+        return _placeholder(whole)
+    if len(segment) > _MAX_SEGMENT_BYTES or PLACEHOLDER.search(segment):
+        return ID
+    if header := _JAVA_HEADER.match(segment):
+        rest = fold(segment[header.end() :])
+        return JAVA_FOLDED + (ID if rest in SPANNING else rest)
+    if len(segment) >= 8 and segment.decode("utf-8", "ignore").encode() != segment:
+        return ID  # raw bytes of a digest or UUID
+    folded = _INSIDE.sub(_placeholder, segment)
+    return _TOKEN.sub(rb"\1<id>", folded) if ID in folded else folded
+
+
+def _placeholder(found: re.Match[bytes]) -> bytes:
+    if found.lastgroup != "other":
+        return f"<{found.lastgroup}>".encode()
+    is_word = _WORD.fullmatch(found[0]) and not _UNPRONOUNCEABLE.search(found[0])
+    return found[0] if is_word else ID
+
+
+def specimen(folded: bytes) -> bytes:
+    """A segment that folds to this."""
+    return PLACEHOLDER.sub(lambda found: KINDS[found[0]][1], folded)
+
+
+def narrowness(folded: bytes) -> tuple[int, ...]:
+    """Of two folded segments that both fit a value, the one that sorts first is the right one."""
+    kinds = [list(KINDS).index(kind) for kind in PLACEHOLDER.findall(folded)]
+    if not kinds or (folded in KINDS and folded not in (HEX, ID)):
+        return (0, *kinds)
+    return (1, max(kinds), -len(PLACEHOLDER.sub(b"", folded)), sum(kinds))
+
+
+def literal_regex(text: bytes) -> bytes:
+    """Printable, and with no more backslashes than it needs: people read it in commands."""
+    escaped = re.sub(rb"[\\.^$*+?{}\[\]|()]", rb"\\\g<0>", text)
+    return re.sub(rb"[^ -&(-~]", lambda found: b"\\x%02x" % found[0][0], escaped)
+
+
+def segment_regex(folded: bytes, any_id: bytes = b".*") -> bytes:
+    """For use with DOTALL."""
+    if folded.startswith(JAVA_FOLDED):
+        header = literal_regex(JAVA_FOLDED[:-2]) + b".."
+        return header + segment_regex(folded.removeprefix(JAVA_FOLDED), any_id)
+    kinds = [any_id if kind == ID else KINDS[kind][0] for kind in PLACEHOLDER.findall(folded)]
+    pieces = zip(PLACEHOLDER.split(folded), [*kinds, b""], strict=True)
+    return b"".join(literal_regex(text) + kind for text, kind in pieces)
+
+
+@lru_cache(maxsize=4096)
+def _compiled(folded: bytes) -> re.Pattern[bytes]:
+    return re.compile(segment_regex(folded), re.DOTALL)
+
+
+def fits(folded: bytes, segment: bytes) -> bool:
+    return bool(_compiled(folded).fullmatch(segment))

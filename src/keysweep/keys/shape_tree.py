@@ -1,0 +1,209 @@
+"""Names sorted into a tree of shapes, one segment a level, in bounded memory.
+
+A segment is an id if it looks like one (folding.py), or if it is one of too many that stand in
+the same place, like user names. Such a place is closed: it takes no new words after that, so a
+word that has its own branch has had all of its keys.
+"""
+
+import os.path
+import re
+from collections.abc import Callable, Iterable, Iterator
+from statistics import median
+from typing import Generic, Protocol, Self, TypeVar
+
+from keysweep.keys import folding
+from keysweep.keys.folding import HEX, ID, INT, IP, IP6, KINDS, PLACEHOLDER
+
+MAX_BRANCHES = 8000  # past this, only the chains of `<id>` under them can be added
+_TIDY_EVERY = 2000  # new branches
+_MAX_SIBLINGS = 12
+_MAX_NAMESPACES = 48  # a shared server has dozens
+_MIXED_SIBLINGS = 30  # beside words with many keys, fewer than this are a schema
+_MANY_SIBLINGS = 100
+_MANY_NAMESPACES = 1000
+_FEW_KEYS = 4
+_OUTLIER = 20  # times the keys of the usual sibling
+_WIDENINGS = ((INT, HEX), (HEX, ID), (INT, ID))
+
+
+class Load(Protocol):
+    """What is kept about the keys of one shape."""
+
+    def extend(self, other: Self, /) -> None: ...
+
+
+T = TypeVar("T", bound=Load)
+
+
+class Branch(Generic[T]):
+    __slots__ = ("also", "children", "is_closed", "is_id", "is_varied", "keys", "load", "stem")
+
+    def __init__(self, first: bytes, *, is_id: bool) -> None:
+        self.children: dict[bytes, Branch[T]] = {}
+        self.load: T | None = None  # of the names that end here
+        self.keys = 0  # here and below
+        self.is_id = is_id
+        self.is_closed = False
+        self.stem = first[:64]  # what all of its segments start with
+        self.is_varied = False
+        self.also: tuple[bytes, ...] = ()  # folded segments that were taken for this one
+
+    def see(self, segment: bytes) -> None:
+        self.stem, self.is_varied = os.path.commonprefix([self.stem, segment]) or b"", True
+
+    def size(self) -> int:
+        return 1 + sum(child.size() for child in self.children.values())
+
+    def home(self, segment: bytes) -> bytes:
+        """Where a value goes that gets no branch of its own."""
+        ids = (folded for folded, child in self.children.items() if child.is_id)
+        fitting = (folded for folded in ids if folding.fits(folded, segment))
+        return min(fitting, key=folding.narrowness, default=ID)
+
+    def close(self, values: Iterable[bytes]) -> None:
+        self.is_closed = True
+        leaving = [(v, self.children.pop(v)) for v in list(values) if v not in KINDS]
+        for folded, child in leaving:
+            self.adopt(folded, child)
+
+    def adopt(self, folded: bytes, child: "Branch[T]") -> None:
+        if self.is_closed and folded not in self.children and folded not in KINDS:
+            folded, child.is_id = self.home(folding.specimen(folded)), True
+        if (twin := self.children.setdefault(folded, child)) is not child:
+            twin._absorb(child)
+
+    def _absorb(self, other: "Branch[T]") -> None:
+        self.keys += other.keys
+        self.is_varied |= other.is_varied
+        if other.stem != self.stem:
+            self.see(other.stem)
+        if self.load is None:
+            self.load = other.load
+        elif other.load is not None:
+            self.load.extend(other.load)
+        if other.is_closed:  # its `<id>` may hold any word that it has no branch for
+            self.close(self.children.keys() - other.children.keys())
+        for folded, child in other.children.items():
+            self.adopt(folded, child)
+
+
+class ShapeTree(Generic[T]):
+    def __init__(
+        self, new_load: Callable[[], T], separator: bytes = b":", words: Iterable[bytes] = ()
+    ) -> None:
+        """`words` are known to be no secrets, whatever they look like."""
+        self.separator = separator
+        self.root: Branch[T] = Branch(b"", is_id=False)
+        self._new_load = new_load
+        self._words = frozenset(word for word in words if not PLACEHOLDER.search(word))
+        self._size = 1
+        self._tidy_at = _TIDY_EVERY
+        self._is_full = False
+
+    def place(self, names: Iterable[bytes]) -> Iterator[T]:
+        """The load of each name's shape. It is good until the next one is asked for."""
+        root, separator, split = self.root, self.separator, folding.split_name
+        for name in names:
+            if self._size > self._tidy_at:
+                self._make_room()
+            branch = root
+            for segment in split(name, separator):
+                child = branch.children.get(segment)
+                if child is None or child.is_id:
+                    child = self._child(branch, segment)
+                child.keys += 1
+                branch = child
+            if branch.load is None:
+                branch.load = self._new_load()
+            yield branch.load
+
+    def _child(self, parent: Branch[T], segment: bytes) -> Branch[T]:
+        if segment in self._words:
+            folded = segment
+        elif segment.isdigit():
+            # In Django's `:1:name` the digit is a version.
+            is_version = len(segment) == 1 and parent is self.root.children.get(b"")
+            folded = segment if is_version else INT
+        else:
+            folded = folding.fold(segment)
+        if folded not in parent.children:
+            folded = self._admit(parent, folded, segment)
+        child = parent.children[folded]
+        if not segment.startswith(child.stem):
+            child.see(segment)
+        return child
+
+    def _admit(self, parent: Branch[T], folded: bytes, segment: bytes) -> bytes:
+        if self._is_full and parent is not self.root:
+            parent.is_closed, folded = True, folded if folded in folding.SPANNING else b""
+        if parent.is_closed and folded not in KINDS:
+            folded = parent.home(segment)
+        if folded not in parent.children:
+            parent.children[folded] = Branch(segment, is_id=bool(PLACEHOLDER.search(folded)))
+            self._size += 1
+        return folded
+
+    def _make_room(self) -> None:
+        def tidy(branch: Branch[T], depth: int) -> None:
+            if len(branch.children) >= (_MANY_SIBLINGS if depth else _MANY_NAMESPACES):
+                _close_if_values(branch, depth)
+            for child in branch.children.values():
+                tidy(child, depth + 1)
+
+        tidy(self.root, 0)
+        self._size = self.root.size()
+        self._is_full |= self._size > MAX_BRANCHES
+        self.root.is_closed |= self._is_full and len(self.root.children) >= _MANY_NAMESPACES
+        self._tidy_at = self._size + _TIDY_EVERY
+
+    def finish(self) -> Branch[T]:
+        """Settle which segments are ids. No name may be placed after this."""
+        _settle(self.root, 0)
+        return self.root
+
+
+def _settle(branch: Branch[T], depth: int) -> None:
+    _close_if_values(branch, depth)
+    branch.is_closed = False
+    children = branch.children
+    # A few random ids are all digits, or all hex digits, by chance.
+    for narrow, wide in _WIDENINGS:
+        for folded in [folded for folded in children if narrow in folded]:
+            twin = children.get(widened := folded.replace(narrow, wide))
+            is_nearest = (
+                wide == HEX or INT not in folded or folded.replace(INT, HEX) not in children
+            )
+            if twin and is_nearest and twin.keys > 4 * children[folded].keys:
+                twin.also += (folded,) * (wide != ID)
+                branch.adopt(widened, children.pop(folded))
+    if IP6 in children:
+        branch.adopt(IP, children.pop(IP6))
+        children[IP].also += (IP6,)
+    for folded in list(children):
+        if (named := _with_stem(folded, children[folded])) not in children:
+            children[named] = children.pop(folded)
+    for child in children.values():
+        _settle(child, depth + 1)
+
+
+def _close_if_values(branch: Branch[T], depth: int) -> None:
+    """A value has few keys under it, or very many siblings like it."""
+    counts = {folded: child.keys for folded, child in branch.children.items()}
+    if len(counts) <= (_MAX_SIBLINGS if depth else _MAX_NAMESPACES):
+        return
+    few: float = _FEW_KEYS
+    if len(counts) >= (_MANY_SIBLINGS if depth else _MANY_NAMESPACES):
+        few = min(sum(counts.values()) / _MAX_SIBLINGS, _OUTLIER * median(counts.values()))
+    values = [folded for folded, keys in counts.items() if keys <= few or folded == ID]
+    has_words = any(keys > few and not branch.children[f].is_id for f, keys in counts.items())
+    if len(values) > (_MIXED_SIBLINGS if has_words else _MAX_SIBLINGS):
+        branch.close(values)
+
+
+def _with_stem(folded: bytes, branch: Branch[T]) -> bytes:
+    """Some libraries join a word and an id with nothing between, as in `sessions.cache<id>`."""
+    head = folded.removesuffix(ID)
+    if head == folded or not branch.is_varied or branch.keys <= _FEW_KEYS:
+        return folded
+    word = re.match(rb"[a-z]{2,16}(?![a-z])", branch.stem[len(head) :])
+    return head + word[0] + ID if word and branch.stem.startswith(head) else folded
