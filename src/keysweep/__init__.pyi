@@ -1,3 +1,7 @@
+from .auditing.audit import audit
+from .auditing.check import check
+from .auditing.page import audit_page
+from .auditing.report import Audit, Finding, ShapeReport, Verdict
 from .errors import FailedError, IncompleteError, KeysweepError, RefusedError
 from .keys.selection import Selection
 from .pace.settings import Pace
@@ -13,7 +17,9 @@ from .sweep.verbs.scan import Scan, scan
 
 __all__ = [
     "Address",
+    "Audit",
     "FailedError",
+    "Finding",
     "Hooks",
     "IncompleteError",
     "KeysweepError",
@@ -27,8 +33,13 @@ __all__ = [
     "Scan",
     "Selection",
     "Sentinel",
+    "ShapeReport",
     "Target",
     "Tls",
+    "Verdict",
+    "audit",
+    "audit_page",
+    "check",
     "delete",
     "delete_members",
     "expire",

@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass
 
-from keysweep.keys.folding import KINDS, PLACEHOLDER, fold, split_name
+from keysweep.keys.folding import PLACEHOLDER, fold, split_name
 
 MAX_NAME_BYTES = 256
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Flaw:
     kind: str
     title: str
@@ -93,7 +93,7 @@ def flaws_in_text(name: bytes) -> list[Flaw]:
 
 def lacks_namespace(segments: tuple[bytes, ...]) -> bool:
     """Of a shape. `celery-task-meta-<uuid>` has one, though with another separator."""
-    if len(segments) > 1 or segments[0] in tuple(KINDS)[:2] or _WELL_KNOWN.match(segments[0]):
+    if len(segments) > 1 or segments[0] in (b"<url>", b"<json>") or _WELL_KNOWN.match(segments[0]):
         return False
     return not re.search(rb"[a-zA-Z][-_.|/#=:]", PLACEHOLDER.split(segments[0])[0])
 

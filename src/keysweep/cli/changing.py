@@ -16,7 +16,7 @@ from keysweep import Hooks, Preview, RefusedError, Result, Selection
 from keysweep.cli import result_view, terminal
 from keysweep.cli.groups import Group
 from keysweep.cli.interrupts import interrupts
-from keysweep.cli.options import Json
+from keysweep.cli.options import Json, PolicyOption, only_one
 from keysweep.cli.preview_view import show_preview
 from keysweep.cli.priority import give_way
 from keysweep.cli.progress_view import ProgressView
@@ -25,6 +25,7 @@ from keysweep.cli.progress_view import ProgressView
 class _Mode(TypedDict):
     dry_run: bool
     resume: bool
+    policy: str | None
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,13 @@ class Conduct:
     show_keys: Annotated[
         bool, typer.Option("--show-keys", help="Show real names in the preview, not masked ones.")
     ] = False
+    policy: PolicyOption = None
     json: Json = False
 
     @property
     def mode(self) -> _Mode:
-        return {"dry_run": self.dry_run, "resume": self.resume}
+        policy = only_one("--policy", self.policy)
+        return {"dry_run": self.dry_run, "resume": self.resume, "policy": policy}
 
 
 ConductOptions = Annotated[Conduct, Group(Conduct)]

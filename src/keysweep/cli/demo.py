@@ -8,8 +8,9 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
-from keysweep.cli import terminal, units
+from keysweep.cli import terminal
 from keysweep.cli.progress_view import ProgressView
+from keysweep.keys import units
 from keysweep.lab.bystander import GETS_PER_SECOND
 from keysweep.lab.demo import Trial, run_demo
 from keysweep.lab.throwaway import find_server
@@ -34,6 +35,7 @@ def demo(
         ProgressView("deleted", counts_matches=False) as progress,
     ):
         os.environ["KEYSWEEP_STATE_DIR"] = state  # not even a checkpoint stays behind
+        os.environ.pop("KEYSWEEP_POLICY", None)  # it is about the user's own servers
         idle, *trials = run_demo(program, keys, terminal.err.print, progress.show)
     width = max(16, min(44, (terminal.out.width - 14) // 2))
     seconds = max(trial.seconds for trial in trials)

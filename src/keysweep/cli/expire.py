@@ -5,7 +5,7 @@ from keysweep.cli.changing import BackupOption, ConductOptions, Words, conduct_c
 from keysweep.cli.groups import Group, panel
 from keysweep.cli.options import PaceOptions, SelectionOptions
 from keysweep.cli.target_options import TargetOptions
-from keysweep.cli.units import parse_duration, parse_moment
+from keysweep.keys.units import parse_duration, parse_moment
 
 NO_UNDO = "the old TTLs are not kept"
 

@@ -8,8 +8,8 @@ import typer
 
 from keysweep import Pace, RefusedError, Selection
 from keysweep.cli.groups import Group, panel
-from keysweep.cli.units import parse_duration, parse_size
 from keysweep.keys.quoting import to_bytes, unquote
+from keysweep.keys.units import parse_duration, parse_size
 
 T = TypeVar("T")
 
@@ -131,7 +131,7 @@ def _selection(
 
 def only_one(option: str, values: list[T] | None) -> T | None:
     """Letting the last one win would silently drop a filter, or change the server."""
-    if values and len(values) > 1:
+    if values and len(set(values)) > 1:
         raise RefusedError(f"{option} can be given only once")
     return values[0] if values else None
 
@@ -167,3 +167,7 @@ def _pace(
 SelectionOptions = Annotated[Selection, Group(_selection)]
 PaceOptions = Annotated[Pace, Group(_pace)]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+PolicyOption = Annotated[
+    list[str] | None,
+    typer.Option("--policy", help="A policy file; or set KEYSWEEP_POLICY.", metavar="FILE"),
+]

@@ -1,11 +1,12 @@
 """The preview, as a person reads it before saying yes."""
 
-from rich.filesize import decimal
+from functools import partial
+
 from rich.text import Text
 
 from keysweep import Preview
-from keysweep.cli import units
-from keysweep.cli.terminal import BLOCKS, err, hint, note
+from keysweep.cli.terminal import BLOCKS, cut, err, hint, note, row
+from keysweep.keys import units
 from keysweep.keys.deadlines import EXPIRIES_PER_SECOND
 from keysweep.keys.quoting import show
 from keysweep.sweep.events import Expiry
@@ -13,9 +14,10 @@ from keysweep.sweep.events import Expiry
 _MAX_SERVERS = 6
 _MAX_SHAPES = 10
 _MAX_BIG_KEYS = 5
-_MAX_NAME = 100
 _COUNT_WIDTH = 20
 _CURVE_WIDTH = 40
+
+_row = partial(row, err)
 
 
 def show_preview(preview: Preview, *, verb: str, undo: str | None, show_keys: bool) -> None:
@@ -47,12 +49,6 @@ def show_preview(preview: Preview, *, verb: str, undo: str | None, show_keys: bo
         hint(text)
     for text in preview.notes:
         note(text)
-
-
-def _row(label: str, value: str | Text) -> None:
-    lines = (Text(value) if isinstance(value, str) else value).split("\n")
-    for at, line in enumerate(lines):
-        err.print(Text.assemble((f"{'' if at else label:<10}", "dim"), line))
 
 
 def _servers(preview: Preview) -> str:
@@ -101,8 +97,8 @@ def _expiry(expiry: Expiry) -> Text:
     text = Text(f"{spread if expiry.window_seconds else 'not spread'}, at most about ")
     rate = f"{units.rounded(max(1, round(expiry.peak_per_second)))} a second on a node"
     text.append(rate + "; other clients will notice" * is_storm, "bold red" if is_storm else "")
-    for row, floor in ((1, " "), (0, "▁")):
-        bars = "".join(BLOCKS[min(8, max(0, round(16 * height) - 8 * row))] for height in heights)
+    for line, floor in ((1, " "), (0, "▁")):
+        bars = "".join(BLOCKS[min(8, max(0, round(16 * height) - 8 * line))] for height in heights)
         text.append(f"\n{floor * 4}{bars}{floor * 4}", "red" if is_storm else "green")
     return text.append(f"\n    {first}{last:>{_CURVE_WIDTH - len(first)}}", "dim")
 
@@ -112,16 +108,16 @@ def _shapes(preview: Preview, show_keys: bool) -> Text:
         return f"{f'{keys:,}' if exact else f'~{units.rounded(keys)}':>{_COUNT_WIDTH}}  "
 
     shown = preview.shapes[:_MAX_SHAPES]
-    width = max(len(_cut(shape.shape)) for shape in shown)
+    width = max(len(cut(shape.shape)) for shape in shown)
     lines = []
     for shape in shown:
         examples = map(show, shape.examples) if show_keys else shape.masked_examples
-        others = [_cut(example) for example in dict.fromkeys(examples) if example != shape.shape]
+        others = [cut(example) for example in dict.fromkeys(examples) if example != shape.shape]
         lines.append(
-            Text.assemble(count(shape.keys, exact=shape.exact), (_cut(shape.shape), "cyan"))
+            Text.assemble(count(shape.keys, exact=shape.exact), (cut(shape.shape), "cyan"))
         )
         if others and _COUNT_WIDTH + width + len(others[0]) + 4 <= err.width:
-            lines[-1].append(" " * (width - len(_cut(shape.shape)) + 2) + others.pop(0), "dim")
+            lines[-1].append(" " * (width - len(cut(shape.shape)) + 2) + others.pop(0), "dim")
         lines += [Text(" " * (_COUNT_WIDTH + 2) + example, "dim") for example in others]
     if rest := preview.shapes[_MAX_SHAPES:]:
         keys = count(sum(shape.keys for shape in rest), exact=all(shape.exact for shape in rest))
@@ -146,9 +142,5 @@ def _big_keys(preview: Preview, show_keys: bool) -> Text:
     lines = [f"{len(preview.big_keys):,} of 1 MB or more{among}"]
     for key in preview.big_keys[:_MAX_BIG_KEYS]:
         name = show(key.name) if show_keys else key.masked_name
-        lines.append(f"{decimal(key.bytes_used):>9}  {key.type}  {_cut(name)}")
+        lines.append(f"{units.size(key.bytes_used):>9}  {key.type}  {cut(name)}")
     return Text("\n".join(lines), "yellow")
-
-
-def _cut(name: str) -> str:
-    return name if len(name) <= _MAX_NAME else name[:_MAX_NAME] + "..."

@@ -9,8 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from keysweep import NodeReport, Progress
-from keysweep.cli import units
 from keysweep.cli.terminal import err
+from keysweep.keys import units
 
 _LIVE_EVERY_S = 0.25
 _PLAIN_EVERY_S = 3.0

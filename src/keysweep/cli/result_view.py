@@ -3,13 +3,13 @@
 import json
 from dataclasses import asdict
 
-from rich.filesize import decimal
 from rich.text import Text
 
 from keysweep import Result
-from keysweep.cli import terminal, units
+from keysweep.cli import terminal
 from keysweep.cli.exits import EXIT_CODES
 from keysweep.cli.interrupts import interrupts
+from keysweep.keys import units
 from keysweep.sweep.events import Status
 
 
@@ -43,7 +43,7 @@ def show_summary(result: Result, *, verb: str, done_word: str, unit: str) -> Non
     _row("time", units.duration(result.seconds) + passes + resumed)
     _row("worst step", f"{units.duration(result.worst_step_seconds)} of server time")
     if result.freed_bytes:
-        _row("memory", f"about {decimal(result.freed_bytes)} freed")
+        _row("memory", f"about {units.size(result.freed_bytes)} freed")
 
 
 def _terms(result: Result, done_word: str) -> list[str]:

@@ -2,10 +2,13 @@
 
 import getpass
 import os
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
+
+import typer
 
 from keysweep import Address, Login, RefusedError, Sentinel, Target, Tls
 from keysweep.cli.groups import Group, panel
@@ -13,9 +16,10 @@ from keysweep.cli.options import only_one
 from keysweep.server.target import DEFAULT_PORT, DEFAULT_SENTINEL_PORT
 
 _MAX_PASSWORD_BYTES = 65_536
+_PASSWORD_IN_URL = re.compile(r"://(?!/)(?:(?P<user>[^:]*):)?.*@", re.DOTALL)
+_PANEL = "Target"
 
-
-_option = panel("Target")
+_option = panel(_PANEL)
 
 
 def _login(
@@ -174,3 +178,22 @@ def _read_password(path: Path) -> str:
 
 
 TargetOptions = Annotated[Target, Group(_target)]
+
+
+def target_as_given(context: typer.Context) -> list[str]:
+    """The words that name the same server in another command. They hold no password."""
+    words = []
+    for option in context.command.params:
+        value = context.params.get(option.name or "")
+        if getattr(option, "rich_help_panel", None) != _PANEL or option.name == "password":
+            continue
+        for each in value if isinstance(value, list | tuple) else [value]:
+            if each is True:
+                words.append(option.opts[0])
+            elif each is not None and each is not False:
+                words += [option.opts[0], _PASSWORD_IN_URL.sub(_user_only, str(each))]
+    return words
+
+
+def _user_only(found: re.Match[str]) -> str:
+    return f"://{found['user']}:@" if found["user"] else "://"

@@ -14,7 +14,18 @@ err = _Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stder
 
 BLOCKS = " ▁▂▃▄▅▆▇█"  # by height in eighths
 
+_MAX_NAME = 100
 _said: set[str] = set()
+
+
+def cut(name: str) -> str:
+    return name if len(name) <= _MAX_NAME else name[:_MAX_NAME] + "..."
+
+
+def row(console: Console, label: str, value: str | Text) -> None:
+    lines = (Text(value) if isinstance(value, str) else value).split("\n")
+    for at, line in enumerate(lines):
+        console.print(Text.assemble((f"{'' if at else label:<10}", "dim"), line))
 
 
 def note(text: str) -> None:

@@ -11,6 +11,7 @@ from keysweep.keys.quoting import show, to_bytes
 
 Fact = Literal["type", "ttl_ms", "idle_s", "size"]
 
+BIG_KEY_BYTES = 1 << 20
 _TYPES = ("string", "list", "set", "zset", "hash", "stream", "vectorset", "array")
 _MODULE_TYPE = re.compile(r"[\w-]{9}", re.ASCII)  # modules must name types with nine characters
 _MAX_IDLE_S = 190 * 86_400  # the server's idle clock wraps at 194 days

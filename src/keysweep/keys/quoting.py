@@ -25,6 +25,10 @@ def show(name: bytes) -> str:
     text = name.decode("utf-8", "surrogateescape")
     if text and text.isprintable() and text == text.strip() and text[0] != '"':
         return text
+    return quote(name)
+
+
+def quote(name: bytes) -> str:
     return '"' + "".join([_ESCAPED[byte] for byte in name]) + '"'
 
 

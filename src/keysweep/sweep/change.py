@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from keysweep.errors import FailedError, RefusedError
 from keysweep.journal.backup_writer import check_backup_path
 from keysweep.journal.checkpoint import Checkpoint
+from keysweep.journal.policy_file import FilePath, protection_in_force
 from keysweep.pace.quota import Quota
 from keysweep.pace.settings import Pace
 from keysweep.server.access import AnyTarget, access_to
@@ -36,6 +37,7 @@ class Mode:
     dry_run: bool = False
     resume: bool = False
     until_clean: bool = False
+    policy: FilePath | None = None
 
 
 def carry_out(
@@ -44,8 +46,13 @@ def carry_out(
     hooks, backup = hooks or Hooks(), verb.backup_path
     with closing(verb.scope):
         access = access_to(target)
+        verb.respect(protection_in_force(mode.policy))
         backup_name = str(backup and backup.resolve())
-        checkpoint = Checkpoint(access.identity, verb.scope.identity, verb.name, backup_name)
+        # A run that has passed over protected keys is no start for one that may take them.
+        protected = sorted(repr(pattern.text) for pattern in verb.protection.patterns)
+        checkpoint = Checkpoint(
+            access.identity, verb.scope.identity, verb.name, backup_name, *protected
+        )
         with Keeper(None if mode.dry_run else checkpoint, resume=mode.resume) as keeper:
             if backup and not mode.dry_run:
                 was_begun = bool(keeper.saved_walks)
@@ -128,9 +135,7 @@ class _Course:
             result = replace(result, created_meanwhile=self._last_look())
         return replace(
             result,
-            freed_bytes=_freed(session, used_before)
-            if result.changed and verb.frees_memory
-            else None,
+            freed_bytes=_freed(session, used_before) if result.changed and verb.removes else None,
             seconds=time.monotonic() - session.started_at,
             resumed=bool(keeper.saved_walks),
             resumable=keeper.is_kept,
@@ -138,13 +143,13 @@ class _Course:
 
     def _checks(self, node: Node) -> list[Action]:
         admit_conditions(self.session, self.verb.scope, node)
-        return self.verb.rehearsal(self.session, node)
+        return self.verb.guarded(self.verb.rehearsal(self.session, node))
 
     def _actions(self, node: Node) -> list[Action]:
         """For each lane anew: its node may be another process than the one that was previewed."""
         admit_conditions(self.session, self.verb.scope, node)
         self.verb.admit(node)
-        return self.verb.actions(self.session, node)
+        return self.verb.guarded(self.verb.actions(self.session, node))
 
     def _first_pass(self, job: Job, *, keeps: bool) -> tuple[Run, Reporter]:
         session, pace = self.session, self.session.pace

@@ -100,7 +100,7 @@ def facts_of(
         needs, Conditions(), found.__setitem__, gone=lambda n: found.update({n: None})
     )
     if names:
-        job = Job(_of_own_slots(names), lambda node: [inspect], session.slots)
+        job = Job(of_own_slots(names), lambda node: [inspect], session.slots)
         _glance(session, job, seconds)
     return found
 
@@ -108,7 +108,7 @@ def facts_of(
 def rehearse(session: Session, names: list[bytes], checks: Checks, seconds: float) -> CountFields:
     """What the checks make of as many of the names as there is time for."""
     job = Job(
-        _of_own_slots(names),
+        of_own_slots(names),
         lambda node: [*checks(node), Listing(list, lambda names: None)],
         session.slots,
     )
@@ -133,8 +133,8 @@ def settled_memory(session: Session) -> dict[str, int | None]:
     return used
 
 
-def _of_own_slots(names: list[bytes]) -> Callable[[Channel, Walk], Source]:
-    def source(channel: Channel, walk: Walk) -> Source:
+def of_own_slots(names: list[bytes]) -> Callable[[Channel, Walk], KnownNames]:
+    def source(channel: Channel, walk: Walk) -> KnownNames:
         if walk.slots == ALL_SLOTS:
             return KnownNames(names)
         slots = frozenset(each_slot(walk.slots))

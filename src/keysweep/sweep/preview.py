@@ -7,12 +7,13 @@ from itertools import chain, islice, zip_longest
 
 from keysweep.errors import FailedError
 from keysweep.keys import hints
-from keysweep.keys.conditions import Facts
+from keysweep.keys.conditions import BIG_KEY_BYTES, Facts
 from keysweep.keys.shapes import Group, group_by_shape
 from keysweep.keys.slots import slot_of
 from keysweep.server.node import Node
 from keysweep.sweep import looking
 from keysweep.sweep.actions import Action
+from keysweep.sweep.actions.looking import PROTECTED
 from keysweep.sweep.events import BigKey, Preview, ServerSummary, ShapeSummary
 from keysweep.sweep.listing import inspecting
 from keysweep.sweep.loop import FETCH
@@ -21,7 +22,6 @@ from keysweep.sweep.session import Session
 from keysweep.sweep.verb import Verb
 
 PREVIEW_S = 1.7
-BIG_KEY_BYTES = 1 << 20
 _EXAMPLES = 2
 _LEAST_LOOK_S = 0.15
 _USUAL_SCAN_S = 0.7e-6  # for each key, where the preview has not measured it
@@ -40,6 +40,7 @@ def preview(session: Session, verb: Verb) -> Preview:
             Group(g.shape, names) for g in groups if (names := [n for n in g.names if n in found])
         ]
     exact = sighting.is_whole and checked_share == 1
+    spared |= dict.fromkeys(filter(verb.protection.covers, found), PROTECTED)
     big, measured = _sizes(session, scope, sighting, groups, deadline)
     if found:
         advice = hints.too_wide(scope.selection, found, exact=exact)

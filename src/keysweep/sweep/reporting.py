@@ -69,7 +69,7 @@ class Reporter:
             seconds=time.monotonic() - self._session.started_at,
             worst_step_seconds=max((node.worst_step_seconds for node in nodes), default=0.0),
             passes=self.pass_number,
-            cancelled=status == "incomplete" and self._session.stop.reason() == CANCELLED,
+            cancelled=status == "incomplete" and self._run.stop.reason() == CANCELLED,
             notes=tuple(self._session.notes),
         )
 
@@ -92,7 +92,7 @@ class Reporter:
         parts = [
             f"keys may be left on {self._session.describe(gap)}" for gap in [*run.gaps, *stuck]
         ]
-        if stopped := self._session.stop.reason():
+        if stopped := self._run.stop.reason():
             walked = min(self._fraction(), 0.99)
             parts.insert(0, f"{stopped} with about {walked:.0%} walked")
         return "; ".join(parts)

@@ -49,16 +49,17 @@ class Run:
         self._session = session
         self._job = job
         self._quota = quota
-        self._stop = stop
+        self.stop = stop
         self._in_doubt: dict[bytes, Tally] = {}
         self._gaps_since: float | None = None
         self._is_first_round = True
 
     def glance(self) -> None:
         """One try on the nodes of the last survey, with no recovery: for previews and checks."""
+        self.gaps = [gap for gap in self._session.survey.gaps if gap.slots & self.slots]
         try:
             self._dispatch(self._session.survey.nodes)
-            while self._running() and not self._stop.reason():
+            while self._running() and not self.stop.reason():
                 self._wait(self._running(), _TICK_S)
         finally:
             self._wind_down()
@@ -68,7 +69,7 @@ class Run:
         """One pass, to its end or until it must stop."""
         retry_s = _FIRST_RETRY_S
         try:
-            while not self._stop.reason():
+            while not self.stop.reason():
                 was_idle = not self._running()
                 if not self._survey():
                     break
@@ -108,7 +109,7 @@ class Run:
         busy = {id: shard.node for id, shard in self.shards.items() if shard.running}
         surveying = self._session.start_survey(busy)
         while not surveying.done():
-            if self._stop.reason():
+            if self.stop.reason():
                 return False
             wait([surveying], _TICK_S)
             self.on_tick()
@@ -151,7 +152,7 @@ class Run:
             shard = self.shards[node.id]
             shard.update(node)
             if not shard.is_given_up and self._is_ready(shard):
-                work = partial(shard.work, self._session, self._quota, self._stop)
+                work = partial(shard.work, self._session, self._quota, self.stop)
                 shard.running = in_background(work)
         self._is_first_round = self._is_first_round and not nodes
 
@@ -192,7 +193,7 @@ class Run:
     def _wait(self, lanes: list[Future[Any]], seconds: float) -> bool:
         """Wait that long, or until a lane ends, and say whether one did."""
         until = time.monotonic() + seconds
-        while not self._stop.reason() and (left := until - time.monotonic()) > 0:
+        while not self.stop.reason() and (left := until - time.monotonic()) > 0:
             if lanes:
                 wait(lanes, min(left, _TICK_S), FIRST_COMPLETED)
             else:
@@ -218,12 +219,12 @@ class Run:
                 shard.problem, shard.is_given_up = str(error), True
             except (FailedError, RefusedError) as error:  # a new primary may be unfit
                 self.failure = self.failure or FailedError(error)
-                self._stop.request(str(error))
+                self.stop.request(str(error))
         return bool(ended)
 
     def _wind_down(self) -> None:
         if self._running():
-            self._stop.request("it was abandoned")  # stands only if an exception brought us here
+            self.stop.request("it was abandoned")  # stands only if an exception brought us here
             wait(self._running(), _GRACE_S)
         self._collect()
         for shard in self.shards.values():

@@ -14,6 +14,7 @@ from keysweep.server.link import Command, ErrorReply, Reply
 from keysweep.sweep.sources import Source, read_page
 
 _PAGE = 150  # many small pages tell more than a few large ones
+_BYTES_PER_NAME = 128  # longer names make a smaller sample
 _GOLDEN = 0.6180339887498949  # steps of this length cover a circle evenly, wherever they stop
 
 
@@ -30,6 +31,7 @@ class RandomPages(Source):
         self._starts: list[int] = []
         self._pages: list[tuple[float, list[bytes]]] = []
         self._asked = 0
+        self._bytes_left = size * _BYTES_PER_NAME
 
     def request(self, count: int) -> list[Command]:
         if uncounted := self._slots[len(self._slot_ends) :][: count // 2 + 1]:
@@ -55,7 +57,8 @@ class RandomPages(Source):
                 return []
             end, names = read_page(reply)
             self._pages.append((self._density(start, end), names))
-        self.is_done = self._asked >= self._size
+            self._bytes_left -= sum(map(len, names))
+        self.is_done = self._asked >= self._size or self._bytes_left < 0
         return []
 
     def _count_slots(self, replies: list[Reply]) -> None:

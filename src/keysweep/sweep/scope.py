@@ -46,6 +46,15 @@ class Scope(ABC):
         return self.selection.identity
 
     @property
+    def names_are_keys(self) -> bool:
+        return self.unit == "key"
+
+    @property
+    def container(self) -> bytes | None:
+        """The key whose members the names are."""
+        return self.selection.index
+
+    @property
     def reach(self) -> int:
         """The slots whose nodes it needs."""
         return self.slots
@@ -79,7 +88,7 @@ class Scope(ABC):
             actions,
             self.slots,
             needs_settled_slots=self.needs_settled_slots,
-            names_are_keys=self.unit == "key",
+            names_are_keys=self.names_are_keys,
         )
 
     def __str__(self) -> str:

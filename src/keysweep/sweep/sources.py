@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from keysweep.errors import FailedError
 from keysweep.server.link import Command, ErrorReply, Reply, UnavailableError
 
+_KNOWN_PAGE = 1000
+
 
 class Source(ABC):
     cursor = 0  # a source made with this cursor goes on after the last page that was accepted
@@ -30,11 +32,16 @@ class KnownNames(Source):
     sends = False
 
     def __init__(self, names: list[bytes]) -> None:
-        self._names = names
+        self.names = names
 
     def accept(self, replies: list[Reply]) -> list[bytes]:
-        self.is_done = True
-        return self._names
+        page = self.names[self.cursor : self.cursor + _KNOWN_PAGE]
+        self.cursor += len(page)
+        self.is_done = self.cursor == len(self.names)
+        return page
+
+    def fraction(self) -> float:
+        return self.cursor / len(self.names) if self.names else float(self.is_done)
 
 
 def read_page(reply: Reply, command: str = "SCAN") -> tuple[int, list[bytes]]:

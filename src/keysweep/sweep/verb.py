@@ -10,10 +10,12 @@ from keysweep.errors import RefusedError
 from keysweep.journal.backup_format import Header, Kind
 from keysweep.journal.backup_writer import BackupWriter
 from keysweep.keys.conditions import Fact, Facts
+from keysweep.keys.policy import Protection
+from keysweep.keys.quoting import show
 from keysweep.server.node import Node
 from keysweep.server.probes import may_script
 from keysweep.sweep.actions import Action
-from keysweep.sweep.actions.looking import Spared
+from keysweep.sweep.actions.looking import Protect, Spared
 from keysweep.sweep.events import Preview
 from keysweep.sweep.listing import inspecting
 from keysweep.sweep.scope import Scope
@@ -25,8 +27,9 @@ class Verb(ABC):
     needs: frozenset[Fact] = frozenset()  # for `spares`
     needs_preview = False  # even if nobody looks at it
     converges = False  # a second pass finds only keys that are new
-    frees_memory = False
+    removes = False  # keys or members, and so frees memory
     cost = 1.5  # of changing a key, in units of scanning one; only for the expected time
+    protection = Protection([])
     backup_path: Path | None = None
     backup_kind: Kind = "values"
     backup: BackupWriter | None = None
@@ -44,6 +47,17 @@ class Verb(ABC):
 
     @abstractmethod
     def actions(self, session: Session, node: Node) -> list[Action]: ...
+
+    def respect(self, protection: Protection) -> None:
+        """Selected keys that are protected will be spared. Any other change to one is refused."""
+        key = self.scope.container
+        if self.removes and key is not None and protection.covers(key):
+            raise RefusedError(f"the policy protects {show(key)}, which this would change")
+        if self.scope.names_are_keys:
+            self.protection = protection
+
+    def guarded(self, actions: list[Action]) -> list[Action]:
+        return [Protect(self.protection), *actions] if self.protection.patterns else actions
 
     def prepare(self, session: Session) -> None:  # noqa: B027
         """Called before the preview. It may refuse."""

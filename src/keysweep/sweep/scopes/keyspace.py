@@ -18,7 +18,7 @@ from keysweep.sweep.session import Session
 from keysweep.sweep.sources import Source, read_page
 
 _SAMPLE_NAMES = 16_000
-_ENOUGH_HITS = 100
+_ENOUGH_HITS_SHARE = 1 / 160  # of the sample
 _WALKABLE_KEYS = 300_000  # a database this small is usually walked whole in the time there is
 
 
@@ -52,6 +52,10 @@ class KeyspaceWalk(Source):
 class Keyspace(Scope):
     can_grow = True
 
+    def __init__(self, selection: Selection, sample_names: int = _SAMPLE_NAMES) -> None:
+        super().__init__(selection)
+        self._sample_names = sample_names
+
     @property
     def unchecked(self) -> frozenset[Fact]:
         return self.selection.conditions.needs - {"type"}
@@ -65,7 +69,8 @@ class Keyspace(Scope):
         keys = None if None in sizes else sum(filter(None, sizes))
         sample = {}
         if keys is None or keys > _SAMPLE_NAMES:
-            sample = looking.sample(session, _SAMPLE_NAMES, (deadline - time.monotonic()) * 0.35)
+            size = max(_SAMPLE_NAMES, min(self._sample_names, (keys or self._sample_names) // 2))
+            sample = looking.sample(session, size, (deadline - time.monotonic()) * 0.35)
         hits = {name: sample[name] for name in self.selection.pick(sample)}
         sighting = Sighting(
             hits,
@@ -75,10 +80,11 @@ class Keyspace(Scope):
             unchecked=self.selection.conditions.needs,
             others=list(sample),
         )
-        if keys is not None and keys > _WALKABLE_KEYS and len(hits) >= _ENOUGH_HITS:
+        has_enough = len(hits) >= self._sample_names * _ENOUGH_HITS_SHARE
+        if keys is not None and keys > _WALKABLE_KEYS and has_enough:
             return sighting
         walked = looking.walk_briefly(session, self, (deadline - time.monotonic()) * 0.65)
-        if not walked.is_whole and (len(hits) >= _ENOUGH_HITS or len(hits) > walked.seen):
+        if not walked.is_whole and (has_enough or len(hits) > walked.seen):
             return sighting
         examined = max(len(sample), int(walked.fraction * (keys or 0)))
         return replace(

@@ -83,6 +83,10 @@ class Members(Scope):
     def identity(self) -> str:
         return repr((self.key, self.selection.identity))
 
+    @property
+    def container(self) -> bytes:
+        return self.key
+
     def open(self, session: Session) -> None:
         holders = [node for node in session.survey.nodes if node.held_slots & self.slots]
         try:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from keysweep.errors import RefusedError
+from keysweep.journal.policy_file import FilePath
 from keysweep.keys.conditions import Fact, Facts
 from keysweep.keys.selection import Selection, as_selection
 from keysweep.pace.settings import Pace
@@ -28,7 +29,7 @@ _USUAL_BULK_BYTES = 512 << 20
 class _Delete(Verb):
     name = "delete"
     converges = True
-    frees_memory = True
+    removes = True
 
     def admit(self, node: Node) -> None:
         selection = self.scope.selection
@@ -108,6 +109,7 @@ def delete(
     dry_run: bool = False,
     until_clean: bool = False,
     resume: bool = False,
+    policy: FilePath | None = None,
     hooks: Hooks | None = None,
 ) -> Result:
     """UNLINK the selected keys from a live server.
@@ -121,5 +123,5 @@ def delete(
         raise RefusedError("--until-clean walks the keyspace; a list or index is read only once")
     scope = scope_of(selection)
     verb = _Delete(scope) if backup is None else _DeleteSaved(scope, Path(backup))
-    mode = Mode(dry_run=dry_run, resume=resume, until_clean=until_clean)
+    mode = Mode(dry_run=dry_run, resume=resume, policy=policy, until_clean=until_clean)
     return carry_out(verb, target, mode, pace, hooks)

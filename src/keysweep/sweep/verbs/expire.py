@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from keysweep.errors import RefusedError
+from keysweep.journal.policy_file import FilePath
 from keysweep.keys.conditions import Fact, Facts
 from keysweep.keys.deadlines import EXPIRIES_PER_SECOND, NO_DEADLINE, Rule
 from keysweep.keys.selection import Selection, as_selection
@@ -166,6 +167,7 @@ def expire(
     pace: Pace | None = None,
     dry_run: bool = False,
     resume: bool = False,
+    policy: FilePath | None = None,
     hooks: Hooks | None = None,
 ) -> Result:
     """Give the selected keys a TTL in seconds, or a deadline. By default, only those with none."""
@@ -192,7 +194,7 @@ def expire(
     if when == "nx" and selection.conditions.ttl_over is not None:
         raise RefusedError("by default only keys with no TTL change; with --ttl-over, add --lt")
     verb = _Expire(selection, retiming, backup, spread)
-    return carry_out(verb, target, Mode(dry_run=dry_run, resume=resume), pace, hooks)
+    return carry_out(verb, target, Mode(dry_run=dry_run, resume=resume, policy=policy), pace, hooks)
 
 
 def persist(
@@ -203,8 +205,9 @@ def persist(
     pace: Pace | None = None,
     dry_run: bool = False,
     resume: bool = False,
+    policy: FilePath | None = None,
     hooks: Hooks | None = None,
 ) -> Result:
     """Take away the selected keys' TTLs."""
     verb = _Persist(as_selection(selection), Retiming.persist(), backup)
-    return carry_out(verb, target, Mode(dry_run=dry_run, resume=resume), pace, hooks)
+    return carry_out(verb, target, Mode(dry_run=dry_run, resume=resume, policy=policy), pace, hooks)

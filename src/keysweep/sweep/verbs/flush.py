@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from keysweep.errors import RefusedError
 from keysweep.journal.checkpoint import Walk
+from keysweep.journal.policy_file import FilePath
+from keysweep.keys.policy import Protection
 from keysweep.keys.selection import Selection
 from keysweep.pace.settings import Pace
 from keysweep.server.access import AnyTarget, access_to
@@ -38,7 +40,13 @@ class _Database(Keyspace):
 
 class _Flush(Verb):
     name = "flush"
-    frees_memory = True
+    removes = True
+
+    def respect(self, protection: Protection) -> None:
+        if protection.patterns:
+            raise RefusedError(
+                "a flush cannot spare the keys that the policy protects; use delete --all"
+            )
 
     def rehearsal(self, session: Session, node: Node) -> list[Action]:
         return [Flush(for_real=False)]
@@ -56,6 +64,7 @@ def flush(
     pace: Pace | None = None,
     dry_run: bool = False,
     resume: bool = False,
+    policy: FilePath | None = None,
     hooks: Hooks | None = None,
 ) -> Result:
     """Empty the database that the target names, on every primary, with FLUSHDB ASYNC."""
@@ -66,4 +75,4 @@ def flush(
             "a flush is one step, so --rate and --max-keys cannot hold; use delete --all"
         )
     verb = _Flush(_Database(Selection(all=True)))
-    return carry_out(verb, target, Mode(dry_run=dry_run, resume=resume), pace, hooks)
+    return carry_out(verb, target, Mode(dry_run=dry_run, resume=resume, policy=policy), pace, hooks)

@@ -1,6 +1,7 @@
 """`keysweep.members` and `keysweep.delete_members`."""
 
 from keysweep.errors import RefusedError
+from keysweep.journal.policy_file import FilePath
 from keysweep.keys.quoting import to_bytes
 from keysweep.keys.selection import Selection, as_selection
 from keysweep.pace.settings import Pace
@@ -19,7 +20,7 @@ from keysweep.sweep.verbs.scan import Scan
 class _DeleteMembers(Verb):
     name = "delete members"
     converges = True
-    frees_memory = True
+    removes = True
 
     def __init__(self, scope: Members) -> None:
         super().__init__(scope)
@@ -59,10 +60,11 @@ def delete_members(
     pace: Pace | None = None,
     dry_run: bool = False,
     resume: bool = False,
+    policy: FilePath | None = None,
     hooks: Hooks | None = None,
 ) -> Result:
     """Remove the selected fields or members from one big key."""
     selection = as_selection(selection)
     selection.require_narrow()
     verb = _DeleteMembers(_scope(key, selection))
-    return carry_out(verb, target, Mode(dry_run=dry_run, resume=resume), pace, hooks)
+    return carry_out(verb, target, Mode(dry_run=dry_run, resume=resume, policy=policy), pace, hooks)

@@ -2,10 +2,10 @@
 
 import dataclasses
 import os
-from functools import partial
 from pathlib import Path
 
 from keysweep.errors import FailedError, RefusedError
+from keysweep.journal.policy_file import FilePath
 from keysweep.keys.selection import Selection, as_selection
 from keysweep.pace.settings import Pace
 from keysweep.server.access import AnyTarget
@@ -65,11 +65,13 @@ class _Restore(Verb):
 
     def plan(self, session: Session, preview: Preview, plan: dict[str, int]) -> Preview:
         """Try the sample against the server, to say how much would really come back."""
+
+        def checks(node: Node) -> list[Action]:
+            return self.guarded(self._foresee(node, replace=False))
+
         sample = list({bytes(name): name for name in self._backup.sample}.values())
         try:
-            counts = looking.rehearse(
-                session, sample, partial(self._foresee, replace=False), _LOOK_S
-            )
+            counts = looking.rehearse(session, sample, checks, _LOOK_S)
         except FailedError:
             return preview
         scale = preview.matches / max(1, counts["matched"])
@@ -116,13 +118,14 @@ def restore(
     pace: Pace | None = None,
     dry_run: bool = False,
     resume: bool = False,
+    policy: FilePath | None = None,
     hooks: Hooks | None = None,
 ) -> Result:
     """Undo a run that was made with a backup. What has changed since stays, unless `replace`."""
     selection = as_selection(selection)
     selection.require_filled()
     scope = Backup(Path(backup), selection)
-    mode = Mode(dry_run=dry_run, resume=resume)
+    mode = Mode(dry_run=dry_run, resume=resume, policy=policy)
     result = carry_out(_Restore(scope, replace), target, mode, pace, hooks)
     if scope.file.damaged_at and result.status == "complete":
         reason = "the backup is damaged, so keys are missing; look for another copy of it"

@@ -1,5 +1,6 @@
 """Durations, sizes and counts, as people type and read them."""
 
+import math
 import re
 from datetime import datetime
 
@@ -8,6 +9,8 @@ import humanfriendly
 
 from keysweep.errors import RefusedError
 from keysweep.keys.quoting import show, to_bytes
+
+_ROUND_TTLS = "1m 5m 10m 15m 30m 1h 2h 6h 12h 1d 2d 7d 14d 30d 90d 365d".split()  # noqa: SIM905
 
 
 def parse_duration(option: str, text: str) -> float:
@@ -61,3 +64,16 @@ def rounded(estimate: int) -> str:
 
 def keys(count: int, unit: str = "key") -> str:
     return f"{count:,} {unit}{'' if count == 1 else 's'}"
+
+
+def size(count: float) -> str:
+    for power, unit in ((12, "TB"), (9, "GB"), (6, "MB"), (3, "kB")):
+        if count >= 0.9995 * 10**power:
+            return f"{count / 10**power:.3g} {unit}"
+    return f"{count:.0f} B"
+
+
+def round_ttl(seconds: float) -> str:
+    """The shortest TTL that a person would have chosen, of at least that length."""
+    fitting = (ttl for ttl in _ROUND_TTLS if parse_duration("", ttl) >= seconds)
+    return next(fitting, f"{math.ceil(seconds / 86_400)}d")

@@ -1,0 +1,157 @@
+"""Getting the type, TTL and size of the selected keys into a census, through the one loop."""
+
+import random
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+
+from keysweep.auditing.census import Census
+from keysweep.journal.checkpoint import Walk
+from keysweep.keys.conditions import Fact, Facts
+from keysweep.pace.quota import Quota
+from keysweep.server.node import Node
+from keysweep.server.probes import may_run
+from keysweep.sweep import looking
+from keysweep.sweep.actions import Action
+from keysweep.sweep.actions.looking import Measure
+from keysweep.sweep.channel import Channel
+from keysweep.sweep.events import OnProgress, Result
+from keysweep.sweep.once import Once
+from keysweep.sweep.opening import admit_conditions
+from keysweep.sweep.reporting import Reporter
+from keysweep.sweep.run import Run
+from keysweep.sweep.scope import Scope
+from keysweep.sweep.session import Session
+from keysweep.sweep.shard import Job
+from keysweep.sweep.sources import Source
+from keysweep.sweep.stop import Stop
+
+SAMPLE_NAMES = 200_000
+_SAMPLING_S = 8.0  # of the ten seconds; the rest is for start-up and the report
+_NAMING_SHARE = 0.5  # of that, at most, to find names
+_ADDING_S_PER_NAME = 5e-6
+_MEASURED = "measured"
+
+
+@dataclass(frozen=True)
+class Measured:
+    census: Census
+    result: Result
+    is_exact: bool
+
+
+@dataclass
+class _NodeSample:
+    measure: Measure
+    pages: list[tuple[list[bytes], list[Facts], int]]
+    names: list[bytes] = field(default_factory=list)  # in the order in which they are measured
+
+
+class Measurer:
+    def __init__(
+        self,
+        session: Session,
+        scope: Scope,
+        new_census: Callable[[], Census],
+        on_progress: OnProgress | None,
+    ) -> None:
+        self._session = session
+        self._scope = scope
+        self._new_census = new_census
+        self._on_progress = on_progress
+        self.has_sizes = all(may_run(node.link, b"MEMORY USAGE") for node in session.survey.nodes)
+        self._needs: frozenset[Fact] = scope.selection.conditions.needs | {"type", "ttl_ms"}
+        if self.has_sizes:
+            self._needs |= {"size"}
+
+    def everything(self, stop: Stop | None = None) -> Measured:
+        census = self._new_census()
+
+        def deliver(names: list[bytes], facts: list[Facts]) -> None:
+            census.add(names, facts, self._now_ms())
+
+        with closing(Once()) as once:
+            job = self._scope.job(lambda node: [self._measure(node, once.fresh, deliver)])
+            job = replace(job, before_repeats=once.expect_repeats)
+            result = self._follow(job, stop or self._session.stop, Run.drive)[1]
+        return Measured(census, result, is_exact=True)
+
+    def fairly(self) -> Measured:
+        """A sample; or everything, where that turns out to fit in the time."""
+        session = self._session
+        seconds = min(_SAMPLING_S, (session.pace.max_time or _SAMPLING_S) * 0.8)
+        deadline = session.started_at + seconds
+        sighting = self._scope.sight(session, time.monotonic() + seconds * _NAMING_SHARE)
+        adding_s = len(sighting.weights) * _ADDING_S_PER_NAME
+        sampled = self._sample(sighting.weights, max(deadline - adding_s, time.monotonic() + 0.5))
+        if not sighting.is_whole:
+            return replace(sampled, is_exact=False)
+        if not sampled.is_exact and not session.pace.max_keys:
+            whole = self.everything(session.stop.within(deadline - time.monotonic()))
+            if whole.result.status == "complete" or whole.result.failed:
+                return whole
+        return sampled
+
+    def _sample(self, weights: dict[bytes, float], deadline: float) -> Measured:
+        """In random order, so that it is fair wherever time runs out."""
+        session = self._session
+        of_own_slots = looking.of_own_slots(random.sample(list(weights), len(weights)))
+        samples: dict[int, _NodeSample] = {}  # by the node's slots
+
+        def source(channel: Channel, walk: Walk) -> Source:
+            names = of_own_slots(channel, walk)
+            samples[walk.slots].names = names.names
+            return names
+
+        def actions(node: Node) -> list[Action]:
+            pages: list[tuple[list[bytes], list[Facts], int]] = []
+            measure = self._measure(
+                node, list, lambda names, facts: pages.append((names, facts, self._now_ms()))
+            )
+            samples[node.held_slots & session.slots] = _NodeSample(measure, pages)
+            return [measure]
+
+        stop = session.stop.within(deadline - time.monotonic())
+        run, result = self._follow(Job(source, actions, session.slots), stop, Run.glance)
+        census = self._new_census()
+        for sample in samples.values():
+            _add_sample(census, sample, weights)
+        is_exact = run.is_complete and all(weight == 1 for weight in weights.values())
+        is_unseen = any(sample.names and not sample.measure.asked for sample in samples.values())
+        is_troubled = run.gaps or any(shard.problem for shard in run.shards.values())
+        if not (run.failure or result.failed or is_unseen or is_troubled or session.stop.reason()):
+            result = replace(result, status="complete", reason=None)  # a sample may end anywhere
+        return Measured(census, result, is_exact)
+
+    def _measure(
+        self,
+        node: Node,
+        fresh: Callable[[list[bytes]], list[bytes]],
+        deliver: Callable[[list[bytes], list[Facts]], None],
+    ) -> Measure:
+        admit_conditions(self._session, self._scope, node)
+        return Measure(self._needs, self._scope.selection.conditions, fresh, deliver)
+
+    def _follow(self, job: Job, stop: Stop, way: Callable[[Run], None]) -> tuple[Run, Result]:
+        session, pace = self._session, self._session.pace
+        quota = Quota(pace.rate, pace.max_keys, time.monotonic())
+        run = Run(session, replace(job, listed_as=_MEASURED), quota, stop)
+        reporter = Reporter(session, run, self._on_progress)
+        run.on_tick = reporter.tick
+        way(run)
+        return run, reporter.result()
+
+    def _now_ms(self) -> int:
+        return int((time.monotonic() - self._session.started_at) * 1000)
+
+
+def _add_sample(census: Census, sample: _NodeSample, weights: dict[bytes, float]) -> None:
+    """Each node is scaled by itself, since a busy one gets through less of its names."""
+    if not (asked := sample.measure.asked):
+        return
+    stood_for = sum(map(weights.__getitem__, sample.names))
+    scale = stood_for / sum(map(weights.__getitem__, sample.names[:asked]))
+    census.usual_weight = max(census.usual_weight, stood_for / asked)
+    for names, facts, at_ms in sample.pages:
+        census.add(names, facts, at_ms, [weights[name] * scale for name in names])

@@ -1,0 +1,50 @@
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
+
+function duration(seconds) {
+  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "m"], [1, "s"]]
+    .find(([size]) => seconds >= size && (seconds % size === 0 || seconds > 10 * size)) ?? [1, "s"];
+  return `${Math.round(seconds / size)}${unit}`;
+}
+
+// Each bar is { keys, title, kind }. Each tick is [place from 0 to 1, text].
+function drawBars(id, bars, ticks, unit, keysPerMeasured) {
+  const [width, height, left, top, bottom] = [520, 210, 46, 24, 186];
+  const most = Math.max(2, ...bars.map((bar) => bar.keys));
+  const power = 10 ** Math.floor(Math.log10(most));
+  const ceiling = power * [1, 2, 4, 6, 10].find((step) => step * power >= most);
+  const [span, each] = [width - left - 16, (width - left - 16) / bars.length];
+  const y = (keys) => bottom - ((bottom - top) * keys) / ceiling;
+  const parts = [drawn("text", { x: 0, y: 11 }, unit)];
+  for (const keys of [0, ceiling / 2, ceiling]) {
+    parts.push(drawn("line", { x1: left, x2: left + span, y1: y(keys), y2: y(keys) }));
+    parts.push(drawn("text", { x: left - 6, y: y(keys) + 4, "text-anchor": "end" }, compact(keys)));
+  }
+  bars.forEach(({ keys, title, kind = "" }, at) => {
+    const tall = keys && Math.max(1, bottom - y(keys));
+    const error = Math.ceil(2 * Math.sqrt(keys * (keysPerMeasured - 1)));
+    const text = `${title}: ${keys.toLocaleString("en")} keys${error ? ` ±${error.toLocaleString("en")}` : ""}`;
+    const place = { x: left + each * (at + 0.1), width: each * 0.8, y: bottom - tall, height: tall };
+    parts.push(drawn("rect", { ...place, class: kind }, drawn("title", {}, text)));
+  });
+  for (const [place, text] of ticks) {
+    parts.push(drawn("text", { x: left + span * place, y: bottom + 16, "text-anchor": "middle" }, text));
+  }
+  byId(id).replaceChildren(drawn("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": unit }, ...parts));
+}
+
+const estimated = (keysPerMeasured) => (keysPerMeasured > 1 ? ", estimated" : "");
+
+function drawHistogram(node, keysPerMeasured) {
+  const bars = node.ttls.map(([bin, keys]) => ({ keys, title: bin, kind: bin === "none" ? bin : "" }));
+  const ticks = node.ttls.map(([bin], at) => [(at + 0.5) / bars.length, bin]);
+  byId("histogram-of").textContent = node.shape;
+  drawBars("histogram", bars, ticks, `keys by time left${estimated(keysPerMeasured)}`, keysPerMeasured);
+}
+
+function drawTimeline({ span_seconds: span, keys }, keysPerMeasured) {
+  const each = span / keys.length;
+  const bars = keys.map((keys, at) => ({ keys, title: `after ${duration(at * each)}` }));
+  const ticks = [0, 1, 2, 3, 4, 5, 6].map((at) => [at / 6, at ? duration((span * at) / 6) : "audit"]);
+  const unit = `keys that expire in each ${duration(each)}${estimated(keysPerMeasured)}`;
+  drawBars("timeline", bars, ticks, unit, keysPerMeasured);
+}

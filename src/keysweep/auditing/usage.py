@@ -1,0 +1,101 @@
+"""What the keys of one shape add up to."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+TTL_EDGES_S = {
+    "1m": 60,
+    "10m": 600,
+    "1h": 3600,
+    "6h": 21_600,
+    "1d": 86_400,
+    "7d": 604_800,
+    "30d": 2_592_000,
+}
+_Z_95 = 1.96
+
+
+@dataclass(slots=True)
+class Amount:
+    """Some keys. In a sample each stands for several: its weight."""
+
+    keys: float = 0
+    memory: float = 0
+    keys_variance: float = 0
+    memory_variance: float = 0
+
+    def add(self, weight: float, size: int) -> None:
+        self.keys += weight
+        self.memory += weight * size
+        if weight > 1:
+            self.keys_variance += weight * (weight - 1)
+            self.memory_variance += weight * (weight - 1) * size * size
+
+    def extend(self, other: "Amount") -> None:
+        self.keys += other.keys
+        self.memory += other.memory
+        self.keys_variance += other.keys_variance
+        self.memory_variance += other.memory_variance
+
+    @property
+    def keys_error(self) -> int:
+        return math.ceil(_Z_95 * math.sqrt(self.keys_variance))
+
+    @property
+    def memory_error(self) -> int:
+        return math.ceil(_Z_95 * math.sqrt(self.memory_variance))
+
+
+def total(*amounts: Amount) -> Amount:
+    result = Amount()
+    for amount in amounts:
+        result.extend(amount)
+    return result
+
+
+class Largest(NamedTuple):
+    size: int = -1
+    type: str = ""
+    name: bytes = b""
+
+
+NO_TTL = -1
+Cell = tuple[str, int]  # a type, and an index into the TTL edges or NO_TTL
+
+
+@dataclass(slots=True)
+class Usage:
+    cells: defaultdict[Cell, Amount] = field(default_factory=lambda: defaultdict(Amount))
+    # The keys that have something to be reported: a flaw, a great size, a broken rule.
+    marked: defaultdict[Hashable, Amount] = field(default_factory=lambda: defaultdict(Amount))
+    largest: Largest = field(default_factory=Largest)
+    # Deadlines, in milliseconds from the start of the audit; and the longest TTL as it was read.
+    first_ms: float = math.inf
+    last_ms: float = -math.inf
+    longest_ttl_ms: int = 0
+
+    def extend(self, other: "Usage") -> None:
+        for cell, amount in other.cells.items():
+            self.cells[cell].extend(amount)
+        for mark, amount in other.marked.items():
+            self.marked[mark].extend(amount)
+        self.largest = max(self.largest, other.largest)
+        self.first_ms = min(self.first_ms, other.first_ms)
+        self.last_ms = max(self.last_ms, other.last_ms)
+        self.longest_ttl_ms = max(self.longest_ttl_ms, other.longest_ttl_ms)
+
+    @property
+    def types(self) -> set[str]:
+        return {type for type, _ in self.cells}
+
+    def amount(self, *, type: str | None = None, has_ttl: bool | None = None) -> Amount:
+        return total(
+            *(
+                amount
+                for (its_type, ttl), amount in self.cells.items()
+                if type in (None, its_type) and has_ttl in (None, ttl != NO_TTL)
+            )
+        )

@@ -1,0 +1,166 @@
+"""Reading a policy's TOML file strictly: a setting that is ignored protects nothing."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from keysweep.errors import RefusedError
+from keysweep.keys.folding import IP6, KINDS
+from keysweep.keys.policy import Pattern, Policy, Protection, Rule
+from keysweep.keys.quoting import show, to_bytes
+from keysweep.keys.units import parse_duration, parse_size
+
+VERSION = 1
+MAX_BYTES = 1_000_000
+MAX_PATTERNS = 10_000
+_SETTINGS = ("version", "separator", "namespaces", "protected", "max_size", "rule")
+_RULE_SETTINGS = ("match", "except", "require_ttl", "max_ttl", "max_size")
+_OTHER_WORDS = {"pattern": "match", "shape": "match", "exclude": "except", "ttl": "max_ttl"}
+_PLACEHOLDERS = [kind.decode() for kind in KINDS if kind != IP6]
+
+FilePath = str | os.PathLike[str]
+T = TypeVar("T")
+
+
+def protection_in_force(given: FilePath | None) -> Protection:
+    """Of the given file and of KEYSWEEP_POLICY: naming one does not lift the other."""
+    paths = (given, os.environ.get("KEYSWEEP_POLICY") or None)
+    return Protection(read_policy(path) for path in paths if path is not None)
+
+
+def read_policy(path: FilePath) -> Policy:
+    if not os.fspath(path):
+        raise RefusedError("--policy is empty (an unset shell variable?); give it a file")
+    try:
+        return _policy(_document(Path(path)))
+    except RefusedError as error:
+        raise RefusedError(f"policy {show(os.fsencode(path))}: {error}") from None
+
+
+def _document(path: Path) -> dict[str, Any]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_BYTES + 1)
+        if len(text) > MAX_BYTES:
+            raise RefusedError("it is over 1 MB; is it the right file?")
+        return tomllib.loads(text)
+    except OSError as error:
+        raise RefusedError(f"cannot read it: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise RefusedError("it is not UTF-8; save it as that") from None
+    except (ValueError, RecursionError) as error:
+        raise RefusedError(
+            f"it is not valid TOML: {error}; `keysweep audit --suggest-policy` writes an example"
+        ) from None
+
+
+class _Table:
+    def __init__(self, values: dict[str, Any], known: tuple[str, ...]) -> None:
+        self._values = values
+        for name in values.keys() - known:
+            if name in _SETTINGS:
+                raise RefusedError(f"{name} must stand above the first [[rule]]")
+            if name in _RULE_SETTINGS:
+                raise RefusedError(f"{name} belongs under a [[rule]] heading")
+            meant = _meant(_OTHER_WORDS.get(name, name), known)
+            raise RefusedError(f"unknown setting {show(to_bytes(name))}: {meant}")
+
+    def get(self, name: str, kind: type[T], example: str) -> T | None:
+        value = self._values.get(name)
+        if value is not None and type(value) is not kind:
+            raise RefusedError(f"write {name} like this: {example}")
+        return value
+
+    def amount(self, name: str, parse: Callable[[str, str], float], example: str) -> float | None:
+        if (text := self.get(name, str, f'{name} = "{example}"')) is None:
+            return None
+        if (amount := parse(name, text)) <= 0:
+            raise RefusedError(f"{name} must be more than zero")
+        return amount
+
+    def max_bytes(self) -> int | None:
+        amount = self.amount("max_size", parse_size, "10MB")
+        return None if amount is None else int(amount)
+
+    def texts(self, name: str) -> list[str] | None:
+        example = f'{name} = ["one", "another"]'
+        texts = self.get(name, list, example)
+        if not all(isinstance(text, str) for text in texts or ()):
+            raise RefusedError(f"write {name} like this: {example}")
+        if len(texts or ()) > MAX_PATTERNS:
+            raise RefusedError(f"{name} may hold {MAX_PATTERNS:,} patterns at most")
+        return texts
+
+
+def _meant(word: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word.lower(), list(known), 1)
+    return f"did you mean {close[0]}?" if close else f"use {', '.join(known)}"
+
+
+def _policy(document: dict[str, Any]) -> Policy:
+    version = document.get("version")
+    if type(version) is int and version > VERSION:
+        raise RefusedError(f"its version, {version}, needs a newer keysweep")
+    table = _Table(document, _SETTINGS)
+    if table.get("version", int, f"version = {VERSION}") != VERSION:
+        raise RefusedError(f"it must start with: version = {VERSION}")
+    separator = table.get("separator", str, 'separator = ":"')
+    if separator == "":
+        raise RefusedError("separator is empty; leave it out to use a colon")
+    separator = separator or ":"
+    namespaces = table.texts("namespaces")
+    if namespaces is not None:
+        namespaces = [n.removesuffix(f"{separator}*").removesuffix(separator) for n in namespaces]
+    rules = table.get("rule", list, "[[rule]]") or []
+    return Policy(
+        separator=separator.encode(),
+        namespaces=None if namespaces is None else _patterns(namespaces, separator),
+        protected=_whole_names(table.texts("protected") or [], separator),
+        max_bytes=table.max_bytes(),
+        rules=tuple(_rule(at, values, separator) for at, values in enumerate(rules, 1)),
+    )
+
+
+def _rule(number: int, values: object, separator: str) -> Rule:
+    try:
+        if not isinstance(values, dict):
+            raise RefusedError("start it with a [[rule]] heading")
+        table = _Table(values, _RULE_SETTINGS)
+        if (match := table.get("match", str, 'match = "session:*"')) is None:
+            raise RefusedError('say which keys it is for, as in match = "session:*"')
+        max_ttl_s = table.amount("max_ttl", parse_duration, "30d")
+        require_ttl = table.get("require_ttl", bool, "require_ttl = true")
+        rule = Rule(
+            match=_whole_names([match], separator)[0],
+            excepted=_whole_names(table.texts("except") or [], separator),
+            require_ttl=max_ttl_s is not None if require_ttl is None else require_ttl,
+            max_ttl_s=max_ttl_s,
+            max_bytes=table.max_bytes(),
+        )
+        if not (rule.require_ttl or rule.max_ttl_s or rule.max_bytes):
+            raise RefusedError("it asks for nothing; add require_ttl = true, max_ttl or max_size")
+        return rule
+    except RefusedError as error:
+        raise RefusedError(f"rule {number}: {error}") from None
+
+
+def _whole_names(texts: list[str], separator: str) -> tuple[Pattern, ...]:
+    for text in texts:
+        if not text or text.endswith(separator) or text != text.strip():
+            meant = text.strip() + "*" * text.strip().endswith(separator)
+            raise RefusedError(
+                f"a pattern must match the whole name, which {show(text.encode())} hardly does; "
+                + (f"did you mean {show(meant.encode())}?" if meant else "fill it in")
+            )
+    return _patterns(texts, separator)
+
+
+def _patterns(texts: list[str], separator: str) -> tuple[Pattern, ...]:
+    for word in re.findall(r"<\w+>", "\n".join(texts)):
+        if word not in _PLACEHOLDERS:
+            raise RefusedError(f"unknown placeholder {word}: {_meant(word, _PLACEHOLDERS)}")
+    return tuple(Pattern.parse(text.encode(), separator.encode()) for text in texts)

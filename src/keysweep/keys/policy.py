@@ -1,0 +1,69 @@
+"""What a team has agreed about its keys. journal/policy_file.py reads it from a file."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from keysweep.keys.folding import HEX, ID, IP, IP6, KINDS, PLACEHOLDER, literal_regex
+from keysweep.keys.glob import Glob
+from keysweep.keys.shape_patterns import any_segment
+
+# As wide as a reader would expect: an audit needs six digits to call something hex.
+_WIDER = {HEX: rb"[0-9a-fA-F]+", IP: b"(?:%s|%s)" % (KINDS[IP][0], KINDS[IP6][0])}
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """A Redis glob that may also hold an audit's placeholders, such as `user:<int>:*`."""
+
+    text: bytes
+    regex: bytes  # for a whole name, with DOTALL
+
+    @classmethod
+    def parse(cls, text: bytes, separator: bytes) -> "Pattern":
+        meanings = {kind: regex for kind, (regex, _) in KINDS.items()}
+        meanings |= {**_WIDER, ID: any_segment(separator)}
+        kinds = [meanings[kind] for kind in PLACEHOLDER.findall(text)]
+        globs = [Glob.parse(piece) for piece in PLACEHOLDER.split(text)]
+        pieces = [literal_regex(glob.prefix) if glob.is_literal else glob.regex for glob in globs]
+        return cls(text, b"".join(map(bytes.__add__, pieces, [*kinds, b""])))
+
+    @property
+    def glob(self) -> bytes:
+        """Takes at least what the pattern does."""
+        return PLACEHOLDER.sub(b"*", self.text)
+
+
+def any_pattern(patterns: Iterable[Pattern]) -> bytes:
+    return b"(?:%s)" % (b"|".join(pattern.regex for pattern in patterns) or b"(?!)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    match: Pattern
+    excepted: tuple[Pattern, ...] = ()
+    require_ttl: bool = False
+    max_ttl_s: float | None = None
+    max_bytes: int | None = None
+
+    @property
+    def regex(self) -> bytes:
+        unless = b"(?!%s\\Z)" % any_pattern(self.excepted) if self.excepted else b""
+        return unless + self.match.regex
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    separator: bytes = b":"
+    namespaces: tuple[Pattern, ...] | None = None  # None allows any
+    protected: tuple[Pattern, ...] = ()
+    max_bytes: int | None = None  # for the keys that no rule gives a size
+    rules: tuple[Rule, ...] = ()
+
+
+class Protection:
+    """The keys that no command may change."""
+
+    def __init__(self, policies: Iterable[Policy]) -> None:
+        self.patterns = [pattern for policy in policies for pattern in policy.protected]
+        self.covers = re.compile(any_pattern(self.patterns), re.DOTALL).fullmatch
