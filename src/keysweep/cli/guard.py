@@ -1,0 +1,72 @@
+import json
+import sys
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from keysweep.cli import guard_view, terminal
+from keysweep.cli.changing import _keyboard
+from keysweep.cli.exits import EXIT_CODES, VIOLATIONS
+from keysweep.cli.interrupts import interrupts
+from keysweep.cli.options import Json
+from keysweep.cli.target_options import TargetOptions
+from keysweep.errors import RefusedError
+from keysweep.guarding.guard import guard as run_guard
+from keysweep.guarding.report import GuardResult
+
+
+def guard(
+    target: TargetOptions,
+    apply: Annotated[
+        bool, typer.Option("--apply", help="Make the changes, verify them and save them.")
+    ] = False,
+    users: Annotated[
+        list[str] | None,
+        typer.Option("--for", help="Judge and change only this user. Repeatable.", metavar="USER"),
+    ] = None,
+    admins: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--admin",
+            help="This user keeps the power to grant, as yours does. Repeatable.",
+            metavar="USER",
+        ),
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    as_json: Json = False,
+) -> int:
+    must_ask = apply and not yes
+    if must_ask and not _keyboard(reads_stdin=False):
+        raise RefusedError("there is no terminal to ask on; add --yes, or look without --apply")
+
+    with ExitStack() as once_changing:
+
+        def confirm(plan: GuardResult) -> bool:
+            guard_view.show_plan(plan)
+            if must_ask:
+                terminal.err.print("\nMake these changes? [y/N] ", end="", style="bold")
+                if sys.stdin.buffer.readline().strip().lower() not in (b"y", b"yes"):
+                    return False
+            once_changing.enter_context(interrupts.gently())
+            return True
+
+        result = run_guard(
+            target,
+            apply=apply,
+            users=users or None,
+            admins=admins or (),
+            confirm=confirm,
+            cancel=interrupts.cancel,
+        )
+        if as_json:
+            terminal.out.out(json.dumps(asdict(result) | {"closed": result.closed}))
+        elif apply and result.matched:
+            guard_view.show_outcome(result)
+        else:
+            guard_view.show_report(result)
+        guard_view.show_aftermath(result)
+    if result.cancelled:
+        return interrupts.exit_code
+    return VIOLATIONS if result.open and result.status != "failed" else EXIT_CODES[result.status]

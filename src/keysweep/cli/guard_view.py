@@ -1,0 +1,186 @@
+"""What `guard` found, plans and did. Nodes of which the same is to be said are shown together."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from keysweep.cli import terminal, units
+from keysweep.guarding.report import AclChange, GuardNode, GuardResult, GuardUser
+from keysweep.guarding.rules import GUARDED
+
+_THE_THREE = "KEYS, FLUSHDB or FLUSHALL"
+
+
+def show_report(result: GuardResult) -> None:
+    _findings(terminal.out, result)
+    _section(terminal.out, "Changes that --apply would make on", result, _commands)
+    _by_hand(terminal.out, result)
+    _verdict(result)
+
+
+def show_plan(plan: GuardResult) -> None:
+    """The way back comes before the change, so that not even a kill can lose it."""
+    _findings(terminal.err, plan)
+    _section(terminal.err, "Changes to make on", plan, _commands)
+    _section(terminal.err, "Their undo on", plan, lambda node: _reverts(node, node.changes))
+    terminal.err.print()
+    for note in plan.notes:
+        terminal.note(note)
+    if any(node.changes and node.save_with == "CONFIG REWRITE" for node in plan.nodes):
+        terminal.note(
+            "CONFIG REWRITE also saves every setting that was changed at run time. "
+            "Users that an `include` file defines would then be defined twice: remove them there."
+        )
+
+
+def show_outcome(result: GuardResult) -> None:
+    _section(terminal.out, "On", result, _outcomes)
+    _section(terminal.out, "To revert, in redis-cli on", result, _reverts_of_made)
+    _by_hand(terminal.out, result)
+    _verdict(result)
+
+
+def show_aftermath(result: GuardResult) -> None:
+    """It goes to stderr, with --json too."""
+    for note in result.notes:
+        terminal.note(note)
+    if unsaved := [node.address for node in result.nodes if node.saved is False]:
+        terminal.hint(
+            f"A restart of {', '.join(unsaved)} would lose these changes. "
+            "Add the rules wherever its users are defined."
+        )
+    if result.reason:
+        terminal.error(result.reason)
+
+
+def _section(
+    console: Console, title: str, result: GuardResult, lines_of: Callable[[GuardNode], list[str]]
+) -> None:
+    groups = defaultdict(list)
+    for node in result.nodes:
+        if lines := tuple(lines_of(node)):
+            groups[lines].append(f"{node.address} ({node.role})" if node.role else node.address)
+    for lines, places in groups.items():
+        console.print(Text(f"\n{title} {', '.join(places)}", "bold"))
+        console.print("\n".join(f"  {line}" for line in lines))
+
+
+def _findings(console: Console, result: GuardResult) -> None:
+    _section(console, "Users of", result, _users)
+    _section(console, "Calls since the statistics were last reset on", result, _calls)
+    if result.matched and any(any((node.calls or {}).values()) for node in result.nodes):
+        console.print(
+            "\nFind the caller first: some cache helpers, such as Django's cache.clear(), "
+            "fail without these."
+        )
+
+
+def _users(node: GuardNode) -> list[str]:
+    if node.problem:
+        return [f"not known: {node.problem}"]
+    rows = [["user", *map(str.upper, GUARDED), "grant back", ""]]
+    for user in node.users:
+        cells = ["renamed" if c in node.renamed else user.can_run.get(c, "no") for c in GUARDED]
+        granting = " ".join(dict.fromkeys(user.can_grant.values()))
+        rows.append([user.name, *cells, granting or "no", _standing(user)])
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(c + " " * (w - cell_len(c)) for c, w in zip(row, widths, strict=True)).rstrip()
+        for row in rows
+    ]
+
+
+def _standing(user: GuardUser) -> str:
+    words = ["OPEN" if user.open else "closed"]
+    if user.admin and user.can_grant:
+        words.append("admin")
+    if not user.enabled:
+        words.append("disabled, but may be connected" if user.active else "disabled")
+    return ", ".join(words + ["not selected"] * (not user.selected))
+
+
+def _calls(node: GuardNode) -> list[str]:
+    if node.calls is None:
+        return ["not known: INFO does not count them"] if node.role else []
+    counts = []
+    for command, calls in node.calls.items():
+        rejected = (node.rejected_calls or {}).get(command)
+        counts.append(
+            f"{command.upper()} {calls:,}" + (f" ({rejected:,} rejected)" if rejected else "")
+        )
+    return [", ".join(counts)]
+
+
+def _commands(node: GuardNode) -> list[str]:
+    saving = node.save_with or "(nowhere to save them: a restart would lose them)"
+    return [*(change.command for change in node.changes), saving] if node.changes else []
+
+
+def _reverts(node: GuardNode, changes: Iterable[AclChange]) -> list[str]:
+    lines = [change.revert for change in changes]
+    return (
+        [*lines, node.save_with] if lines and node.save_with and node.saved is not False else lines
+    )
+
+
+def _reverts_of_made(node: GuardNode) -> list[str]:
+    return _reverts(node, (c for c in node.changes if c.outcome in ("made", "unknown")))
+
+
+def _outcomes(node: GuardNode) -> list[str]:
+    words = {
+        "made": "changed and verified",
+        "planned": "not changed",
+        "failed": "not changed",
+        "unknown": "perhaps changed",
+    }
+    lines = [
+        f"{change.user}: {words[change.outcome]}" + f" ({change.problem})" * bool(change.problem)
+        for change in node.changes
+    ]
+    if node.saved is not None:
+        lines.append(
+            f"saved with {node.save_with}" if node.saved else f"NOT SAVED: {node.why_unsaved}"
+        )
+    return lines
+
+
+def _by_hand(console: Console, result: GuardResult) -> None:
+    def lines_of(node: GuardNode) -> list[str]:
+        commands = [command for command in GUARDED if command not in node.renamed]
+        rules = [f"{change.user}: {change.rules}" for change in node.changes]
+        if node.role and node.problem and commands:
+            rules = ["every user: " + " ".join(f"-{command}" for command in commands)]
+        if node.changeable or not rules:
+            return []
+        return [
+            "Add these rules after a user's own, in the provider's console or on its `user` line:",
+            *(f"  {line}" for line in rules),
+            "Or put these lines in the config of every node, and restart:",
+            *(f'  rename-command {command.upper()} ""' for command in commands),
+        ]
+
+    _section(console, "keysweep cannot change the ACL of", result, lines_of)
+
+
+def _verdict(result: GuardResult) -> None:
+    users = [user for node in result.nodes for user in node.users]
+    selected = {user.name for user in users if user.open and user.selected}
+    others = {user.name for user in users if user.open and not user.selected}
+    admins = sorted({user.name for user in users if user.admin and user.can_grant})
+    if selected:
+        count = units.keys(len(selected), "user")
+        text = f"Open: {count} can run {_THE_THREE}, or grant them back."
+    elif not result.closed:
+        text = "Not known to be closed."
+    elif others:
+        count = units.keys(len(others), "other user")
+        text = f"Closed for the selected users, and still open for {count}."
+    else:
+        is_renamed = any(node.renamed for node in result.nodes)
+        text = f"Closed: nobody can run {_THE_THREE}{' by these names' * is_renamed}."
+        text += f" Admins who can change ACLs: {', '.join(admins)}." * bool(admins)
+    terminal.out.print(Text(f"\n{text}", "bold green" if result.closed else "bold red"))

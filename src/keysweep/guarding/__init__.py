@@ -1,0 +1,1 @@
+"""Who can run KEYS, FLUSHDB and FLUSHALL, and the ACL changes that stop them."""
