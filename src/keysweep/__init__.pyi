@@ -3,6 +3,8 @@ from .auditing.check import check
 from .auditing.page import audit_page
 from .auditing.report import Audit, Finding, ShapeReport, Verdict
 from .errors import FailedError, IncompleteError, KeysweepError, RefusedError
+from .guarding.guard import guard
+from .guarding.report import AclChange, GuardNode, GuardResult, GuardUser
 from .keys.selection import Selection
 from .pace.settings import Pace
 from .server.address import Address
@@ -16,10 +18,14 @@ from .sweep.verbs.restore import restore
 from .sweep.verbs.scan import Scan, scan
 
 __all__ = [
+    "AclChange",
     "Address",
     "Audit",
     "FailedError",
     "Finding",
+    "GuardNode",
+    "GuardResult",
+    "GuardUser",
     "Hooks",
     "IncompleteError",
     "KeysweepError",
@@ -44,6 +50,7 @@ __all__ = [
     "delete_members",
     "expire",
     "flush",
+    "guard",
     "members",
     "persist",
     "restore",
