@@ -164,7 +164,8 @@ class IndexMembers(_Listed):
             return []
         slot = self._members.slots.bit_length() - 1
         channel = session.side_channel(node, slot) if node.myself else None
-        return unindexing(Index(self._members.key, collection.remove == b"ZREM"), channel)
+        index = Index(self._members.key, collection.remove == b"ZREM")
+        return unindexing(index, channel, node.myself.importing if node.myself else 0)
 
 
 def scope_of(selection: Selection) -> Scope:
