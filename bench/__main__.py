@@ -5,7 +5,7 @@ import platform
 from pathlib import Path
 
 import keysweep
-from bench import changing, deleting, spread
+from bench import changing, deleting, helpers, spread
 from bench.measuring import Setup, run
 from keysweep.lab.throwaway import find_server
 
@@ -20,6 +20,7 @@ SUITES = {
     "backup": changing.backup,
     "storm": changing.storm,
     "members": changing.members,
+    "helpers": helpers.helpers,
 }
 
 parser = argparse.ArgumentParser(prog="make bench BENCH=...")

@@ -1,0 +1,8 @@
+"""Helpers for applications, so that their keys never need a sweep. See docs/app.md."""
+
+from keysweep.app.blocking import Store
+from keysweep.app.caching import Cache, Entry
+from keysweep.app.store import AsyncStore
+from keysweep.app.templates import FOREVER, Index, Template
+
+__all__ = ["FOREVER", "AsyncStore", "Cache", "Entry", "Index", "Store", "Template"]

@@ -1,0 +1,17 @@
+-- With the key as KEYS[2], ARGV goes on: TTL, 'set' or 'count', value. Else: TTL, the key's name.
+-- Returns the count or else the deadline; in a list with overdue names, if it is time to prune.
+local WORTH_PRUNING, MOST_PRUNED = 50, 100
+local key = KEYS[2]
+local result = enter(key or ARGV[3], tonumber(ARGV[2]))
+if key and ARGV[3] == 'set' then
+  redis.call('SET', key, ARGV[4], 'PXAT', result)
+elseif key then
+  result = count(key, ARGV[4], 'PEXPIREAT', result)
+end
+
+local due = string.format('%d', now)
+local overdue = redis.call('ZCOUNT', index, '-inf', due)
+if overdue == 0 or (overdue < WORTH_PRUNING and overdue * 2 < redis.call('ZCARD', index)) then
+  return result
+end
+return { result, unpack(redis.call('ZRANGEBYSCORE', index, '-inf', due, 'LIMIT', 0, MOST_PRUNED)) }

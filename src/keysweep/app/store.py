@@ -1,0 +1,117 @@
+"""What an application can do with its keys. `blocking.Store` runs these same coroutines."""
+
+from collections.abc import Awaitable, Callable
+
+from keysweep.app import writing
+from keysweep.app.caching import Cache, Entry
+from keysweep.app.names import Field
+from keysweep.app.templates import Template
+from keysweep.app.wire import AsyncClient, AsyncWire, Script, Stored, Value, Wire
+from keysweep.errors import RefusedError
+from keysweep.keys.selection import Selection
+
+_GENERATION = Script("generation")
+
+
+class Operations:
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+        self._newest: dict[str, int] = {}  # the last generation seen, by namespace
+
+    async def get(self, template: Template, /, **fields: Field) -> Stored | None:
+        return await self._get(_key(template, fields))
+
+    async def set(self, template: Template, value: Value, /, **fields: Field) -> None:
+        """Write the value, with the template's whole TTL."""
+        await writing.write(self._wire, _checked(template), value, fields)
+
+    async def update(self, template: Template, value: Value, /, **fields: Field) -> bool:
+        """Replace the value and keep the deadline. If the key is gone: False, and no write."""
+        key = _key(template, fields)
+        return bool(await self._wire.send("SET", key, value, b"XX", b"KEEPTTL"))
+
+    async def increment(self, template: Template, by: int = 1, /, **fields: Field) -> int:
+        """The new count. The TTL runs from the first increment. It is never sent twice."""
+        if type(by) is not int:
+            raise RefusedError(f"a counter goes up by an int, not by a {type(by).__name__}")
+        return await writing.count(self._wire, _checked(template), by, fields)
+
+    async def delete(self, template: Template, /, **fields: Field) -> None:
+        await self._wire.send("UNLINK", _key(template, fields))
+
+    async def lookup(self, cache: Cache, /, **fields: Field) -> Entry:
+        """Read from the current generation. On a miss, compute the value and `fill` the entry."""
+        guess = self._newest_of(cache)
+        tail = cache.pattern.name(fields)
+        # On one server, the entry comes in the same round trip, unless there has been a bump.
+        guessed = () if self._wire.is_cluster else (cache.prefix(guess) + tail,)
+        generation, found = await self._generation(cache, guess, *guessed)
+        key = cache.prefix(generation) + tail
+        return Entry(cache, key, found[0] if found else await self._get(key))
+
+    async def fill(self, entry: Entry, value: Value, /) -> None:
+        """Write to the generation of the lookup: a value from before a bump stays behind it."""
+        await self._wire.send("SET", entry.key, value, b"PX", entry.cache.ttl_ms)
+
+    async def read_through(
+        self, cache: Cache, load: Callable[[], object], fields: dict[str, Field]
+    ) -> Stored:
+        """`cached`, for a `load` that is blocking or not as the client is."""
+        entry = await self.lookup(cache, **fields)
+        if entry.value is not None:
+            return entry.value
+        value = await self._wire.reply(load())
+        await self.fill(entry, value)
+        encoder = self._wire.client.get_encoder()
+        as_a_hit: Stored = encoder.decode(encoder.encode(value))
+        return as_a_hit
+
+    async def bump(self, cache: Cache, /) -> int:
+        """Drop every entry of the namespace, for all processes. Returns the new generation."""
+        generation, _ = await self._generation(cache, self._newest_of(cache), bumps=True)
+        return generation
+
+    async def old_generations(self, cache: Cache, /) -> Selection:
+        """The namespace's entries from before the current generation, for `keysweep.delete`."""
+        generation, _ = await self._generation(cache, self._newest_of(cache))
+        return cache.before(generation)
+
+    async def _get(self, key: str) -> Stored | None:
+        value: Stored | None = await self._wire.reply(self._wire.client.get(key))
+        return value
+
+    def _newest_of(self, cache: Cache) -> int:
+        if not isinstance(cache, Cache):
+            raise RefusedError("this takes a Cache; a Template is used with get and set")
+        return self._newest.get(cache.namespace, 0)
+
+    async def _generation(
+        self, cache: Cache, newest: int, *guessed: str, bumps: bool = False
+    ) -> tuple[int, list[Stored | None]]:
+        keys = (cache.version_key, *guessed)
+        generation, *found = await self._wire.run(_GENERATION, keys, newest, int(bumps))
+        self._newest[cache.namespace] = max(generation, self._newest_of(cache))
+        return generation, found
+
+
+class AsyncStore(Operations):
+    """Templates and caches, over the application's own `redis.asyncio` client."""
+
+    def __init__(self, client: AsyncClient) -> None:
+        super().__init__(AsyncWire(client))
+
+    async def cached(
+        self, cache: Cache, load: Callable[[], Awaitable[Value]], /, **fields: Field
+    ) -> Stored:
+        """The entry's value; on a miss, what `load` gives, which is stored."""
+        return await self.read_through(cache, load, fields)
+
+
+def _checked(template: Template) -> Template:
+    if not isinstance(template, Template):
+        raise RefusedError("this takes a Template; a Cache is used with cached, or lookup and fill")
+    return template
+
+
+def _key(template: Template, fields: dict[str, Field]) -> str:
+    return _checked(template).pattern.name(fields)
