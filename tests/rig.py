@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import subprocess
 import sys
 from contextlib import suppress
@@ -59,6 +60,29 @@ def spawn(stack, *arguments, **options):
     process = stack.enter_context(subprocess.Popen(command, stdin=subprocess.DEVNULL, **options))
     stack.callback(process.kill)
     return process
+
+
+def on_a_terminal(stack, arguments, prompt, answer):
+    ours, theirs = pty.openpty()
+    stack.callback(os.close, ours)
+    process = subprocess.Popen(
+        [*KEYSWEEP, *arguments],
+        stdin=theirs,
+        stdout=theirs,
+        stderr=theirs,
+        start_new_session=True,
+        env=os.environ | {"TERM": "xterm", "COLUMNS": "100"},
+    )
+    stack.callback(process.kill)
+    os.close(theirs)
+    screen = b""
+    with suppress(OSError):  # how Linux ends a terminal's output
+        while chunk := os.read(ours, 4096):
+            screen += chunk
+            if answer and prompt in screen:
+                os.write(ours, answer)
+                answer = None
+    return process.wait(), screen.decode()
 
 
 def preview_of(target, selection, **options):

@@ -102,3 +102,17 @@ def test_one_run_in_many_pieces(program, request, tmp_path, state_dir, command, 
     assert (midway.has_happened, last.status, last.resumed, left()) == (True, "complete", True, 0)
     assert len(place.servers.names("other:*")) == COUNT
     assert not list(state_dir.iterdir())
+
+
+@pytest.mark.parametrize("command", [name for name in COMMANDS if name != "members"])
+def test_no_protected_key_is_touched(server, tmp_path, command):
+    run, left = getattr(Place(server, tmp_path), command)()
+    policy = tmp_path / "policy.toml"
+    policy.write_text('version = 1\nprotected = ["k:1", "k:2*", "other:<int>"]')
+    protected, previews = 1 + 1111, []
+    dry = run(policy=policy, dry_run=True, hooks=Hooks(on_preview=previews.append))
+    assert dry.would_change == COUNT - protected
+    assert previews[0].spared["protected by the policy"] == pytest.approx(protected, rel=0.2)
+    result = run(policy=policy)
+    assert (result.status, result.changed, left()) == ("complete", COUNT - protected, protected)
+    assert result.skipped == {"protected by the policy": protected}

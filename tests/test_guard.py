@@ -9,13 +9,12 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from test_terminal import on_a_terminal
 
 from bench.topologies import until
 from keysweep import Address, RefusedError, Sentinel, Target
 from keysweep.guarding.guard import guard
 from quirks import HANG_UP, Quirk, unknown
-from rig import cli, cli_json, one_line
+from rig import cli, cli_json, on_a_terminal, one_line
 from scene import SentinelServer
 
 PAGE = Path(__file__).parents[1] / "docs" / "guardrails.md"

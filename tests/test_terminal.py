@@ -1,37 +1,12 @@
 """The command line on a terminal, and the commands that need no target."""
 
 import os
-import pty
 import subprocess
-from contextlib import suppress
 
 import pytest
 
 from bench.topologies import until
-from rig import KEYSWEEP, cli, one_line, spawn
-
-
-def on_a_terminal(stack, arguments, prompt, answer):
-    ours, theirs = pty.openpty()
-    stack.callback(os.close, ours)
-    process = subprocess.Popen(
-        [*KEYSWEEP, *arguments],
-        stdin=theirs,
-        stdout=theirs,
-        stderr=theirs,
-        start_new_session=True,
-        env=os.environ | {"TERM": "xterm", "COLUMNS": "100"},
-    )
-    stack.callback(process.kill)
-    os.close(theirs)
-    screen = b""
-    with suppress(OSError):  # how Linux ends a terminal's output
-        while chunk := os.read(ours, 4096):
-            screen += chunk
-            if answer and prompt in screen:
-                os.write(ours, answer)
-                answer = None
-    return process.wait(), screen.decode()
+from rig import KEYSWEEP, cli, on_a_terminal, one_line, spawn
 
 
 @pytest.mark.parametrize(

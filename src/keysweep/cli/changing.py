@@ -1,10 +1,7 @@
 """What all commands that change keys have in common on the terminal: consent, progress, summary."""
 
-import os
 import shlex
-import sys
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,8 +9,9 @@ from typing import IO, Annotated, TypedDict
 
 import typer
 
-from keysweep import Hooks, Preview, RefusedError, Result, Selection
+from keysweep import Hooks, Preview, Result, Selection
 from keysweep.cli import result_view, terminal
+from keysweep.cli.consent import ask, require_keyboard
 from keysweep.cli.groups import Group
 from keysweep.cli.interrupts import interrupts
 from keysweep.cli.options import Json, PolicyOption, only_one
@@ -86,9 +84,7 @@ def conduct_change(
     if selection:
         selection.require_narrow()  # the graver of two refusals comes first
     reads_stdin = bool(selection and not isinstance(selection.keys_from, str | None))
-    keyboard = _keyboard(reads_stdin) if must_ask else None
-    if must_ask and not keyboard:
-        raise RefusedError("there is no terminal to ask on; add --yes, or look with --dry-run")
+    keyboard = require_keyboard("with --dry-run", stdin_is_taken=reads_stdin) if must_ask else None
     progress = ProgressView(
         "matched" if conduct.dry_run else words.done, counts_matches=conduct.dry_run
     )
@@ -115,19 +111,7 @@ def conduct_change(
     return result_view.exit_code(result)
 
 
-def _keyboard(reads_stdin: bool) -> IO[bytes] | None:
-    if not sys.stderr.isatty():
-        return None  # the question would go unseen
-    if reads_stdin:
-        with suppress(OSError):
-            return open(os.ttyname(sys.stderr.fileno()), "rb")
-    return sys.stdin.buffer if sys.stdin and sys.stdin.isatty() else None
-
-
 def _ask(keyboard: IO[bytes], words: Words, preview: Preview) -> bool:
     what = words.question or f"{words.verb[0].upper()}{words.verb[1:]} the matching {words.unit}s"
     place = "this cluster" if preview.is_cluster else preview.servers[0].address
-    question = f"{what} in db {preview.db} of {place}?"
-    with interrupts.gently(False):
-        terminal.err.print(f"\n{question} [y/N] ", end="", style="bold")
-        return keyboard.readline().strip().lower() in (b"y", b"yes")
+    return ask(keyboard, f"{what} in db {preview.db} of {place}?")

@@ -1,5 +1,4 @@
 import json
-import sys
 from contextlib import ExitStack
 from dataclasses import asdict
 from typing import Annotated
@@ -7,12 +6,11 @@ from typing import Annotated
 import typer
 
 from keysweep.cli import guard_view, terminal
-from keysweep.cli.changing import _keyboard
+from keysweep.cli.consent import ask, require_keyboard
 from keysweep.cli.exits import EXIT_CODES, VIOLATIONS
 from keysweep.cli.interrupts import interrupts
 from keysweep.cli.options import Json
 from keysweep.cli.target_options import TargetOptions
-from keysweep.errors import RefusedError
 from keysweep.guarding.guard import guard as run_guard
 from keysweep.guarding.report import GuardResult
 
@@ -37,18 +35,14 @@ def guard(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     as_json: Json = False,
 ) -> int:
-    must_ask = apply and not yes
-    if must_ask and not _keyboard(reads_stdin=False):
-        raise RefusedError("there is no terminal to ask on; add --yes, or look without --apply")
+    keyboard = require_keyboard("without --apply") if apply and not yes else None
 
     with ExitStack() as once_changing:
 
         def confirm(plan: GuardResult) -> bool:
             guard_view.show_plan(plan)
-            if must_ask:
-                terminal.err.print("\nMake these changes? [y/N] ", end="", style="bold")
-                if sys.stdin.buffer.readline().strip().lower() not in (b"y", b"yes"):
-                    return False
+            if keyboard and not ask(keyboard, "Make these changes?"):
+                return False
             once_changing.enter_context(interrupts.gently())
             return True
 

@@ -51,12 +51,12 @@ class Cluster(Topology):
 
     def replicas_of(self, node: Node) -> list[Address]:
         replicas = [m for m in node.members if m.primary_id == node.id and "fail" not in m.flags]
-        return [self._address_of(member) for member in replicas if member.port]
+        return [self.address_of(member) for member in replicas if member.port]
 
     def owner_of(self, slot: int, told_by: Node) -> Address:
         for member in told_by.members:
             if member.slots >> slot & 1 and member.port:
-                return self._address_of(member)
+                return self.address_of(member)
         raise UnavailableError(f"no primary serves slot {slot}")
 
     def _visit(
@@ -74,7 +74,7 @@ class Cluster(Topology):
         member = self._members.get(member_id)
         if not member or not member.port:
             raise UnavailableError("the cluster knows no address for it")
-        address = self._address_of(member)
+        address = self.address_of(member)
         node = self.look_at(member_id, address)
         if node.id != member_id:
             node.link.close()
@@ -114,16 +114,14 @@ class Cluster(Topology):
             member = self._members.get(id)
             slots = attributed.get(id, 0) | (member.slots & unclaimed if member else 0)
             if slots and not isinstance(answer, Node):
-                place = (
-                    str(self._address_of(member)) if member and member.port else f"node {id[:8]}"
-                )
+                place = str(self.address_of(member)) if member and member.port else f"node {id[:8]}"
                 gaps.append(Gap(place, slots, str(answer)))
                 unexplained &= ~slots
         if unexplained and not busy:  # a busy node may have gained them since it was looked at
             gaps.append(Gap("the cluster", unexplained, "no primary serves these slots"))
         return gaps
 
-    def _address_of(self, member: Member) -> Address:
+    def address_of(self, member: Member) -> Address:
         # A node that has met no other does not know its own IP.
         if not member.ip or (member.id == self._seed_id and self._seed.port is None):
             return self._seed

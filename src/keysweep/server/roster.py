@@ -50,7 +50,7 @@ def _members(cluster: Cluster, survey: Survey) -> list[Node | Absent]:
     def look(member: Member) -> Node | Absent:
         if not member.port or "noaddr" in member.flags:
             return Absent(f"node {member.id[:8]}", "the cluster knows no address for it")
-        found = _look(cluster, cluster._address_of(member), member.id)
+        found = _look(cluster, cluster.address_of(member), member.id)
         if isinstance(found, Node) and found.id != member.id:
             why = f"another server than node {member.id[:8]} answers there; {_MAP_IT}"
             return Absent(str(found.link.address), why)

@@ -35,7 +35,7 @@ class _Delete(Verb):
         selection = self.scope.selection
         if selection.conditions.needs:
             require_scripting(node, "a filter")
-        if selection.index is not None and not node.myself:
+        if selection.index is not None:
             require_scripting(node, "--index")
 
     def actions(self, session: Session, node: Node) -> list[Action]:
