@@ -42,6 +42,8 @@ connection = Redis.from_url(url)
 queue = Queue(connection=connection)
 for n in range(20):
     queue.enqueue("math.sqrt", n - 2)
+# Its listener for commands can take a minute to stop, and writes no key.
+SimpleWorker.subscribe = SimpleWorker.unsubscribe = lambda self: None
 SimpleWorker([queue], connection=connection).work(burst=True, logging_level="CRITICAL")
 for n in range(8):
     queue.enqueue("math.sqrt", n)

@@ -41,7 +41,7 @@ def _flawed(
 def _without_namespace(evidence: Evidence) -> Iterator[tuple[Shape[Usage], Usage]]:
     for shape, usage in evidence.leaves:
         # Task queues go by a bare word; and `shop` beside `shop:1` is the head of a namespace.
-        is_usual = not shape.has_ids and (usage.types <= _QUEUE_TYPES or shape.children())
+        is_usual = shape.text[:1].isalpha() and (usage.types <= _QUEUE_TYPES or shape.children())
         has_graver = any(isinstance(mark, Gravest) for mark in usage.marked) and not shape.has_ids
         if naming.lacks_namespace(shape.segments) and not (is_usual or has_graver):
             yield shape, usage
