@@ -5,12 +5,15 @@ import platform
 from pathlib import Path
 
 import keysweep
-from bench import changing, deleting, helpers, spread
+from bench import auditing, changing, deleting, hard, helpers, spread, starting
 from bench.measuring import Setup, run
 from keysweep.lab.throwaway import find_server
 
 SUITES = {
     "speed": deleting.speed,
+    "huge": hard.huge,
+    "far": hard.far,
+    "mixed": hard.mixed,
     "busy": deleting.busy,
     "memory": deleting.memory,
     "cluster": spread.cluster,
@@ -20,6 +23,10 @@ SUITES = {
     "backup": changing.backup,
     "storm": changing.storm,
     "members": changing.members,
+    "audit": auditing.audit,
+    "sample": auditing.sample,
+    "shapeless": auditing.shapeless,
+    "startup": starting.startup,
     "helpers": helpers.helpers,
 }
 
@@ -28,12 +35,13 @@ parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(S
 parser.add_argument("--server")
 parser.add_argument("--keys", type=int, default=4_000_000)
 parser.add_argument("--runs", type=int, default=3)
+parser.add_argument("--chart", type=Path, metavar="FILE.svg")
 arguments = parser.parse_args()
 if unknown := set(arguments.suites) - SUITES.keys():
     parser.error(f"no such suite: {unknown.pop()}")
 
 compileall.compile_dir(Path(keysweep.__file__).parent, quiet=1)  # as an installation would
-setup = Setup(find_server(arguments.server), arguments.keys, arguments.runs)
+setup = Setup(find_server(arguments.server), arguments.keys, arguments.runs, arguments.chart)
 version = " ".join(run(f"{setup.program} --version").split()[:3])
 print(f"{version}, {os.cpu_count()} cores, Python {platform.python_version()}, ", end="")
 print(f"{setup.keys:,} keys, medians of {setup.runs}")

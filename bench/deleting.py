@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from statistics import median
 
+from bench.chart import chart
 from bench.measuring import (
     KEYSWEEP,
     Figures,
@@ -40,6 +41,7 @@ def speed(setup: Setup) -> None:
     scan = "--scan --pattern 'session:*'"
     commands: dict[str, Callable[[Throwaway], str]] = {
         "keysweep": sweep_command,
+        "keysweep --max-load 100": partial(sweep_command, options="--max-load 100"),
         "KEYS + DEL": lambda s: f"{cli(s)} KEYS 'session:*' | xargs {cli(s)} DEL",
         "one-liner": lambda s: f"{cli(s)} {scan} | xargs -L 500 {cli(s)} UNLINK",
         "tuned pipe": lambda s: f"{cli(s)} {scan} --count 1000 | xargs -L 5000 {cli(s)} UNLINK",
@@ -49,10 +51,24 @@ def speed(setup: Setup) -> None:
         del commands["tuned pipe"]  # redis-cli learnt that option in 7.2
     figures = interleaved(setup.runs, {n: partial(measure, c) for n, c in commands.items()})
     ours = figures["keysweep"]
-    speed_verdict("speed against the one-liner", ours, figures["one-liner"], 2)
+    speed_verdict("speed against the one-liner", ours, figures["one-liner"], 2.5)
     speed_verdict("speed against the paced loop", ours, figures["paced loop"], 5)
     latency_verdict("bystander", ours)
-    print(f"- against the server's time in SCAN and UNLINK: {ours.seconds / ours.server_s:.1f}x")
+    _flat_out(figures["keysweep --max-load 100"], figures.get("tuned pipe"))
+    if setup.chart:
+        title = f"Deleting half of {setup.keys:,} keys: lower and further right is better"
+        setup.chart.write_text(chart(title, setup.keys // 2, figures))
+
+
+def _flat_out(ours: Figures, pipe: Figures | None) -> None:
+    ratio = ours.seconds / ours.server_s
+    measure = f"--max-load 100 against the floor, {ours.server_s:.1f} s in SCAN and UNLINK"
+    verdict(measure, f"{ratio:.2f}x", "at most 1.4x", ratio <= 1.4)
+    latency_verdict("--max-load 100", ours)
+    if pipe:
+        speed_verdict("its speed against the tuned pipe", ours, pipe, 1)
+        share = ours.p99_ms / pipe.p99_ms
+        verdict("its p99 against the tuned pipe's", f"{share:.2f}x", "at most 0.2x", share <= 0.2)
 
 
 def busy(setup: Setup) -> None:

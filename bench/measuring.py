@@ -24,6 +24,7 @@ class Setup:
     program: str
     keys: int
     runs: int
+    chart: Path | None = None  # where the speed suite draws its figures
 
     def tool(self, name: str) -> str:
         """redis-cli or redis-benchmark, from beside the server."""
@@ -37,6 +38,7 @@ class Figures:
     p99_ms: float
     worst_ms: float
     idle_p99_ms: float
+    idle_worst_ms: float
     server_s: float  # in SCAN and UNLINK, by the servers' own count
 
     @property
@@ -54,7 +56,9 @@ def interleaved(runs: int, methods: dict[str, Callable[[], Figures]]) -> dict[st
     for _ in range(runs):
         for name, method in methods.items():
             seen[name].append(method())
-            print(f"  {name}: {seen[name][-1].seconds:.1f} s", file=sys.stderr)
+            last = seen[name][-1]
+            waits = f"p99 {last.p99_ms:.2f} ms, worst {last.worst_ms:.1f} ms"
+            print(f"  {name}: {last.seconds:.1f} s, {waits}", file=sys.stderr)
     figures = {name: medians(each) for name, each in seen.items()}
     print("| method | time | bystander p99 | idle p99 | worst |\n|---|---|---|---|---|")
     for name, f in figures.items():
@@ -75,7 +79,7 @@ def latency_verdict(measure: str, figures: Figures) -> None:
 
 def speed_verdict(measure: str, ours: Figures, theirs: Figures, at_least: float) -> None:
     ratio = theirs.seconds / ours.seconds
-    verdict(measure, f"{ratio:.1f}x", f"at least {at_least:g}x", ratio >= at_least)
+    verdict(measure, f"{ratio:.2f}x", f"at least {at_least:g}x", ratio >= at_least)
 
 
 @contextmanager
@@ -130,20 +134,25 @@ def sweep_command(server: Throwaway, options: str = "") -> str:
 
 
 def watched(
-    servers: Sequence[Throwaway], work: Callable[[], object], *, key: str = "bystander"
+    servers: Sequence[Throwaway],
+    work: Callable[[], object],
+    *,
+    key: str = "bystander",
+    idle_s: float = _IDLE_S,
 ) -> Figures:
     """Do the work while a bystander uses the first server."""
     with Bystander(servers[0].port, key) as bystander:
-        time.sleep(_IDLE_S)
+        time.sleep(idle_s)
         spent_s = sum(command_seconds(server, "scan", "unlink") for server in servers)
         start = time.monotonic()
         work()
         end = time.monotonic()
-    during = bystander.waits.between(start, end)
+    idle, during = bystander.waits.between(0, start), bystander.waits.between(start, end)
     return Figures(
         seconds=end - start,
         p99_ms=during.percentile(99) * 1000,
         worst_ms=during.percentile(100) * 1000,
-        idle_p99_ms=bystander.waits.between(0, start).percentile(99) * 1000,
+        idle_p99_ms=idle.percentile(99) * 1000,
+        idle_worst_ms=idle.percentile(100) * 1000,
         server_s=sum(command_seconds(server, "scan", "unlink") for server in servers) - spent_s,
     )

@@ -1,0 +1,121 @@
+"""Where pacing is hardest: tens of millions of keys, a distant server, values of every size."""
+
+import json
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from statistics import median
+
+from bench.delay import delayed
+from bench.measuring import (
+    KEYSWEEP,
+    Figures,
+    Setup,
+    expect_keys,
+    interleaved,
+    latency_verdict,
+    loaded,
+    peak_mb,
+    run,
+    speed_verdict,
+    sweep_command,
+    verdict,
+    watched,
+)
+from keysweep.lab.throwaway import Throwaway
+
+_ROUND_TRIP_S = 0.005
+_FILL_HASHES = """
+local fields = {}
+for i = 1, 500 do fields[2 * i - 1], fields[2 * i] = 'field' .. i, 'value' .. i end
+for i = 1, ARGV[2] do redis.call('HSET', ARGV[1] .. i, unpack(fields)) end
+"""
+_FILL_SET = """
+local members = {}
+for i = 1, 1000000 do
+  members[#members + 1] = 'member' .. i
+  if #members == 1000 then redis.call('SADD', KEYS[1], unpack(members)); members = {} end
+end
+"""
+
+
+def huge(setup: Setup) -> None:
+    large = int(setup.keys * 7.5)
+    peaks: list[float] = []
+
+    def measure(keys: int) -> Figures:
+        with loaded(setup, keys=keys, matching=0.95) as server:
+            command = sweep_command(server)
+            figures = watched([server], lambda: peaks.append(peak_mb(command)), idle_s=5)
+            expect_keys([server], keys - int(keys * 0.95))
+            return figures
+
+    sizes = {f"{keys:,} keys": partial(measure, keys) for keys in (large, large // 10)}
+    ours, small = interleaved(setup.runs, dict(sizes)).values()
+    latency_verdict("bystander", ours)
+    worse = ours.worst_ms - ours.idle_worst_ms
+    verdict("worst wait above idle's worst", f"{worse:.1f} ms", "at most 10 ms", worse <= 10)
+    ratio = ours.seconds / small.seconds / 10
+    verdict("time for each key, against a tenth", f"{ratio:.2f}x", "at most 1.5x", ratio <= 1.5)
+    peak = median(peaks[::2])
+    verdict("peak memory", f"{peak:.0f} MB", "under 100 MB", peak < 100)
+
+
+def far(setup: Setup) -> None:
+    """The bystander stays near. Both methods take the same time for each key at any size."""
+    keys = setup.keys // 4
+
+    def measure(command: Callable[[int], str]) -> Figures:
+        with loaded(setup, keys=keys) as server, delayed(server.port, _ROUND_TRIP_S) as port:
+            figures = watched([server], lambda: run(command(port)))
+            expect_keys([server], keys - keys // 2)
+            return figures
+
+    commands: dict[str, Callable[[int], str]] = {
+        "keysweep": lambda port: f"{KEYSWEEP} delete 'session:*' -p {port} --yes",
+        "paced loop": lambda port: f"{sys.executable} -m bench.paced_loop {port} unlink",
+    }
+    methods = {name: partial(measure, command) for name, command in commands.items()}
+    ours, theirs = interleaved(setup.runs, dict(methods)).values()
+    speed_verdict("speed against the paced loop", ours, theirs, 1.5)
+    latency_verdict("bystander", ours)
+
+
+def _add_large_values(server: Throwaway, keys: int) -> None:
+    for prefix in ("session:", "user:"):
+        server.call("EVAL", _FILL_HASHES, 0, f"{prefix}hash:", keys // 200)
+        for number in range(keys // 2000):
+            server.call("SET", f"{prefix}blob:{number}", b"x" * 1_000_000)
+        for number in range(2):
+            server.call("EVAL", _FILL_SET, 1, f"{prefix}set:{number}")
+
+
+def mixed(setup: Setup) -> None:
+    keys = setup.keys // 8
+    left: list[int] = []
+
+    def measure(work: Callable[[Throwaway], object]) -> Figures:
+        with loaded(setup, keys=keys) as server:
+            _add_large_values(server, keys)
+            return watched([server], lambda: work(server))
+
+    def delete(server: Throwaway) -> None:
+        before = server.call("DBSIZE")
+        run(sweep_command(server))
+        expect_keys([server], before // 2)
+
+    def delete_with_backup(server: Throwaway) -> None:
+        with tempfile.TemporaryDirectory(dir=".") as folder:
+            command = sweep_command(server, f"--backup {folder}/backup --json")
+            left.append(sum(json.loads(run(command, codes=(3,)))["failed"].values()))
+
+    works: dict[str, Callable[[Throwaway], object]] = {
+        "delete": delete,
+        "delete --backup": delete_with_backup,
+        "audit --full": lambda server: run(f"{KEYSWEEP} audit --full -u {server.url}"),
+    }
+    methods = {name: partial(measure, work) for name, work in works.items()}
+    for name, figures in interleaved(setup.runs, dict(methods)).items():
+        latency_verdict(name, figures)
+    print(f"- keys that --backup left, as too large to dump within 1 ms: {max(left):,}")
