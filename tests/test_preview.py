@@ -176,6 +176,6 @@ def test_a_big_key_is_found_among_more_matches_than_are_kept(server, unhurried):
     server.redis.sadd("s:900001", *range(60_000))
     found = preview_of(server.url, "s:*")
     assert ([(key.masked_name, key.type) for key in found.big_keys], found.measured) == (
-        [("s:******", "set")],
+        [("s:######", "set")],
         30_001,
     )

@@ -57,7 +57,7 @@ def test_the_tree_agrees_with_the_server(shop, full):
         "1h": 200,
         "1d": 100,
     }
-    assert (tree.largest.name, tree.largest.type) == ("shop:user:****", "string")
+    assert (tree.largest.name, tree.largest.type) == ("shop:user:####", "string")
     assert [sum(span.keys) for span in audit.timeline] == [100, 300, 400, 400, 400]
 
 

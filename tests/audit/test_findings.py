@@ -88,6 +88,28 @@ def test_old_generations(server):
     assert len(server.names("cache:v10:*")) == 10
 
 
+def test_live_or_permanent_keys_are_no_old_generation(server):
+    write(server, [f":1:session:{n}" for n in range(100)] + [":2:foo", "app:v2:lock:1"], ex=99)
+    write(server, [f"cache:v1:a:{n}" for n in range(100)] + ["cache:v2:a:1"], ex=99)
+    server.fill(**{"app:v1:order": 20})
+    assert "old-generation" not in findings(server)
+    write(server, [f":{version}:page:{n}" for version in (1, 2) for n in range(10)], ex=99)
+    assert run(server, findings(server)["old-generation"])["changed"] == 10
+    assert server.names(":1:page:*") == set()
+
+
+def test_named_keys_among_words_are_only_listed(server):
+    write(server, [f"code:{a}{b}ra{c}" for a in "bdklm" for b in "aeiou" for c in "nmst"], ex=99)
+    server.put("code:counter")
+    assert run(server, findings(server)["lost-ttl"])["keys"] == ["code:counter"]
+
+
+def test_named_entries_make_one_finding(server):
+    server.put("cache:home", "cache:about", "cache:prices")
+    (found,) = keysweep.audit(server.url).findings
+    assert run(server, found)["changed"] == 3
+
+
 @pytest.mark.parametrize("lazy", ["no", "yes"])
 def test_big_keys_and_lazy_freeing(start, lazy):
     server = start(*(f"lazyfree-lazy-{job} {lazy}" for job in ("expire", "eviction", "user-del")))
@@ -97,7 +119,7 @@ def test_big_keys_and_lazy_freeing(start, lazy):
     server.redis.sadd("board:1", *(f"member{n}" for n in range(10_000)))
     found = findings(server)
     assert ("lazy-freeing-off" in found) == (lazy == "no")
-    assert "blob:****, a string of 2" in found["big-keys"].reason
+    assert "blob:####, a string of 2" in found["big-keys"].reason
     assert run(server, found["big-keys"])["keys"] == ["blob:4242"]
 
 

@@ -107,6 +107,14 @@ def test_protection_holds_whatever_is_said(tidy, policy, tmp_path, monkeypatch):
     assert "cannot read" in one_line("delete", "--all", "-y", "-u", tidy.url, code=2)
 
 
+def test_a_bare_word_protects_its_namespace(tidy, policy):
+    policy.write_text('version = 1\nprotected = ["shop"]')
+    tidy.put("shopping:1")
+    done = cli("delete", "--all", "-y", "--policy", policy, "-u", tidy.url)
+    assert ("protects shop." in done.stderr, "flush" in done.stderr) == (True, False)
+    assert (tidy.redis.dbsize(), tidy.redis.exists("shopping:1")) == (402, 0)
+
+
 def test_a_run_without_the_policy_does_not_resume_one_with_it(tidy, policy):
     keysweep.delete(tidy.url, "shop:*", policy=policy, pace=Pace(max_keys=150))
     assert keysweep.delete(tidy.url, "shop:*", resume=True).status == "complete"

@@ -128,7 +128,7 @@ def test_shapes(name, shape):
 def test_many_different_words_are_ids_too():
     users = [f"user:{a}{b}na:cart".encode() for a in "bdklm" for b in "aeiou"]
     (group,) = group_by_shape(users)
-    assert (str(group), group.masked(users[0])) == ("user:<id>:cart", "user:****:cart")
+    assert (str(group), group.masked(users[0])) == ("user:<id>:cart", "user:####:cart")
 
 
 @given(st.lists(names, max_size=30, unique=True))

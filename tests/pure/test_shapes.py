@@ -34,6 +34,9 @@ def token(rng, length=32):
     [
         ("rl:ip:2001:db8::8a2e:370:7334", "rl:ip:<ip>"),
         ("rl:2001:0db8:0:0:0:8a2e:370:7334:hits", "rl:<ip>:hits"),
+        ("dev:0a:1b:2c:3d:4e:5f:seen", "dev:<mac>:seen"),
+        ("hits:30:01:31:23:59:00", "hits:<int>:<int>:<int>:<int>:<int>:<int>"),
+        ("login:joe%40shop.example", "login:<email>"),
         ("users::42", "users::<int>"),
         ("page:https://shop.example/a:b?token=secret", "page:<url>"),
         ('query:{"user": "alice"}', "query:<json>"),
@@ -52,6 +55,21 @@ def test_a_word_that_is_joined_to_its_id_is_found():
     assert [str(group) for group in group_by_shape(names)] == ["app.sessions.cache<id>"]
     one_tenant = [f"t:secretq7x9k2m4p8z:{n}".encode() for n in range(20)]
     assert [str(group) for group in group_by_shape(one_tenant)] == ["t:<id>:<int>"]
+
+
+@pytest.mark.parametrize(
+    ("alphabet", "length", "count"),
+    [
+        (string.ascii_letters + string.digits + "-_", 32, 5000),
+        (string.ascii_letters + string.digits + "+/", 24, 5000),
+        (string.ascii_letters + string.digits, 12, 2000),
+        (string.ascii_uppercase + string.digits, 6, 60),
+    ],
+)
+def test_tokens_that_read_like_words_are_not_shown(alphabet, length, count):
+    rng = random.Random(0)
+    names = [f"t:{''.join(rng.choices(alphabet, k=length))}".encode() for _ in range(count)]
+    assert [str(group) for group in group_by_shape([*names, b"t:count"])] == ["t:<id>", "t:count"]
 
 
 VALUES = [

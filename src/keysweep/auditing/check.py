@@ -80,7 +80,7 @@ def _violation(demand: Demand, leaves: list[Leaf], commands: Commands) -> Findin
     if not parts:
         return None
     verb, *options = demand.remedy
-    command = commands.write(verb, demand.keys, *options, narrowed=demand.conditions)
+    command = commands.write(verb, demand.keys, options, narrowed=demand.conditions)
     fields = {"kind": demand.kind, "title": demand.title, "reason": demand.reason}
     return finding(parts, severity="risk", command=command, **fields)
 

@@ -50,7 +50,11 @@ class Commands:
         self._audited = audited
 
     def write(
-        self, verb: str, keys: Keys | None, *options: str, narrowed: Conditions | None = None
+        self,
+        verb: str,
+        keys: Keys | None,
+        options: Sequence[str] = (),
+        narrowed: Conditions | None = None,
     ) -> str | None:
         audited = self._audited
         if keys is None or not isinstance(audited.keys_from, str | os.PathLike | None):

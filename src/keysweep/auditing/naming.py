@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from keysweep.keys.folding import PLACEHOLDER, fold, split_name
+from keysweep.keys.folding import PLACEHOLDER, URL_START, fold, split_name
 
 MAX_NAME_BYTES = 256
 
@@ -38,7 +38,7 @@ IN_THE_TEXT = (
         "A URL as a name",
         "Every query string makes a new key, so outsiders decide how many there are, and tokens "
         "in URLs end up in logs. Name the key by a hash of the normalised URL.",
-        rb"[a-z]://|/[\w.-]*\?\w+=",
+        URL_START + rb"|/[\w.-]*\?\w+=",
     ),
     Flaw(
         "raw-input",

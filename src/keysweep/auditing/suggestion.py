@@ -49,7 +49,7 @@ def _namespaces(top: Shape[Usage]) -> list[Shape[Usage]]:
 
 def _permanent(top: Shape[Usage]) -> list[str]:
     return [
-        _pattern(shape) + (f"{_glob(top.separator)}*" if shape.children() else "")
+        _pattern(shape) + f"{_glob(top.separator)}*" * (shape.branches[-1].load is None)
         for shape in sorted(_namespaces(top), key=lambda shape: -shape.branches[-1].keys)
         if shape.text != ID
         and not any(usage.longest_ttl_ms or looks_disposable(s) for s, usage in shape.leaves())

@@ -65,6 +65,8 @@ def _rows(
     yield lead, under, shape
     shown = [child for child in shape.children if id(child) in chosen]
     hidden = sum(len(child.leaves()) for child in shape.children if id(child) not in chosen)
+    if hidden == 1:  # it takes no more room than a line about it
+        shown, hidden = list(shape.children), 0
     for child in shown:
         is_last = child is shown[-1] and not hidden
         lines = ("└─ ", "   ") if is_last else ("├─ ", "│  ")
@@ -119,7 +121,7 @@ def _details(shape: ShapeReport, has_sizes: bool) -> str:
     if shape.no_ttl < shape.keys:
         parts.append(f"TTL {figures.shares(figures.ttl_bins(shape), shape.keys)}")
     if (largest := shape.largest) and has_sizes and largest.name != shape.shape:
-        is_named = largest.memory_bytes >= _NAMED_KEY_BYTES or "*" not in largest.name
+        is_named = largest.memory_bytes >= _NAMED_KEY_BYTES or "#" not in largest.name
         parts.append(
             f"largest {units.size(largest.memory_bytes)}" + f" {cut(largest.name)}" * is_named
         )

@@ -5,11 +5,12 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from keysweep.errors import RefusedError
-from keysweep.keys.folding import IP6, KINDS
+from keysweep.keys.folding import IP6, KINDS, literal_regex
 from keysweep.keys.policy import Pattern, Policy, Protection, Rule
 from keysweep.keys.quoting import show, to_bytes
 from keysweep.keys.units import parse_duration, parse_size
@@ -119,7 +120,7 @@ def _policy(document: dict[str, Any]) -> Policy:
     return Policy(
         separator=separator.encode(),
         namespaces=None if namespaces is None else _patterns(namespaces, separator),
-        protected=_whole_names(table.texts("protected") or [], separator),
+        protected=_protected(table.texts("protected") or [], separator),
         max_bytes=table.max_bytes(),
         rules=tuple(_rule(at, values, separator) for at, values in enumerate(rules, 1)),
     )
@@ -146,6 +147,17 @@ def _rule(number: int, values: object, separator: str) -> Rule:
         return rule
     except RefusedError as error:
         raise RefusedError(f"rule {number}: {error}") from None
+
+
+def _protected(texts: list[str], separator: str) -> tuple[Pattern, ...]:
+    """A bare word may be meant as a namespace, as it is in `namespaces`; so it protects both."""
+    below = b"(?:%s.*)?" % literal_regex(separator.encode())
+    return tuple(
+        replace(pattern, regex=pattern.regex + below)
+        if re.fullmatch(r"[\w.-]+", text) and separator not in text
+        else pattern
+        for text, pattern in zip(texts, _whole_names(texts, separator), strict=True)
+    )
 
 
 def _whole_names(texts: list[str], separator: str) -> tuple[Pattern, ...]:

@@ -7,28 +7,30 @@ MAX_SEGMENTS = 12  # the last one holds the rest of the name
 ID, INT, HEX, IP, IP6 = b"<id>", b"<int>", b"<hex>", b"<ip>", b"<ip6>"
 _MAX_SEGMENT_BYTES = 256
 
+URL_START = rb"(?:https?|wss?|ftp|s3|gs)://"  # any word before `://` would take base64 tokens too
 _GROUP = rb"[0-9a-fA-F]{1,4}"
 # What each placeholder stands for, and one such value. Where two fit, the earlier one is right.
 KINDS = {
-    b"<url>": (rb"[a-zA-Z][a-zA-Z0-9+]*://.*", b"http://a"),
+    b"<url>": (URL_START + b".*", b"http://a"),
     b"<json>": (rb"(?:[{\[]\s*[\x22\x27]|\[\{).*", b'{"a"}'),
     IP6: (
         rb"(?:(?:%s:){7}%s|(?:[23][0-9a-f]{3}:%s|fe80|f[cd][0-9a-f]{2})(?::%s){0,5}::"
         rb"(?:%s(?::%s){0,5})?|::1|::ffff:[0-9.]{7,15})" % ((_GROUP,) * 6),
         b"2001:db8::1",
     ),
+    b"<mac>": (rb"(?![0-9:]{17})(?:[0-9a-fA-F]{2}:){5}[0-9a-fA-F]{2}", b"0a:1b:2c:3d:4e:5f"),
     b"<uuid>": (
         rb"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
         b"12345678-1234-1234-1234-123456789012",
     ),
-    b"<email>": (rb"[\w.+-]+@[\w.-]+", b"a@b.c"),
+    b"<email>": (rb"[\w.+-]+(?:@|%40)[\w.-]+", b"a@b.c"),
     IP: (rb"\d{1,3}(?:\.\d{1,3}){3}", b"1.2.3.4"),
     b"<date>": (rb"\d{4}-\d\d-\d\d", b"2030-01-31"),
     INT: (rb"\d+", b"1234567"),
     HEX: (rb"[0-9a-fA-F]{6,}", b"a1b2c3d"),
     ID: (rb".*", b"Zq9Xw"),
 }
-SPANNING = tuple(KINDS)[:3]  # they can hold the separator, and always fill their segment
+SPANNING = tuple(KINDS)[:4]  # they can hold the separator, and always fill their segment
 PLACEHOLDER = re.compile(b"|".join(KINDS))
 
 
@@ -39,9 +41,9 @@ def _any_kind(kinds: tuple[bytes, ...]) -> bytes:
 _WHOLE = re.compile(_any_kind(tuple(KINDS)[:-1]), re.DOTALL)
 _INSIDE = re.compile(
     rb"(?<![0-9a-zA-Z])(?:%s|(?P<other>[0-9a-zA-Z]+))(?![0-9a-zA-Z])"
-    % _any_kind(tuple(KINDS)[3:-1])
+    % _any_kind(tuple(KINDS)[len(SPANNING) : -1])
 )
-_MAY_SPAN = re.compile(rb"://|::|[{\[]\s*[\x22\x27{]|:(?:\w{1,4}:){6}")
+_MAY_SPAN = re.compile(rb"://|::|[{\[]\s*[\x22\x27{]|:(?:\w{1,4}:){4}")
 _WORD = re.compile(
     rb"(?:[a-z]{1,16}|[A-Z]{1,12}|[a-zA-Z][a-z]+(?:[A-Z][a-z]{2,}){0,4})\d{0,2}"
     rb"|[a-z]\d{1,2}[a-z]|2fa|[a-z]{4,8}\d[a-z]{4,8}"  # i18n, k8s, oauth2client
@@ -57,7 +59,7 @@ _TOKEN = re.compile(
 
 
 def split_name(name: bytes, separator: bytes = b":") -> list[bytes]:
-    """At each separator, except inside a URL, JSON or an IPv6 address."""
+    """At each separator, except inside a URL, JSON, or an IPv6 or MAC address."""
     if not _MAY_SPAN.search(name):
         return name.split(separator, MAX_SEGMENTS - 1)
     segments: list[bytes] = []

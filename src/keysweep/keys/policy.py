@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 from keysweep.keys.folding import HEX, ID, IP, IP6, KINDS, PLACEHOLDER, literal_regex
 from keysweep.keys.glob import Glob
+from keysweep.keys.quoting import show
 from keysweep.keys.shape_patterns import any_segment
 
+_MAX_SHOWN = 5
 # As wide as a reader would expect: an audit needs six digits to call something hex.
 _WIDER = {HEX: rb"[0-9a-fA-F]+", IP: b"(?:%s|%s)" % (KINDS[IP][0], KINDS[IP6][0])}
 
@@ -67,3 +69,7 @@ class Protection:
     def __init__(self, policies: Iterable[Policy]) -> None:
         self.patterns = [pattern for policy in policies for pattern in policy.protected]
         self.covers = re.compile(any_pattern(self.patterns), re.DOTALL).fullmatch
+
+    def __str__(self) -> str:
+        more = f" and {len(self.patterns) - _MAX_SHOWN} more" * (len(self.patterns) > _MAX_SHOWN)
+        return ", ".join(show(pattern.text) for pattern in self.patterns[:_MAX_SHOWN]) + more

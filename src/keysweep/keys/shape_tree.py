@@ -22,6 +22,7 @@ _MIXED_SIBLINGS = 30  # beside words with many keys, fewer than this are a schem
 _MANY_SIBLINGS = 100
 _MANY_NAMESPACES = 1000
 _FEW_KEYS = 4
+_TOKEN_SLACK = 2  # bytes by which the tokens of one kind may differ in length
 _OUTLIER = 20  # times the keys of the usual sibling
 _WIDENINGS = ((INT, HEX), (HEX, ID), (INT, ID))
 
@@ -36,7 +37,10 @@ T = TypeVar("T", bound=Load)
 
 
 class Branch(Generic[T]):
-    __slots__ = ("also", "children", "is_closed", "is_id", "is_varied", "keys", "load", "stem")
+    __slots__ = (
+        *("also", "children", "has_words", "is_closed", "is_id", "is_varied"),
+        *("keys", "load", "longest", "shortest", "stem"),
+    )
 
     def __init__(self, first: bytes, *, is_id: bool) -> None:
         self.children: dict[bytes, Branch[T]] = {}
@@ -46,10 +50,15 @@ class Branch(Generic[T]):
         self.is_closed = False
         self.stem = first[:64]  # what all of its segments start with
         self.is_varied = False
+        self.shortest = self.longest = len(first)
+        self.has_words = False  # some of its segments look like words, and may be no ids at all
         self.also: tuple[bytes, ...] = ()  # folded segments that were taken for this one
 
     def see(self, segment: bytes) -> None:
         self.stem, self.is_varied = os.path.commonprefix([self.stem, segment]) or b"", True
+
+    def stretch(self, shortest: int, longest: int) -> None:
+        self.shortest, self.longest = min(self.shortest, shortest), max(self.longest, longest)
 
     def size(self) -> int:
         return 1 + sum(child.size() for child in self.children.values())
@@ -68,13 +77,16 @@ class Branch(Generic[T]):
 
     def adopt(self, folded: bytes, child: "Branch[T]") -> None:
         if self.is_closed and folded not in self.children and folded not in KINDS:
-            folded, child.is_id = self.home(folding.specimen(folded)), True
+            folded = self.home(folding.specimen(folded))
+            child.has_words, child.is_id = child.has_words or not child.is_id, True
         if (twin := self.children.setdefault(folded, child)) is not child:
             twin._absorb(child)
 
     def _absorb(self, other: "Branch[T]") -> None:
         self.keys += other.keys
         self.is_varied |= other.is_varied
+        self.has_words |= other.has_words
+        self.stretch(other.shortest, other.longest)
         if other.stem != self.stem:
             self.see(other.stem)
         if self.load is None:
@@ -131,9 +143,12 @@ class ShapeTree(Generic[T]):
         child = parent.children[folded]
         if not segment.startswith(child.stem):
             child.see(segment)
+        if not child.shortest <= len(segment) <= child.longest:
+            child.stretch(len(segment), len(segment))
         return child
 
     def _admit(self, parent: Branch[T], folded: bytes, segment: bytes) -> bytes:
+        is_word = not PLACEHOLDER.search(folded)
         if self._is_full and parent is not self.root:
             parent.is_closed, folded = True, folded if folded in folding.SPANNING else b""
         if parent.is_closed and folded not in KINDS:
@@ -141,6 +156,8 @@ class ShapeTree(Generic[T]):
         if folded not in parent.children:
             parent.children[folded] = Branch(segment, is_id=bool(PLACEHOLDER.search(folded)))
             self._size += 1
+        child = parent.children[folded]
+        child.has_words |= is_word and child.is_id
         return folded
 
     def _make_room(self) -> None:
@@ -163,6 +180,8 @@ class ShapeTree(Generic[T]):
 
 
 def _settle(branch: Branch[T], depth: int) -> None:
+    if lookalikes := _lookalikes(branch):
+        branch.close(lookalikes)
     _close_if_values(branch, depth)
     branch.is_closed = False
     children = branch.children
@@ -198,6 +217,20 @@ def _close_if_values(branch: Branch[T], depth: int) -> None:
     has_words = any(keys > few and not branch.children[f].is_id for f, keys in counts.items())
     if len(values) > (_MIXED_SIBLINGS if has_words else _MAX_SIBLINGS):
         branch.close(values)
+
+
+def _lookalikes(branch: Branch[T]) -> list[bytes]:
+    """Tokens of one length that by chance read like a word, or start with a dash or a number."""
+    found = []
+    for pattern, tokens in branch.children.items():
+        if not pattern.endswith(ID) or tokens.longest - tokens.shortest > _TOKEN_SLACK:
+            continue
+        for folded, child in branch.children.items() if tokens.keys > _FEW_KEYS else ():
+            is_rare = 4 * child.keys < tokens.keys and (child.is_id or child.keys <= _MAX_SIBLINGS)
+            is_as_long = tokens.shortest <= child.shortest and child.longest <= tokens.longest
+            if is_rare and is_as_long and folding.fits(pattern, folding.specimen(folded)):
+                found.append(folded)
+    return list(dict.fromkeys(found))
 
 
 def _with_stem(folded: bytes, branch: Branch[T]) -> bytes:

@@ -10,7 +10,7 @@ from keysweep.keys.folding import PLACEHOLDER, split_name
 from keysweep.keys.quoting import show
 from keysweep.keys.shape_tree import Branch, ShapeTree, T
 
-_MAX_STARS = 40
+_MAX_MARKS = 40
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Shape(Generic[T]):
         return [(s, load) for s in self.walk() if (load := s.branches[-1].load) is not None]
 
     def masked(self, name: bytes) -> str:
-        """A member with the right length and punctuation, but stars for its ids."""
+        """A member with the right length and punctuation, but a # for each byte of its ids."""
         pairs = zip(split_name(name, self.separator), self.segments, strict=False)
         return show(self.separator.join(_masked(segment, folded) for segment, folded in pairs))
 
@@ -99,5 +99,5 @@ def _masked(segment: bytes, folded: bytes) -> bytes:
     if not rest:
         return segment
     hidden = segment[len(head) : len(segment) - len(rest[-1])]
-    stars = re.sub(rb"[^-.@]", b"*", hidden[:_MAX_STARS])
-    return head + stars + b"..." * (len(hidden) > _MAX_STARS) + rest[-1]
+    marks = re.sub(rb"[^-.@]", b"#", hidden[:_MAX_MARKS])  # stars would pass for a pattern
+    return head + marks + b"..." * (len(hidden) > _MAX_MARKS) + rest[-1]

@@ -78,6 +78,8 @@ class _Course:
     def follow(self, run_id: str) -> Result:
         verb, session = self.verb, self.session
         verb.prepare(session)
+        if verb.protection.patterns:
+            session.note(f"The policy protects {verb.protection}.")
         if not self.mode.dry_run:
             for node in session.survey.nodes:
                 verb.admit(node)

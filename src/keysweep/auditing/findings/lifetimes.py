@@ -1,14 +1,15 @@
-"""Keys that live too long, or end together: missing TTLs, old generations, expiry storms."""
+"""Keys that live too long, or end together: missing TTLs and expiry storms."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 
 from keysweep.auditing.commands import keys_of
 from keysweep.auditing.findings.evidence import (
     Evidence,
+    Leaf,
     dearest,
     finding,
     looks_disposable,
@@ -16,105 +17,79 @@ from keysweep.auditing.findings.evidence import (
 )
 from keysweep.auditing.report import Finding
 from keysweep.auditing.timeline import Storm
-from keysweep.auditing.usage import Amount, Usage, total
+from keysweep.auditing.usage import Amount, total
 from keysweep.keys import units
 from keysweep.keys.conditions import Conditions
 from keysweep.keys.deadlines import EXPIRIES_PER_SECOND
-from keysweep.keys.quoting import show
-from keysweep.keys.shapes import Shape
 
 _STORM_PER_SECOND = 3 * EXPIRIES_PER_SECOND  # on one node; from here on other clients notice
 _STORM_SAMPLES = 10  # fewer sampled keys in one second can be chance
 _STORM_MARGIN_MS = 2000
-_GENERATION = re.compile(rb"((?:.*[^a-zA-Z0-9])?v)(\d+)|()(\d)", re.DOTALL)  # or Django's `:1:`
+_NAMED_KEYS = 12
+
+
+def lost_ttls(evidence: Evidence) -> Iterator[Finding]:
+    for shape, usage in filter(_has_lost_ttls, evidence.leaves):
+        wiped, kept = (usage.amount(type="string", has_ttl=has) for has in (False, True))
+        only = Conditions(type="string" if len(usage.types) > 1 else None, no_ttl=True)
+        advice, command = _backfill(evidence, [(shape, usage)], only)
+        yield finding(
+            [(shape, wiped)],
+            kind="lost-ttl",
+            severity="waste",
+            title="Some keys have lost their TTL",
+            reason=f"{evidence.count(kept.keys).capitalize()} strings of this shape have a TTL and "
+            "these have none: the mark of a plain SET, which wipes it. Mend the writer with "
+            f"SET ... EX, or with KEEPTTL where it updates. {advice}",
+            command=command,
+        )
+
+
+def _has_lost_ttls(leaf: Leaf) -> bool:
+    wiped, kept = (leaf[1].amount(type="string", has_ttl=has).keys for has in (False, True))
+    return 0 < wiped < kept
 
 
 def missing_ttls(evidence: Evidence) -> Iterator[Finding]:
-    for shape, usage in evidence.leaves:
-        permanent = usage.amount(has_ttl=False)
-        if not permanent.keys:
+    groups: dict[tuple[bytes, ...], list[Leaf]] = defaultdict(list)
+    for leaf in evidence.leaves:
+        shape, usage = leaf
+        if not usage.amount(has_ttl=False).keys or _has_lost_ttls(leaf):
             continue
-        wiped, kept = (usage.amount(type="string", has_ttl=has) for has in (False, True))
-        ttl = units.round_ttl(usage.longest_ttl_ms / 1000)
-        if 0 < wiped.keys < kept.keys:
-            only = Conditions(type="string" if len(usage.types) > 1 else None, no_ttl=True)
+        if looks_disposable(shape) and shape.has_ids:
+            groups[shape.segments].append(leaf)
+        elif looks_disposable(shape) and len(shape.segments) > 1:
+            groups[(*shape.segments[:-1], b"*")].append(leaf)
+    for leaves in groups.values():
+        # One or two keys such as `cache:hits` may well be counters.
+        if len(leaves) > 2 or leaves[0][0].has_ids:
+            advice, command = _backfill(evidence, leaves, Conditions(no_ttl=True))
             yield finding(
-                [(shape, wiped)],
-                kind="lost-ttl",
-                severity="waste",
-                title="Some keys have lost their TTL",
-                reason=f"{evidence.count(kept.keys).capitalize()} strings of this shape have a "
-                "TTL and these have none: the mark of a plain SET, which wipes it. Mend the "
-                "writer with SET ... EX, or with KEEPTTL where it updates.",
-                command=_backfill(evidence, shape, ttl, only),
-            )
-        elif looks_disposable(shape) and (shape.has_ids or _is_one_of_many(shape)):
-            advice = "The command gives them the longest TTL that the others have."
-            if not usage.longest_ttl_ms:
-                ttl = "30d" if b"sess" in words_of(shape) else "7d"
-                advice = f"The command's {ttl} is a guess: put in what the application needs."
-            yield finding(
-                [(shape, permanent)],
+                dearest((shape, usage.amount(has_ttl=False)) for shape, usage in leaves),
                 kind="no-ttl",
                 severity="waste",
-                title="Disposable keys have no TTL",
-                reason="The name says that they are temporary, but nothing will ever remove "
-                f"them. Have the writer set a TTL with the value. {advice}",
-                command=_backfill(evidence, shape, ttl, Conditions(no_ttl=True)),
+                title="Keys that look disposable have no TTL",
+                reason="Their name suggests that they are temporary, but nothing will ever remove "
+                f"them. If they are, have the writer set a TTL with the value. {advice}",
+                command=command,
             )
 
 
-def _is_one_of_many(shape: Shape[Usage]) -> bool:
-    """Like `cache:home`; `sessions` or `cache:hits` may well be a registry or a counter."""
-    return len(shape.segments) > 1 and len(shape.branches[-2].children) > 3
-
-
-def _backfill(evidence: Evidence, shape: Shape[Usage], ttl: str, only: Conditions) -> str | None:
-    options = ("--ttl", ttl, "--spread", "auto")
-    return evidence.commands.write("expire", keys_of([shape]), *options, narrowed=only)
-
-
-def old_generations(evidence: Evidence) -> Iterator[Finding]:
-    for parent in evidence.top.walk():
-        families: dict[bytes, list[tuple[int, Shape[Usage]]]] = defaultdict(list)
-        for shape in parent.children():
-            found = _GENERATION.fullmatch(shape.segments[-1])
-            if found and (found[1] or parent.segments == (b"",)) and shape.branches[-1].children:
-                families[found[1] or b""].append((int(found[2] or found[4]), shape))
-        for family in families.values():
-            *old, newest = (shape for _, shape in sorted(family, key=lambda pair: pair[0]))
-            if old and _is_cache(newest):
-                yield _old_generation(evidence, old, newest)
-
-
-def _under(shape: Shape[Usage]) -> list[tuple[Shape[Usage], Usage]]:
-    return [leaf for child in shape.children() for leaf in child.leaves()]
-
-
-def _is_cache(generation: Shape[Usage]) -> bool:
-    """Two versions of permanent data may both be in use."""
-    leaves = _under(generation)
-    expiring, permanent = (
-        sum(usage.amount(has_ttl=has).keys for _, usage in leaves) for has in (True, False)
-    )
-    return looks_disposable(generation) or expiring > permanent
-
-
-def _old_generation(evidence: Evidence, old: list[Shape[Usage]], newest: Shape[Usage]) -> Finding:
-    def text(shape: Shape[Usage]) -> str:
-        return show(shape.text + shape.separator + b"*")
-
-    parts = [(shape, total(*(usage.amount() for _, usage in _under(shape)))) for shape in old]
-    return finding(
-        parts,
-        shapes=tuple(map(text, old)),
-        kind="old-generation",
-        severity="waste",
-        title="An old generation of a cache is still here",
-        reason=f"{text(newest)} is newer. If no running release reads the old keys any more, "
-        "they only hold memory.",
-        command=evidence.commands.write("delete", keys_of(old, below=True)),
-    )
+def _backfill(evidence: Evidence, leaves: list[Leaf], only: Conditions) -> tuple[str, str | None]:
+    """What to say of the command, and the command."""
+    shape, keys = leaves[0][0], keys_of([shape for shape, _ in leaves])
+    write = partial(evidence.commands.write, keys=keys, narrowed=only)
+    longest_s = max(usage.longest_ttl_ms for _, usage in leaves) / 1000
+    is_few = leaves[0][1].amount(has_ttl=False).keys <= _NAMED_KEYS * evidence.census.usual_weight
+    if longest_s and is_few and shape.branches[-1].has_words:
+        advice = "These few may be named keys among the ids, such as a counter: look at them first."
+        return advice, write("scan")
+    ttl = units.round_ttl(longest_s)
+    advice = "The command gives them the longest TTL that the others have."
+    if not longest_s:
+        ttl = "30d" if b"sess" in words_of(shape) else "7d"
+        advice = f"The command's {ttl} is a guess: put in what the application needs."
+    return advice, write("expire", options=("--ttl", ttl, "--spread", "auto"))
 
 
 def storms(evidence: Evidence) -> Iterator[Finding]:
@@ -145,7 +120,7 @@ def _storm(evidence: Evidence, storm: Storm, nodes: int) -> Finding:
         moment = datetime.fromtimestamp(math.ceil(evidence.taken_at + last_ms / 1000), UTC)
         options = ("--at", f"{moment:%Y-%m-%dT%H:%M:%SZ}", "--gt", "--spread", "auto")
         keys = keys_of([shape for shape, _ in parts])
-        command = evidence.commands.write("expire", keys, *options, narrowed=Conditions(ttl_over=0))
+        command = evidence.commands.write("expire", keys, options, narrowed=Conditions(ttl_over=0))
         return finding(parts, **fields, command=command)
     # Its shapes hold other deadlines too, and no selection takes a stretch of time.
     suspects = dearest((shape, usage.amount(has_ttl=True)) for shape, usage in near)

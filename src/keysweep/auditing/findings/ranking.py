@@ -2,14 +2,15 @@
 
 from collections import Counter
 
-from keysweep.auditing.findings import eviction, lifetimes, names, sizes
+from keysweep.auditing.findings import eviction, generations, lifetimes, names, sizes
 from keysweep.auditing.findings.evidence import Evidence
 from keysweep.auditing.report import Finding
 
 MAX_OF_A_KIND = 20
 _JUDGES = (
+    lifetimes.lost_ttls,
     lifetimes.missing_ttls,
-    lifetimes.old_generations,
+    generations.old_generations,
     lifetimes.storms,
     sizes.big_keys,
     sizes.eager_freeing,

@@ -44,7 +44,7 @@ class _Delete(Verb):
         return [unlink, *self.scope.after_deleting(session, node)]
 
     def plan(self, session: Session, preview: Preview, plan: dict[str, int]) -> Preview:
-        if not self.scope.selection.is_everything:
+        if self.protection.patterns or not self.scope.selection.is_everything:
             return preview
         hint = f"That is the whole database: `keysweep flush -n {preview.db}` empties it at once."
         return replace(preview, hints=(*preview.hints, hint))
