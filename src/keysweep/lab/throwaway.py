@@ -17,6 +17,8 @@ from keysweep.server.target import Login
 
 _START_S = 30.0
 _PORT_TRIES = 5
+# Its input ends when we do, however that comes about.
+_UNDERTAKER = 'read -r _; kill -9 "$1"; rm -rf "$2"'
 
 
 def find_server(given: str | None = None) -> str:
@@ -49,6 +51,7 @@ class Throwaway:
         self._folder = tempfile.TemporaryDirectory(prefix="keysweep-")
         self.folder = Path(self._folder.name)
         self.process: subprocess.Popen[bytes] | None = None
+        self._undertaker: subprocess.Popen[bytes] | None = None
 
     @property
     def url(self) -> str:
@@ -77,6 +80,7 @@ class Throwaway:
 
     def start(self, *flags: str) -> None:
         """Start it, or start it again on the files that it left."""
+        self._dismiss_undertaker()
         try:
             with (self.folder / "log").open("wb") as log:
                 self.process = subprocess.Popen(
@@ -88,6 +92,13 @@ class Throwaway:
                 )
         except OSError as error:
             raise FailedError(f"cannot run {self.program}: {error.strerror}") from None
+        self._undertaker = subprocess.Popen(
+            ["/bin/sh", "-c", _UNDERTAKER, "keysweep", str(self.process.pid), self.folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
         # Its own log, not a connection, says that the port is ours and nobody else's.
         deadline = time.monotonic() + _START_S
         while not any(sign in self._log() for sign in ("eady to accept", "Sentinel ID")):
@@ -99,6 +110,7 @@ class Throwaway:
     def kill(self) -> None:
         if self.process:
             self.process.kill()
+            self._dismiss_undertaker()  # before the wait frees the process id for someone else
             self.process.wait()
 
     def connect(self) -> Link:
@@ -122,6 +134,12 @@ class Throwaway:
 
     def info(self, section: str) -> Info:
         return Info([self.call("INFO", section)])
+
+    def _dismiss_undertaker(self) -> None:
+        if undertaker := self._undertaker:
+            self._undertaker = None
+            with undertaker:
+                undertaker.kill()
 
     def _log(self) -> str:
         return (self.folder / "log").read_text(errors="replace")
