@@ -6,16 +6,22 @@ nothing during a stall, and so hide it.
 
 import select
 import socket
+import struct
 import subprocess
 import sys
+import threading
 import time
 from array import array
 from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
 GETS_PER_SECOND = 2000
 _SILENCE_S = 60
+_SAMPLE = struct.Struct("dd")
+_LIVE_BATCH = 100  # numbers, two to a sample
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,41 @@ class Bystander:
             self.waits = Waits(list(zip(numbers[::2], numbers[1::2], strict=True)))
 
 
-def _watch(port: int, key: str) -> None:
+@contextmanager
+def live_bystander(port: int, on_wait: Callable[[float, float], None]) -> Iterator[None]:
+    """A bystander whose samples are passed on as they come, from another thread."""
+
+    def relay() -> None:
+        unread = b""
+        while chunk := output.read(1 << 16):
+            unread += chunk
+            whole = len(unread) - len(unread) % _SAMPLE.size
+            for sent_at, wait in _SAMPLE.iter_unpack(unread[:whole]):
+                on_wait(sent_at, wait)
+            unread = unread[whole:]
+
+    with subprocess.Popen(
+        [sys.executable, "-I", __file__, str(port), "bystander", "live"],
+        bufsize=0,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,  # it may outlive its server by a moment
+        start_new_session=True,
+    ) as process:
+        assert process.stdin
+        assert process.stdout
+        output = process.stdout
+        output.read(1)
+        relaying = threading.Thread(target=relay, daemon=True)
+        relaying.start()
+        try:
+            yield
+        finally:
+            process.stdin.close()
+            relaying.join()
+
+
+def _watch(port: int, key: str, *, is_live: bool) -> None:
     """Runs until standard input closes, which also happens if the parent dies."""
     server = socket.create_connection(("127.0.0.1", port))
     server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -77,6 +117,10 @@ def _watch(port: int, key: str) -> None:
             for _ in range(replies.count(b"\n")):
                 sent_at = sent.popleft()
                 samples.extend((sent_at, now - sent_at))
+        if is_live and len(samples) >= _LIVE_BATCH:
+            sys.stdout.buffer.write(samples.tobytes())
+            sys.stdout.buffer.flush()
+            del samples[:]
         is_on = is_on and sys.stdin not in ready
         while is_on and (now := time.monotonic()) >= due:
             sent.append(now)
@@ -86,4 +130,4 @@ def _watch(port: int, key: str) -> None:
 
 
 if __name__ == "__main__":
-    _watch(int(sys.argv[1]), sys.argv[2])
+    _watch(int(sys.argv[1]), sys.argv[2], is_live=sys.argv[3:] == ["live"])
