@@ -5,10 +5,13 @@ WITH_SERVER = server=$$(scripts/get-server) && KEYSWEEP_TEST_SERVER=$$server
 MATRIX := redis-server=6.2 redis-server=7.2 redis-server=8.8 valkey-server=9.1
 PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal
 
-.PHONY: demo test lint test-matrix chaos bench format clean
+.PHONY: demo lab test lint test-matrix chaos bench format clean
 
 demo: .venv/installed
 	@server=$$(scripts/get-server) && $(BIN)/keysweep demo --server "$$server"
+
+lab: .venv/installed
+	@server=$$(scripts/get-server) && $(BIN)/keysweep lab --server "$$server"
 
 test: lint
 	$(WITH_SERVER) $(PYTEST)

@@ -1,0 +1,1 @@
+"""`keysweep lab`: a page of lessons, and the throwaway servers behind it."""

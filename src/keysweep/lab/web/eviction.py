@@ -1,0 +1,104 @@
+"""Lesson 6: a small maxmemory, filled under each policy."""
+
+import itertools
+from dataclasses import dataclass
+from typing import ClassVar
+
+from keysweep.errors import RefusedError
+from keysweep.lab.web.station import Actions, State, Station, as_shown, figure, one_of
+
+_POLICIES = ("allkeys-lru", "allkeys-lfu", "volatile-lru", "volatile-ttl", "noeviction")
+_VALUE_BYTES = 250_000  # large, so that a connection's buffers hardly count
+_FAMILY_SIZE = 8
+_ROOM_BYTES = 680_000  # for two and a half keys, so that no count hangs on a few bytes
+_MOST_WRITES = 24
+_DAY_MS = 86_400_000
+
+
+@dataclass(frozen=True)
+class _Family:
+    prefix: str
+    ttl_days: int
+    idle_s: int
+    frequency: int  # the server's logarithmic counter; a new key starts at 5
+
+
+# Each is the first choice of one policy.
+_FAMILIES = (
+    _Family("product", ttl_days=0, idle_s=3600, frequency=200),
+    _Family("search", ttl_days=0, idle_s=10, frequency=1),
+    _Family("page", ttl_days=30, idle_s=600, frequency=50),
+    _Family("session", ttl_days=1, idle_s=60, frequency=20),
+)
+
+
+class Eviction(Station):
+    # The server looks at every key before it chooses, and the given counts do not fade.
+    settings = ("maxmemory-samples 64", "lfu-decay-time 0")
+    actions: ClassVar[Actions] = {"restart": {"policy": one_of(*_POLICIES)}, "write": {}}
+
+    def prepare(self) -> None:
+        # No name is used twice: the server remembers candidates that another policy scored.
+        self._ids = itertools.count(1)
+        self.restart(_POLICIES[0])
+
+    def restart(self, policy: str) -> None:
+        call = self.server.call
+        call("CONFIG", "SET", "maxmemory", 0)
+        call("CONFIG", "SET", "maxmemory-policy", policy)
+        call("FLUSHALL", "SYNC")
+        call("CONFIG", "RESETSTAT")
+        call("SETRANGE", "pattern", _VALUE_BYTES - 1, "x")
+        payload = call("DUMP", "pattern")
+        call("DEL", "pattern")
+        self._policy = policy
+        self._old: list[str] = []
+        self._written: dict[str, bool] = {}  # whether the server took it
+        self._log: list[State] = []
+        for family, _ in itertools.product(_FAMILIES, range(_FAMILY_SIZE)):
+            name = f"{family.prefix}:{next(self._ids)}"
+            past = ("FREQ", family.frequency) if "lfu" in policy else ("IDLETIME", family.idle_s)
+            call("RESTORE", name, family.ttl_days * _DAY_MS, payload, *past)
+            self._old.append(name)
+        self.state()  # a command's first use takes memory for its statistics
+        call(
+            "CONFIG",
+            "SET",
+            "maxmemory",
+            int(self.server.info("memory")["used_memory"]) + _ROOM_BYTES,
+        )
+
+    def write(self) -> None:
+        if len(self._written) == _MOST_WRITES:
+            raise RefusedError(f"{_MOST_WRITES} new keys fill the picture; start again")
+        name = f"new:{next(self._ids)}"
+        with self.talking() as ask:
+            before = {*ask("KEYS", "*")}
+            reply = ask("SETRANGE", name, _VALUE_BYTES - 1, "x")
+            evicted = b", ".join(before - {*ask("KEYS", "*")}).decode()
+        self._written[name] = not isinstance(reply, Exception)
+        self._log.append(
+            {
+                "command": f"SETRANGE {name} {_VALUE_BYTES - 1} x",
+                "reply": as_shown(reply),
+                "note": f"Evicted {evicted}." if evicted else "",
+            }
+        )
+
+    def state(self) -> State:
+        with self.talking() as ask:
+            present = {name.decode() for name in ask("KEYS", "*")}  # this counts as no use
+            fates = {
+                name: "kept" if name in present else "evicted" if was_taken else "refused"
+                for name, was_taken in (dict.fromkeys(self._old, True) | self._written).items()
+            }
+            return {
+                "policy": self._policy,
+                "table": [{"name": name, "fate": fate} for name, fate in fates.items()],
+                "writesLeft": _MOST_WRITES - len(self._written),
+                "used": figure(ask, "memory", "used_memory"),
+                "limit": figure(ask, "memory", "maxmemory"),
+                "evicted": figure(ask, "stats", "evicted_keys"),
+                "expired": figure(ask, "stats", "expired_keys"),
+                "log": self._log.copy(),
+            }

@@ -1,0 +1,59 @@
+"""Lesson 3: one huge hash, removed by DEL or by UNLINK."""
+
+import time
+from typing import ClassVar
+
+from keysweep.lab.web.station import Actions, Ask, State, figure, one_of
+from keysweep.lab.web.timed import Recording, TimedStation
+from keysweep.server.info import Info
+
+_KEY = "huge"
+_LAZY_DEL = "lazyfree-lazy-user-del"
+_CHUNK = 100_000
+_FILL = """
+for i = tonumber(ARGV[1]), tonumber(ARGV[2]) do
+  redis.call('HSET', KEYS[1], 'field:' .. i, 'a value of about the usual length')
+end
+"""
+
+
+class Freeing(TimedStation):
+    actions: ClassVar[Actions] = {"run": {"method": one_of("del", "unlink", "lazy-del")}}
+
+    def prepare(self) -> None:
+        super().prepare()
+        self._is_lazy_by_default = self.server.call("CONFIG", "GET", _LAZY_DEL)[1] == b"yes"
+
+    def state(self) -> State:
+        return super().state() | {"lazyByDefault": self._is_lazy_by_default}
+
+    def run(self, method: str) -> None:
+        command = "UNLINK" if method == "unlink" else "DEL"
+
+        def experiment(recording: Recording) -> None:
+            self.server.call("CONFIG", "SET", _LAZY_DEL, "yes" if method == "lazy-del" else "no")
+            for first in range(0, self.keys, _CHUNK):
+                self.server.call("EVAL", _FILL, 1, _KEY, first, min(first + _CHUNK, self.keys) - 1)
+            with self.talking() as ask:
+                memory = figure(ask, "memory", "used_memory")
+                lazily = figure(ask, "memory", "lazyfreed_objects")
+                spent = _seconds_in(ask, command)
+                with recording.watched():
+                    ask(command, _KEY)
+                    answered_at = time.monotonic()
+                    while figure(ask, "memory", "lazyfree_pending_objects"):
+                        time.sleep(0.002)
+                    afterwards = time.monotonic() - answered_at
+                was_lazy = figure(ask, "memory", "lazyfreed_objects") > lazily
+                recording.facts |= {
+                    "main": _seconds_in(ask, command) - spent,
+                    "background": afterwards if was_lazy else 0,
+                    "freed": memory - figure(ask, "memory", "used_memory"),
+                }
+
+        self.begin(method, experiment)
+
+
+def _seconds_in(ask: Ask, command: str) -> float:
+    stats = Info([ask("INFO", "commandstats")]).record(f"cmdstat_{command.lower()}")
+    return int(stats.get("usec", 0)) / 1e6

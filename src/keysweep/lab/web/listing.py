@@ -1,0 +1,52 @@
+"""Lesson 2: the same names listed by KEYS, by a SCAN loop and by keysweep."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+from keysweep.errors import FailedError
+from keysweep.lab.web.station import Actions, one_of
+from keysweep.lab.web.timed import Recording, TimedStation
+from keysweep.lab.workload import fill
+from keysweep.sweep.verbs.scan import scan
+
+_PATTERN = "session:*"
+
+
+class Listing(TimedStation):
+    actions: ClassVar[Actions] = {
+        "run": {
+            "method": one_of("keys", "scan", "keysweep"),
+            "count": one_of(100, 1000, 10_000, 100_000),
+        }
+    }
+
+    def run(self, method: str, count: int) -> None:
+        def experiment(recording: Recording) -> None:
+            recording.facts |= {"count": count, "found": 0}
+            if self.server.call("DBSIZE") != self.keys:
+                self.server.call("FLUSHALL")
+                fill(self.server, "session:", self.keys // 2)
+                fill(self.server, "user:", self.keys - self.keys // 2)
+            ways = {"keys": self._keys(), "scan": self._scan(count), "keysweep": self._keysweep()}
+            with recording.watched():
+                for page in ways[method]:
+                    recording.facts["found"] += len(page)
+
+        self.begin(method, experiment)
+
+    def _keys(self) -> Iterator[list[bytes]]:
+        yield self.server.call("KEYS", _PATTERN)
+
+    def _scan(self, count: int) -> Iterator[list[bytes]]:
+        cursor = None
+        with self.talking() as ask:
+            while cursor != b"0":
+                cursor, page = ask("SCAN", cursor or 0, "MATCH", _PATTERN, "COUNT", count)
+                yield page
+
+    def _keysweep(self) -> Iterator[list[bytes]]:
+        listing = scan(self.server.url, _PATTERN)
+        yield from listing.pages()
+        assert listing.result
+        if listing.result.status != "complete":
+            raise FailedError(listing.result.reason)

@@ -1,0 +1,54 @@
+"""Lesson 1: what a name is made of, and which names a pattern takes."""
+
+from typing import ClassVar
+
+from keysweep.auditing.naming import flaws_of
+from keysweep.errors import RefusedError
+from keysweep.keys.quoting import show
+from keysweep.keys.shapes import shape_of
+from keysweep.lab.web.station import Actions, State, Station, text
+
+_MOST_STARS = 6  # the matcher of older servers takes time exponential in their number
+_SAMPLE = (
+    "session:9f3a1c",
+    "session:b27e40",
+    "session:admin:77d0e2",
+    "sessions:count",
+    "session_secret",
+    "user:7:cart",
+    "user:7:session",
+    "user:42:cart",
+    "user:42:profile",
+    "cache:v1:home",
+    "cache:v2:home",
+    "cache:v2:search",
+)
+
+
+class Names(Station):
+    actions: ClassVar[Actions] = {"judge": {"name": text(2000)}, "match": {"pattern": text(100)}}
+
+    def prepare(self) -> None:
+        self.server.call("MSET", *(word for name in _SAMPLE for word in (name, "x")))
+
+    def state(self) -> State:
+        return {"sample": _SAMPLE}
+
+    def judge(self, name: str) -> State:
+        key = name.encode(errors="replace")
+        return {
+            "segments": [show(segment) for segment in key.split(b":")],
+            "bytes": len(key),
+            "shape": shape_of(key),
+            "flaws": [{"title": flaw.title, "reason": flaw.reason} for flaw in flaws_of(key)],
+        }
+
+    def match(self, pattern: str) -> State:
+        if pattern.count("*") > _MOST_STARS:
+            raise RefusedError(f"a pattern may hold {_MOST_STARS} stars at most here")
+        cursor, taken = None, set()
+        with self.talking() as ask:
+            while cursor != b"0":
+                cursor, page = ask("SCAN", cursor or 0, "MATCH", pattern.encode(errors="replace"))
+                taken |= {name.decode() for name in page}
+        return {"taken": sorted(taken)}

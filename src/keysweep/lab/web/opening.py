@@ -1,0 +1,60 @@
+"""Starting the lab, and leaving nothing of it behind."""
+
+import asyncio
+import secrets
+import socket
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+
+from keysweep.errors import RefusedError
+from keysweep.lab.throwaway import Throwaway
+from keysweep.lab.web.cursor import HandCursor
+from keysweep.lab.web.eviction import Eviction
+from keysweep.lab.web.expiry import Lingering, Storm
+from keysweep.lab.web.freeing import Freeing
+from keysweep.lab.web.listing import Listing
+from keysweep.lab.web.names import Names
+from keysweep.lab.web.site import Site
+from keysweep.lab.web.station import Station
+from keysweep.lab.web.ttls import Ttls
+from keysweep.server.parallel import in_background
+
+_STATIONS: dict[str, type[Station]] = {
+    "names": Names,
+    "listing": Listing,
+    "cursor": HandCursor,
+    "freeing": Freeing,
+    "ttls": Ttls,
+    "lingering": Lingering,
+    "storm": Storm,
+    "eviction": Eviction,
+}
+
+
+@contextmanager
+def open_lab(program: str, keys: int, port: int | None) -> Iterator[tuple[str, Future[None]]]:
+    """The page's address, and the web server's work, which ends only by failing.
+
+    All work is on daemon threads, so the caller's thread is always free to take a signal and
+    end the servers, whatever they are doing.
+    """
+    with ExitStack() as stack:
+        listener = _listen(port or 0)
+        stopwatch = threading.Lock()
+        stations = {
+            name: kind(stack.enter_context(Throwaway(program, *kind.settings)), keys, stopwatch)
+            for name, kind in _STATIONS.items()
+        }
+        site = Site(stations, listener, secrets.token_urlsafe(16))
+        yield site.url, in_background(lambda: asyncio.run(site.serve()))
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except OSError:
+        raise RefusedError(
+            f"cannot listen on port {port}, which may be in use; choose another, or drop --port"
+        ) from None

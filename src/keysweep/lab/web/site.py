@@ -1,0 +1,105 @@
+"""The web server: the page's files and the stations' actions, for the page alone."""
+
+import asyncio
+import secrets
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from keysweep.errors import KeysweepError, RefusedError
+from keysweep.lab.web.station import Station
+from keysweep.server.parallel import in_background
+
+_MAX_BODY_BYTES = 16_384
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",  # the address holds the token
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class Site:
+    def __init__(
+        self, stations: Mapping[str, Station], listener: socket.socket, token: str
+    ) -> None:
+        port = listener.getsockname()[1]
+        self.url = f"http://127.0.0.1:{port}/{token}/"
+        self._hosts = (f"127.0.0.1:{port}", f"localhost:{port}")
+        self._stations, self._listener, self._token = stations, listener, token
+        folder = Path(__file__).with_name("static")
+        self._files = {path.name: path for path in folder.iterdir() if path.suffix in _TYPES}
+
+    async def serve(self) -> None:
+        @web.middleware
+        async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+            response = await handler(request) if self._admits(request) else _stranger()
+            response.headers.update(_HEADERS)
+            return response
+
+        app = web.Application(middlewares=[guard], client_max_size=_MAX_BODY_BYTES)
+        app.router.add_get("/{token}/{file:[^/]*}", self._file)
+        app.router.add_post("/{token}/{station}/{action}", self._action)
+        runner = web.AppRunner(app, access_log=None)
+        await runner.setup()
+        await web.SockSite(runner, self._listener).start()
+        await asyncio.Event().wait()
+
+    def _admits(self, request: web.Request) -> bool:
+        """Host stops DNS rebinding, Origin other pages, and the token whoever can forge both."""
+        host = request.headers.get("Host")
+        token = request.match_info.get("token", "")
+        return (
+            host in self._hosts
+            and (request.method == "GET" or request.headers.get("Origin") == f"http://{host}")
+            and token.isascii()
+            and secrets.compare_digest(token, self._token)
+        )
+
+    async def _file(self, request: web.Request) -> web.Response:
+        path = self._files.get(request.match_info["file"] or "index.html")
+        if not path:
+            return _error(404, "the lab has no such file")
+        return web.Response(
+            body=path.read_bytes(), content_type=_TYPES[path.suffix], charset="utf-8"
+        )
+
+    async def _action(self, request: web.Request) -> web.Response:
+        station = self._stations.get(request.match_info["station"])
+        action = request.match_info["action"]
+        if not station or not station.offers(action):
+            return _error(404, "the lab has no such action")
+        try:
+            given = await request.json()
+        except web.HTTPRequestEntityTooLarge:
+            return _error(413, "that is too long for the lab")
+        except (ValueError, LookupError, RecursionError):
+            return _error(400, "the request is not JSON")
+        try:
+            state = await asyncio.wrap_future(in_background(lambda: station.perform(action, given)))
+        except KeysweepError as error:
+            return _error(400 if isinstance(error, RefusedError) else 502, str(error))
+        return web.json_response(state)
+
+
+def _stranger() -> web.Response:
+    return web.Response(status=403, text="Open the whole address that `keysweep lab` printed.\n")
+
+
+def _error(status: int, reason: str) -> web.Response:
+    return web.json_response({"error": reason}, status=status)

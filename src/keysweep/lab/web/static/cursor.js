@@ -1,0 +1,49 @@
+// Lesson 2: the keys in the table's order, and a cursor that moves through them.
+
+import { set, svg } from "./dom.js";
+import { cardsOf, connect } from "./station.js";
+
+const [card] = cardsOf("cursor");
+const picture = card.querySelector(".walk");
+const ROW = 38;
+const pointer = svg("g", { class: "pointer" }, svg("path", { d: "M-10-7h12l-4.5 7v30h-3v-30z" }));
+const tiles = new Map(); // kept between draws, so that they glide to their new places
+picture.append(pointer);
+
+function toneOf({ name, returned }, isPassed) {
+  if (returned) return returned > 1 ? "amber" : "green";
+  if (name.startsWith("cart:")) return isPassed ? "red" : "blue";
+  return isPassed ? "faded" : "plain";
+}
+
+function draw({ table, passed, cursor }) {
+  const columns = Math.max(1, Math.floor(picture.clientWidth / 84));
+  const pitch = (picture.clientWidth + 8) / columns;
+  const place = (element, at) => {
+    const [x, y] = [(at % columns) * pitch, 10 + Math.floor(at / columns) * ROW];
+    element.style.transform = `translate(${x}px, ${y}px)`;
+  };
+  for (const [name, tile] of tiles) {
+    if (table.some((key) => key.name === name)) continue;
+    tile.remove();
+    tiles.delete(name);
+  }
+  table.forEach((key, at) => {
+    if (!tiles.has(key.name)) {
+      tiles.set(key.name, svg("g", {}, svg("rect", { height: 28, rx: 7 }), svg("text", { class: "middle", y: 18 })));
+      pointer.before(tiles.get(key.name));
+    }
+    const tile = set(tiles.get(key.name), { class: toneOf(key, at < passed) });
+    set(tile.firstChild, { width: pitch - 8, "stroke-dasharray": key.new ? "4 3" : "none" });
+    const label = key.returned > 1 ? `${key.name}×${key.returned}` : key.name;
+    set(tile.lastChild, { x: (pitch - 8) / 2 }).textContent = label;
+    place(tile, at);
+  });
+  place(pointer, passed);
+  set(picture, {
+    height: 6 + Math.ceil((table.length + 1) / columns) * ROW,
+    "aria-label": `The cursor, ${cursor}, has passed ${passed} of ${table.length} keys`,
+  });
+}
+
+connect(card, draw, () => 1000);

@@ -1,0 +1,90 @@
+// Lesson 6: four families of keys, and what each policy does to them as new ones are written.
+
+import { html, onPress, set, showFigures, svg } from "./dom.js";
+import { cardsOf, connect } from "./station.js";
+import { megabytes } from "./units.js";
+
+const FAMILIES = {
+  product: "No TTL. Read very often, last an hour ago.",
+  search: "No TTL. Hardly ever read, last 10 s ago.",
+  page: "TTL 30 days. Read often, last 10 min ago.",
+  session: "TTL 1 day. Read at times, last 1 min ago.",
+  new: "No TTL. The keys that you write.",
+};
+const WRITE_PAUSE_MS = matchMedia("(prefers-reduced-motion)").matches ? 0 : 140;
+const LIMIT_AT = 92; // percent of the meter's width
+
+const [card] = cardsOf("eviction");
+const shelves = {};
+for (const [family, past] of Object.entries(FAMILIES)) {
+  shelves[family] = html("div", { "data-family": family });
+  const label = html("p", {}, html("b", {}, `${family}:*`), past);
+  card.querySelector(".shelves").append(label, shelves[family]);
+}
+
+const meter = set(card.querySelector(".memory"), { height: 46 });
+const [title, bar, limitLabel] = [
+  svg("text", { class: "title", y: 14 }),
+  svg("rect", { y: 24, height: 16, rx: 5 }),
+  svg("text", { class: "end", x: "100%", y: 14 }),
+];
+const track = svg("rect", { class: "track", y: 24, width: "100%", height: 16, rx: 5 });
+const mark = svg("line", { class: "mark", x1: `${LIMIT_AT}%`, x2: `${LIMIT_AT}%`, y1: 20, y2: 44 });
+meter.append(title, track, bar, mark, limitLabel);
+
+let latest;
+let round = 0; // a new start ends the writes that are still to come
+let restarts = 0; // under way
+
+function drawShelf(family, keys) {
+  const shelf = shelves[family];
+  while (shelf.children.length < keys.length) shelf.append(html("span", { role: "img" }));
+  keys.forEach(({ name, fate }, at) => {
+    const [tone, face] = {
+      kept: [family === "new" ? "green" : "blue", "●"],
+      evicted: ["evicted", "×"],
+      refused: ["red", "OOM"],
+      vacant: ["vacant", ""],
+    }[fate];
+    const label = name ? `${name} ${fate}` : "not written";
+    set(shelf.children[at], { class: `tile ${tone}`, "aria-label": label, title: label }).textContent = face;
+  });
+}
+
+function draw(state) {
+  latest = state;
+  const { policy, table, writesLeft, used, limit } = state;
+  if (!restarts) card.querySelector(`[value=${policy}]`).checked = true;
+  for (const family of Object.keys(FAMILIES)) {
+    const vacant = Array(family === "new" ? writesLeft : 0).fill({ fate: "vacant" });
+    drawShelf(family, [...table.filter(({ name }) => name.startsWith(`${family}:`)), ...vacant]);
+  }
+  title.textContent = meter.ariaLabel = `Memory used: ${megabytes(used)}`;
+  limitLabel.textContent = `maxmemory ${megabytes(limit)}`;
+  const width = `${Math.min(100, (LIMIT_AT * used) / limit)}%`;
+  set(bar, { class: `bar ${used > limit ? "red" : "blue"}`, width });
+  showFigures(card, {
+    Evicted: state.evicted,
+    Expired: state.expired,
+    "Writes refused": table.filter(({ fate }) => fate === "refused").length,
+  });
+}
+
+const act = connect(card, draw, () => 1000);
+
+async function restart() {
+  round++;
+  restarts++;
+  await act("restart", { policy: card.querySelector("[name=policy]:checked")?.value });
+  restarts--;
+}
+
+card.addEventListener("change", restart);
+onPress(card, "[data-restart]", restart);
+onPress(card, "[data-writes]", async ({ writes }) => {
+  const mine = round;
+  for (let left = writes; left > 0 && mine === round; left--) {
+    if (!(await act("write")) || !latest.writesLeft) return;
+    await new Promise((resume) => setTimeout(resume, WRITE_PAUSE_MS));
+  }
+});

@@ -1,0 +1,92 @@
+// Lesson 1: a typed name in pieces, and a typed pattern over the sample tree.
+
+import { hasChanged, html, onPress, set, svg } from "./dom.js";
+import { cardsOf, connect } from "./station.js";
+
+const [nameCard, patternCard] = cardsOf("names");
+const tree = patternCard.querySelector(".tree");
+const ROW = 28;
+const LETTER = 7.3; // the width of one, in the tree's font
+
+function drawName({ segments, bytes, shape, flaws }) {
+  const pieces = nameCard.querySelector(".segments");
+  if (!hasChanged(pieces, segments)) return;
+  const shown = [...pieces.children].map((piece) => piece.textContent);
+  pieces.replaceChildren(
+    ...segments.flatMap((segment, at) => {
+      const piece = html("span", { class: ["blue", "green", "amber"][at % 3] }, segment);
+      if (segment === shown[at]) piece.style.animation = "none";
+      return at ? [":", piece] : [piece];
+    }),
+  );
+  const finding = (tone, title, reason) => html("p", { class: tone }, html("strong", {}, title), " ", reason);
+  nameCard.querySelector(".verdict").replaceChildren(
+    html("p", {}, `${bytes} bytes. The audit counts it under the shape `, html("code", {}, shape)),
+    ...flaws.map(({ title, reason }) => finding("red", `${title}.`, reason)),
+    flaws.length ? "" : finding("green", "No finding.", "The audit has nothing against this name."),
+  );
+}
+
+// One node for each distinct start of a name, on the row of its first key.
+function nodesOf(sample) {
+  const nodes = new Map();
+  sample.forEach((name, row) => {
+    let parent = null;
+    name.split(":").forEach((segment, depth, all) => {
+      const path = all.slice(0, depth + 1).join(":");
+      if (!nodes.has(path)) nodes.set(path, { segment, depth, row, parent, keys: [], path });
+      parent = nodes.get(path);
+      parent.keys.push(name);
+    });
+  });
+  return [...nodes.values()];
+}
+
+function drawTree({ sample, taken }) {
+  const width = tree.clientWidth;
+  const hasRoomForNames = width > 560;
+  const pitch = (hasRoomForNames ? width - 200 : width + 24) / 3;
+  const left = (node) => node.depth * pitch;
+  const right = (node) => left(node) + node.segment.length * LETTER + 18;
+  const middle = (node) => node.row * ROW + ROW / 2;
+  const nodes = nodesOf(sample);
+  const branch = (node) => {
+    const bend = left(node) - 28;
+    return `M${right(node.parent)} ${middle(node.parent)}H${bend}c20 0 8 ${middle(node) - middle(node.parent)} 28 ${middle(node) - middle(node.parent)}`;
+  };
+  const box = (node) =>
+    svg(
+      "g",
+      {},
+      svg("rect", { x: left(node), y: middle(node) - 11, width: right(node) - left(node), height: 22, rx: 6 }),
+      svg("text", { x: left(node) + 9, y: middle(node) + 4 }, node.segment),
+    );
+  const whole = (name, row) =>
+    svg("g", { "data-key": name }, svg("text", { class: "end", x: width, y: middle({ row }) + 4 }, hasRoomForNames ? name : ""));
+  const twigs = nodes.filter((node) => node.parent);
+  if (hasChanged(tree, width)) {
+    set(tree, { height: sample.length * ROW }).replaceChildren(
+      ...twigs.map((node) => svg("path", { d: branch(node) })),
+      ...nodes.map(box),
+      ...sample.map(whole),
+    );
+  }
+  const keysOfEach = [...twigs, ...nodes].map((node) => node.keys).concat(sample.map((name) => [name]));
+  keysOfEach.forEach((keys, at) => {
+    tree.children[at].classList.toggle("taken", keys.some((name) => taken.includes(name)));
+  });
+  const names = taken.length ? `: ${taken.join(", ")}` : ". A pattern must match the whole name.";
+  patternCard.querySelector(".outcome").textContent = `It takes ${taken.length} of ${sample.length} keys${names}`;
+}
+
+for (const [card, action, draw] of [[nameCard, "judge", drawName], [patternCard, "match", drawTree]]) {
+  const act = connect(card, draw);
+  const input = card.querySelector("input");
+  const ask = () => card.checkVisibility() && act(action, { [input.name]: input.value });
+  input.addEventListener("input", ask);
+  addEventListener("lesson", ask);
+  onPress(card, ".examples button", (_, button) => {
+    input.value = button.textContent;
+    ask();
+  });
+}

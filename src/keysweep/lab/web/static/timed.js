@@ -1,0 +1,68 @@
+// A card whose experiments run while the bystander's waits are charted.
+
+import { drawChart, waitAxis } from "./chart.js";
+import { hasChanged, html, onPress } from "./dom.js";
+import { connect } from "./station.js";
+import { count, duration } from "./units.js";
+
+const isUnderWay = (run) => run?.phase === "loading" || run?.phase === "running";
+
+function progressOf(run) {
+  if (!run) return "not run yet";
+  if (run.phase === "failed") return `failed: ${run.error}`;
+  if (run.phase === "loading") return "filling the server…";
+  return run.found ? `running… ${count(run.found)} names` : "running…";
+}
+
+// `methods` gives each method's name, `columns` each heading's text for a finished run.
+export function connectTimed(card, { methods, columns, height = 280, given, drawMore }) {
+  const buttons = [...card.querySelectorAll("[data-method]")];
+  const results = card.querySelector(".results");
+  columns = {
+    ...columns,
+    "p99 wait": (run) => duration(run.p99),
+    "Worst wait": (run) => duration(run.worst),
+  };
+
+  function row({ method, tone, name, run }) {
+    const cells =
+      run?.phase === "done"
+        ? Object.values(columns).map((show) => html("td", {}, show(run)))
+        : [html("td", { colspan: Object.keys(columns).length }, progressOf(run))];
+    const attributes = {
+      class: tone,
+      "data-run": method,
+      "data-phase": run?.phase ?? "",
+    };
+    return html("tr", attributes, html("th", { scope: "row" }, name), ...cells);
+  }
+
+  function draw(state) {
+    const rows = buttons.map(({ dataset: { method }, className: tone }) => {
+      const run = state.runs[method];
+      return { method, tone, run, name: methods[method](run) };
+    });
+    const started = rows.filter(({ run }) => run);
+    const points = started.flatMap(({ run }) => run.waits);
+    const seconds = Math.max(1, ...points.map(([time]) => time));
+    drawChart(card.querySelector(".waits"), {
+      title: "The bystander's longest wait in each 50 ms",
+      height,
+      axis: waitAxis(Math.max(0, ...points.map(([, wait]) => wait))),
+      seconds,
+      lines: started.map(({ tone, name, run }) => ({ tone, name, points: run.waits, isLive: isUnderWay(run) })),
+      empty: started.some(({ run }) => isUnderWay(run)) ? "Filling the server…" : "Press a button above.",
+    });
+    if (hasChanged(results, state.runs)) {
+      const headings = Object.keys(columns).map((name) => html("th", { scope: "col" }, name));
+      const head = html("thead", {}, html("tr", {}, html("td"), ...headings));
+      results.replaceChildren(html("table", {}, head, html("tbody", {}, ...rows.map(row))));
+    }
+    for (const button of buttons) button.ariaDisabled = state.busy;
+    drawMore?.(state, rows, seconds);
+  }
+
+  const isLively = (state) => state.busy || Object.values(state.runs).some(isUnderWay);
+  const act = connect(card, draw, (state) => (isLively(state) ? 150 : 1000));
+  onPress(card, "[data-method]", ({ method }) => act("run", { method, ...given?.() }));
+}

@@ -1,0 +1,45 @@
+// Lesson 4: three keys whose rings show what PTTL says.
+
+import { html, onPress, set, svg } from "./dom.js";
+import { cardsOf, connect } from "./station.js";
+
+const [card] = cardsOf("ttls");
+const clocks = card.querySelector(".clocks");
+const seconds = card.querySelector("[name=seconds]");
+const RING = { cx: 50, cy: 50, r: 44 };
+
+function newClock({ name }, at) {
+  const choice = html("input", { type: "radio", name: "key", value: name, "aria-label": name });
+  choice.checked = at === 0;
+  const face = svg(
+    "svg",
+    { viewBox: "0 0 100 100" },
+    svg("circle", RING),
+    svg("circle", { ...RING, class: "arc", pathLength: 1, transform: "rotate(-90 50 50)" }),
+    svg("text", { class: "middle", x: 50, y: 57 }),
+  );
+  return html("label", {}, face, html("code", {}, name), html("span"), choice);
+}
+
+function draw({ table }) {
+  if (!clocks.firstChild) clocks.append(...table.map(newClock));
+  table.forEach(({ pttl }, at) => {
+    const [tone, face, share] =
+      pttl === -2 ? ["plain", "gone", 0]
+      : pttl === -1 ? ["amber", "never", 1]
+      : [pttl < 5000 ? "red" : "blue", `${(pttl / 1000).toFixed(1)}s`, pttl / 1000 / seconds.max];
+    const clock = set(clocks.children[at], { class: `clock ${tone}` });
+    clock.querySelector("text").textContent = face;
+    clock.querySelector(".arc").style.strokeDashoffset = 1 - share;
+    clock.querySelector("span").textContent = `PTTL ${pttl}`;
+  });
+}
+
+const act = connect(card, draw, () => 150);
+onPress(card, "[data-command]", ({ command }) => {
+  const key = clocks.querySelector(":checked")?.value;
+  act("send", { command, key, seconds: seconds.valueAsNumber });
+});
+const showSeconds = () => (card.querySelector("output").value = seconds.value);
+seconds.addEventListener("input", showSeconds);
+showSeconds();

@@ -1,0 +1,111 @@
+"""One experiment: a server to itself, so that it disturbs no other, and a fixed list of actions."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from keysweep.errors import FailedError, RefusedError
+from keysweep.lab.throwaway import Throwaway
+from keysweep.server.info import Info
+from keysweep.server.link import Reply, UnavailableError
+
+State = dict[str, Any]  # as it goes to the page, in JSON
+Ask = Callable[..., Reply]
+
+
+@dataclass(frozen=True)
+class Field:
+    accepts: Callable[[Any], bool]
+    wanted: str
+
+
+Actions = Mapping[str, Mapping[str, Field]]
+
+
+def one_of(*choices: object) -> Field:
+    return Field(
+        lambda value: any(value == c and type(value) is type(c) for c in choices),
+        "one of " + ", ".join(map(repr, choices)),
+    )
+
+
+def whole_number(least: int, most: int) -> Field:
+    return Field(
+        lambda value: type(value) is int and least <= value <= most,
+        f"a whole number from {least} to {most}",
+    )
+
+
+def text(longest: int) -> Field:
+    return Field(
+        lambda value: isinstance(value, str) and len(value) <= longest,
+        f"text of at most {longest:,} characters",
+    )
+
+
+class Station(ABC):
+    settings: ClassVar[tuple[str, ...]] = ()  # of its server
+    actions: ClassVar[Actions]  # the methods that the page may call, and their arguments
+
+    def __init__(self, server: Throwaway, keys: int, stopwatch: threading.Lock) -> None:
+        """`stopwatch` is held by the one experiment in the lab that is being timed."""
+        self.server, self.keys, self.stopwatch = server, keys, stopwatch
+        self._turn = threading.Lock()
+        self._is_prepared = False
+        info = server.info("server")
+        product = "Valkey" if "valkey_version" in info else "Redis"
+        self._title = f"{product} {info[f'{product.lower()}_version']}"
+
+    def prepare(self) -> None:  # noqa: B027
+        """Called when the page first asks for anything."""
+
+    @abstractmethod
+    def state(self) -> State:
+        """All that the page draws. It is kept here, so every tab shows the same."""
+
+    def offers(self, action: str) -> bool:
+        return action == "look" or action in self.actions
+
+    def perform(self, action: str, given: object) -> State:
+        fields = self.actions.get(action, {})
+        if not isinstance(given, dict) or given.keys() != fields.keys():
+            raise RefusedError(f"{action} takes {', '.join(fields) or 'nothing'}")
+        for name, field in fields.items():
+            if not field.accepts(given[name]):
+                raise RefusedError(f"the {name} must be {field.wanted}")
+        with self._turn:
+            if not self._is_prepared:
+                self.prepare()
+                self._is_prepared = True
+            answer = None if action == "look" else getattr(self, action)(**given)
+            about = {"server": self._title, "port": self.server.port}
+            return self.state() | about | (answer or {})
+
+    @contextmanager
+    def talking(self) -> Iterator[Ask]:
+        """Many commands on one connection. The server's errors are returned, not raised."""
+
+        def ask(*words: str | bytes | int) -> Reply:
+            return link.ask(tuple(w.encode() if isinstance(w, str) else w for w in words))[0]
+
+        with closing(self.server.connect()) as link:
+            try:
+                yield ask
+            except UnavailableError as error:
+                raise FailedError(f"the throwaway server is gone: {error}") from None
+
+
+def figure(ask: Ask, section: str, name: str) -> int:
+    return int(Info([ask("INFO", section)])[name])
+
+
+def as_shown(reply: Reply) -> str:
+    """A short reply as redis-cli prints it."""
+    if reply is None:
+        return "(nil)"
+    if isinstance(reply, Exception):
+        return f"(error) {reply}"
+    return f"(integer) {reply}" if isinstance(reply, int) else str(reply.decode())

@@ -1,0 +1,92 @@
+"""Lesson 4: what each command does to a key's TTL."""
+
+from collections import deque
+from typing import ClassVar
+
+from keysweep.lab.web.station import Actions, State, Station, as_shown, one_of, whole_number
+from keysweep.server.link import Reply
+
+_STRING, _HASH, _LASTING = _KEYS = ("session:42", "cart:42", "config:theme")
+_LOG_LINES = 50
+
+_COMMANDS = {
+    "set-ex": f"SET {_STRING} hello EX {{seconds}}",
+    "set": f"SET {_STRING} hello",
+    "set-keepttl": f"SET {_STRING} hello KEEPTTL",
+    "hset": f"HSET {_HASH} apples 3",
+    "expire": "EXPIRE {key} {seconds}",
+    **{flag: f"EXPIRE {{key}} {{seconds}} {flag.upper()}" for flag in ("nx", "xx", "gt", "lt")},
+    "expireat": "EXPIREAT {key} {moment}",
+    "persist": "PERSIST {key}",
+    "ttl": "TTL {key}",
+    "pttl": "PTTL {key}",
+    "del": "DEL {key}",
+}
+_DECLINED = {
+    "nx": "NX sets a TTL only on a key that has none.",
+    "xx": "XX changes a TTL only if there is one.",
+    "gt": "GT only lengthens a life; no TTL counts as endless.",
+    "lt": "LT only shortens a life.",
+    "persist": "It had no TTL to take away.",
+}
+
+
+class Ttls(Station):
+    actions: ClassVar[Actions] = {
+        "send": {
+            "command": one_of(*_COMMANDS),
+            "key": one_of(*_KEYS),
+            "seconds": whole_number(1, 120),
+        },
+        "restart": {},
+    }
+
+    def prepare(self) -> None:
+        self.restart()
+
+    def restart(self) -> None:
+        self._log: deque[State] = deque(maxlen=_LOG_LINES)
+        self.server.call("FLUSHALL")
+        for line in (
+            f"SET {_STRING} hello EX 60",
+            f"HSET {_HASH} apples 1",
+            f"EXPIRE {_HASH} 120",
+            f"SET {_LASTING} dark",
+        ):
+            reply = as_shown(self.server.call(*line.split()))
+            self._log.append({"command": line, "reply": reply, "note": ""})
+
+    def send(self, command: str, key: str, seconds: int) -> None:
+        with self.talking() as ask:
+            moment = int(ask("TIME")[0]) + seconds
+            line = _COMMANDS[command].format(key=key, seconds=seconds, moment=moment)
+            words = line.split()
+            before, reply, after = ask("PTTL", words[1]), ask(*words), ask("PTTL", words[1])
+        note = _explain(command, reply, before, after)
+        self._log.append({"command": line, "reply": as_shown(reply), "note": note})
+
+    def state(self) -> State:
+        with self.talking() as ask:
+            keys = [{"name": name, "pttl": ask("PTTL", name)} for name in _KEYS]
+        return {"table": keys, "log": list(self._log)}
+
+
+def _explain(command: str, reply: Reply, before: int, after: int) -> str:
+    """`before` and `after` are the key's PTTL."""
+    if isinstance(reply, Exception):
+        is_too_old = "wrong number of arguments" in str(reply)
+        return "NX, XX, GT and LT came with Redis 7.0; this server is older." if is_too_old else ""
+    if command in ("ttl", "pttl"):
+        left = "Seconds left." if command == "ttl" else "Milliseconds left."
+        return {-1: "-1: the key exists and has no TTL.", -2: "-2: no such key."}.get(reply, left)
+    if after == -2:
+        return "There is no such key." if before == -2 else "The key is gone, and its TTL with it."
+    if command in ("set", "set-keepttl", "hset"):
+        if after >= 0:
+            return "The value was written and the countdown goes on."
+        if before == -2:
+            return "The key was gone, so this made a new one, with no TTL."
+        return "It still has no TTL." if before == -1 else "A plain SET wiped the TTL."
+    if reply == 0:
+        return f"Nothing changed. {_DECLINED.get(command, '')}"
+    return "The TTL is gone; the key stays." if after == -1 else "The key has a new deadline."
