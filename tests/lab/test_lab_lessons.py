@@ -1,0 +1,290 @@
+"""Every lesson, driven in Chromium and held against what its server did."""
+
+import re
+
+import pytest
+from lab_process import KEYS
+from playwright.sync_api import expect
+
+from bench.topologies import until
+
+PATIENCE_MS = 60_000
+expect.set_options(timeout=PATIENCE_MS)
+
+
+@pytest.fixture
+def visit(lab, page):
+    complaints = []
+    page.on("console", lambda said: "Content Security" in said.text and complaints.append(said))
+    page.set_default_timeout(PATIENCE_MS)
+    page.emulate_media(reduced_motion="reduce")
+
+    def visit(lesson, station):
+        page.goto(f"{lab.url}#{lesson}")
+        card = page.locator(f"[data-station={station}]").last
+        expect(card.locator(".source")).to_contain_text("port")
+        return card, lab.server_of(station)
+
+    yield visit
+    assert complaints == []
+
+
+def button(card, name):
+    return card.get_by_role("button", name=name, exact=True)
+
+
+def send(card, name, action):
+    """Press, and wait until the server has done it."""
+    with card.page.expect_response(f"**/{action}") as answer:
+        button(card, name).press("Enter")
+    return answer.value.json()
+
+
+def run(card, method):
+    """The cells of the experiment's row, once it has ended."""
+    card.locator(f"[data-method={method}]").click()
+    row = card.locator(f"[data-run={method}]")
+    expect(row).to_have_attribute("data-phase", re.compile("done|failed"))
+    return row.locator("td").all_inner_texts()
+
+
+def figure(card, name):
+    return card.locator(f".figures div:has(dt:text-is('{name}')) dd")
+
+
+def last_line(card):
+    return card.locator(".log div").last
+
+
+def calls(server, command):
+    return server.info("commandstats").get(f"cmdstat_{command}", {}).get("calls", 0)
+
+
+def test_a_name_is_taken_apart_and_judged(visit, page):
+    visit("names", "names")
+    card = page.locator("[data-station=names]").first
+    expect(card.locator(".segments span")).to_have_text(["shop", "user", "42", "cart"])
+    expect(card.locator(".verdict")).to_contain_text("shop:user:<int>:cart")
+    expect(card.locator(".verdict")).to_contain_text("No finding")
+    button(card, "cart42").press("Enter")
+    expect(card.locator(".verdict")).to_contain_text("No namespace")
+    markup = "<img src=x onerror=alert(1)>"
+    card.get_by_label("Key name").fill(f"user:{markup}:\u202e")
+    expect(card.locator(".segments span")).to_have_text(["user", markup, r'"\xe2\x80\xae"'])
+    expect(card.locator(".verdict")).to_contain_text("Raw user input")
+    assert card.locator("img").count() == 0
+
+
+def test_a_pattern_takes_what_the_server_says(visit):
+    card, server = visit("names", "names")
+    taken = card.locator("[data-key].taken")
+    for pattern, count in (("session*", 5), ("session:*", 3), ("user:[^4]:*", 2), ("Session*", 0)):
+        scans = calls(server, "scan")
+        card.get_by_label("Pattern").fill(pattern)
+        expect(card.locator(".outcome")).to_contain_text(f"takes {count} of")
+        assert sorted(taken.all_text_contents()) == sorted(server.keys(pattern))
+        until(lambda scans=scans: calls(server, "scan") > scans)
+    card.get_by_label("Pattern").fill("*a" * 20)
+    expect(card.get_by_role("alert")).to_contain_text("6 stars at most")
+
+
+def test_keys_scan_and_keysweep_list_the_same_names(visit):
+    card, server = visit("scan", "listing")
+    found = f"{KEYS // 2:,}"
+    assert run(card, "keys")[0] == found
+    assert (server.dbsize(), calls(server, "keys"), calls(server, "scan")) == (KEYS, 1, 0)
+    card.get_by_label("COUNT").select_option("100")
+    assert run(card, "scan")[0] == found
+    scans = calls(server, "scan")
+    assert KEYS / 200 < scans <= KEYS / 100 + 1
+    assert run(card, "keysweep")[0] == found
+    assert calls(server, "scan") > scans
+    assert (server.dbsize(), calls(server, "keys")) == (KEYS, 1)
+    assert calls(server, "get") > 0  # the bystander's
+    expect(card.locator(".waits .curve")).to_have_count(3)
+
+
+def test_a_cursor_gives_empty_pages_misses_a_new_key_and_repeats_one(visit):
+    card, server = visit("scan", "cursor")
+    send(card, "Start again", "restart")
+    send(card, "Create a key behind", "create")
+    expect(card.get_by_role("alert")).to_contain_text("step the cursor first")
+    carts = set(server.keys("cart:*"))
+    send(card, "Step", "step")
+    send(card, "Create a key behind", "create")
+    (behind,) = set(server.keys("cart:*")) - carts
+    send(card, "Create a key ahead", "create")
+    (ahead,) = set(server.keys("cart:*")) - carts - {behind}
+    while not send(card, "Step", "step")["over"]:
+        pass
+    expect(last_line(card)).to_contain_text(f"It never saw {behind}.")
+    expect(card.locator(".log")).to_contain_text("[]")
+    assert card.locator(".walk .red").all_text_contents() == [behind]
+    assert set(card.locator(".walk .green").all_text_contents()) == carts | {ahead}
+
+    send(card, "Start again", "restart")
+    size = server.dbsize()
+    send(card, "Grow and shrink the table", "shrink")
+    expect(last_line(card)).to_contain_text("A duplicate")
+    name = re.match(r"cart:\d+", card.locator(".walk .amber").first.text_content())[0]
+    assert sum(name in reply for reply in card.locator(".log samp").all_text_contents()) >= 2
+    assert name in server.scan(last_line(card).locator("kbd").inner_text().split()[1], count=9)[1]
+    assert server.dbsize() == size
+
+
+def test_only_a_lazy_removal_reaches_the_background_thread(visit):
+    card, server = visit("unlink", "freeing")
+    is_valkey = "valkey_version" in server.info("server")
+    expect(card.locator(".aside")).to_contain_text("turns that off" if is_valkey else "with it off")
+    for method, dels, unlinks, lazily in (
+        ("del", 1, 0, 0),
+        ("unlink", 1, 1, 1),
+        ("lazy-del", 2, 1, 2),
+    ):
+        assert float(run(card, method)[0].removesuffix(" MB")) > 0.5
+        assert (calls(server, "del"), calls(server, "unlink")) == (dels, unlinks)
+        assert (server.dbsize(), server.info("memory")["lazyfreed_objects"]) == (0, lazily)
+    assert calls(server, "hset") == 3 * KEYS
+    expect(card.locator(".threads text:text-is('idle')")).to_have_count(1)
+
+
+def test_what_keeps_a_ttl_and_what_wipes_it(visit):
+    card, server = visit("ttl", "ttls")
+    send(card, "Start again", "restart")
+    card.get_by_label("Seconds").fill("120")
+    send(card, "SET EX", "send")
+    send(card, "SET KEEPTTL", "send")
+    assert 0 < server.ttl("session:42") <= 120
+    face = card.locator(".clock text").first
+    expect(face).not_to_have_text(face.text_content())  # it counts down
+    send(card, "HSET", "send")
+    assert (server.hget("cart:42", "apples"), server.ttl("cart:42") > 0) == ("3", True)
+    send(card, "SET", "send")
+    assert server.ttl("session:42") == -1
+    expect(last_line(card)).to_contain_text("wiped the TTL")
+    expect(face).to_have_text("never")
+    send(card, "TTL", "send")
+    expect(last_line(card)).to_contain_text("(integer) -1")
+    send(card, "EXPIREAT", "send")
+    assert 0 < server.ttl("session:42") <= 120
+    send(card, "PERSIST", "send")
+    assert server.ttl("session:42") == -1
+    card.get_by_label("cart:42", exact=True).check()
+    card.get_by_label("Seconds").fill("1")
+    send(card, "EXPIRE", "send")
+    expect(card.locator(".clock text").nth(1)).to_have_text("gone")
+    assert server.exists("cart:42") == 0
+    send(card, "PTTL", "send")
+    expect(last_line(card)).to_contain_text("(integer) -2")
+
+
+def test_the_conditions_of_expire(visit):
+    card, server = visit("ttl", "ttls")
+    send(card, "Start again", "restart")
+    card.get_by_label("config:theme", exact=True).check()
+    card.get_by_label("Seconds").fill("100")
+    has_conditions = not server.info("server")["redis_version"].startswith("6.")
+    takes = {None: ("NX", "LT"), 1000: ("XX", "LT"), 90: ("XX", "GT")}
+    for ttl, flags in takes.items():
+        for flag in ("NX", "XX", "GT", "LT"):
+            server.set("config:theme", "dark", ex=ttl)
+            reply = send(card, f"EXPIRE {flag}", "send")["log"][-1]["reply"]
+            if has_conditions:
+                assert reply == f"(integer) {int(flag in flags)}"
+            if ttl != 90:
+                assert (0 < server.ttl("config:theme") <= 100) == (has_conditions and flag in flags)
+    expect(last_line(card)).to_contain_text("LT only" if has_conditions else "came with Redis 7.0")
+
+
+def test_the_model_repeats_by_its_threshold(visit, page):
+    visit("expiry", "storm")
+    card = page.locator(".model")
+    expect(card.locator(".source")).to_contain_text("model")
+    expect(card.locator(".tile.blue")).to_have_count(60)
+    for threshold, verdict, clock in (("25%", "rests", "1.2 s"), ("10%", "goes again", "1.1 s")):
+        button(card, "Start again").press("Enter")
+        card.get_by_role("radio", name=threshold).check()
+        button(card, "Let 1 s pass").press("Enter")
+        expect(card.locator(".tile.amber")).to_have_count(10)
+        button(card, "Step the cycle").press("Enter")
+        expect(card.locator(".tile.ringed")).to_have_count(20)
+        expect(card.locator(".outcome")).to_contain_text(re.compile(f"freed 4: .* {verdict}"))
+        button(card, "Step the cycle").press("Enter")
+        expect(figure(card, "Clock")).to_have_text(clock)
+    overdue = int(card.locator(".tile.amber").first.get_attribute("data-at"))
+    card.locator(f"[data-at='{overdue - 20}']").focus()
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    expect(figure(card, "Freed by a touch")).to_have_text("1")
+    button(card, "Play").press("Enter")
+    expect(card.locator(".tile.hollow")).not_to_have_count(8)
+
+
+def test_an_expired_key_reads_as_nil_and_held_memory_until_then(visit):
+    card, server = visit("expiry", "lingering")
+    crowd = send(card, "Write the reports", "plant")["crowd"]
+    expect(figure(card, "Reports that KEYS shows")).to_have_text("0")
+    assert server.keys("report:*") == []
+    assert server.dbsize() > crowd
+    memory = server.info("memory")["used_memory"]
+    for number in range(1, 9):  # the cycle may have met any one of them
+        card.locator(f"[data-number='{number}']").press("Enter")
+        expect(last_line(card)).to_contain_text(f"GET report:{number} (nil)")
+    expect(card.locator(".log")).to_contain_text("this read freed it")
+    expect(figure(card, "Reports still in memory")).to_have_text("0")
+    assert server.dbsize() == crowd
+    assert server.info("memory")["used_memory"] < memory - 500_000
+
+
+def test_a_storm_and_spread_deadlines_expire_the_same_keys(visit, lab):
+    card, server = visit("expiry", "storm")
+    count = lab.act("storm/look")["keys"]
+    for number, method in enumerate(("storm", "spread"), 1):
+        assert run(card, method)[0] == f"{count:,}"
+        assert (server.dbsize(), server.info("stats")["expired_keys"]) == (0, number * count)
+    expect(card.locator(".left .curve")).to_have_count(2)
+
+
+def test_each_policy_has_its_own_victims(visit):
+    card, server = visit("eviction", "eviction")
+    victims = {"allkeys-lfu": "search", "allkeys-lru": "product", "volatile-lru": "page"}
+    for policy, family in (victims | {"volatile-ttl": "session", "noeviction": None}).items():
+        with card.page.expect_response("**/restart"):
+            card.get_by_label(policy).check()
+        expect(card.locator(".log div")).to_have_count(0)
+        old = set(server.keys())
+        button(card, "Write 8 keys").press("Enter")
+        expect(card.locator(".log div")).to_have_count(8)
+        expect(card.locator(".tile.vacant")).to_have_count(16)
+        gone, stats = old - set(server.keys()), server.info("stats")
+        assert server.info("memory")["maxmemory_policy"] == policy
+        assert {name.partition(":")[0] for name in gone} == ({family} if family else set())
+        assert (stats["evicted_keys"], stats["expired_keys"]) == (len(gone), 0)
+        expect(card.locator(f"[data-family={family}] .evicted")).to_have_count(len(gone))
+        expect(card.locator(".tile.red")).to_have_count(8 - len(server.keys("new:*")))
+    expect(last_line(card)).to_contain_text("OOM")
+
+
+def test_questions_and_themes_by_keyboard_in_a_narrow_window(visit, page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    visit("names", "names")
+    for number in range(1, 7):
+        lesson = page.locator("section:visible")
+        expect(lesson.locator(".kicker")).to_have_text(f"Lesson {number}")
+        expect(lesson.locator(".source").last).to_contain_text("port")
+        lesson.locator(".quiz button:not([data-right])").first.press("Enter")
+        expect(lesson.locator(".quiz p")).to_contain_text("Not quite")
+        lesson.locator(".quiz [data-right]").press("Space")
+        expect(lesson.locator(".quiz p")).to_contain_text("Right")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        if number < 6:
+            page.locator("[rel=next]").press("Enter")
+            expect(page.locator("section").nth(number).locator("h1")).to_be_focused()
+
+    body, dark = page.locator("body"), "rgb(17, 20, 27)"
+    expect(body).not_to_have_css("background-color", dark)
+    page.emulate_media(color_scheme="dark")
+    expect(body).to_have_css("background-color", dark)
+    button(page, "Light theme").press("Enter")
+    page.reload()
+    expect(body).not_to_have_css("background-color", dark)
