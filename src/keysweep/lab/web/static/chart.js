@@ -23,7 +23,7 @@ export function countAxis(most) {
   return { ticks, share: (value) => value / ticks.at(-1), label: count };
 }
 
-// Each of `lines` has a tone and points of [seconds, value]; it may have a `peak` to label.
+// Each of `lines` has a tone and points of [seconds, value]; a `name` is written at its peak.
 export function drawChart(picture, { title, height, axis, seconds, lines, empty }) {
   const width = picture.clientWidth;
   if (!hasChanged(picture, width, seconds, lines, empty)) return;
@@ -50,7 +50,11 @@ export function drawChart(picture, { title, height, axis, seconds, lines, empty 
 
   const taken = [];
   function label({ tone, name, points }) {
-    const [time, value] = points.reduce((a, b) => (b[1] > a[1] ? b : a));
+    // A curve that long outlasts the others is named where it runs alone.
+    const ends = shown.filter((line) => line.points !== points).map((line) => line.points.at(-1)[0]);
+    const alone = points.filter(([time]) => time > Math.max(...ends));
+    const stretch = alone.length > points.length / 2 ? alone : points;
+    const [time, value] = stretch.reduce((a, b) => (b[1] > a[1] ? b : a));
     const [left, isLate] = [x(time), x(time) > middle];
     let top = y(value) - 6;
     while (taken.some(([a, b]) => Math.abs(a - left) < 150 && Math.abs(b - top) < 15)) top -= 8;

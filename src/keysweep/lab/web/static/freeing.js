@@ -14,7 +14,7 @@ function drawThreads(state, rows) {
   card.querySelector(".aside").textContent = state.lazyByDefault
     ? `${state.server} starts with lazyfree-lazy-user-del on, so its DEL acts like UNLINK. The first button turns that off, as it is in Redis.`
     : `The third button turns on lazyfree-lazy-user-del, which makes DEL act like UNLINK. ${state.server} starts with it off; Valkey 8 and later with it on.`;
-  const room = picture.clientWidth - LEFT;
+  const room = Math.max(100, picture.clientWidth - LEFT);
   const longest = Math.max(1e-6, ...rows.flatMap(({ run }) => [run?.main ?? 0, run?.background ?? 0]));
 
   function lane(y, label, seconds, kind) {
