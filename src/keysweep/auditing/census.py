@@ -9,7 +9,7 @@ from itertools import repeat
 from keysweep.auditing import naming
 from keysweep.auditing.timeline import Timeline
 from keysweep.auditing.usage import NO_TTL, TTL_EDGES_S, Largest, Usage
-from keysweep.keys.conditions import BIG_KEY_BYTES, Facts
+from keysweep.keys.conditions import BIG_KEY_BYTES, Columns, Facts
 from keysweep.keys.shape_tree import ShapeTree
 
 BIG = "big"
@@ -36,16 +36,14 @@ class Census:
         self._marker = marker
         self._lock = threading.Lock()
 
-    def add(
-        self, names: list[bytes], facts: list[Facts], at_ms: int, weights: Iterable[float] = ()
-    ) -> None:
+    def add(self, found: Columns, at_ms: int, weights: Iterable[float] = ()) -> None:
         """`at_ms` is when they were measured, from the start of the audit."""
+        names = found.names
         marker = self._marker or (_flaws if naming.may_be_flawed(names) else None)
         with self._lock:
             by_second = self.timeline.by_second
-            rows = zip(names, facts, self.tree.place(names), weights or repeat(1), strict=False)
-            for name, known, usage, weight in rows:
-                type, ttl_ms, _, size = known
+            rows = zip(*found, self.tree.place(names), weights or repeat(1), strict=False)
+            for name, type, ttl_ms, _, size, usage, weight in rows:
                 if ttl_ms < 0:
                     usage.cells[type, NO_TTL].add(weight, size)
                 else:
@@ -62,7 +60,7 @@ class Census:
                 if size > BIG_KEY_BYTES:
                     usage.marked[BIG].add(weight, size)
                 if marker:
-                    for mark in marker(name, known):
+                    for mark in marker(name, Facts(type, ttl_ms, 0, size)):
                         usage.marked[mark].add(weight, size)
             self.timeline.make_room()
 

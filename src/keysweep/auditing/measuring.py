@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from keysweep.auditing.census import Census
 from keysweep.journal.checkpoint import Walk
-from keysweep.keys.conditions import Fact, Facts
+from keysweep.keys.conditions import Columns, Fact
 from keysweep.pace.quota import Quota
 from keysweep.server.node import Node
 from keysweep.server.probes import may_run
@@ -44,7 +44,7 @@ class Measured:
 @dataclass
 class _NodeSample:
     measure: Measure
-    pages: list[tuple[list[bytes], list[Facts], int]]
+    pages: list[tuple[Columns, int]]
     names: list[bytes] = field(default_factory=list)  # in the order in which they are measured
 
 
@@ -68,8 +68,8 @@ class Measurer:
     def everything(self, stop: Stop | None = None) -> Measured:
         census = self._new_census()
 
-        def deliver(names: list[bytes], facts: list[Facts]) -> None:
-            census.add(names, facts, self._now_ms())
+        def deliver(found: Columns) -> None:
+            census.add(found, self._now_ms())
 
         with closing(Once()) as once:
             job = self._scope.job(lambda node: [self._measure(node, once.fresh, deliver)])
@@ -105,10 +105,8 @@ class Measurer:
             return names
 
         def actions(node: Node) -> list[Action]:
-            pages: list[tuple[list[bytes], list[Facts], int]] = []
-            measure = self._measure(
-                node, list, lambda names, facts: pages.append((names, facts, self._now_ms()))
-            )
+            pages: list[tuple[Columns, int]] = []
+            measure = self._measure(node, list, lambda found: pages.append((found, self._now_ms())))
             samples[node.held_slots & session.slots] = _NodeSample(measure, pages)
             return [measure]
 
@@ -128,7 +126,7 @@ class Measurer:
         self,
         node: Node,
         fresh: Callable[[list[bytes]], list[bytes]],
-        deliver: Callable[[list[bytes], list[Facts]], None],
+        deliver: Callable[[Columns], None],
     ) -> Measure:
         admit_conditions(self._session, self._scope, node)
         return Measure(self._needs, self._scope.selection.conditions, fresh, deliver)
@@ -153,5 +151,5 @@ def _add_sample(census: Census, sample: _NodeSample, weights: dict[bytes, float]
     stood_for = sum(map(weights.__getitem__, sample.names))
     scale = stood_for / sum(map(weights.__getitem__, sample.names[:asked]))
     census.usual_weight = max(census.usual_weight, stood_for / asked)
-    for names, facts, at_ms in sample.pages:
-        census.add(names, facts, at_ms, [weights[name] * scale for name in names])
+    for found, at_ms in sample.pages:
+        census.add(found, at_ms, [weights[name] * scale for name in found.names])

@@ -1,6 +1,6 @@
 """The table of commands. Only the one that runs is imported, so that --help starts quickly."""
 
-from collections.abc import Container
+from collections.abc import Collection
 from importlib import import_module
 from typing import Annotated
 
@@ -26,12 +26,13 @@ SUMMARIES = {
 }
 
 
-def program(loaded: Container[str]) -> typer.Typer:
+def program(loaded: Collection[str]) -> typer.Typer:
     """The commands that are not `loaded` only fill their line in --help."""
     app = typer.Typer(
         name="keysweep",
         no_args_is_help=True,
         pretty_exceptions_enable=False,  # they can show local variables, and so passwords
+        rich_markup_mode="rich" if loaded else None,  # its panels take as long again to import
         context_settings={"max_content_width": 100},
     )
     app.callback()(_keysweep)
@@ -40,7 +41,7 @@ def program(loaded: Container[str]) -> typer.Typer:
             command = with_groups(getattr(import_module(f"keysweep.cli.{name}"), name))
             app.command(name, help=summary)(command)
         else:
-            app.command(name, help=summary)(lambda: None)
+            app.command(name, short_help=summary)(lambda: None)
     return app
 
 

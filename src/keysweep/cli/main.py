@@ -1,5 +1,6 @@
 """The `keysweep` process: the one place where errors become exits."""
 
+import gc
 import os
 import re
 import sys
@@ -18,6 +19,7 @@ from keysweep.errors import KeysweepError, RefusedError
 
 def main() -> NoReturn:
     interrupts.install()
+    gc.disable()  # imports make no garbage; priority.py turns it on again for a run
     if not (sys.stdout and sys.stderr):
         sys.exit("keysweep: standard output is closed; send it to /dev/null instead")
     try:

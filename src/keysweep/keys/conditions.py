@@ -26,6 +26,22 @@ class Facts(NamedTuple):
     size: int = 0  # by MEMORY USAGE
 
 
+class Columns(NamedTuple):
+    """The facts of many keys. Making a Facts for each takes a tenth of an audit's time."""
+
+    names: list[bytes]
+    type: list[str]
+    ttl_ms: list[int]
+    idle_s: list[int]
+    size: list[int]
+
+    def facts(self) -> list[Facts]:
+        return list(map(Facts, *self[1:]))
+
+    def only(self, rows: list[int]) -> "Columns":
+        return Columns._make([column[row] for row in rows] for column in self)
+
+
 @dataclass(frozen=True)
 class Conditions:
     type: str | None = None

@@ -1,6 +1,7 @@
 """Splitting one name into segments, and telling the ids in a segment from its words."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 MAX_SEGMENTS = 12  # the last one holds the rest of the name
@@ -38,12 +39,14 @@ def _any_kind(kinds: tuple[bytes, ...]) -> bytes:
     return b"|".join(b"(?P%s%s)" % (kind, KINDS[kind][0]) for kind in kinds)
 
 
+_BY_GROUP: dict[str | None, bytes] = {kind[1:-1].decode(): kind for kind in KINDS}
 _WHOLE = re.compile(_any_kind(tuple(KINDS)[:-1]), re.DOTALL)
 _INSIDE = re.compile(
     rb"(?<![0-9a-zA-Z])(?:%s|(?P<other>[0-9a-zA-Z]+))(?![0-9a-zA-Z])"
     % _any_kind(tuple(KINDS)[len(SPANNING) : -1])
 )
 _MAY_SPAN = re.compile(rb"://|::|[{\[]\s*[\x22\x27{]|:(?:\w{1,4}:){4}")
+_ALL_BUT_COLONS = bytes(range(256)).translate(None, b": ")
 _WORD = re.compile(
     rb"(?:[a-z]{1,16}|[A-Z]{1,12}|[a-zA-Z][a-z]+(?:[A-Z][a-z]{2,}){0,4})\d{0,2}"
     rb"|[a-z]\d{1,2}[a-z]|2fa|[a-z]{4,8}\d[a-z]{4,8}"  # i18n, k8s, oauth2client
@@ -71,6 +74,15 @@ def split_name(name: bytes, separator: bytes = b":") -> list[bytes]:
     return segments
 
 
+def split_names(names: list[bytes], separator: bytes) -> Iterable[list[bytes]]:
+    """The same for a page, which usually holds nothing that spans."""
+    joined = b" ".join(names)
+    colons = joined.translate(None, _ALL_BUT_COLONS)  # and the spaces between the names
+    if b":::::" in colons or any(sign in joined for sign in (b"::", b"://", b"{", b"[")):
+        return (split_name(name, separator) for name in names)
+    return (name.split(separator, MAX_SEGMENTS - 1) for name in names)
+
+
 @lru_cache
 def _segment_pattern(separator: bytes) -> re.Pattern[bytes]:
     spanning = b"|".join(KINDS[kind][0] for kind in SPANNING)
@@ -94,7 +106,7 @@ def fold(segment: bytes) -> bytes:
 
 def _placeholder(found: re.Match[bytes]) -> bytes:
     if found.lastgroup != "other":
-        return f"<{found.lastgroup}>".encode()
+        return _BY_GROUP[found.lastgroup]
     is_word = _WORD.fullmatch(found[0]) and not _UNPRONOUNCEABLE.search(found[0])
     return found[0] if is_word else ID
 

@@ -60,6 +60,7 @@ class Selection:
         texts = [*self.patterns, *(escape(literal) + b"*" for literal in self.prefixes)]
         self.globs = [Glob.parse(text) for text in texts or [b"*"]]
         self._included = any_of(self.globs).fullmatch
+        self._takes_all = any(glob.text == b"*" for glob in self.globs)
         self._excluded = any_of([Glob.parse(text) for text in self.excludes]).fullmatch
         self._searched = (_compiled(self.regex) if self.regex else re.compile(b"")).search
 
@@ -117,11 +118,11 @@ class Selection:
     @property
     def is_everything(self) -> bool:
         is_narrowed = self.is_listed or self.excludes or self.regex or self.conditions.needs
-        return not is_narrowed and any(glob.text == b"*" for glob in self.globs)
+        return not is_narrowed and self._takes_all
 
     def matching(self, names: Iterable[bytes]) -> list[bytes]:
         """The names that a pattern or prefix takes, before anything narrows them."""
-        return list(filter(self._included, names))
+        return list(names if self._takes_all else filter(self._included, names))
 
     def pick(self, names: Iterable[bytes]) -> list[bytes]:
         """The selected names. Only the server can judge the conditions."""

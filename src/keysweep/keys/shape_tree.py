@@ -112,16 +112,20 @@ class ShapeTree(Generic[T]):
         self._tidy_at = _TIDY_EVERY
         self._is_full = False
 
-    def place(self, names: Iterable[bytes]) -> Iterator[T]:
+    def place(self, names: list[bytes]) -> Iterator[T]:
         """The load of each name's shape. It is good until the next one is asked for."""
-        root, separator, split = self.root, self.separator, folding.split_name
-        for name in names:
+        root = self.root
+        for segments in folding.split_names(names, self.separator):
             if self._size > self._tidy_at:
                 self._make_room()
             branch = root
-            for segment in split(name, separator):
+            for segment in segments:
                 child = branch.children.get(segment)
-                if child is None or child.is_id:
+                if child is None and segment.isdigit() and segment not in self._words:
+                    child = branch.children.get(INT)  # the usual id, without a call
+                    if not (child and child.shortest <= len(segment) <= child.longest):
+                        child = self._child(branch, segment)
+                elif child is None or child.is_id:
                     child = self._child(branch, segment)
                 child.keys += 1
                 branch = child
@@ -130,14 +134,12 @@ class ShapeTree(Generic[T]):
             yield branch.load
 
     def _child(self, parent: Branch[T], segment: bytes) -> Branch[T]:
-        if segment in self._words:
-            folded = segment
-        elif segment.isdigit():
-            # In Django's `:1:name` the digit is a version.
-            is_version = len(segment) == 1 and parent is self.root.children.get(b"")
-            folded = segment if is_version else INT
-        else:
-            folded = folding.fold(segment)
+        # In Django's `:1:name` the digit is a version.
+        is_version = (
+            len(segment) == 1 and segment.isdigit() and parent is self.root.children.get(b"")
+        )
+        is_word = segment in self._words or is_version
+        folded = segment if is_word else folding.fold(segment)
         if folded not in parent.children:
             folded = self._admit(parent, folded, segment)
         child = parent.children[folded]

@@ -25,12 +25,19 @@ class Governor:
         self._waits_s: list[float] = []
         self._last: tuple[float, float | None] | None = None
 
-    def record(self, started_at: float, cost_s: float, wait_s: float) -> None:
-        """Charge one step: its server time, and the rest of its round trip."""
+    def record(self, started_at: float, cost_s: float, wait_s: float | None) -> None:
+        """Charge one step: its server time, and the rest of its round trip if that is known."""
         self._spent_s += cost_s
-        self._waits_s.append(wait_s)
-        due = max(self.ready_at, started_at - _CATCH_UP_S) + cost_s / self.share
-        self.ready_at = min(due, started_at + cost_s + _LONGEST_REST_S)
+        if wait_s is not None:
+            self._waits_s.append(wait_s)
+        self.ready_at = min(self._due(started_at, cost_s), started_at + cost_s + _LONGEST_REST_S)
+
+    def is_due_after(self, started_at: float, cost_s: float, now: float) -> bool:
+        """Whether no rest will be owed when a step that is under way, at such a cost, has ended."""
+        return self._due(started_at, cost_s) <= now + cost_s
+
+    def _due(self, started_at: float, cost_s: float) -> float:
+        return max(self.ready_at, started_at - _CATCH_UP_S) + cost_s / self.share
 
     def review(self, now: float, cpu_s: float | None) -> None:
         """Set the share anew, from the CPU time that the server's main thread has used."""

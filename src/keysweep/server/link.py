@@ -8,6 +8,7 @@ import secrets
 import socket
 import time
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any, TypeVar
 
 import hiredis
@@ -22,6 +23,7 @@ T = TypeVar("T")
 
 REPLY_TIMEOUT_S = 10.0
 _POLL_S = 0.25
+_INCOMPLETE = object()
 
 # What a server says while it is in a state that passes.
 _PASSING = ("LOADING", "BUSY", "CLUSTERDOWN", "MASTERDOWN", "READONLY", "NOREPLICAS")
@@ -83,7 +85,7 @@ class Link:
         # redis-py has dialled and logged in. Its reply path costs ten times what hiredis does.
         self._socket: socket.socket = connection._sock  # type: ignore[assignment]
         self._socket.settimeout(_POLL_S)
-        self._reader = hiredis.Reader(replyError=ErrorReply)
+        self._reader = hiredis.Reader(replyError=ErrorReply, notEnoughData=_INCOMPLETE)
 
     def ask(self, *commands: Command) -> list[Reply]:
         return self.ask_until(self._give_up, commands)
@@ -99,17 +101,18 @@ class Link:
             packed = packed[self._patiently(self._socket.send, packed, give_up) :]
 
     def receive(self, count: int, give_up: GiveUp) -> list[Reply]:
+        """The next `count` replies. Any that have come after them wait for the next call."""
+        self.asked_at = min(self.asked_at, time.monotonic())
         replies: list[Reply] = []
-        next_reply = self._reader.gets
         try:
-            while len(replies) < count:
-                data = self._patiently(self._socket.recv, 1 << 16, give_up)
-                if not data:
+            while True:
+                replies += islice(iter(self._reader.gets, _INCOMPLETE), count - len(replies))
+                if len(replies) == count:
+                    break
+                if not (data := self._patiently(self._socket.recv, 1 << 16, give_up)):
                     self.close()
                     raise DroppedError("the server closed the connection")
                 self._reader.feed(data)
-                while (reply := next_reply()) is not False:
-                    replies.append(reply)
         except hiredis.ProtocolError:
             self.close()
             raise UnavailableError("it does not speak the Redis protocol") from None

@@ -1,12 +1,13 @@
 """One server's connection with its pace: when the next step may go, and what the last one cost."""
 
+import os
 import time
-from collections import defaultdict
-from collections.abc import Callable
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from statistics import median
+from typing import NamedTuple
 
 from keysweep.pace.brakes import Brakes, Vitals, room_bytes, unseen_signals
 from keysweep.pace.governor import Governor
@@ -22,7 +23,7 @@ from keysweep.sweep.stop import Stop
 # Of --max-latency. A server writes replies only after it has run all waiting commands, so when
 # steps follow each other closely, a request can sit through two of them. The rest of the margin
 # is for what TIME cannot see, and for steps that turn out dearer than the ones before.
-_NEAR_STEP_SHARE = 0.42
+_NEAR_STEP_SHARE = 0.34
 _FAR_STEP_SHARE = 0.6
 _TOO_LONG_SHARE = 0.9
 _BLIND_MIN_SIZE = 20  # without TIME, a jittery network must not shrink steps to nothing
@@ -45,10 +46,14 @@ class Work:
     kind: str
     units: int
     commands: list[Command]
+    packed: bytes
     replies: list[Reply] = field(default_factory=list)
 
-    def __post_init__(self) -> None:
-        self.packed = pack(self.commands)
+
+class _Sent(NamedTuple):
+    parts: list[Work]
+    at: float
+    is_queued: bool  # behind another step, so its round trip says nothing of the server
 
 
 class Channel:
@@ -67,6 +72,9 @@ class Channel:
         self._round_trip_s = median(probes_s)
         is_far = self.is_timed and min(probes_s) > pace.max_latency
         self.budget_s = pace.max_latency * (_FAR_STEP_SHARE if is_far else _NEAR_STEP_SHARE)
+        # Over a long network two steps could arrive as one, and without TIME each must be alone.
+        self._may_queue = self.is_timed and not is_far
+        self._sent: deque[_Sent] = deque()
         self.sizers: dict[str, Sizer] = defaultdict(lambda: Sizer(self.budget_s))
         self._margin = Margin(pace.max_latency * _TOO_LONG_SHARE)
         self.governor = Governor(pace.max_load / 100, pace.max_latency, self._round_trip_s)
@@ -95,17 +103,10 @@ class Channel:
         return self.sizers[kind].fitting(max(0.0, budget_s - taken_s))
 
     def wait_for_turn(self, stop: Stop, *, changing: bool, growth_bytes: int = 0) -> None:
-        """Rest as the load asks, then for as long as a brake is on."""
+        """With no step under way: rest as the load asks, then for as long as a brake is on."""
         stop.sleep_until(self.governor.ready_at)
         paused_at = time.monotonic()
-        unread = self.link.bytes_sent - self._read_at_bytes
-        self._room_bytes -= growth_bytes
-        if (
-            paused_at < self._review_at
-            and (self._room_bytes >= 0 or not growth_bytes)
-            and (self._is_cleared_to_change or not changing)
-            and not (self._reader.feeds_others and unread > self._brakes.bytes_between_readings)
-        ):
+        if self._take_clearance(paused_at, changing, growth_bytes):
             return
         while True:
             vitals = self._read_vitals(stop, changing=changing)
@@ -124,6 +125,26 @@ class Channel:
                 raise StalledError(f"paused for longer than --max-stall: {self.pause}")
             stop.sleep_until(now + _READING_S / 2)
 
+    def take_early_turn(self, *, changing: bool, growth_bytes: int = 0) -> bool:
+        """Whether a step may queue behind the one under way, so that the server need not idle."""
+        if not self._may_queue or len(self._sent) != 1:
+            return False
+        now = time.monotonic()
+        is_due = self.governor.is_due_after(self._sent[0].at, self.budget_s, now)
+        return is_due and self._take_clearance(now, changing, growth_bytes)
+
+    def _take_clearance(self, now: float, changing: bool, growth_bytes: int) -> bool:
+        """Whether the last reading of the vitals still stands for one more step."""
+        unread = self.link.bytes_sent - self._read_at_bytes
+        is_clear = (
+            now < self._review_at
+            and (self._room_bytes >= growth_bytes or not growth_bytes)
+            and (self._is_cleared_to_change or not changing)
+            and not (self._reader.feeds_others and unread > self._brakes.bytes_between_readings)
+        )
+        self._room_bytes -= growth_bytes * is_clear
+        return is_clear
+
     def _read_vitals(self, stop: Stop, *, changing: bool) -> Vitals:
         if "server load" in self.unseen_signals and not self.node.info:
             vitals = Vitals()  # every refused command would be a line in the server's ACL log
@@ -139,23 +160,20 @@ class Channel:
             self._interval_s = min(self._interval_s * 1.5, _READING_S)
         return vitals
 
-    def step(self, parts: list[Work], stop: Stop, meanwhile: Callable[[], object]) -> None:
-        """Send the parts in one write, with TIME around each, and fill in their replies."""
+    def send(self, parts: list[Work], stop: Stop) -> None:
+        """A step: the parts in one write, with TIME around each."""
         marker = _PACKED_TIME if self.is_timed else b""
         packed = marker + b"".join([part.packed + marker for part in parts])
         if self._follows:
             packed += _PACKED_SYNC_CHECK
-        if not self.is_timed:
-            meanwhile()  # the round trip is the only measure, and must hold nothing of ours
-        started_at = time.monotonic()
+        self._sent.append(_Sent(parts, time.monotonic(), bool(self._sent)))
         self.link.send(packed, stop.reason)
-        try:
-            if self.is_timed:
-                meanwhile()
-        finally:  # whatever befell us, what the server did must be known
-            self._receive(parts, stop, started_at)
+        if self._sent[-1].is_queued:
+            os.sched_yield()  # we may not block for long, and a client may be waiting for this CPU
 
-    def _receive(self, parts: list[Work], stop: Stop, started_at: float) -> None:
+    def receive(self, stop: Stop) -> None:
+        """Fill in the replies of the oldest step that has none yet, and learn from its cost."""
+        parts, started_at, is_queued = self._sent.popleft()
         away_s, markers = time.monotonic() - started_at, int(self.is_timed)
         count = markers + sum([len(part.commands) + markers for part in parts])
         replies = self.link.receive(count + bool(self._follows), stop.reason)
@@ -173,8 +191,8 @@ class Channel:
             at, total_s = end + markers, total_s + cost_s
         self._margin.record(total_s)
         self.worst_step_s = max(self.worst_step_s, total_s)
-        wait_s = round_trip_s - max(total_s, away_s) if markers else round_trip_s
-        self.governor.record(started_at, total_s, max(0.0, wait_s))
+        wait_s = max(0.0, round_trip_s - max(total_s, away_s)) if markers else round_trip_s
+        self.governor.record(started_at, total_s, None if is_queued else wait_s)
 
 
 def _between(before: Reply, after: Reply) -> float | None:

@@ -1,18 +1,22 @@
 """The one loop: a source, its actions and one node. It never asks which command is running.
 
-A step sends one batch of changes and asks for the next page. While the server is at it, the replies
-before are read and the next batch is packed, so that the next step is ready when the replies come.
+A step sends a batch of changes, asks for the next page, or both. Each time round, the loop does the
+first of these that it can: send a step, prepare one, or wait for the oldest step's replies. So our
+own work is done while the server does its, and a second step can queue behind the first.
 """
 
 import time
+from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import NamedTuple
 
 from keysweep.errors import FailedError
 from keysweep.journal.checkpoint import Walk
 from keysweep.pace.quota import Quota
-from keysweep.server.link import UnavailableError
+from keysweep.server.link import Reply, UnavailableError, pack
 from keysweep.sweep.actions import Action
 from keysweep.sweep.backlog import Backlog, Portion
 from keysweep.sweep.channel import Channel, Work
@@ -40,6 +44,12 @@ class _Packed:
         return self.portion.stage.action
 
 
+class _Step(NamedTuple):
+    channel: Channel
+    change: _Packed | None
+    fetch: Work | None
+
+
 @dataclass
 class Lane:
     source: Source
@@ -53,8 +63,10 @@ class Lane:
     quota: Quota
     stop: Stop
     interruption: str | None = None  # set from outside when the node is not worth going on with
-    _page: tuple[int, list[bytes]] | None = None  # with the cursor that led to it
-    _packed: list[_Packed] = field(default_factory=list)  # the one in flight, and the next
+    _pages: list[tuple[int, list[bytes]]] = field(default_factory=list)  # each with its cursor
+    _packed: _Packed | None = None  # the next change
+    _under_way: deque[_Step] = field(default_factory=deque)
+    _is_fetching: bool = False
     _answered: list[_Packed] = field(default_factory=list)
     _is_draining: bool = False
     _is_stopping: bool = False
@@ -66,66 +78,99 @@ class Lane:
     def run(self) -> None:
         try:
             while not (self.source.is_done and self._is_empty):
-                change = self._packed[0] if self._packed else None
-                channel = (change.action.channel or self.worker) if change else self.reader
-                fetch = self._fetch_beside(change, channel)
-                if change or fetch:
-                    self._wait_for_turn(channel, change)
-                    self._step(channel, change, fetch)
-                elif not (self._prepare() or self.backlog.open_gates() or self._is_empty):
-                    self._wait_for_quota()
                 self._mark_if_due()
+                if self._send_if_possible() or self._prepare():
+                    continue
+                if self._under_way:
+                    self._receive()
+                elif not (self.backlog.open_gates() or self._is_empty):
+                    self._wait_for_quota()
             self.tally.commit(self.walk)
         except StoppedError:
             with suppress(UnavailableError):
                 self._stop_cleanly()
             raise
         finally:
-            for change in self._answered:  # what the server has done counts, whatever came next
-                with suppress(UnavailableError, FailedError):
-                    self._settle(change)
-            self.backlog.abandon()
+            self._account_for_the_rest()
 
-    def _wait_for_turn(self, channel: Channel, change: _Packed | None) -> None:
+    def _send_if_possible(self) -> bool:
+        change = self._packed
+        channel = (change.action.channel or self.worker) if change else self.reader
+        count = self._page_size(change, channel)
+        if not (change or count) or not self._take_turn(channel, change):
+            return False
+        fetch = None
+        if count and (commands := self.source.request(count)):
+            fetch = Work(FETCH, count, commands, pack(commands))
+        elif count:
+            self._accept([])  # the source needs no server
+        if change or fetch:
+            self._send(_Step(channel, change, fetch))
+        return True
+
+    def _page_size(self, change: _Packed | None, channel: Channel) -> int:
+        """What is left of the step's budget goes to the next page, if names are running out."""
+        if self._is_fetching or self._is_draining or self.source.is_done:
+            return 0
+        has_names = len(self.backlog.selected) >= self._worth_a_step or len(self._pages) > 1
+        if has_names or channel is not self.reader:
+            return 0
+        if not self.source.sends:
+            return 0 if self._pages else _LOCAL_PAGE
+        return channel.fitting(FETCH, beside=change.work if change else None)
+
+    def _take_turn(self, channel: Channel, change: _Packed | None) -> bool:
+        """It waits, and can be stopped, only when no step is under way."""
+        changing = self._writes and (channel is self.worker or channel is not self.reader)
+        growth_bytes = change.growth_bytes if change else 0
+        if self._under_way:
+            is_ending = self.interruption or self.stop.reason()
+            return not is_ending and channel.take_early_turn(
+                changing=changing, growth_bytes=growth_bytes
+            )
         if self.interruption:
             raise UnavailableError(self.interruption)
-        is_changing = self._writes and (channel is self.worker or channel is not self.reader)
-        growth_bytes = change.growth_bytes if change else 0
-        channel.wait_for_turn(self.stop, changing=is_changing, growth_bytes=growth_bytes)
+        channel.wait_for_turn(self.stop, changing=changing, growth_bytes=growth_bytes)
+        return True
 
-    def _step(self, channel: Channel, change: _Packed | None, fetch: Work | None) -> None:
-        parts = [change.work] if change else []
-        if fetch and fetch.commands:
-            parts.append(fetch)
+    def _send(self, step: _Step) -> None:
+        channel, change, fetch = step
+        self._under_way.append(step)
+        self._packed, self._is_fetching = None, self._is_fetching or fetch is not None
+        self.trail.count_step()
+        channel.send([work for work in (change and change.work, fetch) if work], self.stop)
+        if not channel.is_timed:
+            self._receive()  # the round trip is the only measure, and must hold nothing of ours
+
+    def _receive(self) -> None:
+        channel, change, fetch = self._under_way.popleft()
         try:
-            if parts:
-                channel.step(parts, self.stop, meanwhile=self._prepare)
-            else:
-                self._prepare()  # the source needs no server
+            channel.receive(self.stop)
         except UnavailableError:
-            is_lost = change and not change.work.replies and not channel.link.is_open
+            is_lost = not channel.link.is_open
             if change and is_lost and change.action.writes and not change.action.is_aftercare:
                 self.backlog.discharge(len(change.portion.names), len(change.portion.names))
                 self.tally.lose(change.portion.names)
             raise
-        finally:
-            self.trail.count_step()
-            if change and change.work.replies:  # also when packing the next one has failed
-                self._answered.append(self._packed.pop(0))
+        if change:
+            self._answered.append(change)
         if fetch:
-            cursor = self.source.cursor
-            self._page = cursor, self.source.accept(fetch.replies)
+            self._is_fetching = False
+            self._accept(fetch.replies)
 
-    def _fetch_beside(self, change: _Packed | None, channel: Channel) -> Work | None:
-        """What is left of the step's budget goes to the next page, if names are running out."""
-        if self._is_draining or self.source.is_done or channel is not self.reader:
-            return None
-        if len(self.backlog.selected) >= self._worth_a_step:
-            return None
-        count = _LOCAL_PAGE
-        if self.source.sends:
-            count = channel.fitting(FETCH, beside=change.work if change else None)
-        return Work(FETCH, count, self.source.request(count)) if count else None
+    def _accept(self, replies: list[Reply]) -> None:
+        cursor = self.source.cursor
+        self._pages.append((cursor, self.source.accept(replies)))
+
+    def _account_for_the_rest(self) -> None:
+        """What the server has done counts, whatever has ended the lane."""
+        while self._under_way:
+            with suppress(UnavailableError, FailedError):
+                self._receive()
+        for change in self._answered:
+            with suppress(UnavailableError, FailedError):
+                self._settle(change)
+        self.backlog.abandon()
 
     def _fitting(self, action: Action) -> int:
         return (action.channel or self.worker).fitting(action.kind)
@@ -138,33 +183,35 @@ class Lane:
     def _take_in(self) -> None:
         while self._answered:
             self._settle(self._answered.pop(0))
-        if self._page:
-            (cursor, names), self._page = self._page, None
+        while self._pages:
+            cursor, names = self._pages.pop(0)
             self.backlog.selected += self.trail.add(cursor, self.source.select(names))
 
     def _prepare(self) -> bool:
-        """Take in the last step's replies and pack the next change. Says if it got anywhere."""
-        has_moved = bool(self._page or self._answered)
+        """Take in the replies that have come, and pack the next change. Says if it got anywhere."""
+        has_moved = bool(self._pages or self._answered)
         self._take_in()
         enough = 1 if self._is_draining or self.source.is_done else self._worth_a_step
-        while portion := self.backlog.next_portion(
-            admits=len(self.backlog.selected) >= enough, only_aftercare=self._is_stopping
+        while not self._packed and (
+            portion := self.backlog.next_portion(
+                admits=len(self.backlog.selected) >= enough, only_aftercare=self._is_stopping
+            )
         ):
             has_moved, action = True, portion.stage.action
             batch = self.router.pack(action, portion.names, one_by_one=portion.is_alone)
-            work = Work(action.kind, portion.units, batch.commands)
+            work = Work(action.kind, portion.units, batch.commands, batch.packed)
             change = _Packed(portion, batch, work, action.growth_bytes(portion.names))
             if batch.commands:
-                self._packed.append(change)
-                break
-            self._settle(change)
+                self._packed = change
+            else:
+                self._settle(change)
         return has_moved
 
     def _wait_for_quota(self) -> None:
         if self.quota.is_spent:
             self.stop.request(LIMIT_REACHED)
         self.stop.sleep_until(time.monotonic() + self.quota.retry_s)
-        self._wait_for_turn(self.worker, None)
+        self._take_turn(self.worker, None)
 
     def _settle(self, change: _Packed) -> None:
         answers = self.router.unpack(change.action, change.batch, change.work.replies)
@@ -181,20 +228,22 @@ class Lane:
     def _stop_cleanly(self) -> None:
         """Note exactly what is done, and finish the aftercare of what has been changed."""
         self._take_in()
-        unsent = [change for change in self._packed if not change.action.is_aftercare]
-        waiting = chain(self.backlog.waiting(), *(change.portion.names for change in unsent))
+        waiting: Iterable[bytes] = self.backlog.waiting()
+        if self._packed and not self._packed.action.is_aftercare:
+            waiting, self._packed = chain(waiting, self._packed.portion.names), None
         self.trail.mark_stop(waiting, None if self.source.is_done else self.source.cursor)
         self._is_stopping = True
-        self._packed = [change for change in self._packed if change.action.is_aftercare]
         self.stop = Stop(None, _AFTERCARE_S)
         while (self._packed or self._prepare()) and not self.stop.reason():
-            if self._packed:
-                change = self._packed[0]
-                self._step(change.action.channel or self.worker, change, None)
+            if change := self._packed:
+                self._send(_Step(change.action.channel or self.worker, change, None))
+                while self._under_way:
+                    self._receive()
 
     @property
     def _is_empty(self) -> bool:
-        return not (self._page or self._packed or self._answered) and self.backlog.is_empty
+        is_holding = self._under_way or self._pages or self._packed or self._answered
+        return not is_holding and self.backlog.is_empty
 
     def _mark_if_due(self) -> None:
         self._is_draining = self.trail.is_mark_due

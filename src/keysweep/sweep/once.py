@@ -5,6 +5,7 @@ needed. Repeats within one walk are dropped before they get here.
 """
 
 import sqlite3
+import struct
 import tempfile
 import threading
 from array import array
@@ -33,7 +34,7 @@ class Once:
     def _note(self, names: list[bytes]) -> list[bytes]:
         try:
             if not self._spill_error:
-                self._spill.write(array("q", map(hash, names)).tobytes())
+                self._spill.write(struct.pack(f"{len(names)}q", *map(hash, names)))
         except OSError as error:
             self._spill_error = error  # no matter, unless the walk has to start over
         return names

@@ -15,10 +15,9 @@ class Recent:
     def fresh(self, names: list[bytes]) -> list[bytes]:
         if len(self._newer) > self._most or self._size > self._most * _BYTES_PER_NAME:
             self._older, self._newer, self._size = self._newer, set(), 0
-        newer, older = self._newer, self._older
-        if not (newer.isdisjoint(names) and older.isdisjoint(names)):
-            names = [name for name in names if name not in newer and name not in older]
-        before = len(newer)
-        newer.update(names)
-        self._size += sum(map(len, names))
-        return names if len(newer) - before == len(names) else list(dict.fromkeys(names))
+        newer, older, page = self._newer, self._older, set(names)
+        if len(page) < len(names) or not (newer.isdisjoint(page) and older.isdisjoint(page)):
+            names = [n for n in dict.fromkeys(names) if n not in newer and n not in older]
+        newer.update(page)
+        self._size += len(b"".join(names))
+        return names

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from keysweep.errors import FailedError
 from keysweep.keys.slots import each_slot, slot_of
-from keysweep.server.link import Command, ErrorReply, Reply, UnavailableError
+from keysweep.server.link import Command, ErrorReply, Reply, UnavailableError, pack
 from keysweep.server.node import HIDDEN_CLUSTER, Node
 from keysweep.server.scripts import by_digest
 from keysweep.sweep.actions import Action
@@ -21,6 +21,7 @@ class Batch:
 
     commands: list[Command] = field(default_factory=list)
     groups: list[tuple[list[bytes], slice]] = field(default_factory=list)
+    packed: bytes = b""
     has_asking: bool = False
     strays: list[bytes] = field(default_factory=list)
 
@@ -63,6 +64,8 @@ class Router:
                 start, stride, batch.has_asking = start + 1, 2, bool(commands)
             batch.commands += commands
             batch.groups.append((group, slice(start, len(batch.commands), stride)))
+        is_plain = len(groups) == 1 and not batch.has_asking
+        batch.packed = (is_plain and action.packed(groups[0][1])) or pack(batch.commands)
         return batch
 
     def _is_routed(self, action: Action) -> bool:

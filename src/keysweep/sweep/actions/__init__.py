@@ -65,6 +65,10 @@ class Action(ABC):
     def commands(self, names: list[bytes]) -> list[Command]:
         """The commands for names that share a slot. They must be safe to repeat."""
 
+    def packed(self, names: list[bytes]) -> bytes | None:
+        """The same commands as they travel, if the action has a quick way to write them."""
+        return None
+
     @abstractmethod
     def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
         """Account for names whose commands all got answers; the replies are in their order."""

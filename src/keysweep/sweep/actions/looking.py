@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import filterfalse
+from itertools import chain, filterfalse, repeat
 
-from keysweep.keys.conditions import Conditions, Fact, Facts
+from keysweep.keys.conditions import Columns, Conditions, Fact, Facts
 from keysweep.keys.policy import Protection
-from keysweep.server.link import Command, Reply
+from keysweep.server.link import Command, Reply, pack
 from keysweep.sweep.actions import Action, Outcome
 
 _ASKING_FOR: dict[Fact, Command] = {
@@ -17,7 +17,8 @@ _ASKING_FOR: dict[Fact, Command] = {
     "idle_s": (b"OBJECT", b"IDLETIME"),
     "size": (b"MEMORY", b"USAGE"),
 }
-_GONE = frozenset((b"none", -2, None))
+_GONE = {"type": b"none", "ttl_ms": -2, "idle_s": None, "size": None}
+_EMPTY = b"$0\r\n\r\n"
 PROTECTED = "protected by the policy"
 
 
@@ -74,7 +75,11 @@ class _Asking(Action):
     def __init__(self, needs: frozenset[Fact], conditions: Conditions) -> None:
         self._needs = [fact for fact in _ASKING_FOR if fact in needs] or ["type"]
         self._asking = [_ASKING_FOR[fact] for fact in self._needs]
+        # What stands before each of a name's copies, and after the last.
+        self._heads = [pack([(*asking, b"")]).removesuffix(_EMPTY) for asking in self._asking]
+        self._heads.append(b"")
         self._conditions = conditions
+        self._has_conditions = bool(conditions.needs)
         self.needs_primary = "idle_s" in needs
 
     @property
@@ -82,23 +87,27 @@ class _Asking(Action):
         return " ".join(self._needs)
 
     def commands(self, names: list[bytes]) -> list[Command]:
-        return [(*asking, name) for name in names for asking in self._asking]
+        each = (zip(*map(repeat, asking), names, strict=False) for asking in self._asking)
+        return list(chain.from_iterable(zip(*each, strict=True)))
 
-    def read(
-        self, names: list[bytes], replies: list[Reply]
-    ) -> tuple[list[bytes], list[Facts], list[bytes]]:
-        """The names that exist and qualify, their facts, and the names that are no keys."""
+    def packed(self, names: list[bytes]) -> bytes:
+        bulks = [b"$%d\r\n%b\r\n" % (len(name), name) for name in names]
+        return b"".join([bulk.join(self._heads) for bulk in bulks])
+
+    def read(self, names: list[bytes], replies: list[Reply]) -> tuple[Columns, list[bytes]]:
+        """The keys that exist and qualify, and the names that are no keys."""
         step = len(self._needs)
-        columns = {fact: replies[at::step] for at, fact in enumerate(self._needs)}
-        if "type" in columns:
-            columns["type"] = list(map(_type_name, columns["type"]))
-        facts = list(map(Facts, *(columns.get(f) or [usual] * len(names) for f, usual in _USUAL)))
-        if _GONE.isdisjoint(replies) and not self._conditions.needs:
-            return names, facts, []
-        missing = {at // step for at, reply in enumerate(replies) if reply in _GONE}
+        asked = {fact: replies[at::step] for at, fact in enumerate(self._needs)}
+        is_any_gone = any(_GONE[fact] in column for fact, column in asked.items())
+        if "type" in asked:
+            asked["type"] = list(map(_type_name, asked["type"]))
+        found = Columns(names, *(asked.get(fact) or [usual] * len(names) for fact, usual in _USUAL))
+        if not (is_any_gone or self._has_conditions):
+            return found, []
+        gone = {at // step for at, reply in enumerate(replies) if reply in _GONE.values()}
         passes = self._conditions.passes
-        kept = [at for at, known in enumerate(facts) if at not in missing and passes(known)]
-        return [names[at] for at in kept], [facts[at] for at in kept], [names[at] for at in missing]
+        kept = [at for at, facts in enumerate(found.facts()) if at not in gone and passes(facts)]
+        return found.only(kept), [names[at] for at in gone]
 
 
 class Inspect(_Asking):
@@ -117,11 +126,11 @@ class Inspect(_Asking):
         self._gone = gone
 
     def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
-        names, facts, gone = self.read(names, replies)
+        found, gone = self.read(names, replies)
         outcome = Outcome(gone=len(gone), skipped=Counter(), failed=Counter())
         for name in gone:
             self._gone(name)
-        for name, known in zip(names, facts, strict=True):
+        for name, known in zip(found.names, found.facts(), strict=True):
             if spared := self._judge and self._judge(name, known):
                 (outcome.failed if spared.is_failure else outcome.skipped)[spared.why] += 1
             else:
@@ -137,7 +146,7 @@ class Measure(_Asking):
         needs: frozenset[Fact],
         conditions: Conditions,
         fresh: Callable[[list[bytes]], list[bytes]],
-        deliver: Callable[[list[bytes], list[Facts]], None],
+        deliver: Callable[[Columns], None],
     ) -> None:
         super().__init__(needs, conditions)
         self.asked = 0
@@ -146,10 +155,11 @@ class Measure(_Asking):
 
     def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
         self.asked += len(names)
-        names, facts, gone = self.read(names, replies)
-        if len(fresh := self._fresh(names)) < len(names):
-            facts = list(map(dict(zip(names, facts, strict=True)).__getitem__, fresh))
-        self._deliver(fresh, facts)
+        found, gone = self.read(names, replies)
+        if len(fresh := self._fresh(found.names)) < len(found.names):
+            rows = {name: at for at, name in enumerate(found.names)}
+            found = found.only([rows[name] for name in fresh])
+        self._deliver(found)
         return Outcome(listed=len(fresh), gone=len(gone))
 
 
