@@ -194,6 +194,29 @@ def test_a_healthy_replicas_saw_tooth_is_not_lag(acknowledges, pauses):
 
 
 @pytest.mark.parametrize(
+    ("slack_mb", "pauses"),
+    [
+        (lambda tenth: 3000 - 60 * min(tenth, 10), True),
+        (lambda tenth: 3000 - 10 * tenth, False),
+        (lambda tenth: 500 + 60 * (tenth % 2), False),
+    ],
+    ids=["a collapse", "a steady fall", "a busy server's ups and downs"],
+)
+def test_pages_that_empty_fast_pause_for_a_while(slack_mb, pauses):
+    brakes = Brakes(BufferLimits(), CALM)
+    reasons = [brakes.judge(replace(CALM, slack_bytes=slack_mb(t) * MB), t / 10) for t in range(60)]
+    assert (any(reasons), reasons[-1]) == (pauses, None)
+
+
+@pytest.mark.parametrize(("max_load", "may_queue"), [(1.0, True), (0.75, False)])
+def test_a_step_queues_behind_another_only_if_no_rest_is_owed(max_load, may_queue):
+    governor = Governor(max_load, 0.001, 0.0001)
+    governor.share, governor.ready_at = max_load, 5.0
+    assert governor.is_due_after(5.0, 0.0003, 5.00001) == may_queue
+    assert governor.is_due_after(5.001, 0.0003, 5.00101)  # it has fallen behind
+
+
+@pytest.mark.parametrize(
     "bad",
     [
         {"max_load": 0},

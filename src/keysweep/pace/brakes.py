@@ -10,6 +10,10 @@ _ACK_S = 1.5
 _MAX_OVERDUE_BYTES = 4 * MB
 _MAX_LAZYFREE_OBJECTS = 200  # each is a big value; small ones are freed inline
 _FSYNC_CALM_S = 3.0
+# Small keys share pages, which all fall empty at the end of a large delete. jemalloc's thread then
+# gives them back holding a lock that the main thread needs, for as long as the pace of it asks.
+_EMPTIED_BYTES_PER_S = 120 * MB
+_MAX_EMPTIED_BYTES = 250 * MB
 _TABLE_GROWTH_BYTES = 20  # for each key with a TTL: their table doubles in one allocation
 
 
@@ -25,6 +29,7 @@ class Vitals:
     forking: bool | None = None
     delayed_fsyncs: int | None = None
     subscriber_buffer_bytes: int | None = None
+    slack_bytes: int | None = None  # unused room in the allocator's pages that are in use
     free_bytes: int | None = None  # below maxmemory, if there is one
     maxmemory_bytes: int = 0
     keys_with_ttl: int = 0
@@ -67,6 +72,8 @@ class Brakes:
         self._written: deque[tuple[float, int]] = deque()
         self._delayed_fsyncs = first.delayed_fsyncs or 0
         self._fsync_calm_at = 0.0
+        self._slack: tuple[float, int] | None = None
+        self._emptied_bytes = 0.0
 
     @property
     def bytes_between_readings(self) -> int:
@@ -82,6 +89,7 @@ class Brakes:
             self._fsync(vitals, now),
             self._subscribers(vitals),
             self._lazyfree(vitals),
+            self._allocator(vitals, now),
             "a fork is saving the data, and changes would copy its pages" * bool(vitals.forking),
         )
         return next(filter(None, reasons), None)
@@ -119,4 +127,16 @@ class Brakes:
     def _lazyfree(self, vitals: Vitals) -> str | None:
         if (pending := vitals.lazyfree_objects or 0) > _MAX_LAZYFREE_OBJECTS:
             return f"{pending:,} big values are waiting to be freed"
+        return None
+
+    def _allocator(self, vitals: Vitals, now: float) -> str | None:
+        """Slack falls when shared pages empty. A large value takes its own pages, and moves none."""
+        if vitals.slack_bytes is None:
+            return None
+        then, before = self._slack or (now, vitals.slack_bytes)
+        self._slack = now, vitals.slack_bytes
+        gain = before - vitals.slack_bytes - (now - then) * _EMPTIED_BYTES_PER_S
+        self._emptied_bytes = max(0.0, self._emptied_bytes + gain)
+        if self._emptied_bytes > _MAX_EMPTIED_BYTES:
+            return "the allocator is giving emptied pages back to the system"
         return None

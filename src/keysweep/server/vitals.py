@@ -45,6 +45,7 @@ class VitalsReader:
             ),
             replica_buffer_bytes=info.number("mem_clients_slaves"),
             lazyfree_objects=info.number("lazyfree_pending_objects"),
+            slack_bytes=info.number("allocator_frag_bytes"),
             forking=None if forks == [None, None] else any(forks),
             delayed_fsyncs=info.number("aof_delayed_fsync")
             or (0 if "aof_enabled" in info else None),

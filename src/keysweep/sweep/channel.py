@@ -23,7 +23,7 @@ from keysweep.sweep.stop import Stop
 # Of --max-latency. A server writes replies only after it has run all waiting commands, so when
 # steps follow each other closely, a request can sit through two of them. The rest of the margin
 # is for what TIME cannot see, and for steps that turn out dearer than the ones before.
-_NEAR_STEP_SHARE = 0.34
+_NEAR_STEP_SHARE = 0.32
 _FAR_STEP_SHARE = 0.6
 _TOO_LONG_SHARE = 0.9
 _BLIND_MIN_SIZE = 20  # without TIME, a jittery network must not shrink steps to nothing
