@@ -1,20 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Each target gets a server from PATH, or else fetches one into .servers/.
-WITH_SERVER = server=$$(scripts/get-server) && KEYSWEEP_TEST_SERVER=$$server
-MATRIX := redis-server=6.2 redis-server=7.2 redis-server=8.8 valkey-server=9.1
-PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal
+SERVER = server=$$(scripts/get-server)
+BROWSER = browser=$$(scripts/get-browser) && export KEYSWEEP_TEST_BROWSER="$$browser"
+WITH_TOOLS = $(SERVER) && $(BROWSER) && KEYSWEEP_TEST_SERVER="$$server"
+PYTEST := pytest -q -n 4 --dist worksteal
+# Server, Python and dependencies, such that each supported kind comes once.
+MATRIX := redis-server=6.2,3.11,oldest redis-server=7.2,3.13,redis==7.4.0 \
+	redis-server=8.8,3.14,redis valkey-server=9.1,3.15,redis
 
-.PHONY: demo lab test lint test-matrix chaos bench format clean
+.PHONY: demo lab test lint test-matrix test-install chaos bench docs format clean
 
-demo: .venv/installed
-	@server=$$(scripts/get-server) && $(BIN)/keysweep demo --server "$$server"
-
-lab: .venv/installed
-	@server=$$(scripts/get-server) && $(BIN)/keysweep lab --server "$$server"
+demo lab: .venv/installed
+	@$(SERVER) && $(BIN)/keysweep $@ --server "$$server"
 
 test: lint
-	$(WITH_SERVER) $(PYTEST)
+	$(WITH_TOOLS) $(BIN)/$(PYTEST)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -23,24 +24,30 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 test-matrix: .venv/installed
-	@for build in $(MATRIX); do \
-		echo "== $$build"; \
-		server=$$(scripts/get-server $$build) && \
-		KEYSWEEP_TEST_SERVER=$$server $(PYTEST) -m 'server and not chaos' || exit; \
+	@$(BROWSER) && for row in $(MATRIX); do \
+		echo "== $$row"; set -- $$(echo "$$row" | tr , ' '); \
+		server=$$(scripts/get-server "$$1") && bin=$$(scripts/get-env "$$2" "$$3") && \
+		KEYSWEEP_TEST_SERVER="$$server" "$$bin"/$(PYTEST) || exit; \
 	done
 
+test-install: .venv/installed
+	$(WITH_TOOLS) $(BIN)/pytest -q -m install
+
 chaos: .venv/installed
-	$(WITH_SERVER) $(BIN)/pytest -v -m chaos
+	$(WITH_TOOLS) $(BIN)/pytest -v -m chaos
 
 bench: .venv/installed
-	server=$$(scripts/get-server) && $(BIN)/python -m bench --server "$$server" $(BENCH)
+	$(SERVER) && $(BIN)/python -m bench --server "$$server" $(BENCH)
+
+docs: .venv/installed
+	$(BIN)/python scripts/write_reference.py
 
 format: .venv/installed
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
 clean:
-	rm -rf .venv .servers build dist
+	rm -rf .venv .servers .envs build dist
 
 .venv/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \

@@ -20,7 +20,8 @@ from keysweep.lab.workload import fill
 
 ROOT = Path(__file__).parents[1]
 WINDOW = """<body style="margin:0"><pre style="display:inline-block;margin:0;padding:18px 22px;
-color:{foreground};background:{background};font:14px/1.4 'DejaVu Sans Mono',monospace">{code}</pre>"""
+color:{foreground};
+background:{background};font:14px/1.4 'DejaVu Sans Mono',monospace">{code}</pre>"""
 
 
 def tool(name):

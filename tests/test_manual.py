@@ -64,7 +64,7 @@ def has_examples(page):
     return any(kind == "python" or (kind == "console" and commands(b)) for kind, b in blocks(page))
 
 
-@pytest.mark.parametrize("text", filter(has_examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("text", [*filter(has_examples, PAGES)], ids=lambda page: page.name)
 def test_the_examples_run(text, server, stack, tmp_path, monkeypatch):
     stock(server, tmp_path)
     monkeypatch.chdir(tmp_path)

@@ -229,3 +229,22 @@ def test_wrong_clients_and_arguments_change_nothing(place, client):
         with pytest.raises(keysweep.RefusedError):
             mistake()
     assert (place.names(), client.get("cache:version")) == ({b"cache:version"}, b"1.4.2")
+
+
+def test_an_update_adopts_a_key_that_has_no_ttl(place, client):
+    client.set("shop:order:9", "old")
+    assert Store(client).update(ORDER, "new", id=9)
+    assert (client.get("shop:order:9"), client.ttl("shop:order:9") > 0) == (b"new", True)
+    assert client.zrange("shop:orders", 0, -1) == [b"shop:order:9"]
+
+
+def test_what_cannot_be_cached_stores_nothing(server):
+    store = Store(server.client(decode_responses=True))
+    with pytest.raises(UnicodeDecodeError):
+        store.cached(PRODUCTS, lambda: b"\xff", id=1)
+    for load, complaint in ((lambda: None, "None"), (lambda: asyncio.sleep(0), "async")):
+        with pytest.raises(keysweep.RefusedError, match=complaint):
+            store.cached(PRODUCTS, load, id=1)
+    assert store.cached(PRODUCTS, lambda: "fine", id=1) == "fine"
+    with pytest.raises(keysweep.RefusedError, match="single_connection_client"):
+        Store(server.client(single_connection_client=True))

@@ -52,7 +52,8 @@ def test_a_lost_reply_is_counted_once(server, stack, is_applied):
             return HANG_UP
         return forward(command)
 
-    result = keysweep.delete(stack.enter_context(Quirk(server, lose_one)).url, PATTERN)
+    url = stack.enter_context(Quirk(server, lose_one)).url
+    result = keysweep.delete(url, PATTERN, pace=Pace(max_latency=0.01))  # the proxy is slow
     assert (result.status, result.matched, server.names()) == ("complete", 2000, set())
     assert result.unknown == len(lost) * is_applied
 

@@ -32,8 +32,8 @@ class Cache:
     def before(self, generation: int) -> Selection:
         """The namespace's keys with a lower number, however many bumps follow."""
         digits = str(generation)
-        lower = [f"[0-9]{{1,{len(digits) - 1}}}"] * (len(digits) > 1)
-        lower += [
+        # Of the same length: `app:v1:` is somebody's API version, and was never a generation.
+        lower = [
             f"{digits[:at]}[0-{int(digit) - 1}][0-9]{{{len(digits) - at - 1}}}"
             for at, digit in enumerate(digits)
             if digit != "0"

@@ -102,8 +102,8 @@ class Pattern:
             # The value stays out of the message: it can be a session token.
             raise RefusedError(
                 f"the field {field} of {self.text} takes {kind.type.__name__}, not "
-                f"{type(value).__name__}; convert the value, or declare its type, as in "
-                f"{{{field}:int}}"
+                f"{type(value).__name__}; convert the value, or declare the field as one of "
+                f"{', '.join(_KINDS)}, as in {{name:int}}"
             )
         if isinstance(value, int):
             if abs(value) >= _MAX_INT:

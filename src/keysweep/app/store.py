@@ -1,5 +1,6 @@
 """What an application can do with its keys. `blocking.Store` runs these same coroutines."""
 
+import inspect
 from collections.abc import Awaitable, Callable
 
 from keysweep.app import writing
@@ -27,8 +28,7 @@ class Operations:
 
     async def update(self, template: Template, value: Value, /, **fields: Field) -> bool:
         """Replace the value and keep the deadline. If the key is gone: False, and no write."""
-        key = _key(template, fields)
-        return bool(await self._wire.send("SET", key, value, b"XX", b"KEEPTTL"))
+        return await writing.update(self._wire, _checked(template), value, fields)
 
     async def increment(self, template: Template, by: int = 1, /, **fields: Field) -> int:
         """The new count. The TTL runs from the first increment. It is never sent twice."""
@@ -51,6 +51,8 @@ class Operations:
 
     async def fill(self, entry: Entry, value: Value, /) -> None:
         """Write to the generation of the lookup: a value from before a bump stays behind it."""
+        if not isinstance(entry, Entry):
+            raise RefusedError("fill takes the Entry that lookup has returned")
         await self._wire.send("SET", entry.key, value, b"PX", entry.cache.ttl_ms)
 
     async def read_through(
@@ -60,10 +62,17 @@ class Operations:
         entry = await self.lookup(cache, **fields)
         if entry.value is not None:
             return entry.value
-        value = await self._wire.reply(load())
-        await self.fill(entry, value)
+        if inspect.isawaitable(loading := load()) != isinstance(self._wire, AsyncWire):
+            if inspect.iscoroutine(loading):
+                loading.close()
+            raise RefusedError("`load` must be async for an AsyncStore, and plain for a Store")
+        if (value := await self._wire.reply(loading)) is None:
+            raise RefusedError("`load` gave None, which cannot be stored; use lookup and fill")
         encoder = self._wire.client.get_encoder()
-        as_a_hit: Stored = encoder.decode(encoder.encode(value))
+        as_a_hit: Stored = encoder.decode(
+            encoder.encode(value)
+        )  # what no hit can read must not go in
+        await self.fill(entry, value)
         return as_a_hit
 
     async def bump(self, cache: Cache, /) -> int:
@@ -109,7 +118,7 @@ class AsyncStore(Operations):
 
 def _checked(template: Template) -> Template:
     if not isinstance(template, Template):
-        raise RefusedError("this takes a Template; a Cache is used with cached, or lookup and fill")
+        raise RefusedError("this takes a Template, not a name or a Cache")
     return template
 
 

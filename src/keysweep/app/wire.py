@@ -39,6 +39,8 @@ class Wire(ABC):
     def __init__(self, client: Any) -> None:
         if hasattr(type(client), "execute"):
             raise RefusedError("a store needs each reply at once; give it a client, not a pipeline")
+        if getattr(client, "connection", None) or getattr(client, "single_connection_client", None):
+            raise RefusedError("a store draws on the client's pool; drop single_connection_client")
         self.client = client
         self.is_cluster = isinstance(client, redis.RedisCluster | redis.asyncio.RedisCluster)
 
@@ -56,9 +58,7 @@ class Wire(ABC):
         send = self._send_once if once else self.send
         try:
             return await send("EVALSHA", script.digest, len(keys), *keys, *arguments)
-        except (
-            NoScriptError
-        ):  # nothing has run, and EVAL leaves the script on the node that lacks it
+        except NoScriptError:  # nothing has run, and EVAL leaves the script on that node
             return await send("EVAL", script.source, len(keys), *keys, *arguments)
 
     async def _send_once(self, *command: Value) -> Any:

@@ -21,6 +21,8 @@ from keysweep.app.wire import Script, Stored, Value, Wire
 from keysweep.keys.slots import slot_of
 
 _COUNT = Script("counting", "count")
+_UPDATE = Script("update")
+_NO_TTL, _NO_KEY = -1, -2
 _RECORD = Script("index", "counting", "record")
 _PRUNE = Script("index", "prune")
 _OUTAGES = (
@@ -39,6 +41,15 @@ async def write(wire: Wire, template: Template, value: Value, fields: Mapping[st
         await wire.send("SET", key, value, b"PX", template.ttl_ms)
     else:
         await wire.send("SET", key, value)
+
+
+async def update(wire: Wire, template: Template, value: Value, fields: Mapping[str, Field]) -> bool:
+    key = template.pattern.name(fields)
+    if not template.ttl_ms:
+        return bool(await wire.send("SET", key, value, b"XX", b"KEEPTTL"))
+    if (found := await wire.run(_UPDATE, (key,), value)) == _NO_TTL:
+        await write(wire, template, value, fields)  # other code has written it, or wiped its TTL
+    return bool(found != _NO_KEY)
 
 
 async def count(wire: Wire, template: Template, by: int, fields: Mapping[str, Field]) -> int:

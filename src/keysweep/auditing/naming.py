@@ -45,7 +45,7 @@ IN_THE_TEXT = (
         "Raw user input in a name",
         "Addresses, markup, wildcards or control characters went into the name as they came. "
         "They can forge a segment or match a pattern, and personal data shows in every listing. "
-        "Use an id or a hash, or escape them with keysweep.app.",
+        "Use an id or a hash. keysweep.app escapes all but the personal data.",
         # Celery marks priority queues with \x06\x16.
         rb"\w@[\w-]+\.|[<>*?\x22\x27`;\\\x00-\x05\x07-\x15\x17-\x1f\x7f]",
     ),

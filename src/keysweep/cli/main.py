@@ -11,7 +11,7 @@ from typing import NoReturn
 import typer
 
 from keysweep.cli import terminal
-from keysweep.cli.commands import program
+from keysweep.cli.commands import SUMMARIES, program
 from keysweep.cli.exits import EXIT_CODES
 from keysweep.cli.interrupts import Interrupted, interrupts
 from keysweep.errors import KeysweepError, RefusedError
@@ -23,7 +23,8 @@ def main() -> NoReturn:
     if not (sys.stdout and sys.stderr):
         sys.exit("keysweep: standard output is closed; send it to /dev/null instead")
     try:
-        app = program([word for word in sys.argv[1:] if not word.startswith("-")][:1])
+        named = [word for word in sys.argv[1:] if not word.startswith("-")][:1]
+        app = program(SUMMARIES if "_KEYSWEEP_COMPLETE" in os.environ else named)
         code = app(prog_name="keysweep", standalone_mode=False) or 0
     except typer.TyperException as error:
         message = error.format_message().strip()

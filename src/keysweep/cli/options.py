@@ -150,7 +150,8 @@ def _pace(
         str, _pacing("--max-stall", "Give up on a node that is paused or away this long.", "D")
     ] = f"{Pace.max_stall / 60:g}m",
     scan_on: Annotated[
-        Literal["primary", "replica"], _pacing("--scan-on", "Where the walk is made.")
+        Literal["primary", "replica"],
+        _pacing("--scan-on", "Where the walk is made.", "primary|replica"),
     ] = Pace.scan_on,
 ) -> Pace:
     return Pace(

@@ -130,7 +130,7 @@ class Brakes:
         return None
 
     def _allocator(self, vitals: Vitals, now: float) -> str | None:
-        """Slack falls when shared pages empty. A large value takes its own pages, and moves none."""
+        """Slack falls when shared pages empty. A large value has its own, and changes none."""
         if vitals.slack_bytes is None:
             return None
         then, before = self._slack or (now, vitals.slack_bytes)

@@ -75,7 +75,10 @@ class TimedStation(Station):
     def begin(self, kind: str, experiment: Callable[[Recording], None]) -> None:
         # Two at once would share the CPU, and each would chart the other's work.
         if not self.stopwatch.acquire(blocking=False):
-            raise RefusedError("another experiment is being timed; try again when it has ended")
+            raise RefusedError(
+                "another experiment is being timed, perhaps in another lesson; "
+                "it ends within half a minute"
+            )
         recording = self._recordings[kind] = Recording(self.server.port)
 
         def run() -> None:

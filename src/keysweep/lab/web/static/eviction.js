@@ -41,7 +41,7 @@ function drawShelf(family, keys) {
   while (shelf.children.length < keys.length) shelf.append(html("span", { role: "img" }));
   keys.forEach(({ name, fate }, at) => {
     const [tone, face] = {
-      kept: [family === "new" ? "green" : "blue", "●"],
+      kept: [family === "new" ? "green" : "blue", name?.split(":")[1]],
       evicted: ["evicted", "×"],
       refused: ["red", "OOM"],
       vacant: ["vacant", ""],

@@ -36,7 +36,7 @@ const [storm] = cardsOf("storm");
 
 connectTimed(storm, {
   methods: { storm: () => "All at once", spread: () => "Spread" },
-  columns: { Expired: (run) => count(run.expired), "Cycles out of time": (run) => count(run.capped) },
+  columns: { Expired: (run) => count(run.expired), "Cycles that used all 25 ms": (run) => count(run.capped) },
   height: 240,
   drawMore: (state, rows, seconds) =>
     drawChart(storm.querySelector(".left"), {

@@ -46,7 +46,7 @@ export function connectTimed(card, { methods, columns, height = 280, given, draw
     const points = started.flatMap(({ run }) => run.waits);
     const seconds = Math.max(1, ...points.map(([time]) => time));
     drawChart(card.querySelector(".waits"), {
-      title: "The bystander's longest wait in each 50 ms",
+      title: "The bystander's longest wait in each 50 ms (log scale)",
       height,
       axis: waitAxis(Math.max(0, ...points.map(([, wait]) => wait))),
       seconds,
