@@ -7,7 +7,7 @@ WITH_TOOLS = $(SERVER) && $(BROWSER) && KEYSWEEP_TEST_SERVER="$$server"
 PYTEST := pytest -q -n 4 --dist worksteal
 # Server, Python and dependencies, such that each supported kind comes once.
 MATRIX := redis-server=6.2,3.11,oldest redis-server=7.2,3.13,redis==7.4.0 \
-	redis-server=8.8,3.14,redis valkey-server=9.1,3.15,redis
+	redis-server=8.8,3.15,redis valkey-server=9.1,3.15,redis
 
 .PHONY: demo lab test lint test-matrix test-install chaos bench docs format clean
 

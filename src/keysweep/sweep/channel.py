@@ -24,7 +24,8 @@ from keysweep.sweep.stop import Stop
 # steps follow each other closely, a request can sit through two of them. The rest of the margin
 # is for what TIME cannot see, and for steps that turn out dearer than the ones before.
 _NEAR_STEP_SHARE = 0.32
-_FAR_STEP_SHARE = 0.6
+_FAR_STEP_SHARE = 0.55
+_FAR_SPACING = 1.5
 _TOO_LONG_SHARE = 0.9
 _BLIND_MIN_SIZE = 20  # without TIME, a jittery network must not shrink steps to nothing
 _READING_S = 0.1
@@ -72,8 +73,9 @@ class Channel:
         self._round_trip_s = median(probes_s)
         is_far = self.is_timed and min(probes_s) > pace.max_latency
         self.budget_s = pace.max_latency * (_FAR_STEP_SHARE if is_far else _NEAR_STEP_SHARE)
-        # Over a long network two steps could arrive as one, and without TIME each must be alone.
-        self._may_queue = self.is_timed and not is_far
+        # A distant server gets larger steps, so it must get them well apart.
+        self._spacing_s = pace.max_latency * _FAR_SPACING * is_far
+        self._may_queue = self.is_timed and min(probes_s) > 2 * self._spacing_s
         self._sent: deque[_Sent] = deque()
         self.sizers: dict[str, Sizer] = defaultdict(lambda: Sizer(self.budget_s))
         self._margin = Margin(pace.max_latency * _TOO_LONG_SHARE)
@@ -129,6 +131,8 @@ class Channel:
         """Whether a step may queue behind the one under way, so that the server need not idle."""
         if not self._may_queue or len(self._sent) != 1:
             return False
+        if (early_s := self._sent[0].at + self._spacing_s - time.monotonic()) > 0:
+            time.sleep(early_s)  # its replies cannot come so soon
         now = time.monotonic()
         is_due = self.governor.is_due_after(self._sent[0].at, self.budget_s, now)
         return is_due and self._take_clearance(now, changing, growth_bytes)

@@ -13,7 +13,7 @@ from keysweep.sweep.recent import Recent
 from keysweep.sweep.tally import Tally
 
 _MARK_EVERY_S = 0.25
-_MARK_EVERY_STEPS = 16  # on a slow network, time alone would make every other step a short one
+_MARK_EVERY_STEPS = 24  # on a slow network, time alone would make every other step a short one
 
 
 class Trail:
