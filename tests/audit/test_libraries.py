@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+import redis
 
 import keysweep
 
@@ -76,6 +77,7 @@ for n in range(8):
                 "_kombu.binding_permanent.emails",
             },
             id="celery",
+            marks=pytest.mark.skipif(redis.VERSION < (6, 4), reason="Celery needs redis-py 6.4"),
         ),
         pytest.param(
             RQ,

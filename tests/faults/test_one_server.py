@@ -187,3 +187,12 @@ def test_a_stop_while_connecting_to_a_frozen_server(server):
     server.process.send_signal(signal.SIGSTOP)
     assert "--max-time" in keysweep.delete(server.url, PATTERN, pace=Pace(max_time=0.2)).reason
     assert "--max-time" in keysweep.scan(server.url, pace=Pace(max_time=0.2)).count().reason
+
+
+def test_states_that_pass_are_waited_out_in_scripts_and_probes_too(server, tmp_path):
+    server.fill(session=300)
+    server.redis.config_set("min-replicas-to-write", 1)
+    for options in ({}, {"backup": tmp_path / "undo"}):
+        selection = keysweep.Selection(PATTERN, no_ttl=True)
+        result = keysweep.delete(server.url, selection, pace=Pace(max_stall=0.3), **options)
+        assert (result.status, "NOREPLICAS" in result.reason) == ("incomplete", True)

@@ -208,6 +208,17 @@ def test_pages_that_empty_fast_pause_for_a_while(slack_mb, pauses):
     assert (any(reasons), reasons[-1]) == (pauses, None)
 
 
+def test_a_slow_server_stays_slow_while_only_queued_steps_come_back():
+    governor = Governor(1.0, 0.001, 0.0001)
+    governor.review(0, 0)
+    for tenth, wait_s in enumerate((0.01, None, None), 1):
+        for _ in range(5):
+            governor.record(tenth / 10, 0.0003, wait_s)
+        before = governor.share
+        governor.review(tenth / 10, tenth / 100)
+        assert governor.share < before
+
+
 @pytest.mark.parametrize(("max_load", "may_queue"), [(1.0, True), (0.75, False)])
 def test_a_step_queues_behind_another_only_if_no_rest_is_owed(max_load, may_queue):
     governor = Governor(max_load, 0.001, 0.0001)

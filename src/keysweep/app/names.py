@@ -103,7 +103,7 @@ class Pattern:
             raise RefusedError(
                 f"the field {field} of {self.text} takes {kind.type.__name__}, not "
                 f"{type(value).__name__}; convert the value, or declare the field as one of "
-                f"{', '.join(_KINDS)}, as in {{name:int}}"
+                f"{', '.join(_KINDS)}, as in {{{field}:int}}"
             )
         if isinstance(value, int):
             if abs(value) >= _MAX_INT:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from keysweep.keys.conditions import BIG_KEY_BYTES
-from keysweep.server.info import Info, info_commands
+from keysweep.server.info import Info, counted_memory, info_commands
 from keysweep.server.link import UnavailableError
 from keysweep.server.node import Node
 from keysweep.server.probes import setting
@@ -69,7 +69,7 @@ def _memory(node: Node, db: int, before: Info, after: Info) -> ServerMemory:
         address=str(node.link.address),
         product=node.product,
         role="primary" if node.is_primary else "replica",
-        used_bytes=after.number("used_memory"),
+        used_bytes=counted_memory(after),
         max_bytes=after.number("maxmemory"),
         policy=after.get("maxmemory_policy"),
         keys=_count(after, "keys"),
@@ -88,7 +88,7 @@ def _count(info: Info, name: str) -> int:
 
 def _big_keys(info: Info, db: int) -> int | None:
     """From fields like `db0_distrib_sets_items:8=19,1M=2`, whose bins start at those sizes."""
-    histograms = [name for name in info if name.startswith(f"db{db}_distrib_")]
+    histograms = list(filter(re.compile(rf"db{db}_distrib_(strings_sizes|\w+_items)$").match, info))
     big = 0
     for name in histograms:
         least = _MANY_ITEMS if name.endswith("_items") else BIG_KEY_BYTES

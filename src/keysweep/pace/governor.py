@@ -23,6 +23,7 @@ class Governor:
         self.ready_at = 0.0
         self._spent_s = 0.0
         self._waits_s: list[float] = []
+        self._was_slow = False
         self._last: tuple[float, float | None] | None = None
 
     def record(self, started_at: float, cost_s: float, wait_s: float | None) -> None:
@@ -66,11 +67,12 @@ class Governor:
         return left
 
     def _is_answering_slowly(self) -> bool:
-        if len(self._waits_s) < 3:
-            return False
+        if len(self._waits_s) < 3:  # queued steps tell nothing, and no news is not good news
+            return self._was_slow
         self.latency_s = median(self._waits_s)
         self._waits_s.clear()
         self.baseline_s = min(self.baseline_s, self.latency_s)
         # A distant server's round trips wander by a share of their length.
         tolerated_s = max(self._max_latency_s, _NOISE_S, self.baseline_s / 2)
-        return self.latency_s > self.baseline_s + tolerated_s
+        self._was_slow = self.latency_s > self.baseline_s + tolerated_s
+        return self._was_slow

@@ -33,6 +33,12 @@ class Info(dict[str, str]):
         return {int(tail): self.record(stem + tail) for tail in tails if tail.isdigit()}
 
 
+def counted_memory(info: Info) -> int | None:
+    """What the server holds against `maxmemory`: not the buffers of replicas and the AOF."""
+    used = info.number("used_memory")
+    return used and used - (info.number("mem_not_counted_for_evict") or 0)
+
+
 def is_following(replica: Info, replication_id: str | None) -> bool:
     state = replica.get("master_link_status"), replica.get("master_replid")
     return state == ("up", replication_id)

@@ -4,6 +4,7 @@ It never retries and never reconnects. Only the loop knows what is safe to repea
 """
 
 import math
+import re
 import secrets
 import socket
 import time
@@ -27,6 +28,8 @@ _INCOMPLETE = object()
 
 # What a server says while it is in a state that passes.
 _PASSING = ("LOADING", "BUSY", "CLUSTERDOWN", "MASTERDOWN", "READONLY", "NOREPLICAS")
+
+_IN_A_SCRIPT = re.compile(r"ERR Error running script .*?: -([A-Z]+) ")  # as Redis 6.2 has it
 
 _pack_one: Callable[[Any], bytes] = hiredis.pack_command
 
@@ -55,7 +58,8 @@ class ErrorReply(Exception):
         # Servers echo the arguments of a command they do not know: names, or a password.
         text = text.partition(", with args beginning")[0]
         super().__init__("".join(filter(str.isprintable, text[:300])))
-        self.code = text.partition(" ")[0]
+        wrapped = _IN_A_SCRIPT.match(text)
+        self.code = wrapped[1] if wrapped else text.partition(" ")[0]
 
     @property
     def is_passing(self) -> bool:
@@ -70,7 +74,7 @@ class ErrorReply(Exception):
         """An ACL forbids one of the keys, as opposed to the command."""
         text = str(self)
         about_acl = self.code == "NOPERM" or "ACL" in text or "executing the script" in text
-        return about_acl and "access" in text and "key" in text
+        return about_acl and bool(re.search(r"access .*key", text))  # a user's name comes before
 
 
 class Link:

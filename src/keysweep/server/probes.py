@@ -7,10 +7,8 @@ import time
 from keysweep.server.info import text_of
 from keysweep.server.link import Command, ErrorReply, Link
 
-# What a server says of a command that it would have run, given a proper key and arguments.
-_WOULD_RUN = re.compile(
-    r"payload|not an integer|^(MOVED|ASK|OOM|CLUSTERDOWN|LOADING|BUSY|READONLY)"
-)
+# What a server says of a command that it would have run, given proper arguments, memory and disk.
+_WOULD_RUN = re.compile(r"payload|not an integer|^(OOM|MISCONF)")
 
 
 def setting(link: Link, name: str) -> str | None:
@@ -34,8 +32,13 @@ def may_run(link: Link, name: bytes, *junk: bytes | int) -> bool:
     """Tries the command on a key that cannot exist, with arguments that cannot work."""
     command: Command = (*name.split(), _unused_name(), *junk)
     (reply,) = link.ask(command)
+    if not isinstance(reply, ErrorReply):
+        return True
     return (
-        not isinstance(reply, ErrorReply) or reply.denies_key or bool(_WOULD_RUN.search(str(reply)))
+        reply.denies_key
+        or reply.is_passing
+        or reply.is_redirect
+        or bool(_WOULD_RUN.search(str(reply)))
     )
 
 

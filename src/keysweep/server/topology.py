@@ -1,5 +1,6 @@
 """Which servers hold the keys right now. A standalone server is a topology of one."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -48,7 +49,8 @@ class Topology(ABC):
     def look_at(self, name: str, address: Address) -> Node:
         """Inspect a server, over the connection kept under `name` if that still works."""
         link = self._links.get(name)
-        if link and link.is_open and link.address == address:
+        # One with a reply still due belongs to a thread that has been given up on.
+        if link and link.is_open and link.address == address and link.asked_at == math.inf:
             try:
                 return inspect(link, self.access.db)
             except DroppedError:

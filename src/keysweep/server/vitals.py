@@ -3,12 +3,13 @@
 import re
 
 from keysweep.pace.brakes import BufferLimits, Vitals
-from keysweep.server.info import Info, info_commands, text_of
+from keysweep.server.info import Info, counted_memory, info_commands, text_of
 from keysweep.server.link import Command, Link, Reply
 from keysweep.server.probes import setting
 
 _FOR_READING = ("cpu", "replication")
 _FOR_CHANGING = (*_FOR_READING, "memory", "persistence", "stats", "clients", "keyspace")
+_FORKS = ("rdb_bgsave", "aof_rewrite", "module_fork")
 # CLIENT LIST takes a few microseconds for each client that it prints.
 _MAX_LISTED_CLIENTS = 100
 
@@ -30,11 +31,10 @@ class VitalsReader:
     def parse(self, replies: list[Reply]) -> tuple[Vitals, Info]:
         info = Info(replies[: len(_FOR_CHANGING)])
         online = [r for r in info.numbered("slave").values() if r.get("state") == "online"]
-        forks = [info.number(f"{job}_in_progress") for job in ("rdb_bgsave", "aof_rewrite")]
+        forks = [info.number(f"{job}_in_progress") for job in _FORKS]
         limit = info.number("maxmemory") or 0
-        used = (info.number("used_memory") or 0) - (info.number("mem_not_counted_for_evict") or 0)
         vitals = Vitals(
-            free_bytes=limit - used if limit else None,
+            free_bytes=limit - (counted_memory(info) or 0) if limit else None,
             maxmemory_bytes=limit,
             keys_with_ttl=sum(int(db.get("expires", 0)) for db in info.numbered("db").values()),
             cpu_s=_cpu_s(info),
@@ -46,7 +46,7 @@ class VitalsReader:
             replica_buffer_bytes=info.number("mem_clients_slaves"),
             lazyfree_objects=info.number("lazyfree_pending_objects"),
             slack_bytes=info.number("allocator_frag_bytes"),
-            forking=None if forks == [None, None] else any(forks),
+            forking=None if set(forks) == {None} else any(forks),
             delayed_fsyncs=info.number("aof_delayed_fsync")
             or (0 if "aof_enabled" in info else None),
             subscriber_buffer_bytes=self._subscriber_bytes(info, replies[len(_FOR_CHANGING) :]),

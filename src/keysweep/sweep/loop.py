@@ -7,7 +7,6 @@ own work is done while the server does its, and a second step can queue behind t
 
 import time
 from collections import deque
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
@@ -121,7 +120,8 @@ class Lane:
 
     def _take_turn(self, channel: Channel, change: _Packed | None) -> bool:
         """It waits, and can be stopped, only when no step is under way."""
-        changing = self._writes and (channel is self.worker or channel is not self.reader)
+        is_only_walked = channel is self.reader is not self.worker
+        changing = self._writes and not is_only_walked
         growth_bytes = change.growth_bytes if change else 0
         if self._under_way:
             is_ending = self.interruption or self.stop.reason()
@@ -226,19 +226,22 @@ class Lane:
             raise answers.trouble
 
     def _stop_cleanly(self) -> None:
-        """Note exactly what is done, and finish the aftercare of what has been changed."""
+        """Finish the aftercare of what has been changed, and only then note what is done."""
         self._take_in()
-        waiting: Iterable[bytes] = self.backlog.waiting()
+        unsent: list[bytes] = []
         if self._packed and not self._packed.action.is_aftercare:
-            waiting, self._packed = chain(waiting, self._packed.portion.names), None
-        self.trail.mark_stop(waiting, None if self.source.is_done else self.source.cursor)
+            unsent, self._packed = self._packed.portion.names, None
         self._is_stopping = True
         self.stop = Stop(None, _AFTERCARE_S)
-        while (self._packed or self._prepare()) and not self.stop.reason():
+        while self._packed or self._prepare():
+            if self.stop.reason():
+                return
             if change := self._packed:
                 self._send(_Step(change.action.channel or self.worker, change, None))
                 while self._under_way:
                     self._receive()
+        waiting = chain(self.backlog.waiting(), unsent)
+        self.trail.mark_stop(waiting, None if self.source.is_done else self.source.cursor)
 
     @property
     def _is_empty(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Self
 
 from keysweep.errors import RefusedError
 from keysweep.keys.slots import show_slots
-from keysweep.pace.settings import Pace
+from keysweep.pace.settings import MIN_LATENCY_S, Pace
 from keysweep.server.access import Access
 from keysweep.server.discovery import discover
 from keysweep.server.info import is_following
@@ -101,7 +101,9 @@ class Session:
         """A connection of this node's lane to whichever node serves the slot."""
         name = f"{node.id} to {slot}"
         other = self.topology.look_at(name, self.topology.owner_of(slot, node))
-        return Channel(other, self.pace)
+        # Every lane has one to that node, and a request there can sit through a step of each.
+        share_s = max(MIN_LATENCY_S, self.pace.max_latency / self.shard_count)
+        return Channel(other, replace(self.pace, max_latency=share_s))
 
     @property
     def channels(self) -> list[Channel]:

@@ -1,5 +1,6 @@
 """Keys so large that one command on them holds up the server."""
 
+import math
 from collections.abc import Iterator
 
 from keysweep.auditing.census import BIG
@@ -12,7 +13,14 @@ from keysweep.keys import units
 from keysweep.keys.conditions import BIG_KEY_BYTES, Conditions
 
 _WHY = "Reading, copying or migrating such a key blocks the server for as long as that takes."
-_SLOW_TO_FREE_BYTES = 100_000  # a collection of thousands of members
+# Thousands of members. Lists and streams are freed by the block, of several kB each.
+_SLOW_TO_FREE_BYTES = {
+    "hash": 100_000,
+    "set": 100_000,
+    "zset": 100_000,
+    "list": 10**7,
+    "stream": 10**7,
+}
 
 
 def big_keys(evidence: Evidence) -> Iterator[Finding]:
@@ -27,7 +35,7 @@ def big_keys(evidence: Evidence) -> Iterator[Finding]:
             title="Big keys",
             reason=f"The largest is {largest.name}, a {largest.type} of "
             f"{units.size(largest.memory_bytes)}. {_WHY} Split it up; `keysweep members` "
-            "trims a collection gently.",
+            "trims a hash, set or sorted set gently.",
             command=evidence.commands.write("scan", keys_of([shape]), narrowed=only),
         )
     counted = sum(server.big_keys or 0 for server in evidence.servers)
@@ -49,7 +57,7 @@ def eager_freeing(evidence: Evidence) -> Iterator[Finding]:
     slow = dearest(
         (shape, Amount(1, usage.largest.size))
         for shape, usage in evidence.leaves
-        if usage.largest.type != "string" and usage.largest.size >= _SLOW_TO_FREE_BYTES
+        if usage.largest.size >= _SLOW_TO_FREE_BYTES.get(usage.largest.type, math.inf)
     )
     if settings and slow:
         yield finding(
@@ -60,6 +68,6 @@ def eager_freeing(evidence: Evidence) -> Iterator[Finding]:
             severity="risk",
             title="Lazy freeing is off",
             reason=f"These shapes hold collections of up to {units.size(slow[0][1].memory)}. When "
-            "one expires, is evicted or meets DEL, the main thread frees it member by member. "
+            "one expires, is evicted or meets DEL, the main thread frees it piece by piece. "
             f"Set {', '.join(settings)} to yes.",
         )

@@ -1,7 +1,8 @@
 -- A deadline of -1 is none.
 local function set_deadline(key, deadline)
   if deadline < 0 then return redis.call('PERSIST', key) end
-  return redis.call('PEXPIREAT', key, deadline)
+  -- Redis 7.2.0 to 7.2.4 would pass a round number on as 1.8e+12.
+  return redis.call('PEXPIREAT', key, string.format('%.0f', deadline))
 end
 
 -- ARGV[6] is EXPIRE's flags, which Redis 6.2 lacks. ARGV[7] is 'in' if the amounts that follow,
