@@ -12,7 +12,8 @@ import pytest
 pytestmark = [pytest.mark.install, pytest.mark.timeout(600)]
 
 ROOT = Path(__file__).parents[1]
-FROM_GIT = f"keysweep[lab] @ git+{ROOT.as_uri()}"  # and so of the last commit
+# The last commit. Older pips want a host in the URL.
+FROM_GIT = "keysweep[lab] @ git+" + ROOT.as_uri().replace("://", "://localhost")
 
 
 def run(*command, **options):
