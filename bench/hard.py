@@ -24,6 +24,7 @@ from bench.measuring import (
     watched,
 )
 from keysweep.lab.throwaway import Throwaway
+from keysweep.lab.workload import VALUE_BYTES
 
 _ROUND_TRIP_S = 0.005
 _FILL_HASHES = """
@@ -45,10 +46,16 @@ def huge(setup: Setup) -> None:
     peaks: list[float] = []
 
     def measure(keys: int) -> Figures:
-        with loaded(setup, keys=keys, matching=0.95) as server:
+        with Throwaway(setup.program, "enable-debug-command local") as server:
+            matching = int(keys * 0.95)
+            for prefix, count in (("session", matching), ("user", keys - matching)):
+                run(
+                    f"{setup.tool('cli')} -p {server.port} DEBUG POPULATE {count} {prefix} {VALUE_BYTES}"
+                )
+            expect_keys([server], keys)
             command = sweep_command(server)
             figures = watched([server], lambda: peaks.append(peak_mb(command)), idle_s=5)
-            expect_keys([server], keys - int(keys * 0.95))
+            expect_keys([server], keys - matching)
             return figures
 
     sizes = {f"{keys:,} keys": partial(measure, keys) for keys in (large, large // 10)}

@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -30,7 +31,9 @@ from keysweep.sweep.stop import Stop
 SAMPLE_NAMES = 200_000
 _SAMPLING_S = 8.0  # of the ten seconds; the rest is for start-up and the report
 _NAMING_SHARE = 0.5  # of that, at most, to find names
-_ADDING_S_PER_NAME = 5e-6
+_LEAST_S = 1.0
+_TRIAL_NAMES = 2000
+_COUNTING_S_PER_NAME = 4e-6  # once its shape is known
 _MEASURED = "measured"
 
 
@@ -83,8 +86,7 @@ class Measurer:
         seconds = min(_SAMPLING_S, (session.pace.max_time or _SAMPLING_S) * 0.8)
         deadline = session.started_at + seconds
         sighting = self._scope.sight(session, time.monotonic() + seconds * _NAMING_SHARE)
-        adding_s = len(sighting.weights) * _ADDING_S_PER_NAME
-        sampled = self._sample(sighting.weights, max(deadline - adding_s, time.monotonic() + 0.5))
+        sampled = self._sample(sighting.weights, deadline)
         if not sighting.is_whole:
             return replace(sampled, is_exact=False)
         if not sampled.is_exact and not session.pace.max_keys:
@@ -96,7 +98,13 @@ class Measurer:
     def _sample(self, weights: dict[bytes, float], deadline: float) -> Measured:
         """In random order, so that it is fair wherever time runs out."""
         session = self._session
-        of_own_slots = looking.of_own_slots(random.sample(list(weights), len(weights)))
+        shuffled = random.sample(list(weights), len(weights))
+        left_s = max(_LEAST_S, deadline - time.monotonic())
+        # The keys are added up afterwards, and odd names take many times as long as plain ones.
+        each_s = self._seconds_to_add(shuffled[:_TRIAL_NAMES])
+        del shuffled[max(_TRIAL_NAMES, int(left_s / 2 / each_s)) :]
+        stop = session.stop.within(left_s - min(left_s / 2, len(shuffled) * each_s))
+        of_own_slots = looking.of_own_slots(shuffled)
         samples: dict[int, _NodeSample] = {}  # by the node's slots
 
         def source(channel: Channel, walk: Walk) -> Source:
@@ -110,17 +118,24 @@ class Measurer:
             samples[node.held_slots & session.slots] = _NodeSample(measure, pages)
             return [measure]
 
-        stop = session.stop.within(deadline - time.monotonic())
         run, result = self._follow(Job(source, actions, session.slots), stop, Run.glance)
         census = self._new_census()
+        kept_share = sum(map(weights.__getitem__, shuffled)) / (sum(weights.values()) or 1)
         for sample in samples.values():
-            _add_sample(census, sample, weights)
-        is_exact = run.is_complete and all(weight == 1 for weight in weights.values())
+            _add_sample(census, sample, weights, kept_share)
+        is_all = len(shuffled) == len(weights) and all(weight == 1 for weight in weights.values())
+        is_exact = run.is_complete and is_all
         is_unseen = any(sample.names and not sample.measure.asked for sample in samples.values())
         is_troubled = run.gaps or any(shard.problem for shard in run.shards.values())
         if not (run.failure or result.failed or is_unseen or is_troubled or session.stop.reason()):
             result = replace(result, status="complete", reason=None)  # a sample may end anywhere
         return Measured(census, result, is_exact)
+
+    def _seconds_to_add(self, names: list[bytes]) -> float:
+        """For each name."""
+        started_at = time.monotonic()
+        deque(self._new_census().tree.place(names), maxlen=0)
+        return _COUNTING_S_PER_NAME + (time.monotonic() - started_at) / (len(names) or 1)
 
     def _measure(
         self,
@@ -144,11 +159,13 @@ class Measurer:
         return int((time.monotonic() - self._session.started_at) * 1000)
 
 
-def _add_sample(census: Census, sample: _NodeSample, weights: dict[bytes, float]) -> None:
+def _add_sample(
+    census: Census, sample: _NodeSample, weights: dict[bytes, float], kept_share: float
+) -> None:
     """Each node is scaled by itself, since a busy one gets through less of its names."""
     if not (asked := sample.measure.asked):
         return
-    stood_for = sum(map(weights.__getitem__, sample.names))
+    stood_for = sum(map(weights.__getitem__, sample.names)) / kept_share
     scale = stood_for / sum(map(weights.__getitem__, sample.names[:asked]))
     census.usual_weight = max(census.usual_weight, stood_for / asked)
     for found, at_ms in sample.pages:

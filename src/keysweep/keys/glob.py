@@ -55,6 +55,12 @@ def escape(literal: bytes) -> bytes:
     return _SPECIAL.sub(rb"\\\g<0>", literal)
 
 
+def common_start(*texts: bytes) -> bytes:
+    first, last = min(texts), max(texts)
+    differing = (at for at, (a, b) in enumerate(zip(first, last, strict=False)) if a != b)
+    return first[: next(differing, len(first))]
+
+
 def any_of(globs: list[Glob]) -> re.Pattern[bytes]:
     """One expression whose `fullmatch` accepts what any of the globs matches."""
     return re.compile(b"|".join(glob.regex for glob in globs), re.DOTALL)

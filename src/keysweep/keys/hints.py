@@ -1,14 +1,13 @@
 """What a selection was probably meant to be. Hints are only shown: nothing widens by itself."""
 
 import difflib
-import os.path
 import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from keysweep.errors import RefusedError
-from keysweep.keys.glob import Glob, any_of, escape
+from keysweep.keys.glob import Glob, any_of, common_start, escape
 from keysweep.keys.quoting import show
 from keysweep.keys.selection import Selection
 from keysweep.keys.shapes import around_ids, group_by_shape
@@ -146,7 +145,7 @@ def _spellings(glob: Glob, sample: list[bytes]) -> Iterator[tuple[bytes, str]]:
         for head, _ in heads.most_common(200)
         # Offering an id that differs from the one typed would leak it, and tempt to delete it.
         if re.findall(rb"\d+", head) == re.findall(rb"\d+", wanted)
-        and len(around_ids(head[len(os.path.commonprefix([wanted, head.lower()])) :])) == 1
+        and len(around_ids(head[len(common_start(wanted, head.lower())) :])) == 1
     ]
     for ratio, head in sorted(scored, reverse=True)[:2]:
         if ratio >= 0.75:

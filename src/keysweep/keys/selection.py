@@ -1,6 +1,6 @@
 """Which keys a command is about."""
 
-import os.path
+import os
 import re
 import warnings
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from typing import IO
 
 from keysweep.errors import RefusedError
 from keysweep.keys.conditions import Conditions, checked_type
-from keysweep.keys.glob import Glob, any_of, escape
+from keysweep.keys.glob import Glob, any_of, common_start, escape
 from keysweep.keys.quoting import show, to_bytes
 from keysweep.keys.slots import ALL_SLOTS, hash_tag, slot_of
 
@@ -136,7 +136,7 @@ class Selection:
         """One cheap MATCH that lets every selected name through."""
         if len(self.globs) == 1 and self.globs[0].is_cheap:
             return self.globs[0].text
-        return escape(os.path.commonprefix([glob.prefix for glob in self.globs]) or b"") + b"*"
+        return escape(common_start(*(glob.prefix for glob in self.globs))) + b"*"
 
     @property
     def slots(self) -> int:

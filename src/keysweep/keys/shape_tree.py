@@ -5,7 +5,6 @@ the same place, like user names. Such a place is closed: it takes no new words a
 word that has its own branch has had all of its keys.
 """
 
-import os.path
 import re
 from collections.abc import Callable, Iterable, Iterator
 from statistics import median
@@ -13,6 +12,7 @@ from typing import Generic, Protocol, Self, TypeVar
 
 from keysweep.keys import folding
 from keysweep.keys.folding import HEX, ID, INT, IP, IP6, KINDS, PLACEHOLDER
+from keysweep.keys.glob import common_start
 
 MAX_BRANCHES = 8000  # past this, only the chains of `<id>` under them can be added
 _TIDY_EVERY = 2000  # new branches
@@ -55,7 +55,7 @@ class Branch(Generic[T]):
         self.also: tuple[bytes, ...] = ()  # folded segments that were taken for this one
 
     def see(self, segment: bytes) -> None:
-        self.stem, self.is_varied = os.path.commonprefix([self.stem, segment]) or b"", True
+        self.stem, self.is_varied = common_start(self.stem, segment), True
 
     def stretch(self, shortest: int, longest: int) -> None:
         self.shortest, self.longest = min(self.shortest, shortest), max(self.longest, longest)

@@ -9,7 +9,6 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from keysweep.pace.brakes import Brakes, Vitals, room_bytes, unseen_signals
 from keysweep.pace.governor import Governor
 from keysweep.pace.settings import Pace
 from keysweep.pace.sizer import Margin, Sizer
@@ -17,7 +16,7 @@ from keysweep.server.cursors import Cursors, cursors_of
 from keysweep.server.info import Info, info_commands, is_following
 from keysweep.server.link import Command, Reply, UnavailableError, pack
 from keysweep.server.node import Node
-from keysweep.server.vitals import VitalsReader
+from keysweep.sweep.clearance import Clearance
 from keysweep.sweep.stop import Stop
 
 # Of --max-latency. A server writes replies only after it has run all waiting commands, so when
@@ -28,16 +27,10 @@ _FAR_STEP_SHARE = 0.55
 _FAR_SPACING = 1.5
 _TOO_LONG_SHARE = 0.9
 _BLIND_MIN_SIZE = 20  # without TIME, a jittery network must not shrink steps to nothing
-_READING_S = 0.1
-_FIRST_READING_S = 0.015
 _TIME: Command = (b"TIME",)
 _PACKED_TIME = pack([_TIME])
 # Goes with every step on a replica: one page read while it was empty would end its walk.
 _PACKED_SYNC_CHECK = pack(info_commands("replication"))
-
-
-class StalledError(Exception):
-    """The node cannot take more changes, and waiting will not help."""
 
 
 @dataclass
@@ -61,10 +54,8 @@ class Channel:
     def __init__(self, node: Node, pace: Pace, *, follows: str | None = None) -> None:
         self.node = node
         self.link = node.link
-        self.pause: str | None = None
         self.worst_step_s = 0.0
         self._follows = follows  # the replication id that a replica must keep
-        self._max_stall_s = pace.max_stall
         moments = [time.monotonic()]
         for _ in range(3):
             self.is_timed = isinstance(self.link.ask(_TIME)[0], list)
@@ -80,15 +71,7 @@ class Channel:
         self.sizers: dict[str, Sizer] = defaultdict(lambda: Sizer(self.budget_s))
         self._margin = Margin(pace.max_latency * _TOO_LONG_SHARE)
         self.governor = Governor(pace.max_load / 100, pace.max_latency, self._round_trip_s)
-        self._reader = VitalsReader(self.link)
-        first, _ = self._reader.parse(self.link.ask(*self._reader.commands(changing=True)))
-        self.unseen_signals = unseen_signals(first)
-        self._brakes = Brakes(self._reader.limits, first)
-        self._interval_s = _FIRST_READING_S
-        self._review_at = 0.0
-        self._read_at_bytes = 0
-        self._room_bytes = 0.0
-        self._is_cleared_to_change = False
+        self.clearance = Clearance(self.link, self.governor, pace.max_stall)
 
     @cached_property
     def cursors(self) -> Cursors:
@@ -104,65 +87,20 @@ class Channel:
         taken_s = beside.units * self.sizers[beside.kind].unit_s
         return self.sizers[kind].fitting(max(0.0, budget_s - taken_s))
 
-    def wait_for_turn(self, stop: Stop, *, changing: bool, growth_bytes: int = 0) -> None:
+    def wait_for_turn(self, stop: Stop, *, changing: bool, growth_bytes: int) -> None:
         """With no step under way: rest as the load asks, then for as long as a brake is on."""
         stop.sleep_until(self.governor.ready_at)
-        paused_at = time.monotonic()
-        if self._take_clearance(paused_at, changing, growth_bytes):
-            return
-        while True:
-            vitals = self._read_vitals(stop, changing=changing)
-            self._room_bytes = room_bytes(vitals) - growth_bytes if changing else 0.0
-            if growth_bytes and self._room_bytes < 0:
-                raise StalledError(
-                    "going on would fill maxmemory, and so evict keys or fail writes; "
-                    "free some memory or raise maxmemory first"
-                )
-            now = time.monotonic()
-            self.pause = self._brakes.judge(vitals, now) if changing else None
-            self._is_cleared_to_change = changing and not self.pause
-            if not self.pause:
-                return
-            if now - paused_at > self._max_stall_s:
-                raise StalledError(f"paused for longer than --max-stall: {self.pause}")
-            stop.sleep_until(now + _READING_S / 2)
+        if not self.clearance.take(changing=changing, growth_bytes=growth_bytes):
+            self.clearance.renew(self.node, stop, changing=changing, growth_bytes=growth_bytes)
 
-    def take_early_turn(self, *, changing: bool, growth_bytes: int = 0) -> bool:
+    def take_early_turn(self, *, changing: bool, growth_bytes: int) -> bool:
         """Whether a step may queue behind the one under way, so that the server need not idle."""
         if not self._may_queue or len(self._sent) != 1:
             return False
         if (early_s := self._sent[0].at + self._spacing_s - time.monotonic()) > 0:
             time.sleep(early_s)  # its replies cannot come so soon
-        now = time.monotonic()
-        is_due = self.governor.is_due_after(self._sent[0].at, self.budget_s, now)
-        return is_due and self._take_clearance(now, changing, growth_bytes)
-
-    def _take_clearance(self, now: float, changing: bool, growth_bytes: int) -> bool:
-        """Whether the last reading of the vitals still stands for one more step."""
-        unread = self.link.bytes_sent - self._read_at_bytes
-        is_clear = (
-            now < self._review_at
-            and (self._room_bytes >= growth_bytes or not growth_bytes)
-            and (self._is_cleared_to_change or not changing)
-            and not (self._reader.feeds_others and unread > self._brakes.bytes_between_readings)
-        )
-        self._room_bytes -= growth_bytes * is_clear
-        return is_clear
-
-    def _read_vitals(self, stop: Stop, *, changing: bool) -> Vitals:
-        if "server load" in self.unseen_signals and not self.node.info:
-            vitals = Vitals()  # every refused command would be a line in the server's ACL log
-        else:
-            commands = self._reader.commands(changing=changing)
-            vitals, info = self._reader.parse(self.link.ask_until(stop.reason, commands))
-            if self.node.is_primary and info.get("role", "master") != "master":
-                raise UnavailableError("it has become a replica")
-        self._read_at_bytes = self.link.bytes_sent
-        if (now := time.monotonic()) >= self._review_at:
-            self.governor.review(now, vitals.cpu_s)
-            self._review_at = now + self._interval_s
-            self._interval_s = min(self._interval_s * 1.5, _READING_S)
-        return vitals
+        is_due = self.governor.is_due_after(self._sent[0].at, self.budget_s, time.monotonic())
+        return is_due and self.clearance.take(changing=changing, growth_bytes=growth_bytes)
 
     def send(self, parts: list[Work], stop: Stop) -> None:
         """A step: the parts in one write, with TIME around each."""

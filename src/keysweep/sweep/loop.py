@@ -65,7 +65,6 @@ class Lane:
     _pages: list[tuple[int, list[bytes]]] = field(default_factory=list)  # each with its cursor
     _packed: _Packed | None = None  # the next change
     _under_way: deque[_Step] = field(default_factory=deque)
-    _is_fetching: bool = False
     _answered: list[_Packed] = field(default_factory=list)
     _is_draining: bool = False
     _is_stopping: bool = False
@@ -109,7 +108,7 @@ class Lane:
 
     def _page_size(self, change: _Packed | None, channel: Channel) -> int:
         """What is left of the step's budget goes to the next page, if names are running out."""
-        if self._is_fetching or self._is_draining or self.source.is_done:
+        if self._is_draining or self.source.is_done or any(step.fetch for step in self._under_way):
             return 0
         has_names = len(self.backlog.selected) >= self._worth_a_step or len(self._pages) > 1
         if has_names or channel is not self.reader:
@@ -136,7 +135,7 @@ class Lane:
     def _send(self, step: _Step) -> None:
         channel, change, fetch = step
         self._under_way.append(step)
-        self._packed, self._is_fetching = None, self._is_fetching or fetch is not None
+        self._packed = None
         self.trail.count_step()
         channel.send([work for work in (change and change.work, fetch) if work], self.stop)
         if not channel.is_timed:
@@ -155,7 +154,6 @@ class Lane:
         if change:
             self._answered.append(change)
         if fetch:
-            self._is_fetching = False
             self._accept(fetch.replies)
 
     def _accept(self, replies: list[Reply]) -> None:

@@ -19,7 +19,7 @@ from keysweep.server.link import UnavailableError
 from keysweep.server.node import Node
 from keysweep.server.parallel import in_background
 from keysweep.server.topology import Gap
-from keysweep.sweep.channel import StalledError
+from keysweep.sweep.clearance import StalledError
 from keysweep.sweep.session import Session
 from keysweep.sweep.shard import Job, Shard
 from keysweep.sweep.stop import Stop, StoppedError

@@ -65,7 +65,7 @@ class Session:
     def note_missing_brakes(self) -> None:
         for node in self.survey.nodes:
             with suppress(UnavailableError):  # the run itself will meet it, and knows what to do
-                if unseen := self.channel(node).unseen_signals:
+                if unseen := self.channel(node).clearance.unseen_signals:
                     self.note(
                         f"INFO does not show this user: {', '.join(unseen)}. There are no brakes "
                         "for these, and the pace is more cautious where the load is unknown."

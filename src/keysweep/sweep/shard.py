@@ -193,8 +193,9 @@ def _holdup(lane: Lane) -> str | None:
     for channel in (lane.worker, lane.reader):
         if (silent_s := time.monotonic() - channel.link.asked_at) > 1:
             return f"no answer from {channel.link.address} for {silent_s:.0f} s"
-    if lane.worker.pause:
-        return f"paused: {lane.worker.pause}"
+    for channel in (action.channel or lane.worker for action in lane.actions):
+        if pause := channel.clearance.pause:
+            return f"paused: {pause}"
     if reason := lane.worker.governor.reason or lane.reader.governor.reason:
         return f"slowed: {reason}"
     return "held to --rate" if lane.backlog.is_held_by_rate else None
