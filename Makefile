@@ -9,13 +9,18 @@ PYTEST := pytest -q -n 4 --dist worksteal
 MATRIX := redis-server=6.2,3.11,oldest redis-server=7.2,3.13,redis==7.4.0 \
 	redis-server=8.8,3.15,redis valkey-server=9.1,3.15,redis
 
-.PHONY: demo lab test lint test-matrix test-install chaos bench docs format clean
+.PHONY: demo lab test fetch lint test-matrix test-install chaos bench docs format clean
 
 demo lab: .venv/installed
 	@$(SERVER) && $(BIN)/keysweep $@ --server "$$server"
 
-test: lint
+test:
+	@$(MAKE) --no-print-directory -j 2 lint fetch
 	$(WITH_TOOLS) $(BIN)/$(PYTEST)
+
+# Only a head start, while the environment is being made: whatever fails here is tried again.
+fetch:
+	@scripts/get-server >/dev/null 2>&1; scripts/get-browser >/dev/null 2>&1; true
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -49,9 +49,8 @@ def huge(setup: Setup) -> None:
         with Throwaway(setup.program, "enable-debug-command local") as server:
             matching = int(keys * 0.95)
             for prefix, count in (("session", matching), ("user", keys - matching)):
-                run(
-                    f"{setup.tool('cli')} -p {server.port} DEBUG POPULATE {count} {prefix} {VALUE_BYTES}"
-                )
+                populate = f"DEBUG POPULATE {count} {prefix} {VALUE_BYTES}"  # quicker than a script
+                run(f"{setup.tool('cli')} -p {server.port} {populate}")
             expect_keys([server], keys)
             command = sweep_command(server)
             figures = watched([server], lambda: peaks.append(peak_mb(command)), idle_s=5)

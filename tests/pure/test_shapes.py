@@ -72,6 +72,14 @@ def test_tokens_that_read_like_words_are_not_shown(alphabet, length, count):
     assert [str(group) for group in group_by_shape([*names, b"t:count"])] == ["t:<id>", "t:count"]
 
 
+def test_a_shape_of_tokens_takes_no_named_key_that_a_sample_has_missed():
+    rng = random.Random(0)
+    ((shape, _),) = grown([f"session:{token(rng)}".encode() for _ in range(50)]).leaves()
+    takes = re.compile(regex_of(shape)).fullmatch
+    assert takes(f"session:{token(rng)}".encode())
+    assert not takes(b"session:config")
+
+
 VALUES = [
     lambda rng: str(rng.randrange(10 ** rng.randint(1, 9))),
     lambda rng: f"{rng.getrandbits(32):08x}",

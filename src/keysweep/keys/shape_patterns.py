@@ -29,12 +29,22 @@ def regex_of(shape: Shape[T], *, below: bool = False) -> bytes:
     steps = []
     for at, folded in enumerate(shape.segments):
         any_id = b".*" if at == MAX_SEGMENTS - 1 else any_segment(shape.separator)
-        step = _either((folded, *shape.branches[at + 1].also), any_id, separator)
+        branch = shape.branches[at + 1]
+        step = _either((folded, *branch.also), _as_long(any_id, folded, branch), separator)
         if taken := [rival for rival, _ in rivals(shape, at, below=below)]:
             others = _either(tuple(taken), any_id, separator)
             step = b"(?!%s(?:%s|\\Z))%s" % (others, separator, step)
         steps.append(step)
     return separator.join(steps) + (separator + b".*") * below
+
+
+def _as_long(any_id: bytes, folded: bytes, branch: Branch[T]) -> bytes:
+    """A sample can miss `session:config` among the tokens, and its length keeps it out."""
+    if not branch.has_tokens or PLACEHOLDER.findall(folded) != [ID]:
+        return any_id
+    around = len(folded) - len(ID)
+    lengths = dict.fromkeys((branch.shortest - around, branch.longest - around))
+    return any_id.removesuffix(b"*") + b"{%s}" % b",".join(b"%d" % n for n in lengths)
 
 
 def any_segment(separator: bytes) -> bytes:

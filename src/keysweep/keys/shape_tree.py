@@ -54,6 +54,11 @@ class Branch(Generic[T]):
         self.has_words = False  # some of its segments look like words, and may be no ids at all
         self.also: tuple[bytes, ...] = ()  # folded segments that were taken for this one
 
+    @property
+    def has_tokens(self) -> bool:
+        """Its segments are several, and all of about one length."""
+        return self.keys > _FEW_KEYS and self.longest - self.shortest <= _TOKEN_SLACK
+
     def see(self, segment: bytes) -> None:
         self.stem, self.is_varied = common_start(self.stem, segment), True
 
@@ -225,9 +230,9 @@ def _lookalikes(branch: Branch[T]) -> list[bytes]:
     """Tokens of one length that by chance read like a word, or start with a dash or a number."""
     found = []
     for pattern, tokens in branch.children.items():
-        if not pattern.endswith(ID) or tokens.longest - tokens.shortest > _TOKEN_SLACK:
+        if not (pattern.endswith(ID) and tokens.has_tokens):
             continue
-        for folded, child in branch.children.items() if tokens.keys > _FEW_KEYS else ():
+        for folded, child in branch.children.items():
             is_rare = 4 * child.keys < tokens.keys and (child.is_id or child.keys <= _MAX_SIBLINGS)
             is_as_long = tokens.shortest <= child.shortest and child.longest <= tokens.longest
             if is_rare and is_as_long and folding.fits(pattern, folding.specimen(folded)):
