@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from keysweep.keys import folding
-from keysweep.keys.folding import IP6, JAVA_FOLDED, KINDS, MAX_SEGMENTS, PLACEHOLDER, SPANNING
+from keysweep.keys.folding import ID, IP6, JAVA_FOLDED, KINDS, MAX_SEGMENTS, PLACEHOLDER, SPANNING
 from keysweep.keys.glob import escape
 from keysweep.keys.shape_tree import Branch, T
 from keysweep.keys.shapes import Shape
