@@ -4,7 +4,7 @@ import math
 import threading
 import time
 
-CANCELLED = "it was interrupted"
+CANCELLED = "the run was interrupted"
 _NAP_S = 0.02
 
 
