@@ -189,10 +189,15 @@ def test_a_stop_while_connecting_to_a_frozen_server(server):
     assert "--max-time" in keysweep.scan(server.url, pace=Pace(max_time=0.2)).count().reason
 
 
-def test_states_that_pass_are_waited_out_in_scripts_and_probes_too(server, tmp_path):
+@pytest.mark.parametrize("saves", [False, True])
+def test_states_that_pass_are_waited_out_in_scripts_and_probes_too(server, tmp_path, saves):
     server.fill(session=300)
     server.redis.config_set("min-replicas-to-write", 1)
-    for options in ({}, {"backup": tmp_path / "undo"}):
-        selection = keysweep.Selection(PATTERN, no_ttl=True)
-        result = keysweep.delete(server.url, selection, pace=Pace(max_stall=0.3), **options)
+    selection, backup = keysweep.Selection(PATTERN, no_ttl=True), tmp_path / "undo"
+    result = keysweep.delete(
+        server.url, selection, backup=backup if saves else None, pace=Pace(max_stall=0.3)
+    )
+    if server.version < (7,):  # it does not hold scripts to that setting
+        assert (result.status, server.names()) == ("complete", set())
+    else:
         assert (result.status, "NOREPLICAS" in result.reason) == ("incomplete", True)
