@@ -1,13 +1,11 @@
 import os
-import shutil
 from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
-from playwright.sync_api import sync_playwright
 
 from keysweep.lab.throwaway import find_server
-from rig import Cluster, Server
+from rig import Cluster, Server, chromium
 
 settings.register_profile(
     "seeded",
@@ -37,6 +35,14 @@ def state_dir(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # hundreds of processes start
     monkeypatch.setenv("KEYSWEEP_STATE_DIR", str(tmp_path / "state"))
     return tmp_path / "state"
+
+
+@pytest.fixture
+def own_tmp(tmp_path, monkeypatch):
+    folder = tmp_path / "tmp"
+    folder.mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    return folder
 
 
 @pytest.fixture(scope="session")
@@ -73,10 +79,7 @@ def cluster(start_cluster):
 @pytest.fixture
 def browser():
     """Not kept between tests: Playwright's event loop would be in the way of asyncio's."""
-    names = ("chromium", "chromium-browser", "google-chrome")
-    path = os.environ.get("KEYSWEEP_TEST_BROWSER") or next(filter(None, map(shutil.which, names)))
-    with sync_playwright() as driver, driver.chromium.launch(executable_path=path) as chromium:
-        yield chromium
+    yield from chromium()
 
 
 @pytest.fixture

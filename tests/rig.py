@@ -3,12 +3,14 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 import sys
 from contextlib import suppress
 from functools import cached_property
 
 import redis
+from playwright.sync_api import sync_playwright
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
@@ -83,6 +85,14 @@ def on_a_terminal(stack, arguments, prompt, answer):
                 os.write(ours, answer)
                 answer = None
     return process.wait(), screen.decode()
+
+
+def chromium():
+    """The body of a browser fixture, of any scope."""
+    found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
+    path = os.environ.get("KEYSWEEP_TEST_BROWSER") or next(found)
+    with sync_playwright() as driver, driver.chromium.launch(executable_path=path) as browser:
+        yield browser
 
 
 def preview_of(target, selection, **options):

@@ -39,14 +39,6 @@ def test_version_help_and_completion():
     assert cli(env=os.environ | asking).stdout == "--dry-run\n"
 
 
-@pytest.fixture
-def own_tmp(tmp_path, monkeypatch):
-    folder = tmp_path / "tmp"
-    folder.mkdir()
-    monkeypatch.setenv("TMPDIR", str(folder))
-    return folder
-
-
 def test_the_demo_draws_both_and_leaves_nothing(program, own_tmp, state_dir, stack):
     picture, _ = spawn(stack, "demo", "--server", program, "--keys", 40_000).communicate()
     assert picture.count("20,000 in") == 2

@@ -16,14 +16,6 @@ from bench.topologies import until
 from rig import one_line
 
 
-@pytest.fixture
-def own_tmp(tmp_path, monkeypatch):
-    folder = tmp_path / "tmp"
-    folder.mkdir()
-    monkeypatch.setenv("TMPDIR", str(folder))
-    return folder
-
-
 def line_to(stack, port):
     """A connection that ends when its server does; the port could soon be someone else's."""
     line = stack.enter_context(socket.create_connection(("127.0.0.1", port), timeout=60))

@@ -1,14 +1,13 @@
 """Every lesson, driven in Chromium and held against what its server did."""
 
-import os
 import re
-import shutil
 
 import pytest
 from lab_process import KEYS
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from bench.topologies import until
+from rig import chromium
 
 PATIENCE_MS = 60_000
 expect.set_options(timeout=PATIENCE_MS)
@@ -17,10 +16,7 @@ expect.set_options(timeout=PATIENCE_MS)
 @pytest.fixture(scope="module")
 def browser():
     """One for the module, which runs no asyncio: starting it takes as long as a lesson."""
-    found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
-    path = os.environ.get("KEYSWEEP_TEST_BROWSER") or next(found)
-    with sync_playwright() as driver, driver.chromium.launch(executable_path=path) as chromium:
-        yield chromium
+    yield from chromium()
 
 
 @pytest.fixture

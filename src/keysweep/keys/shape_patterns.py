@@ -31,8 +31,8 @@ def regex_of(shape: Shape[T], *, below: bool = False) -> bytes:
         any_id = b".*" if at == MAX_SEGMENTS - 1 else any_segment(shape.separator)
         branch = shape.branches[at + 1]
         step = _either((folded, *branch.also), _as_long(any_id, folded, branch), separator)
-        if taken := [rival for rival, _ in rivals(shape, at, below=below)]:
-            others = _either(tuple(taken), any_id, separator)
+        if taken := tuple(_rivals(shape, at, below=below)):
+            others = _either(taken, any_id, separator)
             step = b"(?!%s(?:%s|\\Z))%s" % (others, separator, step)
         steps.append(step)
     return separator.join(steps) + (separator + b".*") * below
@@ -52,7 +52,7 @@ def any_segment(separator: bytes) -> bytes:
     return b"[^%s]*" % text if len(separator) == 1 else b"(?:(?!%s).)*" % text
 
 
-def rivals(shape: Shape[T], at: int, *, below: bool = False) -> Iterator[tuple[bytes, Branch[T]]]:
+def _rivals(shape: Shape[T], at: int, *, below: bool) -> Iterator[bytes]:
     """The siblings of one segment that would fit it, but have their own shapes."""
     own, length = shape.segments[at], len(shape.segments) - at - 1
     if own in SPANNING:
@@ -65,7 +65,7 @@ def rivals(shape: Shape[T], at: int, *, below: bool = False) -> Iterator[tuple[b
             continue
         is_narrower = folding.narrowness(folded) < folding.narrowness(own) or folded in SPANNING
         if sibling is not shape.branches[at + 1] and is_narrower and folding.fits(own, example):
-            yield folded, sibling
+            yield folded
 
 
 def _at(shape: Shape[T], at: int) -> dict[bytes, Branch[T]]:

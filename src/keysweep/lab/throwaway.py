@@ -5,6 +5,8 @@ import socket
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -14,6 +16,8 @@ from keysweep.server.dial import Dialer
 from keysweep.server.info import Info
 from keysweep.server.link import Link, Reply, UnavailableError
 from keysweep.server.target import Login
+
+Ask = Callable[..., Reply]
 
 _START_S = 30.0
 _PORT_TRIES = 5
@@ -119,15 +123,23 @@ class Throwaway:
         except UnavailableError as error:
             raise FailedError(f"the throwaway server is gone: {error}") from None
 
+    @contextmanager
+    def talking(self) -> Iterator[Ask]:
+        """Many commands on one connection. The server's errors are returned, not raised."""
+
+        def ask(*words: str | bytes | int) -> Reply:
+            return link.ask(tuple(w.encode() if isinstance(w, str) else w for w in words))[0]
+
+        with closing(self.connect()) as link:
+            try:
+                yield ask
+            except UnavailableError as error:
+                raise FailedError(f"the throwaway server is gone: {error}") from None
+
     def call(self, *words: str | bytes | int) -> Reply:
         """One command on a connection of its own."""
-        link = self.connect()
-        try:
-            (reply,) = link.ask(tuple(w.encode() if isinstance(w, str) else w for w in words))
-        except UnavailableError as error:
-            raise FailedError(f"the throwaway server is gone: {error}") from None
-        finally:
-            link.close()
+        with self.talking() as ask:
+            reply = ask(*words)
         if isinstance(reply, Exception):
             raise FailedError(f"the throwaway server says {reply}")
         return reply

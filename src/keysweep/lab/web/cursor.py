@@ -11,7 +11,8 @@ from collections import Counter
 from typing import ClassVar
 
 from keysweep.errors import FailedError, RefusedError
-from keysweep.lab.web.station import Actions, Ask, State, Station, one_of
+from keysweep.lab.throwaway import Ask
+from keysweep.lab.web.station import Actions, State, Station, one_of
 from keysweep.lab.workload import fill
 
 _PATTERN = "cart:*"
@@ -49,7 +50,7 @@ class HandCursor(Station):
     def step(self) -> None:
         if self._is_over:
             raise RefusedError("the cursor is back at 0, so this walk is over; start again")
-        with self.talking() as ask:
+        with self.server.talking() as ask:
             command = f"SCAN {self._cursor.decode()} MATCH {_PATTERN} COUNT {_COUNT}"
             page = self._advance(ask, _COUNT)
         if any(self._returned[name] > 1 for name in page):
@@ -67,7 +68,7 @@ class HandCursor(Station):
             raise RefusedError("a walk must be under way: step the cursor first")
         if len(self._created) == _MOST_CREATED:
             raise RefusedError(f"{_MOST_CREATED} new keys fill the picture; start again")
-        with self.talking() as ask:
+        with self.server.talking() as ask:
             # A name's hash decides its place, so try names until one lands there.
             for number in range(100, 100 + _NAME_TRIES):
                 name = b"cart:%d" % number
@@ -82,7 +83,7 @@ class HandCursor(Station):
 
     def shrink(self) -> None:
         """Buckets merge as a table shrinks, and the cursor goes back to the start of its own."""
-        with self.talking() as ask:
+        with self.server.talking() as ask:
             for _ in range(_TRIES):
                 if self._is_over:
                     self.restart()
@@ -91,7 +92,7 @@ class HandCursor(Station):
         raise FailedError("the server repeated no key this time; try again")
 
     def state(self) -> State:
-        with self.talking() as ask:
+        with self.server.talking() as ask:
             ahead = [] if self._is_over else _rest(ask, self._cursor)
             behind = [name for name in _rest(ask, b"0") if name not in ahead]
         keys = [

@@ -72,7 +72,7 @@ class Eviction(Station):
         if len(self._written) == _MOST_WRITES:
             raise RefusedError(f"{_MOST_WRITES} new keys fill the picture; start again")
         name = f"new:{next(self._ids)}"
-        with self.talking() as ask:
+        with self.server.talking() as ask:
             before = {*ask("KEYS", "*")}
             reply = ask("SETRANGE", name, _VALUE_BYTES - 1, "x")
             evicted = b", ".join(before - {*ask("KEYS", "*")}).decode()
@@ -86,7 +86,7 @@ class Eviction(Station):
         )
 
     def state(self) -> State:
-        with self.talking() as ask:
+        with self.server.talking() as ask:
             present = {name.decode() for name in ask("KEYS", "*")}  # this counts as no use
             fates = {
                 name: "kept" if name in present else "evicted" if was_taken else "refused"

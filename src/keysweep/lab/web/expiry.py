@@ -42,7 +42,7 @@ class Lingering(Station):
         if self._deadline is None:
             fill(self.server, "session:", _CROWD)
             self.server.call("EVAL", _DEADLINES, 0, "session:", _CROWD, _CROWD_TTL_MS, 0)
-        with self.talking() as ask:
+        with self.server.talking() as ask:
             for number in range(1, _REPORTS + 1):
                 ask("DEL", f"report:{number}")
                 ask("SETRANGE", f"report:{number}", _REPORT_BYTES - 1, "x")
@@ -53,7 +53,7 @@ class Lingering(Station):
     def read(self, number: int) -> None:
         if self._deadline is None:
             raise RefusedError("there is nothing to read yet: write the reports first")
-        with self.talking() as ask:
+        with self.server.talking() as ask:
             held = ask("DBSIZE")
             value = ask("GET", f"report:{number}")
             was_held = ask("DBSIZE") < held
@@ -70,7 +70,7 @@ class Lingering(Station):
         state = {"crowd": _CROWD, "reports": _REPORTS, "read": [*self._read], "log": self._log}
         if self._deadline is None:
             return state | {"left": None}
-        with self.talking() as ask:
+        with self.server.talking() as ask:
             # KEYS hides an expired key without freeing it. It is dear, so stop once it finds none.
             self._visible = self._visible and len(ask("KEYS", "report:*"))
             return state | {
@@ -98,7 +98,7 @@ class Storm(TimedStation):
         def experiment(recording: Recording) -> None:
             self.server.call("FLUSHALL")
             fill(self.server, "cache:", self._count)
-            with self.talking() as ask:
+            with self.server.talking() as ask:
                 expired = figure(ask, "stats", "expired_keys")
                 capped = figure(ask, "stats", "expired_time_cap_reached_count")
                 ask("EVAL", _DEADLINES, 0, "cache:", self._count, _LEAD_MS, window_ms)

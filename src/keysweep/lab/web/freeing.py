@@ -3,7 +3,8 @@
 import time
 from typing import ClassVar
 
-from keysweep.lab.web.station import Actions, Ask, State, figure, one_of
+from keysweep.lab.throwaway import Ask
+from keysweep.lab.web.station import Actions, State, figure, one_of
 from keysweep.lab.web.timed import Recording, TimedStation
 from keysweep.server.info import Info
 
@@ -34,7 +35,7 @@ class Freeing(TimedStation):
             self.server.call("CONFIG", "SET", _LAZY_DEL, "yes" if method == "lazy-del" else "no")
             for first in range(0, self.keys, _CHUNK):
                 self.server.call("EVAL", _FILL, 1, _KEY, first, min(first + _CHUNK, self.keys) - 1)
-            with self.talking() as ask:
+            with self.server.talking() as ask:
                 memory = figure(ask, "memory", "used_memory")
                 lazily = figure(ask, "memory", "lazyfreed_objects")
                 spent = _seconds_in(ask, command)

@@ -39,7 +39,7 @@ class Listing(TimedStation):
 
     def _scan(self, count: int) -> Iterator[list[bytes]]:
         cursor = None
-        with self.talking() as ask:
+        with self.server.talking() as ask:
             while cursor != b"0":
                 cursor, page = ask("SCAN", cursor or 0, "MATCH", _PATTERN, "COUNT", count)
                 yield page

@@ -47,7 +47,7 @@ class Names(Station):
         if pattern.count("*") > _MOST_STARS:
             raise RefusedError(f"a pattern may hold {_MOST_STARS} stars at most here")
         cursor, taken = None, set()
-        with self.talking() as ask:
+        with self.server.talking() as ask:
             while cursor != b"0":
                 cursor, page = ask("SCAN", cursor or 0, "MATCH", pattern.encode(errors="replace"))
                 taken |= {name.decode() for name in page}

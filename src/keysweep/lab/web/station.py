@@ -2,18 +2,16 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from keysweep.errors import FailedError, RefusedError
-from keysweep.lab.throwaway import Throwaway
+from keysweep.errors import RefusedError
+from keysweep.lab.throwaway import Ask, Throwaway
 from keysweep.server.info import Info
-from keysweep.server.link import Reply, UnavailableError
+from keysweep.server.link import Reply
 
 State = dict[str, Any]  # as it goes to the page, in JSON
-Ask = Callable[..., Reply]
 
 
 @dataclass(frozen=True)
@@ -83,19 +81,6 @@ class Station(ABC):
             answer = None if action == "look" else getattr(self, action)(**given)
             about = {"server": self._title, "port": self.server.port}
             return self.state() | about | (answer or {})
-
-    @contextmanager
-    def talking(self) -> Iterator[Ask]:
-        """Many commands on one connection. The server's errors are returned, not raised."""
-
-        def ask(*words: str | bytes | int) -> Reply:
-            return link.ask(tuple(w.encode() if isinstance(w, str) else w for w in words))[0]
-
-        with closing(self.server.connect()) as link:
-            try:
-                yield ask
-            except UnavailableError as error:
-                raise FailedError(f"the throwaway server is gone: {error}") from None
 
 
 def figure(ask: Ask, section: str, name: str) -> int:

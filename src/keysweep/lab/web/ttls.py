@@ -57,7 +57,7 @@ class Ttls(Station):
             self._log.append({"command": line, "reply": reply, "note": ""})
 
     def send(self, command: str, key: str, seconds: int) -> None:
-        with self.talking() as ask:
+        with self.server.talking() as ask:
             moment = int(ask("TIME")[0]) + seconds
             line = _COMMANDS[command].format(key=key, seconds=seconds, moment=moment)
             words = line.split()
@@ -66,7 +66,7 @@ class Ttls(Station):
         self._log.append({"command": line, "reply": as_shown(reply), "note": note})
 
     def state(self) -> State:
-        with self.talking() as ask:
+        with self.server.talking() as ask:
             keys = [{"name": name, "pttl": ask("PTTL", name)} for name in _KEYS]
         return {"table": keys, "log": list(self._log)}
 
