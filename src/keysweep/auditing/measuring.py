@@ -18,8 +18,8 @@ from keysweep.sweep.actions import Action
 from keysweep.sweep.actions.looking import Measure
 from keysweep.sweep.channel import Channel
 from keysweep.sweep.events import OnProgress, Result
+from keysweep.sweep.idle import idle_checks
 from keysweep.sweep.once import Once
-from keysweep.sweep.opening import admit_conditions
 from keysweep.sweep.reporting import Reporter
 from keysweep.sweep.run import Run
 from keysweep.sweep.scope import Scope
@@ -75,7 +75,9 @@ class Measurer:
             census.add(found, self._now_ms())
 
         with closing(Once()) as once:
-            job = self._scope.job(lambda node: [self._measure(node, once.fresh, deliver)])
+            job = self._scope.job(
+                lambda node: self._after_checks(node, self._measure(once.fresh, deliver))
+            )
             job = replace(job, before_repeats=once.expect_repeats)
             result = self._follow(job, stop or self._session.stop, Run.drive)[1]
         return Measured(census, result, is_exact=True)
@@ -114,9 +116,9 @@ class Measurer:
 
         def actions(node: Node) -> list[Action]:
             pages: list[tuple[Columns, int]] = []
-            measure = self._measure(node, list, lambda found: pages.append((found, self._now_ms())))
+            measure = self._measure(list, lambda found: pages.append((found, self._now_ms())))
             samples[node.held_slots & session.slots] = _NodeSample(measure, pages)
-            return [measure]
+            return self._after_checks(node, measure)
 
         run, result = self._follow(Job(source, actions, session.slots), stop, Run.glance)
         census = self._new_census()
@@ -138,13 +140,12 @@ class Measurer:
         return _COUNTING_S_PER_NAME + (time.monotonic() - started_at) / (len(names) or 1)
 
     def _measure(
-        self,
-        node: Node,
-        fresh: Callable[[list[bytes]], list[bytes]],
-        deliver: Callable[[Columns], None],
+        self, fresh: Callable[[list[bytes]], list[bytes]], deliver: Callable[[Columns], None]
     ) -> Measure:
-        admit_conditions(self._session, self._scope, node)
         return Measure(self._needs, self._scope.selection.conditions, fresh, deliver)
+
+    def _after_checks(self, node: Node, measure: Measure) -> list[Action]:
+        return [*idle_checks(self._session, self._scope, node), measure]
 
     def _follow(self, job: Job, stop: Stop, way: Callable[[Run], None]) -> tuple[Run, Result]:
         session, pace = self._session, self._session.pace

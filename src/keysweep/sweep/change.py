@@ -4,7 +4,7 @@ import time
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from keysweep.errors import FailedError, RefusedError
+from keysweep.errors import FailedError
 from keysweep.journal.backup_writer import check_backup_path
 from keysweep.journal.checkpoint import Checkpoint
 from keysweep.journal.policy_file import FilePath, protection_in_force
@@ -14,10 +14,11 @@ from keysweep.server.access import AnyTarget, access_to
 from keysweep.server.node import Node
 from keysweep.sweep import looking
 from keysweep.sweep.actions import Action
-from keysweep.sweep.events import Hooks, Result
+from keysweep.sweep.events import Hooks, Result, require_consent
+from keysweep.sweep.idle import idle_checks
 from keysweep.sweep.keeping import Keeper
 from keysweep.sweep.listing import listing_job
-from keysweep.sweep.opening import admit_conditions, opened, stopped_early
+from keysweep.sweep.opening import opened, stopped_early
 from keysweep.sweep.preview import preview
 from keysweep.sweep.reporting import Reporter
 from keysweep.sweep.run import Run
@@ -94,7 +95,7 @@ class _Course:
         """False when nobody was asked, since nothing would change."""
         hooks, session = self.hooks, self.session
         confirm = None if self.mode.dry_run else hooks.confirm
-        if not (hooks.on_preview or confirm or self.verb.needs_preview):
+        if not (hooks.on_preview or confirm is not None or self.verb.needs_preview):
             return True
         found = preview(session, self.verb)
         session.stop.sleep_until(0)
@@ -106,8 +107,8 @@ class _Course:
             session.note(hint)
         if confirm and found.exact and not found.changes:
             return False
-        if confirm and not confirm(found):
-            raise RefusedError("not confirmed; nothing was changed")
+        if confirm is not None:
+            require_consent(confirm(found))
         session.leave_out(time.monotonic() - shown_at)
         return True
 
@@ -144,14 +145,14 @@ class _Course:
         )
 
     def _checks(self, node: Node) -> list[Action]:
-        admit_conditions(self.session, self.verb.scope, node)
-        return self.verb.guarded(self.verb.rehearsal(self.session, node))
+        idle = idle_checks(self.session, self.verb.scope, node)
+        return self.verb.guarded([*idle, *self.verb.rehearsal(self.session, node)])
 
     def _actions(self, node: Node) -> list[Action]:
         """For each lane anew: its node may be another process than the one that was previewed."""
-        admit_conditions(self.session, self.verb.scope, node)
+        idle = idle_checks(self.session, self.verb.scope, node)
         self.verb.admit(node)
-        return self.verb.guarded(self.verb.actions(self.session, node))
+        return self.verb.guarded([*idle, *self.verb.actions(self.session, node)])
 
     def _first_pass(self, job: Job, *, keeps: bool) -> tuple[Run, Reporter]:
         session, pace = self.session, self.session.pace

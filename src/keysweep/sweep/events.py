@@ -1,10 +1,13 @@
 """What a run tells its caller: a preview, progress on the way, and a result at the end."""
 
+import inspect
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
+
+from keysweep.errors import RefusedError
 
 Status = Literal["complete", "incomplete", "refused", "failed"]
 
@@ -52,6 +55,7 @@ class Result(Counts):
     seconds: float = 0.0
     worst_step_seconds: float = 0.0
     freed_bytes: int | None = None  # the fall in the servers' used memory
+    rss_freed_bytes: int | None = None  # the fall in their processes' resident memory
     passes: int = 0
     created_meanwhile: int = 0  # new matches that a short check found after the pass
     dry_run: bool = False
@@ -134,9 +138,27 @@ class Hooks:
     """How a caller follows and steers a run. Callbacks are made on the caller's own thread."""
 
     on_preview: Callable[[Preview], None] | None = None
-    confirm: Callable[[Preview], bool] | None = None  # False refuses the run
+    confirm: Callable[[Preview], bool] | None = None  # anything but True refuses the run
     on_progress: OnProgress | None = None
     cancel: threading.Event | None = None  # set it, from any thread, to stop within a step
+
+
+def require_consent(answer: object) -> None:
+    """Only True is consent. A coroutine, or the text "no", is truthy too."""
+    if answer is True:
+        return
+    if inspect.iscoroutine(answer):
+        answer.close()
+        raise RefusedError(
+            "confirm is an async function, and keysweep cannot await it; nothing was changed. "
+            "Pass an ordinary function that returns True or False"
+        )
+    if answer:
+        raise RefusedError(
+            f"confirm returned a value of type {type(answer).__name__}, and only True is consent; "
+            "nothing was changed"
+        )
+    raise RefusedError("not confirmed; nothing was changed")
 
 
 class CountFields(TypedDict):

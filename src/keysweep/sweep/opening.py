@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from keysweep.errors import FailedError, RefusedError
 from keysweep.pace.settings import Pace
 from keysweep.server.access import Access
-from keysweep.server.idleness import require_true_idle_times
 from keysweep.server.link import UnavailableError
-from keysweep.server.node import Node
 from keysweep.sweep.events import Hooks, Result
+from keysweep.sweep.idle import idle_checks
 from keysweep.sweep.scope import Scope
 from keysweep.sweep.session import Session
 from keysweep.sweep.stop import CANCELLED, StoppedError
@@ -29,7 +28,7 @@ def opened(
                     raise RefusedError(
                         f"{node.link.address} is a replica; make changes on {node.primary_address}"
                     )
-                admit_conditions(session, scope, node)
+                idle_checks(session, scope, node)
             scope.open(session)
             session.stop.sleep_until(0)
             yield session
@@ -41,8 +40,3 @@ def opened(
 def stopped_early(error: StoppedError) -> Result:
     reason = f"{error} before the walk began"
     return Result(status="incomplete", reason=reason, cancelled=str(error) == CANCELLED)
-
-
-def admit_conditions(session: Session, scope: Scope, node: Node) -> None:
-    if (seconds := scope.selection.conditions.idle_over) is not None:
-        require_true_idle_times(node, seconds, session.topology)

@@ -41,6 +41,7 @@ class Outcome:
     onward: list[bytes] = field(default_factory=list)  # for the next action, if there is one
     again: list[bytes] = field(default_factory=list)  # back to the first
     absent: list[bytes] = field(default_factory=list)  # deleted or gone: for the aftercare
+    ruled_out: int = 0  # by a filter
 
 
 class Action(ABC):

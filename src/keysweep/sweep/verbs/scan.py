@@ -17,8 +17,9 @@ from keysweep.server.node import Node
 from keysweep.server.parallel import in_background
 from keysweep.sweep.actions import Action
 from keysweep.sweep.events import Hooks, Progress, Result
+from keysweep.sweep.idle import idle_checks
 from keysweep.sweep.listing import inspecting, listing_job
-from keysweep.sweep.opening import admit_conditions, opened, stopped_early
+from keysweep.sweep.opening import opened, stopped_early
 from keysweep.sweep.reporting import Reporter
 from keysweep.sweep.run import Run
 from keysweep.sweep.scope import Scope, Sighting
@@ -86,8 +87,7 @@ class Scan:
             latest[:] = [progress]
 
         def checks(node: Node) -> list[Action]:
-            admit_conditions(session, scope, node)
-            return inspecting(scope)
+            return [*idle_checks(session, scope, node), *inspecting(scope)]
 
         with (
             closing(self._scope()) as scope,
