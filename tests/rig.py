@@ -204,13 +204,26 @@ def _epochs(node):
 class Cluster:
     def __init__(self, stack, program, *settings, shards=3, replicas=False):
         settings = ("cluster-node-timeout 2000", "cluster-replica-validity-factor 0", *settings)
-        self.nodes = [
-            cluster_node(stack, program, *settings, kind=Server)
-            for _ in range(shards * (1 + replicas))
-        ]
+        self._new_node = lambda: cluster_node(stack, program, *settings, kind=Server)
+        self.nodes = [self._new_node() for _ in range(shards * (1 + replicas))]
         self.primaries, self.replicas = self.nodes[:shards], self.nodes[shards:]
         form_cluster(self.primaries, self.replicas)
         self.url = self.nodes[0].url
+
+    def add_node(self, node=None):
+        """A primary with no slots."""
+        node = node or self._new_node()
+        for other in self.nodes:
+            node.call("CLUSTER", "MEET", "127.0.0.1", other.port)
+        self.nodes.append(node)
+
+        def knows_all(each):
+            view = each.call("CLUSTER", "NODES")
+            is_up = b"cluster_state:ok" in each.call("CLUSTER", "INFO")
+            return is_up and view.count(b"\n") == len(self.nodes) and b"handshake" not in view
+
+        until(lambda: all(map(knows_all, self.nodes)))
+        return node
 
     def fill(self, **counts):
         self.put(*(f"{prefix}:{n}" for prefix, count in counts.items() for n in range(count)))

@@ -95,13 +95,12 @@ def test_deleted_keys_leave_the_index_and_a_recreated_one_stays(request, stack, 
     assert not any("scan" in node.calls() for node in nodes)
 
 
-def test_a_run_that_is_cut_short_leaves_the_index_true(cluster):
-    client = redis.RedisCluster.from_url(cluster.url)
-    cluster.fill(k=3000)
-    add(client, "set", cluster.names())
-    result = keysweep.delete(cluster.url, Selection(index="index"), pace=Pace(max_keys=1000))
+def test_a_run_that_is_cut_short_leaves_the_index_true(server):
+    server.fill(k=3000)
+    add(server.redis, "set", server.names())
+    result = keysweep.delete(server.url, Selection(index="index"), pace=Pace(max_keys=1000))
     assert result.changed == 1000
-    assert indexed(client, "set") == cluster.names("k:*")
+    assert indexed(server.redis, "set") == server.names("k:*")
 
 
 def test_with_a_backup_stale_names_leave_the_index_too(server, tmp_path):

@@ -25,7 +25,8 @@ def write(path, records, kind="values"):
 
 def read(path):
     with BackupFile(path) as file:
-        contents = Contents(file, lambda records: None)
+        contents = Contents(file)
+        contents.read(lambda records: None, lambda: None)
         return [r for offset in contents.offsets for r in contents.records(offset)], file.damaged_at
 
 
@@ -78,7 +79,7 @@ def test_the_last_record_that_was_not_withdrawn_counts(tmp_path):
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as future:
-        future.setattr(backup_format, "VERSION", 2)
+        future.setattr(backup_format, "VERSION", backup_format.VERSION + 1)
         write(tmp_path / "backup", RECORDS)
     with pytest.raises(RefusedError, match="newer"):
         read(tmp_path / "backup")

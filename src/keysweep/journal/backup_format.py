@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
 
 MAGIC = b"keysweep backup\n"
-VERSION = 1
+VERSION = 2
 MAX_FRAME_BYTES = 1 << 30
 BODY_START = b"\x78\x01"  # of every zlib stream at level 1
 
@@ -36,6 +36,24 @@ class Record(NamedTuple):
     payload: bytes
     deadline_ms: int  # as it was; -1 is none
     ticket: int
+
+
+_ENTRY_MARK = b"\xff"  # no DUMP starts with it: to RDB it means the end of the file
+
+
+def entry_payload(index: bytes, score: bytes) -> bytes:
+    """For a record that says that its key was a member of that index. A set's has no score."""
+    return b"%b%b %b" % (_ENTRY_MARK, score, index)
+
+
+def is_entry(record: Record) -> bool:
+    return record.payload.startswith(_ENTRY_MARK)
+
+
+def read_entry(payload: bytes) -> tuple[bytes, bytes]:
+    """The index and the score."""
+    score, _, index = payload.removeprefix(_ENTRY_MARK).partition(b" ")
+    return index, score
 
 
 Fields = tuple[bytes, bytes, int, int]  # a Record's; plain tuples are much quicker to make

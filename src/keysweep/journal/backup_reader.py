@@ -12,6 +12,7 @@ from keysweep.journal.backup_format import (
     BODY_START,
     FRAME_HEAD_BYTES,
     HEADER_BYTES,
+    MAGIC,
     DamageError,
     Header,
     NewerFormatError,
@@ -59,12 +60,25 @@ class BackupFile:
                 self._end = end
             except (DamageError, OSError):
                 if offset >= self.header.durable_bytes:
-                    return
+                    return self._refuse_second_backup(offset)
                 self.damaged_at = self.damaged_at or offset
                 end = end or self._next_head(offset)
                 if end is None:
-                    return
+                    return self._refuse_second_backup(offset)
             offset = end
+        return None
+
+    def _refuse_second_backup(self, start: int) -> None:
+        """What looks like a torn tail may be another backup, joined on with `cat`."""
+        with suppress(OSError):
+            while chunk := os.pread(self._fd, _CHUNK_BYTES + len(MAGIC), start):
+                if (at := chunk.find(MAGIC)) >= 0:
+                    raise RefusedError(
+                        f"{self.path} holds more than one backup: a second begins at byte "
+                        f"{start + at:,}. Use each on its own; `head -c {start + at}` gives the "
+                        f"first, and `tail -c +{start + at + 1}` the rest"
+                    )
+                start += _CHUNK_BYTES
 
     def frame(self, offset: int) -> list[Record]:
         try:

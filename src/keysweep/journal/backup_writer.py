@@ -2,14 +2,16 @@
 
 import fcntl
 import os
+import shutil
+import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from keysweep.errors import FailedError, RefusedError
-from keysweep.journal.backup_format import Fields, Header, encode_frame
+from keysweep.journal.backup_format import HEADER_BYTES, Fields, Header, encode_frame
 from keysweep.journal.backup_reader import BackupFile
 
 _FRAME_BYTES = 1 << 19
@@ -38,7 +40,7 @@ def check_backup_path(path: Path, run_id: str, *, resume: bool, was_begun: bool)
 
 class BackupWriter:
     def __init__(self, path: Path, header: Header, *, resume: bool) -> None:
-        self._path = path
+        self._path = path.absolute()  # the program may change its directory
         self._header = header
         self._lock = threading.Lock()
         self._pending: list[Fields] = []
@@ -67,8 +69,7 @@ class BackupWriter:
                 with BackupFile(self._path) as file:
                     self._header, self._end = file.header, file.intact_end()
                 os.ftruncate(self._fd, self._end)  # no change was made for a torn tail
-            else:
-                self._write(self._header.encode(), 0)
+            self._write_header()
             _flush(self._fd)
             folder = os.open(self._path.parent, os.O_RDONLY)
             try:
@@ -89,18 +90,46 @@ class BackupWriter:
             if self._end > self._header.durable_bytes:
                 _flush(self._fd)
                 self._header = replace(self._header, durable_bytes=self._end)
-                self._write(self._header.encode(), 0)  # true already, so it need not be flushed
+                self._write_header()  # true already, so it need not be flushed
 
     def close(self) -> None:
         try:
-            if not self._failure:
+            with suppress(FailedError):  # a run that ends in order has synced, and seen any error
                 self.sync()
         finally:
             with self._lock:
                 self._failure = self._failure or FailedError("the backup is closed")
                 os.close(self._fd)
 
+    def _require_in_place(self) -> None:
+        """Writes to a file that has been removed go on succeeding, and are lost when we exit."""
+        ours = os.fstat(self._fd)
+        if ours.st_size != self._end or os.pread(self._fd, HEADER_BYTES, 0) != self._written_header:
+            what = "was overwritten by another program, and what it held so far may be lost"
+        elif self._path.exists() and os.path.samestat(ours, self._path.stat()):
+            return
+        elif ours.st_nlink:
+            what = "was moved or renamed. Every changed key is in it; move it back to use --resume"
+        else:
+            what = f"was removed or replaced. Every changed key is in a new copy, {self._rescue()}"
+        self._failure = FailedError(f"the run has stopped because its backup {self._path} {what}")
+        raise self._failure
+
+    def _rescue(self) -> str:
+        folder = self._path.parent if self._path.parent.is_dir() else None
+        copy, name = tempfile.mkstemp(".ksb", f"{self._path.stem}-rescued-", folder)
+        with open(copy, "wb") as target, open(self._fd, "rb", closefd=False) as source:
+            shutil.copyfileobj(source, target)
+            target.flush()
+            _flush(copy)
+        return name
+
+    def _write_header(self) -> None:
+        self._written_header = self._header.encode()
+        self._write(self._written_header, 0)
+
     def _write_frame(self) -> None:
+        self._require_in_place()
         if self._pending:
             frame = encode_frame(self._pending, self._end)
             self._write(frame, self._end)

@@ -5,6 +5,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ import platformdirs
 from keysweep.errors import RefusedError
 from keysweep.keys.slots import SLOT_COUNT, from_ranges, slot_ranges
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass
@@ -29,22 +30,29 @@ class Walk:
     cursor_of: str = ""  # the process that issued it: this node's, or a replica's
     handled: frozenset[str] = frozenset()  # digests of names past the cursor that are done too
     finished: bool = False
-    # Keys that stay. A walk that starts over meets them again, so they are counted here.
-    skipped: Counter[str] = field(default_factory=Counter)
+    # A scan that starts over meets these keys again, and may succeed, so they are counted here.
     failed: Counter[str] = field(default_factory=Counter)
+    # For each invocation, oldest first: its Unix time, and the share of the node that it covered.
+    covered: tuple[tuple[int, float], ...] = ()
 
 
 def digest(name: bytes) -> str:
     return hashlib.blake2b(name, digest_size=10).hexdigest()
 
 
+def id_of(*identity: str) -> str:
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
+
+
 class Checkpoint:
     """The file of one run, and the lock that keeps a second copy of that run out."""
 
-    def __init__(self, *identity: str) -> None:
+    def __init__(self, run_id: str, work_id: str = "") -> None:
+        """Runs share a `work_id` if they differ only in their backup file."""
         folder = os.environ.get("KEYSWEEP_STATE_DIR") or platformdirs.user_state_dir("keysweep")
-        self.run_id = hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
-        self.path = Path(folder, f"{self.run_id}.json")
+        self.run_id = run_id
+        self.path = Path(folder, f"{run_id}.json")
+        self._work_id = work_id
         self._lock = filelock.FileLock(self.path.with_suffix(".lock"), mode=0o600)
 
     def lock(self) -> None:
@@ -67,7 +75,7 @@ class Checkpoint:
         """The walks by node, and what the run had settled on; none if there is no such run."""
         try:
             saved = json.loads(self.path.read_bytes())
-            if saved["version"] != VERSION:
+            if saved["version"] not in range(1, VERSION + 1):
                 raise RefusedError(
                     f"the checkpoint {self.path} is from a newer keysweep; "
                     "upgrade, or start over without --resume"
@@ -83,7 +91,7 @@ class Checkpoint:
 
     def save(self, walks: Mapping[str, Walk], plan: Mapping[str, int]) -> None:
         written = {node: _write_walk(walk) for node, walk in walks.items()}
-        saved = {"version": VERSION, "plan": plan, "walks": written}
+        saved = {"version": VERSION, "work": self._work_id, "plan": plan, "walks": written}
         draft = self.path.with_suffix(".draft")
         with open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             json.dump(saved, file)
@@ -94,6 +102,18 @@ class Checkpoint:
     def remove(self) -> None:
         for path in (self.path, self.path.with_suffix(".draft")):
             path.unlink(missing_ok=True)
+
+    def remove_superseded(self) -> None:
+        """Those of stopped runs that this one has done the work of."""
+        for path in self.path.parent.glob("*.json"):
+            with suppress(OSError, ValueError, TypeError, KeyError, RefusedError):
+                if json.loads(path.read_bytes())["work"] == self._work_id:
+                    other = Checkpoint(path.stem)
+                    other.lock()
+                    try:
+                        other.remove()
+                    finally:
+                        other.unlock()
 
 
 def _write_walk(walk: Walk) -> dict[str, object]:
@@ -106,8 +126,8 @@ def _write_walk(walk: Walk) -> dict[str, object]:
         "process": walk.process,
         "history": walk.history,
         "slots": slot_ranges(walk.slots),
-        "skipped": dict(walk.skipped),
         "failed": dict(walk.failed),
+        "covered": walk.covered,
     }
 
 
@@ -123,6 +143,6 @@ def _read_walk(saved: dict[str, Any]) -> Walk:
         cursor_of=str(saved["cursor_of"]),
         handled=frozenset(map(str, saved["handled"])),
         finished=saved["finished"] is True,
-        skipped=Counter({why: int(count) for why, count in saved["skipped"].items()}),
+        covered=tuple((int(at), float(share)) for at, share in saved.get("covered", ())),
         failed=Counter({why: int(count) for why, count in saved["failed"].items()}),
     )

@@ -10,6 +10,7 @@ from keysweep.server.access import Access
 from keysweep.server.address import Address
 from keysweep.server.link import UnavailableError
 from keysweep.server.members import Member
+from keysweep.server.membership import is_replaced, still_members
 from keysweep.server.node import Node
 from keysweep.server.parallel import Panel
 from keysweep.server.topology import Gap, Survey, Topology
@@ -27,55 +28,87 @@ class Cluster(Topology):
         self._wanted = wanted_slots
         self._seed_id, self._seed = seed.id, seed.link.address
         self._members = {member.id: member for member in seed.members}  # the latest hearsay
+        self._owned_before: dict[str, int] = {}  # each primary's slots when a survey began
         self._is_first = True
         self._panel = Panel(self._look)
 
     def survey(self, busy: Mapping[str, Node]) -> Survey:
         answers: dict[str, Node | Exception] = {}
+        self._owned_before = {m.id: m.slots for m in self._members.values() if m.slots}
         # Every primary: only an importing node itself is sure to know that it holds wanted keys.
         primaries = [m for m in self._members.values() if "master" in m.flags]
-        self._visit([m.id for m in primaries if m.slots or "fail" not in m.flags], busy, answers)
-        if self._unclaimed([*busy.values(), *answers.values()]):
-            if not busy and not _nodes(answers.values()):
+        self._visit(
+            [*busy, *(m.id for m in primaries if m.slots or "fail" not in m.flags)], busy, answers
+        )
+        if self._unclaimed(self._trusted(answers).values()):
+            if not _nodes(self._trusted(answers).values()):
                 self._ask_seed()
             self._visit(list(self._members), busy, answers)  # a promoted replica knows first
         is_first, self._is_first = self._is_first, False
         for answer in answers.values():
             if is_first and isinstance(answer, WrongNodeError):
                 raise answer
-        nodes = [
-            n for n in _nodes(answers.values()) if n.is_primary and n.held_slots & self._wanted
-        ]
+        trusted = self._trusted(answers)
+        self._forget_departed(_nodes(trusted.values()))
+        current = [node for node in _nodes(trusted.values()) if node.is_primary]
+        nodes = [n for n in current if n.held_slots & self._wanted and n.id not in busy]
         nodes.sort(key=lambda node: node.held_slots & -node.held_slots)
-        return Survey(nodes, self._gaps(busy, answers))
+        deposed = [
+            id
+            for id, node in busy.items()
+            if id not in [primary.id for primary in current]
+            and (isinstance(answers[id], Node) or is_replaced(node, current))
+        ]
+        return Survey(nodes, self._gaps(busy, trusted), tuple(deposed))
+
+    def _trusted(self, answers: Mapping[str, Node | Exception]) -> dict[str, Node | Exception]:
+        """The same answers, with an error for each node that the cluster no longer claims."""
+        trusted = dict(answers)
+        ours = still_members(_nodes(answers.values()), self._owned_before)
+        for node in _nodes(answers.values()):
+            if not any(node is member for member in ours):
+                trusted[node.id] = UnavailableError("it is no longer a member of this cluster")
+            elif is_replaced(node, ours):
+                trusted[node.id] = UnavailableError("another primary has taken over its slots")
+        return trusted
+
+    def _forget_departed(self, nodes: list[Node]) -> None:
+        if listed := {member.id for node in nodes for member in node.members}:
+            self._members = {id: m for id, m in self._members.items() if id in listed}
 
     def replicas_of(self, node: Node) -> list[Address]:
         replicas = [m for m in node.members if m.primary_id == node.id and "fail" not in m.flags]
         return [self.address_of(member) for member in replicas if member.port]
 
-    def owner_of(self, slot: int, told_by: Node) -> Address:
+    def look_at_owner(self, name: str, slot: int, told_by: Node) -> Node:
         for member in told_by.members:
             if member.slots >> slot & 1 and member.port:
-                return self.address_of(member)
+                owner = self.look_at(name, self.address_of(member))
+                if owner.id == member.id and told_by.id in [m.id for m in owner.members]:
+                    return owner
         raise UnavailableError(f"no primary serves slot {slot}")
 
     def _visit(
         self, ids: Iterable[str], busy: Mapping[str, Node], answers: dict[str, Node | Exception]
     ) -> None:
         """Look at these nodes, then at whoever they say holds a wanted slot."""
-        while fresh := [id for id in dict.fromkeys(ids) if id not in answers and id not in busy]:
-            answers.update(zip(fresh, self._panel.answers(fresh), strict=True))
-            for node in _nodes(answers[id] for id in fresh):
-                self._members.update({member.id: member for member in node.members})
+        while fresh := [id for id in dict.fromkeys(ids) if id not in answers]:
+            found = self._panel.answers([(id, id in busy) for id in fresh])
+            answers.update(zip(fresh, found, strict=True))
+            trusted = self._trusted(answers)
+            nodes = _nodes(trusted.values())
+            self._members.update({member.id: member for node in nodes for member in node.members})
+            self._members.update({node.id: node.myself for node in nodes if node.myself})
             newcomers = [m.id for m in self._members.values() if m.flags == {"master"}]
-            ids = [*self._attributed(answers), *newcomers]
+            ids = [*self._attributed(trusted), *newcomers]
 
-    def _look(self, member_id: str) -> Node:
+    def _look(self, wanted: tuple[str, bool]) -> Node:
+        member_id, is_busy = wanted
         member = self._members.get(member_id)
         if not member or not member.port:
             raise UnavailableError("the cluster knows no address for it")
         address = self.address_of(member)
-        node = self.look_at(member_id, address)
+        node = self.look_at(f"watch {member_id}" if is_busy else member_id, address)
         if node.id != member_id:
             node.link.close()
             raise WrongNodeError(
@@ -88,7 +121,7 @@ class Cluster(Topology):
         """Every address that we know may have changed, while the seed's name still leads there."""
         with suppress(UnavailableError, RefusedError):
             seed = self.look_at("seed", self._seed)
-            if seed.id in self._members:
+            if seed.id in self._members and still_members([seed], self._owned_before):
                 self._members.update({member.id: member for member in seed.members})
 
     def _attributed(self, answers: Mapping[str, Node | Exception]) -> dict[str, int]:
@@ -113,7 +146,7 @@ class Cluster(Topology):
         for id, answer in answers.items():
             member = self._members.get(id)
             slots = attributed.get(id, 0) | (member.slots & unclaimed if member else 0)
-            if slots and not isinstance(answer, Node):
+            if slots and not isinstance(answer, Node) and id not in busy:
                 place = str(self.address_of(member)) if member and member.port else f"node {id[:8]}"
                 gaps.append(Gap(place, slots, str(answer)))
                 unexplained &= ~slots

@@ -1,5 +1,6 @@
-"""What one server says about itself, found by harmless probes and never by its version."""
+"""What one server says about itself, found by harmless probes."""
 
+import re
 import secrets
 from dataclasses import dataclass
 
@@ -13,6 +14,9 @@ from keysweep.server.members import Member, parse_members
 _SECTIONS = ("server", "replication", "memory", "keyspace", "commandstats")
 # Commands by which keys land on a node without being new: a moving slot, a swapped database.
 _ARRIVALS = ("cmdstat_restore-asking", "cmdstat_swapdb")
+# Other products claim a redis_version too, and give their own beside it. rlec is Redis Software.
+_KNOWN_VERSIONS = {"redis_version", "valkey_version", "gcc_version", "rlec_version"}
+_NO_SUCH_DB = 2**31 - 2
 
 HIDDEN_CLUSTER = (
     "is one shard of a cluster, and this user may not see the others; "
@@ -45,6 +49,8 @@ class Node:
         """Changes whenever keys may have come here behind a cursor, other than by new writes."""
         marks = [self.info.record(name).get("calls", "0") for name in _ARRIVALS]
         marks.append(self.info.get("master_replid", ""))
+        if self.why_stale:
+            marks.append("stale")
         if self.myself:
             marks.append(self.myself.epoch)
             if self.myself.importing and not any(name.startswith("cmdstat_") for name in self.info):
@@ -56,6 +62,35 @@ class Node:
         if self.myself:
             return "master" in self.myself.flags
         return (self.info.get("role") or self.hello.get("role", "master")) == "master"
+
+    @property
+    def why_stale(self) -> str | None:
+        """Why a replica's keys cannot be taken for its primary's."""
+        link = self.info.get("master_link_status")
+        if self.is_primary or link == "up":
+            return None
+        if link is None:
+            return (
+                "it is a replica, and without INFO keysweep cannot tell whether it is in sync; "
+                "allow this user INFO (+info), or use the primary"
+            )
+        return (
+            f"it is a replica that is not connected to its primary, {self.primary_address}, so "
+            "its keys are missing or out of date; use the primary, or wait until it is in sync"
+        )
+
+    @property
+    def is_redis_or_valkey(self) -> bool:
+        """Whether it is known to keep SCAN's promise, unlike some compatible servers."""
+        if "redis_version" in self.info:
+            versions = {field for field in self.info if field.endswith("_version")}
+            return "run_id" in self.info and versions <= _KNOWN_VERSIONS
+        # HELLO came with Redis 6. Kvrocks answers it as Redis 4.
+        return self.hello.get("server") in ("redis", "valkey") and self.version >= (6,)
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d{1,9}", self.product)))
 
     @property
     def mode(self) -> str | None:
@@ -91,7 +126,7 @@ class Node:
         return {db: int(record.get("keys", 0)) for db, record in self.info.numbered("db").items()}
 
 
-def inspect(link: Link, db: int) -> Node:
+def inspect(link: Link) -> Node:
     *sections, hello, keys, nodes = link.ask(
         *info_commands(*_SECTIONS), (b"HELLO",), (b"DBSIZE",), (b"CLUSTER", b"NODES")
     )
@@ -115,9 +150,21 @@ def inspect(link: Link, db: int) -> Node:
         raise RefusedError(f"{link.address} is a sentinel; add --sentinel NAME to find its primary")
     if not myself and (node.mode == "cluster" or (node.mode is None and _is_sharded(link))):
         raise RefusedError(f"{link.address} {HIDDEN_CLUSTER}")
-    if db and node.keys and list(node.keys_by_database) == [0]:
-        raise RefusedError(f"{link.address} ignores SELECT and has only database 0; name that one")
     return node
+
+
+def require_database(link: Link, db: int) -> None:
+    """A server that accepts any number for SELECT has not really left database 0."""
+    beyond, back = link.ask((b"SELECT", _NO_SUCH_DB), (b"SELECT", db))
+    if beyond == b"OK":
+        link.close()
+        raise RefusedError(
+            f"{link.address} ignores SELECT, so a command for database {db} would run in "
+            "database 0; name database 0 if you mean that one"
+        )
+    if back != b"OK":
+        link.close()
+        raise UnavailableError(f"it refused database {db}: {back}")
 
 
 def _is_sharded(link: Link) -> bool:

@@ -28,6 +28,12 @@ def may_script(link: Link) -> bool:
     return not isinstance(reply, ErrorReply) or not re.search("NOPERM|unknown command", str(reply))
 
 
+def is_info_denied(link: Link) -> bool:
+    """By the ACL, which the user can change, as opposed to a service that has no INFO."""
+    (reply,) = link.ask((b"INFO", b"memory"))
+    return isinstance(reply, ErrorReply) and reply.code == "NOPERM"
+
+
 def may_run(link: Link, name: bytes, *junk: bytes | int) -> bool:
     """Tries the command on a key that cannot exist, with arguments that cannot work."""
     command: Command = (*name.split(), _unused_name(), *junk)

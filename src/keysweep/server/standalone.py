@@ -22,6 +22,7 @@ class Standalone(Topology):
         # A replica that the user named can be read. A primary that turns into one is lost.
         self._must_be_primary = bool(name)
         self._replicas: set[Address] = set()
+        self._is_found = False
 
     def find(self) -> Node:
         address = self.access.seeds[0] if not self._sentinels else self._ask_sentinels()
@@ -29,7 +30,9 @@ class Standalone(Topology):
         if self._must_be_primary and not node.is_primary:
             node.link.close()  # a name in DNS may lead to the new primary next time
             raise UnavailableError(f"it has become a replica of {node.primary_address}")
-        self._must_be_primary = node.is_primary
+        if self._is_found and node.myself:
+            raise UnavailableError("a node of a cluster answers at this address now")
+        self._must_be_primary, self._is_found = node.is_primary, True
         if self._sentinels:
             self._check_for_promotion(node)
         return node

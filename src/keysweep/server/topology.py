@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from keysweep.server.access import Access
 from keysweep.server.address import Address
 from keysweep.server.link import DroppedError, Link, UnavailableError
-from keysweep.server.node import Node, inspect
+from keysweep.server.node import Node, inspect, require_database
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,14 @@ class Topology(ABC):
 
     @abstractmethod
     def survey(self, busy: Mapping[str, Node]) -> Survey:
-        """Look at every node but the busy ones, whose connections are in use."""
+        """Look at the nodes afresh. The busy ones, whose connections are in use, are left out."""
 
     @abstractmethod
     def replicas_of(self, node: Node) -> list[Address]: ...
 
-    def owner_of(self, slot: int, told_by: Node) -> Address:
-        return told_by.link.address
+    def look_at_owner(self, name: str, slot: int, told_by: Node) -> Node:
+        """The primary that serves the slot, over the connection kept under `name`."""
+        return self.look_at(name, told_by.link.address)
 
     def look_at(self, name: str, address: Address) -> Node:
         """Inspect a server, over the connection kept under `name` if that still works."""
@@ -52,7 +53,7 @@ class Topology(ABC):
         # One with a reply still due belongs to a thread that has been given up on.
         if link and link.is_open and link.address == address and link.asked_at == math.inf:
             try:
-                return inspect(link, self.access.db)
+                return inspect(link)
             except DroppedError:
                 pass  # servers close idle connections
         elif link:
@@ -62,7 +63,9 @@ class Topology(ABC):
             link.ask((b"CLIENT", b"SETNAME", b"keysweep"))
         except UnavailableError as error:
             raise UnavailableError(f"{error}; check whether it needs --tls or --cert") from None
-        return inspect(link, self.access.db)
+        if self.access.db:
+            require_database(link, self.access.db)
+        return inspect(link)
 
     def close(self) -> None:
         for link in list(self._links.values()):

@@ -31,13 +31,19 @@ class Portion:
     stage: Stage
     names: list[bytes]
     units: int
-    is_alone: bool = False
+    is_alone: bool
+    is_repeat: bool  # its keys have all been counted before
 
 
 class Backlog:
     def __init__(
-        self, actions: list[Action], quota: Quota, fitting: Callable[[Action], int]
+        self,
+        actions: list[Action],
+        quota: Quota,
+        fitting: Callable[[Action], int],
+        repeats: Callable[[list[bytes]], set[bytes]],
     ) -> None:
+        self._repeats = repeats
         self.selected: list[bytes] = []
         self.is_held_by_rate = False
         self._stages = [Stage(action) for action in actions]
@@ -65,7 +71,9 @@ class Backlog:
         for stage in self._last_first:
             if only_aftercare and not stage.action.is_aftercare:
                 return None
-            if stage.gated and time.monotonic() > stage.gated_since + _GATE_EVERY_S:
+            if stage.gated and (
+                only_aftercare or time.monotonic() > stage.gated_since + _GATE_EVERY_S
+            ):
                 self.open_gates()
             if stage.alone or stage.names:
                 return self._cut(stage)
@@ -97,13 +105,17 @@ class Backlog:
         queue, each = (stage.alone, _ALONE_UNITS) if stage.alone else (stage.names, 1)
         fitting = self._fitting(action) if action.sends else len(queue) * each
         names = queue[: max(1, fitting // each)]
+        repeats = set() if action.is_aftercare else self._repeats(names)
+        if repeats:  # they go in a batch of their own, since its reply may be only a sum
+            queue[: len(names)] = sorted(names, key=lambda name: name not in repeats)
+            names = [name for name in names if name in repeats]
         units = len(names) * each
         if per_unit := action.bytes_per_unit:
             totals = list(accumulate([each + size_of(name) // per_unit for name in names]))
             del names[max(1, bisect_right(totals, fitting)) :]
             units = totals[len(names) - 1]
         del queue[: len(names)]
-        return Portion(stage, names, units, queue is stage.alone)
+        return Portion(stage, names, units, queue is stage.alone, bool(repeats))
 
     def pass_on(self, portion: Portion, outcome: Outcome, one_by_one: list[bytes]) -> None:
         stage, following = portion.stage, portion.stage.following
@@ -127,3 +139,5 @@ class Backlog:
     def abandon(self) -> None:
         """What is still held lies after the cursor, and will be fetched again."""
         self.discharge(self._charged, 0)
+        for stage in self._stages:
+            stage.action.release([*stage.names, *stage.alone, *stage.gated])

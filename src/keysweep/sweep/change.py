@@ -1,20 +1,23 @@
 """The course of every command that changes keys: lock, preview, consent, passes, a last look."""
 
 import time
-from contextlib import closing
+from collections.abc import Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 from keysweep.errors import FailedError
 from keysweep.journal.backup_writer import check_backup_path
-from keysweep.journal.checkpoint import Checkpoint
+from keysweep.journal.checkpoint import Checkpoint, Walk, id_of
 from keysweep.journal.policy_file import FilePath, protection_in_force
 from keysweep.pace.quota import Quota
 from keysweep.pace.settings import Pace
 from keysweep.server.access import AnyTarget, access_to
+from keysweep.server.info import Info
 from keysweep.server.node import Node
 from keysweep.sweep import looking
 from keysweep.sweep.actions import Action
-from keysweep.sweep.events import Hooks, Result, require_consent
+from keysweep.sweep.events import Counts, Hooks, Result, require_consent, total
 from keysweep.sweep.idle import idle_checks
 from keysweep.sweep.keeping import Keeper
 from keysweep.sweep.listing import listing_job
@@ -26,9 +29,14 @@ from keysweep.sweep.session import Session
 from keysweep.sweep.shard import Job
 from keysweep.sweep.stop import StoppedError
 from keysweep.sweep.verb import Verb
+from keysweep.sweep.wrapping import covered_since
 
 _DRY_RUN = "dry run"
-_PASSES_WITHOUT_GAIN = 2
+_WRAPS = "Resuming where the last run stopped. What it had covered is scanned again at the end."
+_CONTINUES = (
+    "Resuming where the last run stopped. Setting these TTLs twice would extend them, so what it "
+    "had covered is not scanned again, and keys created there since then are left as they are."
+)
 _LAST_LOOK_S = (0.15, 2.0)
 _LAST_LOOK_SHARE = 0.015  # of the time that the pass took
 
@@ -51,9 +59,8 @@ def carry_out(
         backup_name = str(backup and backup.resolve())
         # A run that has passed over protected keys is no start for one that may take them.
         protected = sorted(repr(pattern.text) for pattern in verb.protection.patterns)
-        checkpoint = Checkpoint(
-            access.identity, verb.scope.identity, verb.name, backup_name, *protected
-        )
+        work = (access.identity, verb.scope.identity, verb.name)
+        checkpoint = Checkpoint(id_of(*work, backup_name, *protected), id_of(*work, *protected))
         with Keeper(None if mode.dry_run else checkpoint, resume=mode.resume) as keeper:
             if backup and not mode.dry_run:
                 was_begun = bool(keeper.saved_walks)
@@ -78,7 +85,7 @@ class _Course:
 
     def follow(self, run_id: str) -> Result:
         verb, session = self.verb, self.session
-        verb.prepare(session)
+        verb.prepare(session, self.keeper.plan)
         if verb.protection.patterns:
             session.note(f"The policy protects {verb.protection}.")
         if not self.mode.dry_run:
@@ -105,7 +112,7 @@ class _Course:
             hooks.on_preview(found)
         for hint in found.hints:
             session.note(hint)
-        if confirm and found.exact and not found.changes:
+        if confirm and found.exact and not found.changes and not self.verb.changes_index:
             return False
         if confirm is not None:
             require_consent(confirm(found))
@@ -114,35 +121,79 @@ class _Course:
 
     def _rehearse(self) -> Result:
         with listing_job(self.verb.scope, self._checks, lambda names: None, _DRY_RUN) as job:
-            result = self._first_pass(job, keeps=False)[1].result()
+            run, reporter = self._run(job, keeps=False)
+            run.drive()
+        result = self._with_unselected(reporter.result())
         would_change = result.skipped.get(_DRY_RUN, 0)
         if self.mode.dry_run:
             return replace(result, dry_run=True, would_change=would_change)
         if would_change and not result.cancelled:
             reason = "matching keys have appeared since the preview; run it again"
             return replace(result, status="incomplete", reason=reason)
+        if run.is_complete:
+            self.keeper.conclude({}, is_finished=True)
         return result
 
     def _change(self) -> Result:
         verb, session, keeper = self.verb, self.session, self.keeper
-        used_before = {
-            node.process: node.info.number("used_memory") for node in session.survey.nodes
-        }
-        run, reporter = self._first_pass(verb.scope.job(self._actions), keeps=True)
-        gave_up = self._repeat(run, reporter) if self.mode.until_clean else None
-        keeper.conclude(run.walks, is_finished=run.is_complete)
-        result = reporter.result()
-        if gave_up:
-            result = replace(result, status="incomplete", reason=gave_up)
-        elif result.status == "complete" and result.changed and not self.mode.until_clean:
-            result = replace(result, created_meanwhile=self._last_look())
+        job = verb.scope.job(self._actions)
+        job = replace(job, meets_again=job.meets_again or not verb.removes)
+        run, reporter = self._run(job, keeps=True)
+        before = {node.process: node.info for node in session.survey.nodes}
+        created, after = 0, {}
+        try:
+            run.drive()
+            if reporter.result().changed:
+                created = self._last_look() if run.is_complete and not run.until_clean else 0
+                after = looking.settled_memory(session) if verb.removes else {}
+            self._finish(run)
+        except BaseException:
+            with suppress(Exception):
+                reporter.tick(is_last=True)  # there will be no result to give the counts
+            raise
+        walks = run.walks()
+        keeper.conclude(walks, is_finished=run.is_complete)
+        result = self._with_unselected(reporter.result())
+        if keeper.saved_walks and run.wraps and run.stop.reason() and result.status == "incomplete":
+            result = replace(result, reason=f"{result.reason}. {_coverage(run, walks)}")
         return replace(
             result,
-            freed_bytes=_freed(session, used_before) if result.changed and verb.removes else None,
-            seconds=time.monotonic() - session.started_at,
+            created_meanwhile=created if result.status == "complete" else 0,
+            freed_bytes=_fall("used_memory", before, after),
+            rss_freed_bytes=_fall("used_memory_rss", before, after),
             resumed=bool(keeper.saved_walks),
             resumable=keeper.is_kept,
         )
+
+    def _finish(self, run: Run) -> None:
+        """The index, then the test of completeness once more: no server is asked anything later."""
+        started = None
+        while run.is_complete and started != run.workers_started:
+            started = run.workers_started
+            if job := self.verb.index_job(self.session):
+                self._update_index(job, run)
+            if run.is_complete:
+                run.drive()
+        try:
+            if self.verb.backup:
+                self.verb.backup.sync()
+        except FailedError as error:
+            run.fail(error)
+
+    def _update_index(self, job: Job, run: Run) -> None:
+        update = Run(self.session, job, Quota(None, None, time.monotonic()), self.session.stop)
+        update.on_tick = run.on_tick
+        update.drive()
+        result = Reporter(self.session, update, None).result()
+        if result.status != "complete":
+            run.is_complete = False
+            run.why_unfinished = f"the keys are done, but their index is not: {result.reason}"
+            if update.failure:
+                run.fail(FailedError(run.why_unfinished))
+
+    def _with_unselected(self, result: Result) -> Result:
+        unselected = Counts(skipped=self.verb.scope.unselected)
+        return replace(result, **total([result, unselected]))
 
     def _checks(self, node: Node) -> list[Action]:
         idle = idle_checks(self.session, self.verb.scope, node)
@@ -154,8 +205,9 @@ class _Course:
         self.verb.admit(node)
         return self.verb.guarded([*idle, *self.verb.actions(self.session, node)])
 
-    def _first_pass(self, job: Job, *, keeps: bool) -> tuple[Run, Reporter]:
+    def _run(self, job: Job, *, keeps: bool) -> tuple[Run, Reporter]:
         session, pace = self.session, self.session.pace
+        job = replace(job, counts_ruled_out=self.verb.scope.selection.is_listed)
         run = Run(session, job, Quota(pace.rate, pace.max_keys, time.monotonic()), session.stop)
         reporter = Reporter(session, run, self.hooks.on_progress)
 
@@ -164,32 +216,13 @@ class _Course:
                 self.keeper.keep(run.walks)
             reporter.tick()
 
-        run.saved_walks = dict(self.keeper.saved_walks) if keeps else {}
         run.on_tick = tick
-        run.drive()
+        if keeps:
+            run.until_clean, run.wraps = self.mode.until_clean, self.verb.is_repeatable
+            run.saved_walks = dict(self.keeper.saved_walks)
+        if run.saved_walks:
+            session.note(_WRAPS if run.wraps else _CONTINUES)
         return run, reporter
-
-    def _repeat(self, run: Run, reporter: Reporter) -> str | None:
-        """More passes until one finds nothing. Returns the reason if it gives up."""
-        fewest, without_gain, before = None, 0, 0
-        while (result := reporter.result()).status == "complete":
-            handled = result.changed + result.unknown
-            found, before = handled - before, handled
-            # A resumed pass has not seen the whole keyspace, so it proves nothing.
-            if reporter.pass_number > 1 or not self.keeper.saved_walks:
-                if not found:
-                    break
-                without_gain = 0 if fewest is None or found < fewest else without_gain + 1
-                fewest = min(found, fewest or found)
-            if without_gain == _PASSES_WITHOUT_GAIN:
-                return (
-                    f"the passes have stopped shrinking (the last found {found:,} keys): "
-                    "the application is still creating them, so stop it first"
-                )
-            reporter.pass_number += 1
-            run.start_next_pass()
-            run.drive()
-        return None
 
     def _last_look(self) -> int:
         """The start of the keyspace was swept longest ago, so new keys show there first."""
@@ -206,8 +239,17 @@ class _Course:
             return 0  # the user may lack a command that only this look needs
 
 
-def _freed(session: Session, before: dict[str, int | None]) -> int | None:
-    after = looking.settled_memory(session)
-    if after.keys() != before.keys() or None in (*before.values(), *after.values()):
+def _coverage(run: Run, walks: Mapping[str, Walk]) -> str:
+    times = [covered_since(walks[id].covered) if id in walks else None for id in run.current_ids()]
+    if run.gaps or None in times or not times:
+        return "Some keys have not been reached by any run yet"
+    since = datetime.fromtimestamp(min(filter(None, times)), UTC)
+    return f"Together, the runs since {since:%Y-%m-%d %H:%M:%S} UTC have covered every part"
+
+
+def _fall(field: str, before: Mapping[str, Info], after: Mapping[str, Info]) -> int | None:
+    """Over all primaries, if they are the same processes and all of them report the field."""
+    old, new = ([info.number(field) for info in each.values()] for each in (before, after))
+    if after.keys() != before.keys() or None in (*old, *new):
         return None
-    return max(0, sum(filter(None, before.values())) - sum(filter(None, after.values())))
+    return max(0, sum(filter(None, old)) - sum(filter(None, new)))

@@ -42,14 +42,12 @@ class Keeper:
 
     def report_to(self, note: Callable[[str], None]) -> None:
         self._note = note
-        if self.saved_walks:
-            note("Continuing an unfinished run, from where it stopped.")
         if self._trouble:
             note(f"This run will not be resumable: it {self._trouble}.")
 
-    def keep(self, walks: Mapping[str, Walk]) -> None:
+    def keep(self, walks: Callable[[], Mapping[str, Walk]]) -> None:
         if time.monotonic() >= self._due_at:
-            self.conclude(walks, is_finished=False)
+            self.conclude(walks(), is_finished=False)
 
     def conclude(self, walks: Mapping[str, Walk], *, is_finished: bool) -> None:
         if not self._checkpoint or not (walks or is_finished):
@@ -57,6 +55,7 @@ class Keeper:
         try:
             if is_finished:
                 self._checkpoint.remove()
+                self._checkpoint.remove_superseded()
             else:
                 self._checkpoint.save(walks, self.plan)
             self.is_kept = not is_finished

@@ -23,6 +23,7 @@ from keysweep.sweep.shard import Job
 from keysweep.sweep.sources import KnownNames, Source
 
 _KEPT_NAMES = 10_000
+_KEPT_BYTES = 4 << 20
 _KEPT_PER_KIND = 20
 _FREEING_S = 1.0
 
@@ -61,19 +62,25 @@ def walk_briefly(
     kept: dict[bytes, list[bytes]] = defaultdict(list)
     strides: dict[bytes, int] = {}
     lock = threading.Lock()
+    seen_bytes = 0
 
     def keep(names: list[bytes]) -> None:
         """Every n-th of each kind: the first ones are those that an earlier run has changed."""
+        nonlocal seen_bytes
         with lock:
-            most = max(_KEPT_PER_KIND, _KEPT_NAMES // max(1, len(kept)))
+            seen_bytes += sum(map(len, names))
+            room = min(
+                _KEPT_NAMES, 1 + _KEPT_BYTES * (seen.total() + len(names)) // (seen_bytes or 1)
+            )
+            most = max(min(room, _KEPT_PER_KIND), room // max(1, len(kept)))
             for name in names:
                 kind = name[:depth]
-                if kind not in kept and len(kept) >= _KEPT_NAMES // _KEPT_PER_KIND:
+                if kind not in kept and len(kept) >= room // _KEPT_PER_KIND:
                     kind = b""
                 if seen[kind] % strides.setdefault(kind, 1) == 0:
                     kept[kind].append(name)
                 seen[kind] += 1
-            for kind, members in kept.items() if seen.total() > _KEPT_NAMES else ():
+            for kind, members in kept.items() if seen.total() > room else ():
                 while len(members) > most:
                     del members[1::2]
                     strides[kind] *= 2
@@ -115,9 +122,9 @@ def rehearse(session: Session, names: list[bytes], checks: Checks, seconds: floa
     return total(shard.report() for shard in _glance(session, job, seconds).shards.values())
 
 
-def settled_memory(session: Session) -> dict[str, int | None]:
-    """Used memory by server process, once big values have had a moment to be freed."""
-    used: dict[str, int | None] = {}
+def settled_memory(session: Session) -> dict[str, Info]:
+    """INFO memory by server process, once big values have had a moment to be freed."""
+    used: dict[str, Info] = {}
     deadline = time.monotonic() + _FREEING_S
     for channel in session.channels:
         while channel.node.is_primary and channel.node.info:
@@ -125,7 +132,7 @@ def settled_memory(session: Session) -> dict[str, int | None]:
                 info = Info(channel.link.ask(*info_commands("memory")))
             except UnavailableError:
                 break
-            used[channel.node.process] = info.number("used_memory")
+            used[channel.node.process] = info
             is_settled = not info.number("lazyfree_pending_objects")
             if is_settled or time.monotonic() > deadline or session.stop.reason():
                 break

@@ -61,7 +61,6 @@ class Lane:
     tally: Tally
     quota: Quota
     stop: Stop
-    interruption: str | None = None  # set from outside when the node is not worth going on with
     _pages: list[tuple[int, list[bytes]]] = field(default_factory=list)  # each with its cursor
     _packed: _Packed | None = None  # the next change
     _under_way: deque[_Step] = field(default_factory=deque)
@@ -70,7 +69,7 @@ class Lane:
     _is_stopping: bool = False
 
     def __post_init__(self) -> None:
-        self.backlog = Backlog(self.actions, self.quota, self._fitting)
+        self.backlog = Backlog(self.actions, self.quota, self._fitting, self.tally.repeats)
         self._writes = any(action.writes for action in self.actions)
 
     def run(self) -> None:
@@ -123,12 +122,9 @@ class Lane:
         changing = self._writes and not is_only_walked
         growth_bytes = change.growth_bytes if change else 0
         if self._under_way:
-            is_ending = self.interruption or self.stop.reason()
-            return not is_ending and channel.take_early_turn(
+            return not self.stop.reason() and channel.take_early_turn(
                 changing=changing, growth_bytes=growth_bytes
             )
-        if self.interruption:
-            raise UnavailableError(self.interruption)
         channel.wait_for_turn(self.stop, changing=changing, growth_bytes=growth_bytes)
         return True
 
@@ -149,7 +145,8 @@ class Lane:
             is_lost = not channel.link.is_open
             if change and is_lost and change.action.writes and not change.action.is_aftercare:
                 self.backlog.discharge(len(change.portion.names), len(change.portion.names))
-                self.tally.lose(change.portion.names)
+                if not change.portion.is_repeat:
+                    self.tally.lose(change.portion.names)
             raise
         if change:
             self._answered.append(change)
@@ -168,6 +165,8 @@ class Lane:
         for change in self._answered:
             with suppress(UnavailableError, FailedError):
                 self._settle(change)
+        if self._packed:
+            self._packed.action.release(self._packed.portion.names)
         self.backlog.abandon()
 
     def _fitting(self, action: Action) -> int:
@@ -215,9 +214,10 @@ class Lane:
         answers = self.router.unpack(change.action, change.batch, change.work.replies)
         outcome = change.action.settle(answers.names, answers.replies)
         self.backlog.pass_on(change.portion, outcome, answers.one_by_one)
-        if not change.action.is_aftercare:
-            self.tally.meet(answers.names)
-        self.tally.add(outcome, answers.failed)
+        if answers.untouched:
+            change.action.release(answers.untouched)
+        counted = [] if change.action.is_aftercare else answers.names
+        self.tally.add(counted, outcome, answers.failed, is_repeat=change.portion.is_repeat)
         if answers.lost_slots:
             self.walk.slots &= ~answers.lost_slots  # should they come back, they are walked again
         if answers.trouble:
@@ -228,7 +228,9 @@ class Lane:
         self._take_in()
         unsent: list[bytes] = []
         if self._packed and not self._packed.action.is_aftercare:
-            unsent, self._packed = self._packed.portion.names, None
+            unsent = self._packed.portion.names
+            self._packed.action.release(unsent)
+            self._packed = None
         self._is_stopping = True
         self.stop = Stop(None, _AFTERCARE_S)
         while self._packed or self._prepare():

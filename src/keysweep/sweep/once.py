@@ -1,63 +1,88 @@
-"""Letting each name through once although a walk starts over, in flat memory.
+"""Letting each key through once although a scan starts over, in flat memory.
 
-A hash of each name goes to a temporary file, which becomes an index on disk only if it is ever
-needed. Repeats within one walk are dropped before they get here.
+Two hashes of each key go to a temporary file, which becomes an index on disk only if it is ever
+needed. Repeats within one scan are dropped before they get here.
 """
 
 import sqlite3
 import struct
 import tempfile
 import threading
-from array import array
+from zlib import crc32
 
 from keysweep.errors import FailedError
 from keysweep.journal.scratch import scratch_database, scratch_errors
 
-_CHUNK_BYTES = 1 << 20
+_MEMORY_BYTES = 1 << 20
+_SORTED_KEYS = 1 << 16
+_COUNT = struct.Struct("I")
+# Among 30 million keys, two share the first hash once in 40,000 runs. The second tells them apart.
+_ADD = """INSERT INTO seen VALUES (?, ?)
+    ON CONFLICT (hash) DO UPDATE SET crc = excluded.crc WHERE crc != excluded.crc"""
 
 
 class Once:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._spill = tempfile.SpooledTemporaryFile(_CHUNK_BYTES)  # noqa: SIM115
+        self._spill = tempfile.SpooledTemporaryFile(_MEMORY_BYTES)  # noqa: SIM115
         self._spill_error: OSError | None = None
         self._expects_repeats = False
+        self._is_empty = True
         self._index: sqlite3.Connection | None = None
 
     def expect_repeats(self) -> None:
         self._expects_repeats = True
 
     def fresh(self, names: list[bytes]) -> list[bytes]:
+        """Those that it has not been given before."""
         with self._lock:
-            return self._look_up(names) if self._expects_repeats else self._note(names)
+            self._is_empty = self._is_empty and not names
+            if not self._expects_repeats:
+                return self._note(names)
+            with scratch_errors():
+                run = self._indexed().execute
+                return [name for name in names if run(_ADD, (hash(name), crc32(name))).rowcount]
+
+    def repeats(self, names: list[bytes]) -> set[bytes]:
+        """Those that it has been given before. It does not note the others."""
+        if self._is_empty or not self._expects_repeats:
+            return set()
+        with self._lock, scratch_errors():
+            run, query = self._indexed().execute, "SELECT 1 FROM seen WHERE hash = ? AND crc = ?"
+            return {name for name in names if run(query, (hash(name), crc32(name))).fetchone()}
 
     def _note(self, names: list[bytes]) -> list[bytes]:
+        count = len(names)
         try:
             if not self._spill_error:
-                self._spill.write(struct.pack(f"{len(names)}q", *map(hash, names)))
+                hashes = struct.pack(f"={count}q{count}I", *map(hash, names), *map(crc32, names))
+                self._spill.write(_COUNT.pack(count) + hashes)
         except OSError as error:
-            self._spill_error = error  # no matter, unless the walk has to start over
+            self._spill_error = error  # no matter, unless the scan has to start over
         return names
 
-    def _look_up(self, names: list[bytes]) -> list[bytes]:
+    def _indexed(self) -> sqlite3.Connection:
         if self._spill_error:
             raise FailedError(
-                "the walk had to start over, and the names so far could not be noted "
-                f"({self._spill_error.strerror}); make room in TMPDIR"
+                "the scan had to start over, and the keys so far could not be noted in a "
+                f"temporary file ({self._spill_error.strerror}); make room in TMPDIR"
             )
-        with scratch_errors():
-            index = self._index = self._index or self._build_index()
-            add = "INSERT OR IGNORE INTO seen VALUES (?)"
-            return [name for name in names if index.execute(add, (hash(name),)).rowcount]
+        if self._index is None:
+            self._index = scratch_database()
+            self._index.execute("CREATE TABLE seen (hash INTEGER PRIMARY KEY, crc INTEGER)")
+            self._spill.seek(0)
+            while rows := self._spilled():
+                self._index.executemany(_ADD, sorted(rows))
+        return self._index
 
-    def _build_index(self) -> sqlite3.Connection:
-        index = scratch_database()
-        index.execute("CREATE TABLE seen (hash INTEGER PRIMARY KEY)")
-        self._spill.seek(0)
-        while chunk := self._spill.read(_CHUNK_BYTES):
-            hashes = zip(sorted(array("q", chunk)))
-            index.executemany("INSERT OR IGNORE INTO seen VALUES (?)", hashes)
-        return index
+    def _spilled(self) -> list[tuple[int, int]]:
+        rows: list[tuple[int, int]] = []
+        while len(rows) < _SORTED_KEYS and (head := self._spill.read(_COUNT.size)):
+            (count,) = _COUNT.unpack(head)
+            page = struct.Struct(f"={count}q{count}I")
+            hashes = page.unpack(self._spill.read(page.size))
+            rows += zip(hashes[:count], hashes[count:], strict=True)
+        return rows
 
     def close(self) -> None:
         self._spill.close()

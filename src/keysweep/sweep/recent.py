@@ -11,6 +11,7 @@ class Recent:
         self._newer: set[bytes] = set()
         self._older: set[bytes] = set()
         self._size = 0
+        self.page_bytes = 0  # of the names that were last let through
 
     def fresh(self, names: list[bytes]) -> list[bytes]:
         if len(self._newer) > self._most or self._size > self._most * _BYTES_PER_NAME:
@@ -19,5 +20,6 @@ class Recent:
         if len(page) < len(names) or not (newer.isdisjoint(page) and older.isdisjoint(page)):
             names = [n for n in dict.fromkeys(names) if n not in newer and n not in older]
         newer.update(page)
-        self._size += len(b"".join(names))
+        self.page_bytes = len(b"".join(names))
+        self._size += self.page_bytes
         return names

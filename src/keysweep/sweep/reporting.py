@@ -15,15 +15,15 @@ _WINDOW_S = 5.0  # rate and time left follow the recent past
 
 class Reporter:
     def __init__(self, session: Session, run: Run, on_progress: OnProgress | None) -> None:
-        self.pass_number = 1
         self._session = session
         self._run = run
         self._on_progress = on_progress
         self._recent: deque[tuple[float, float, int]] = deque()  # time, fraction, matched
 
-    def tick(self) -> None:
+    def tick(self, *, is_last: bool = False) -> None:
         now = time.monotonic()
-        if not self._on_progress or (self._recent and now - self._recent[-1][0] < _EVERY_S):
+        is_due = is_last or not self._recent or now - self._recent[-1][0] >= _EVERY_S
+        if not (self._on_progress and is_due):
             return
         nodes = self._nodes()
         counts, fraction = total(nodes), self._fraction()
@@ -41,7 +41,7 @@ class Reporter:
                 seconds=now - self._session.started_at,
                 seconds_left=(1 - fraction) * (now - then) / gained if gained > 0 else None,
                 keys_per_second=max(0, counts["matched"] - matched_then) / (now - then or 1),
-                pass_number=self.pass_number,
+                pass_number=self._run.passes,
                 nodes=nodes,
                 waiting_for=tuple(map(self._session.describe, self._run.gaps)),
             )
@@ -68,7 +68,7 @@ class Reporter:
             nodes=nodes,
             seconds=time.monotonic() - self._session.started_at,
             worst_step_seconds=max((node.worst_step_seconds for node in nodes), default=0.0),
-            passes=self.pass_number,
+            passes=self._run.passes,
             cancelled=status == "incomplete" and self._run.stop.reason() == CANCELLED,
             notes=tuple(self._session.notes),
         )
@@ -94,5 +94,5 @@ class Reporter:
         ]
         if stopped := self._run.stop.reason():
             walked = min(self._fraction(), 0.99)
-            parts.insert(0, f"{stopped} with about {walked:.0%} walked")
-        return "; ".join(parts)
+            parts.insert(0, f"{stopped} with about {walked:.0%} scanned")
+        return run.why_unfinished or "; ".join(parts)

@@ -32,6 +32,7 @@ class Answers:
     replies: list[Reply] = field(default_factory=list)
     one_by_one: list[bytes] = field(default_factory=list)  # to be tried again alone
     failed: dict[str, int] = field(default_factory=dict)
+    untouched: list[bytes] = field(default_factory=list)  # refused before anything was done
     lost_slots: int = 0
     trouble: Exception | None = None  # to be raised once the rest is accounted for
 
@@ -94,7 +95,12 @@ class Router:
             for command, reply in zip(batch.commands[where], replies[where], strict=True):
                 if isinstance(reply, ErrorReply) and not action.expects(reply):
                     if self._is_routed(action):
+                        retried = len(answers.one_by_one)
                         self._refused(group, reply, command, answers)
+                        # After any other error, a script may have changed some of the keys.
+                        is_turned_away = reply.is_redirect or reply.is_passing or reply.denies_key
+                        if is_turned_away and len(answers.one_by_one) == retried:
+                            answers.untouched += group
                     else:
                         answers.trouble = self._trouble(reply, command)
                     break

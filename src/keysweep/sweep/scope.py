@@ -79,8 +79,10 @@ class Scope(ABC):
     def why_nothing(self, session: Session, sighting: Sighting, deadline: float) -> list[str]:
         return []
 
-    def after_deleting(self, session: Session, node: Node) -> list[Action]:
-        return []
+    @property
+    def unselected(self) -> dict[str, int]:
+        """The rows that were given and are passed over before the run, by reason."""
+        return {}
 
     def job(self, actions: Callable[[Node], list[Action]]) -> Job:
         return Job(
@@ -89,6 +91,7 @@ class Scope(ABC):
             self.slots,
             needs_settled_slots=self.needs_settled_slots,
             names_are_keys=self.names_are_keys,
+            meets_again=not self.can_grow,
         )
 
     def __str__(self) -> str:

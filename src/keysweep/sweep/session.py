@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Self
 
@@ -43,6 +43,8 @@ class Session:
         self.shard_count = len(self.survey.nodes)
         self._surveying: Future[Survey] | None = None
         self._channels: dict[str, Channel] = {}
+        self._closing = ExitStack()
+        self.on_exit = self._closing.callback
 
     def __enter__(self) -> Self:
         try:
@@ -51,13 +53,11 @@ class Session:
         except RefusedError:
             self.topology.close()
             raise
-        for node in self.survey.nodes:
-            if node.info.get("master_link_status") == "down":
-                self.note(f"{node.link.address} has lost its primary, so its data may be stale.")
         return self
 
     def __exit__(self, *_: object) -> None:
         self.topology.close()
+        self._closing.close()
 
     def note(self, text: str) -> None:
         self.notes[text] = None
@@ -100,7 +100,7 @@ class Session:
     def side_channel(self, node: Node, slot: int) -> Channel:
         """A connection of this node's lane to whichever node serves the slot."""
         name = f"{node.id} to {slot}"
-        other = self.topology.look_at(name, self.topology.owner_of(slot, node))
+        other = self.topology.look_at_owner(name, slot, node)
         # Every lane has one to that node, and a request there can sit through a step of each.
         share_s = max(MIN_LATENCY_S, self.pace.max_latency / self.shard_count)
         return Channel(other, replace(self.pace, max_latency=share_s))

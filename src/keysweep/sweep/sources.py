@@ -12,6 +12,7 @@ class Source(ABC):
     cursor = 0  # a source made with this cursor goes on after the last page that was accepted
     is_done = False
     sends = True  # False if its names are on this machine
+    scans = False  # it is SCAN or one of its kin, and so only as complete as the server makes it
 
     def request(self, count: int) -> list[Command]:
         """The commands that look at about `count` more keys."""
@@ -24,8 +25,16 @@ class Source(ABC):
     def select(self, names: list[bytes]) -> list[bytes]:
         return names
 
+    def fraction_at(self, cursor: int) -> float:
+        """About how much of the source lies before that cursor."""
+        return 0.0
+
     def fraction(self) -> float:
-        return float(self.is_done)
+        return 1.0 if self.is_done else self.fraction_at(self.cursor)
+
+    def order(self, cursor: int) -> int | None:
+        """A number that rises as the source is read. None if its cursors cannot be compared."""
+        return cursor
 
 
 class KnownNames(Source):
@@ -40,8 +49,8 @@ class KnownNames(Source):
         self.is_done = self.cursor == len(self.names)
         return page
 
-    def fraction(self) -> float:
-        return self.cursor / len(self.names) if self.names else float(self.is_done)
+    def fraction_at(self, cursor: int) -> float:
+        return cursor / max(1, len(self.names))
 
 
 def read_page(reply: Reply, command: str = "SCAN") -> tuple[int, list[bytes]]:

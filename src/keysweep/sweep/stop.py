@@ -42,3 +42,20 @@ class Stop:
                 return
             time.sleep(min(left, _NAP_S))
         raise StoppedError(reason)
+
+
+class ShardStop(Stop):
+    """A run's stop as one shard's worker sees it. That worker alone can be interrupted too."""
+
+    def __init__(self, whole: Stop) -> None:
+        super().__init__(None, None)
+        self._whole = whole
+
+    def interrupt(self, reason: str) -> None:
+        super().request(reason)
+
+    def request(self, reason: str) -> None:
+        self._whole.request(reason)
+
+    def reason(self) -> str | None:
+        return self._whole.reason() or self._requested

@@ -11,13 +11,17 @@ from collections.abc import Iterable
 from keysweep.journal.checkpoint import Walk, digest
 from keysweep.sweep.recent import Recent
 from keysweep.sweep.tally import Tally
+from keysweep.sweep.wrapping import Wrap
 
 _MARK_EVERY_S = 0.25
 _MARK_EVERY_STEPS = 24  # on a slow network, time alone would make every other step a short one
+_MARK_EVERY_BYTES = 8 << 20  # the pages are kept until the next mark
 
 
 class Trail:
-    def __init__(self, walk: Walk, tally: Tally, nodes: int) -> None:
+    def __init__(self, walk: Walk, tally: Tally, nodes: int, wrap: Wrap | None) -> None:
+        self._wrap = wrap
+        self._held_bytes = 0
         self._recent = Recent(nodes)
         self._walk = walk
         self._tally = tally
@@ -29,6 +33,9 @@ class Trail:
         """Note a page's selected names, and return those that have not been met before."""
         names = self._recent.fresh(names)
         self._pages.append((cursor, names))
+        self._held_bytes += self._recent.page_bytes
+        if self._wrap:
+            names = self._wrap.due_now(names)
         handled = self._walk.handled
         return [name for name in names if digest(name) not in handled] if handled else names
 
@@ -38,12 +45,15 @@ class Trail:
     @property
     def is_mark_due(self) -> bool:
         is_time = time.monotonic() >= self._marked_at + _MARK_EVERY_S
-        return is_time and self._steps >= _MARK_EVERY_STEPS
+        return (
+            is_time and self._steps >= _MARK_EVERY_STEPS
+        ) or self._held_bytes > _MARK_EVERY_BYTES
 
     def mark(self, cursor: int, handled: frozenset[str] = frozenset()) -> None:
         self._tally.commit(self._walk)
         self._walk.handled, self._walk.cursor = handled, cursor
         self._pages, self._steps, self._marked_at = [], 0, time.monotonic()
+        self._held_bytes = 0
 
     def mark_stop(self, waiting: Iterable[bytes], next_cursor: int | None) -> None:
         """`next_cursor` follows the last page that was noted; None if that ended the walk."""

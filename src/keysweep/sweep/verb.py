@@ -13,13 +13,14 @@ from keysweep.keys.conditions import Fact, Facts
 from keysweep.keys.policy import Protection
 from keysweep.keys.quoting import show
 from keysweep.server.node import Node
-from keysweep.server.probes import may_script
+from keysweep.server.probes import is_info_denied, may_script
 from keysweep.sweep.actions import Action
 from keysweep.sweep.actions.looking import Protect, Spared
 from keysweep.sweep.events import Preview
 from keysweep.sweep.listing import inspecting
 from keysweep.sweep.scope import Scope
 from keysweep.sweep.session import Session
+from keysweep.sweep.shard import Job
 
 
 class Verb(ABC):
@@ -27,6 +28,7 @@ class Verb(ABC):
     needs: frozenset[Fact] = frozenset()  # for `spares`
     needs_preview = False  # even if nobody looks at it
     converges = False  # a second pass finds only keys that are new
+    is_repeatable = True  # a key that is handled twice ends up as if it had been handled once
     removes = False  # keys or members, and so frees memory
     cost = 1.5  # of changing a key, in units of scanning one; only for the expected time
     protection = Protection([])
@@ -59,8 +61,17 @@ class Verb(ABC):
     def guarded(self, actions: list[Action]) -> list[Action]:
         return [Protect(self.protection), *actions] if self.protection.patterns else actions
 
-    def prepare(self, session: Session) -> None:  # noqa: B027
-        """Called before the preview. It may refuse."""
+    def prepare(self, session: Session, plan: dict[str, int]) -> None:  # noqa: B027
+        """Called before the preview. It may refuse. `plan` is kept for `--resume`."""
+
+    @property
+    def changes_index(self) -> bool:
+        """Whether there is work to do on an index, even if no key changes."""
+        return False
+
+    def index_job(self, session: Session) -> Job | None:
+        """That work, where it waits until every key is done."""
+        return None
 
     def admit(self, node: Node) -> None:  # noqa: B027
         """Refuse a primary on which the change cannot be made safely. Not for dry runs."""
@@ -89,4 +100,12 @@ def require_scripting(node: Node, what: str) -> None:
         raise RefusedError(
             f"{what} must check and change a key in one step, and {node.link.address} allows "
             "this user no scripts (+eval +evalsha)"
+        )
+
+
+def require_memory_metrics(node: Node, what: str) -> None:
+    if not node.info and is_info_denied(node.link):
+        raise RefusedError(
+            f"{what} takes memory, and without INFO keysweep cannot tell whether that would make "
+            f"{node.link.address} evict other keys; allow this user INFO (+info)"
         )

@@ -17,6 +17,8 @@ local function plan(i, key)
     if rule ~= 'nx' and rule ~= 'lt' and rule ~= 'always' then return 's', 0, 0 end
   elseif (rule:find('gt') and new <= old) or (rule:find('lt') and new >= old) then
     return 's', 0, 0
+  elseif new == old then
+    return 'u', 0, 0 -- unchanged; counting it would use up --max-keys each time a run wraps round
   end
   -- A deadline in the past would delete the key here and now.
   return new >= 0 and new <= now and 'l' or 'c', old, new

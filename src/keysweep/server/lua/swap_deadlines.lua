@@ -1,14 +1,27 @@
--- From ARGV[6], two for each key: the deadlines that it may have, each between commas, or '' for
--- any; and the one that it gets.
+-- ARGV[6] is how many milliseconds an expiry time may have shifted. Then come two for each key:
+-- the expiry times that it may have, between commas, or '' for any; and the one that it gets.
+local slack = tonumber(ARGV[6])
+
+local function is_near(a, b)
+  return a == b or (a >= 0 and b >= 0 and math.abs(a - b) <= slack)
+end
+
+local function is_among(time, times)
+  for each in times:gmatch('[^,]+') do
+    if is_near(time, tonumber(each)) then return true end
+  end
+  return times == ''
+end
+
 local letters = {}
 for i, key in ipairs(KEYS) do
   local letter, ttl = excluded(key)
   if not letter then
-    local old, expected, new = deadline_of(key, ttl), ARGV[4 + 2 * i], tonumber(ARGV[5 + 2 * i])
+    local old, expected, new = deadline_of(key, ttl), ARGV[5 + 2 * i], tonumber(ARGV[6 + 2 * i])
     if old == new then
       letter = 's'
-    elseif expected ~= '' and not expected:find(string.format(',%.0f,', old), 1, true) then
-      letter = 'x'
+    elseif not is_among(old, expected) then
+      letter = is_near(old, new) and 's' or 'x'
     elseif new >= 0 and new <= now then
       letter = 'l'
     else

@@ -74,6 +74,9 @@ class Action(ABC):
     def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
         """Account for names whose commands all got answers; the replies are in their order."""
 
+    def release(self, names: list[bytes]) -> None:  # noqa: B027
+        """These keys were passed to this action, and its commands have surely not run for them."""
+
     def expects(self, error: ErrorReply) -> bool:
         """Whether this error is an answer for `settle`."""
         return False

@@ -26,7 +26,8 @@ class UnlinkIf(Scripted):
     def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
         letters = b"".join(replies).decode()
         absent = [name for name, letter in zip(names, letters, strict=True) if letter in "cg"]
-        return Outcome(changed=letters.count("c"), gone=letters.count("g"), absent=absent)
+        changed, gone, ruled_out = map(letters.count, "cgf")
+        return Outcome(changed=changed, gone=gone, ruled_out=ruled_out, absent=absent)
 
 
 class RemoveMembers(Unlink):

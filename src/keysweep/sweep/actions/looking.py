@@ -128,6 +128,7 @@ class Inspect(_Asking):
     def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
         found, gone = self.read(names, replies)
         outcome = Outcome(gone=len(gone), skipped=Counter(), failed=Counter())
+        outcome.ruled_out = len(names) - len(gone) - len(found.names)
         for name in gone:
             self._gone(name)
         for name, known in zip(found.names, found.facts(), strict=True):

@@ -14,9 +14,10 @@ EXPIRED = "has expired since"
 EXISTS = "exists again; --replace would overwrite it"
 RETIMED = "has had its TTL changed since; --replace would overwrite it"
 AS_IT_WAS = "already has its old deadline"
-_BYTES_PER_UNIT = 64  # payloads are compressed, and take a few times their size once loaded
-_MEMORY_PER_PAYLOAD_BYTE = 4
+_BYTES_PER_UNIT = 64
+_MEMORY_PER_BYTE = 4  # of an uncompressed payload, for the pointers and padding of a loaded value
 _KEY_BYTES = 128
+_REPLY_MS = 1000  # from outside a script, an expiry time is known only to within a reply's delay
 
 
 def incompatible(server: str, made_by: str) -> str:
@@ -73,22 +74,23 @@ class RestoreValues(Action):
         return outcome
 
     def growth_bytes(self, names: list[bytes]) -> int:
-        payloads = sum(held(name).size for name in names)
-        return payloads * _MEMORY_PER_PAYLOAD_BYTE + len(names) * _KEY_BYTES
+        payloads = sum(held(name).size + len(name) for name in names)
+        return payloads * _MEMORY_PER_BYTE + len(names) * _KEY_BYTES
 
 
 class RestoreDeadlines(Scripted):
     writes = True
 
-    def __init__(self, *, replace: bool) -> None:
-        super().__init__(script("conditions", "clock", "deadlines", "swap_deadlines"), Conditions())
+    def __init__(self, *, replace: bool, slack_ms: int) -> None:
+        source = script("conditions", "clock", "deadlines", "swap_deadlines")
+        super().__init__(source, Conditions(), slack_ms)
         self._replace = replace
 
     def arguments(self, names: list[bytes]) -> list[bytes | int]:
         return [
             each
             for name in map(held, names)
-            for each in (b"" if self._replace else b",%b," % name.payload, name.deadline_ms)
+            for each in (b"" if self._replace else name.payload, name.deadline_ms)
         ]
 
     def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
@@ -103,7 +105,10 @@ class RestoreDeadlines(Scripted):
 class Foresee(Action):
     """Passes on the names that a restore would change."""
 
-    def __init__(self, *, of_values: bool, replace: bool, clock_offset_s: float) -> None:
+    def __init__(
+        self, *, of_values: bool, replace: bool, clock_offset_s: float, slack_ms: int
+    ) -> None:
+        self._slack_ms = max(slack_ms, _REPLY_MS)
         self._of_values = of_values
         self._replace = replace
         self._clock_offset_s = clock_offset_s
@@ -120,10 +125,12 @@ class Foresee(Action):
             elif ttl_ms == -2:
                 outcome.gone += 1
                 continue
-            elif _is_about(name.deadline_ms, ttl_ms, now_ms):
+            elif self._is_about(name.deadline_ms, ttl_ms, now_ms):
                 why = AS_IT_WAS
             else:
-                ours = (_is_about(int(each), ttl_ms, now_ms) for each in name.payload.split(b","))
+                ours = (
+                    self._is_about(int(each), ttl_ms, now_ms) for each in name.payload.split(b",")
+                )
                 why = None if self._replace or any(ours) else RETIMED
             if why:
                 outcome.skipped[why] += 1
@@ -131,9 +138,7 @@ class Foresee(Action):
                 outcome.onward.append(name)
         return outcome
 
-
-def _is_about(deadline_ms: int, ttl_ms: int, now_ms: float) -> bool:
-    """From outside a script, a deadline is known only to within the delay of a reply."""
-    if deadline_ms < 0 or ttl_ms < 0:
-        return deadline_ms == ttl_ms
-    return abs(now_ms + ttl_ms - deadline_ms) < 1000
+    def _is_about(self, deadline_ms: int, ttl_ms: int, now_ms: float) -> bool:
+        if deadline_ms < 0 or ttl_ms < 0:
+            return deadline_ms == ttl_ms
+        return abs(now_ms + ttl_ms - deadline_ms) < self._slack_ms

@@ -9,6 +9,7 @@ from keysweep.server.scripts import script
 from keysweep.sweep.actions import Outcome, Scripted
 
 TOO_LATE = "their deadline had passed by the time they were reached"
+UNCHANGED = "already has that expiry time"
 TTL_BYTES = 64  # measured: 17 to 34, and the table that holds them has slack
 
 
@@ -23,6 +24,11 @@ class Retiming:
     def persist(cls) -> "Retiming":
         return cls(Rule("xx"), NO_DEADLINE)
 
+    @property
+    def is_repeatable(self) -> bool:
+        """Counted from now, a TTL ends later each time, which only NX and LT turn down."""
+        return not self.is_relative or self.rule.flags == "nx" or "lt" in self.rule.flags
+
     def amount_for(self, name: bytes) -> int:
         return self.amount_ms + spread_ms(name, self.window_ms)
 
@@ -33,7 +39,8 @@ class Retiming:
         """Of the keys that stay as they are."""
         return Outcome(
             gone=letters.count("g"),
-            skipped={self.rule.why_spared: letters.count("s")},
+            skipped={self.rule.why_spared: letters.count("s"), UNCHANGED: letters.count("u")},
+            ruled_out=letters.count("f"),
             failed={TOO_LATE: letters.count("l")},
         )
 

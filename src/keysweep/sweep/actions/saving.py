@@ -4,9 +4,11 @@ import hashlib
 import math
 import secrets
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 
+from keysweep.errors import FailedError
 from keysweep.journal.backup_writer import BackupWriter
 from keysweep.keys.conditions import Conditions, Facts
 from keysweep.keys.deadlines import NO_DEADLINE
@@ -14,7 +16,7 @@ from keysweep.server.link import Reply
 from keysweep.server.scripts import script
 from keysweep.sweep.actions import Held, Outcome, Scripted, held, size_of
 from keysweep.sweep.actions.looking import Spared
-from keysweep.sweep.actions.retiming import TOO_LATE, Planning, Retiming
+from keysweep.sweep.actions.retiming import TOO_LATE, UNCHANGED, Planning, Retiming
 
 # DUMP and RESTORE of a hash table, for each byte of its MEMORY USAGE. Strings cost less.
 DUMP_S_PER_BYTE = 10e-9
@@ -86,7 +88,10 @@ class SaveValues(Scripted):
                     outcome.failed[limit.refusal(reply)] += 1
                     continue
                 case _:
-                    outcome.absent += [name] * (reply == [b"g"])
+                    if reply == [b"g"]:
+                        outcome.absent.append(name)
+                    else:
+                        outcome.ruled_out += 1
                     continue
             if len(name.payload) > limit.restorable_bytes:
                 outcome.failed[limit.refusal(len(name.payload))] += 1
@@ -135,26 +140,31 @@ class _IfAsSaved(Scripted):
     def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
         letters = b"".join(replies).decode()
         outcome = Outcome(changed=letters.count("c"), gone=letters.count("g"), failed=Counter())
-        outcome.skipped["already has that deadline"] = letters.count("s")
+        outcome.ruled_out = letters.count("f")
+        outcome.skipped[UNCHANGED] = letters.count("s")
         outcome.failed[TOO_LATE] = letters.count("l")
         if outcome.changed == len(names):
             outcome.absent = names
             return outcome
-        withdrawn = []
+        untouched: list[bytes] = []
         for name, letter in zip(map(held, names), letters, strict=True):
             if letter in "cg":
                 outcome.absent.append(name)
             if letter != "c":
-                # Else `restore` would bring back a key that the application itself removed.
-                withdrawn.append((bytes(name), b"", 0, name.ticket))
+                untouched.append(name)
             if letter == "x":
                 name.tries += 1
                 if name.tries < MAX_TRIES:
                     outcome.again.append(name)
                 else:
                     outcome.failed[KEPT_CHANGING] += 1
-        self._backup.add(withdrawn)
+        self.release(untouched)
         return outcome
+
+    def release(self, names: list[bytes]) -> None:
+        """Else `restore` would bring back a key that the application removed, or an older value."""
+        with suppress(FailedError):  # the next sync reports it, once this batch has been counted
+            self._backup.add([(bytes(name), b"", 0, held(name).ticket) for name in names])
 
 
 class UnlinkSaved(_IfAsSaved):
@@ -171,11 +181,11 @@ class UnlinkSaved(_IfAsSaved):
 class RetimeSaved(_IfAsSaved):
     def __init__(self, conditions: Conditions, retiming: Retiming, backup: BackupWriter) -> None:
         source = script("conditions", "clock", "deadlines", "swap_deadlines")
-        super().__init__(source, conditions, backup)
+        super().__init__(source, conditions, backup, 0)
         self._retiming = retiming
 
     def arguments(self, names: list[bytes]) -> list[bytes | int]:
-        return [each for n in map(held, names) for each in (b",%d," % n.deadline_ms, n.payload)]
+        return [each for n in map(held, names) for each in (b"%d" % n.deadline_ms, n.payload)]
 
     def growth_bytes(self, names: list[bytes]) -> int:
         return self._retiming.growth_bytes(len(names))

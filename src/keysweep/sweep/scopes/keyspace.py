@@ -25,6 +25,8 @@ _WALKABLE_KEYS = 300_000  # a database this small is usually walked whole in the
 class KeyspaceWalk(Source):
     """SCAN until cursor 0. Empty pages and repeated names are normal."""
 
+    scans = True
+
     def __init__(self, selection: Selection, cursors: Cursors, walk: Walk) -> None:
         self.cursor = walk.cursor
         self._selection = selection
@@ -45,8 +47,11 @@ class KeyspaceWalk(Source):
     def select(self, names: list[bytes]) -> list[bytes]:
         return self._selection.pick(names)
 
-    def fraction(self) -> float:
-        return 1.0 if self.is_done else self._cursors.fraction(self.cursor, self._slots)
+    def fraction_at(self, cursor: int) -> float:
+        return self._cursors.fraction(cursor, self._slots)
+
+    def order(self, cursor: int) -> int | None:
+        return self._cursors.order(cursor)
 
 
 class Keyspace(Scope):

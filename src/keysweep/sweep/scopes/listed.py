@@ -39,23 +39,31 @@ class SpoolPages(Source):
         self.is_done = True
         return []
 
-    def fraction(self) -> float:
-        return bisect_left(self._slots, self.cursor >> SLOT_SHIFT) / max(1, len(self._slots))
+    def fraction_at(self, cursor: int) -> float:
+        return bisect_left(self._slots, cursor >> SLOT_SHIFT) / max(1, len(self._slots))
 
 
 class Listed(Scope):
     def __init__(self, selection: Selection) -> None:
         super().__init__(selection)
         self._spool = Spool()
-        self._given = 0
+        self._given = self._picked = 0
 
     @property
     def unchecked(self) -> frozenset[Fact]:
         return self.selection.conditions.needs or frozenset({"type"})  # the key may not exist
 
     def _add(self, names: list[bytes]) -> None:
-        self._given += len(names)
-        self._spool.add(self.selection.pick(names))
+        picked = self.selection.pick(names)
+        self._given, self._picked = self._given + len(names), self._picked + len(picked)
+        self._spool.add(picked)
+
+    @property
+    def unselected(self) -> dict[str, int]:
+        return {
+            "not selected by the patterns": self._given - self._picked,
+            f"repeated in {self.whole}": self._picked - self._spool.count,
+        }
 
     def close(self) -> None:
         self._spool.close()

@@ -35,10 +35,13 @@ _COLLECTIONS = {
 
 
 class MemberWalk(Source):
+    scans = True
+
     def __init__(
         self, scope: "Members", collection: Collection, channel: Channel, cursor: int
     ) -> None:
         self.cursor = cursor
+        self._cursors = Cursors(by_slot=False, is_ordered=channel.node.is_redis_or_valkey)
         self._selection = scope.selection
         self._start = (collection.scan, scope.key)
         self._stride = collection.stride
@@ -60,8 +63,11 @@ class MemberWalk(Source):
     def select(self, names: list[bytes]) -> list[bytes]:
         return self._selection.pick(names)
 
-    def fraction(self) -> float:
-        return 1.0 if self.is_done else Cursors(by_slot=False).fraction(self.cursor, [])
+    def fraction_at(self, cursor: int) -> float:
+        return self._cursors.fraction(cursor, [])
+
+    def order(self, cursor: int) -> int | None:
+        return self._cursors.order(cursor)
 
 
 class Members(Scope):

@@ -14,13 +14,16 @@ from keysweep.server.node import Node
 from keysweep.server.probes import may_run, setting, stop_touching
 from keysweep.sweep.actions import Action
 from keysweep.sweep.actions.deleting import Unlink, UnlinkIf
+from keysweep.sweep.actions.indexing import unindexing_at_once
 from keysweep.sweep.actions.looking import Spared
 from keysweep.sweep.actions.saving import SaveValues, SizeLimit, UnlinkSaved
 from keysweep.sweep.change import Mode, carry_out
 from keysweep.sweep.events import Hooks, Preview, Result
 from keysweep.sweep.scope import Scope
+from keysweep.sweep.scopes.index import IndexMembers
 from keysweep.sweep.scopes.lists import scope_of
 from keysweep.sweep.session import Session
+from keysweep.sweep.shard import Job
 from keysweep.sweep.verb import Verb, require_scripting
 
 _USUAL_BULK_BYTES = 512 << 20
@@ -31,6 +34,27 @@ class _Delete(Verb):
     converges = True
     removes = True
 
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        self._index: IndexMembers | None = None  # if deleted keys are to be taken out of one
+
+    def prepare(self, session: Session, plan: dict[str, int]) -> None:
+        scope = self.scope
+        if not isinstance(scope, IndexMembers) or scope.is_empty:
+            return
+        # A run that was stopped may have deleted all the keys, and not yet their members.
+        if scope.holds_keys or plan.get("index_holds_keys"):
+            self._index, plan["index_holds_keys"] = scope, 1
+        else:
+            session.note(
+                "The index is left as it is, because hardly any of its members are keys in this "
+                "database. They may be ids, or their keys may be gone already."
+            )
+
+    @property
+    def changes_index(self) -> bool:
+        return self._index is not None
+
     def admit(self, node: Node) -> None:
         selection = self.scope.selection
         if selection.conditions.needs:
@@ -39,9 +63,25 @@ class _Delete(Verb):
             require_scripting(node, "--index")
 
     def actions(self, session: Session, node: Node) -> list[Action]:
+        if self._index and not node.myself:
+            return [
+                *self._deleting(session, node),
+                *unindexing_at_once(self._index.index(self.backup)),
+            ]
+        return self._deleting(session, node)
+
+    def _deleting(self, session: Session, node: Node) -> list[Action]:
         conditions = self.scope.selection.conditions
-        unlink = UnlinkIf(conditions) if conditions.needs else Unlink()
-        return [unlink, *self.scope.after_deleting(session, node)]
+        return [UnlinkIf(conditions) if conditions.needs else Unlink()]
+
+    def index_job(self, session: Session) -> Job | None:
+        """In a cluster, a restart can bring back keys and not their members. So those go last."""
+        if not (index := self._index) or not session.topology.is_cluster:
+            return None
+        job = index.job(
+            lambda node: self.guarded(index.unindexing_in_cluster(session, node, self.backup))
+        )
+        return replace(job, meets_again=False)
 
     def plan(self, session: Session, preview: Preview, plan: dict[str, int]) -> Preview:
         if self.protection.patterns or not self.scope.selection.is_everything:
@@ -58,7 +98,8 @@ class _DeleteSaved(_Delete):
         super().__init__(scope)
         self.backup_path = path
 
-    def prepare(self, session: Session) -> None:
+    def prepare(self, session: Session, plan: dict[str, int]) -> None:
+        super().prepare(session, plan)
         longest = setting(session.survey.nodes[0].link, "proto-max-bulk-len") or ""
         restorable = min(
             int(longest) if longest.isdigit() else _USUAL_BULK_BYTES, _USUAL_BULK_BYTES
@@ -85,19 +126,10 @@ class _DeleteSaved(_Delete):
                 "together they need CLIENT NO-TOUCH (Redis 7.2)"
             )
 
-    def actions(self, session: Session, node: Node) -> list[Action]:
+    def _deleting(self, session: Session, node: Node) -> list[Action]:
         assert self.backup
-        conditions = self.scope.selection.conditions
-        return [
-            SaveValues(conditions, self._limit, self.backup),
-            UnlinkSaved(conditions, self._limit, self.backup),
-            *self.scope.after_deleting(session, node),
-        ]
-
-    def plan(self, session: Session, preview: Preview, plan: dict[str, int]) -> Preview:
-        if self.scope.selection.index is not None:
-            session.note("`restore` brings the keys back, but does not put them in the index.")
-        return preview
+        settings = (self.scope.selection.conditions, self._limit, self.backup)
+        return [SaveValues(*settings), UnlinkSaved(*settings)]
 
 
 def delete(

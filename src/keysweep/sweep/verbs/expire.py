@@ -25,7 +25,7 @@ from keysweep.sweep.change import Mode, carry_out
 from keysweep.sweep.events import Expiry, Hooks, Preview, Result
 from keysweep.sweep.scopes.lists import scope_of
 from keysweep.sweep.session import Session
-from keysweep.sweep.verb import Verb, require_scripting
+from keysweep.sweep.verb import Verb, require_memory_metrics, require_scripting
 
 Spread = float | Literal["auto"] | None
 Backup = str | os.PathLike[str] | None
@@ -46,11 +46,12 @@ class _Persist(Verb):
         self.name = repr((retiming.rule.flags, retiming.amount_ms, retiming.is_relative))
         self.retiming = retiming
         self.converges = retiming.rule.flags == "nx" or retiming.amount_ms == NO_DEADLINE
+        self.is_repeatable = retiming.is_repeatable
         self.backup_path = None if backup is None else Path(backup)
         self.cost *= 3 if self.backup_path else 1
         self._clock_offset_s = 0.0
 
-    def prepare(self, session: Session) -> None:
+    def prepare(self, session: Session, plan: dict[str, int]) -> None:
         self._clock_offset_s = clock_offset_s(session.survey.nodes[0].link)
 
     @property
@@ -65,6 +66,8 @@ class _Persist(Verb):
 
     def admit(self, node: Node) -> None:
         require_scripting(node, "a change of TTL")
+        if self.retiming.rule.adds_ttls:
+            require_memory_metrics(node, "a new TTL")
         stop_touching(node.link)
         if self.backup_path and not (
             may_run(node.link, b"PERSIST") and may_run(node.link, b"PEXPIREAT", b"never")
@@ -95,8 +98,8 @@ class _Expire(_Persist):
     def _first_s(self) -> float:
         return (self.retiming.amount_ms - (0 if self.retiming.is_relative else self.now_ms)) / 1000
 
-    def prepare(self, session: Session) -> None:
-        super().prepare(session)
+    def prepare(self, session: Session, plan: dict[str, int]) -> None:
+        super().prepare(session, plan)
         self._frees_lazily = setting(session.survey.nodes[0].link, "lazyfree-lazy-expire") == "yes"
         if self._first_s <= 0:
             raise RefusedError(

@@ -5,14 +5,18 @@ import os
 from pathlib import Path
 
 from keysweep.errors import FailedError, RefusedError
+from keysweep.journal.backup_format import Header
 from keysweep.journal.policy_file import FilePath
+from keysweep.keys.quoting import show
 from keysweep.keys.selection import Selection, as_selection
+from keysweep.keys.slots import slot_of
 from keysweep.pace.settings import Pace
 from keysweep.server.access import AnyTarget
 from keysweep.server.node import Node
 from keysweep.server.probes import can_load, clock_offset_s
 from keysweep.sweep import looking
 from keysweep.sweep.actions import Action
+from keysweep.sweep.actions.indexing import RestoreEntries
 from keysweep.sweep.actions.restoring import (
     EXISTS,
     RETIMED,
@@ -27,7 +31,8 @@ from keysweep.sweep.change import Mode, carry_out
 from keysweep.sweep.events import Hooks, Preview, Result
 from keysweep.sweep.scopes.backup import Backup
 from keysweep.sweep.session import Session
-from keysweep.sweep.verb import Verb, require_scripting
+from keysweep.sweep.shard import Job
+from keysweep.sweep.verb import Verb, require_memory_metrics, require_scripting
 
 _LOOK_S = 0.5
 
@@ -43,13 +48,22 @@ class _Restore(Verb):
         self._of_values = self._header.kind == "values"
         self._replace = replace
 
-    def prepare(self, session: Session) -> None:
+    def prepare(self, session: Session, plan: dict[str, int]) -> None:
         access, backup = session.topology.access, self._backup
         if self._header.db != access.db and not access.is_db_named:
             raise RefusedError(
                 f"the backup is from db {self._header.db}; "
                 "say which database to restore into, with -n"
             )
+        if backup.index is not None and self.protection.covers(backup.index):
+            raise RefusedError(
+                f"the policy protects {show(backup.index)}, and restore would put the keys back "
+                "in that index; run it without the policy"
+            )
+        if backup.index is not None:
+            session.note(f"The keys also go back into their index, {show(backup.index)}.")
+        if elsewhere := _elsewhere(session, self._header):
+            session.note(elsewhere)
         if backup.file.damaged_at:
             session.note(_damage(backup))
         if (stall_s := backup.largest_bytes * DUMP_S_PER_BYTE) > session.pace.max_latency:
@@ -59,9 +73,27 @@ class _Restore(Verb):
 
     def admit(self, node: Node) -> None:
         if not self._of_values:
-            require_scripting(node, "restoring deadlines")
+            require_scripting(node, "restoring TTLs")
         elif self._backup.some_payload and not can_load(node.link, self._backup.some_payload):
             raise RefusedError(incompatible(node.product, self._header.server))
+        if self.changes_index:
+            require_scripting(node, "restoring an index")
+        require_memory_metrics(node, "a restore")
+
+    @property
+    def changes_index(self) -> bool:
+        return self._backup.index is not None
+
+    def index_job(self, session: Session) -> Job | None:
+        if (index := self._backup.index) is None:
+            return None
+        return Job(
+            self._backup.index_entries,
+            lambda node: [RestoreEntries(index)],
+            1 << slot_of(index),
+            needs_settled_slots=True,
+            names_are_keys=False,
+        )
 
     def plan(self, session: Session, preview: Preview, plan: dict[str, int]) -> Preview:
         """Try the sample against the server, to say how much would really come back."""
@@ -91,15 +123,33 @@ class _Restore(Verb):
 
     def _foresee(self, node: Node, *, replace: bool) -> list[Action]:
         offset_s = clock_offset_s(node.link)
-        foresee = Foresee(of_values=self._of_values, replace=replace, clock_offset_s=offset_s)
+        foresee = Foresee(
+            of_values=self._of_values,
+            replace=replace,
+            clock_offset_s=offset_s,
+            slack_ms=self._backup.slack_ms,
+        )
         return [DropExpired(offset_s), foresee]
 
     def actions(self, session: Session, node: Node) -> list[Action]:
-        restore: Action = RestoreDeadlines(replace=self._replace)
+        restore: Action = RestoreDeadlines(replace=self._replace, slack_ms=self._backup.slack_ms)
         if self._of_values:
             made_by = self._header.server
             restore = RestoreValues(replace=self._replace, made_by=made_by, server=node.product)
         return [DropExpired(clock_offset_s(node.link)), restore]
+
+
+def _elsewhere(session: Session, header: Header) -> str | None:
+    nodes, topology = session.survey.nodes, session.topology
+    addresses = [node.link.address for node in nodes]
+    addresses += [replica for node in nodes for replica in topology.replicas_of(node)]
+    source = header.server.partition(" at ")[2]
+    if source in map(str, addresses) and header.db == topology.access.db:
+        return None
+    return (
+        f"This is not where the backup came from. It was made from db {header.db} of {source}, "
+        f"and would be restored into db {topology.access.db} of {addresses[0]}."
+    )
 
 
 def _damage(backup: Backup) -> str:
@@ -124,6 +174,8 @@ def restore(
     """Undo a run that was made with a backup. What has changed since stays, unless `replace`."""
     selection = as_selection(selection)
     selection.require_filled()
+    if not isinstance(replace, bool):  # the text "no" is truthy
+        raise RefusedError("replace must be True or False")
     scope = Backup(Path(backup), selection)
     mode = Mode(dry_run=dry_run, resume=resume, policy=policy)
     result = carry_out(_Restore(scope, replace), target, mode, pace, hooks)

@@ -1,0 +1,43 @@
+"""Memory stays flat in bytes too: when keys are very long, or a backup holds each key twice."""
+
+import subprocess
+import sys
+
+import pytest
+
+import keysweep
+from rig import KEYSWEEP
+
+# In a small process of its own, since a child inherits the peak of the one that starts it.
+MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+def peak_mb(*arguments):
+    command = [sys.executable, "-c", MEASURE, *KEYSWEEP, *map(str, arguments)]
+    return int(subprocess.check_output(command)) / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["scan"], ["audit", "--full"], ["audit"], ["delete", "--yes"], ["delete", "--dry-run"]],
+    ids=" ".join,
+)
+def test_long_keys(server, command):
+    server.put("k:short")
+    usual = peak_mb(*command, "k:*", "-u", server.url)
+    script = "for n = 1, 4000 do redis.call('SET', 'k:' .. n .. string.rep('x', 50000), 1) end"
+    server.call("EVAL", script, 0)  # 200 MB
+    assert peak_mb(*command, "k:*", "-u", server.url) < usual + 100
+
+
+def test_a_backup_that_holds_each_key_twice(server, tmp_path):
+    peaks = []
+    for _ in range(2):
+        server.fill(k=100_000)
+        keysweep.delete(server.url, "k:*", backup=tmp_path / "undo", resume=True)
+        peaks.append(peak_mb("restore", tmp_path / "undo", "k:7", "--yes", "-u", server.url))
+    assert peaks[1] < peaks[0] + 20
