@@ -56,7 +56,7 @@ def guard(
         )
         if as_json:
             terminal.out.out(json.dumps(asdict(result) | {"closed": result.closed}))
-        elif apply and result.matched:
+        elif apply and (result.matched or any(node.saved is not None for node in result.nodes)):
             guard_view.show_outcome(result)
         else:
             guard_view.show_report(result)

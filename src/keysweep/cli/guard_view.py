@@ -17,7 +17,7 @@ _THE_THREE = "KEYS, FLUSHDB or FLUSHALL"
 
 def show_report(result: GuardResult) -> None:
     _findings(terminal.out, result)
-    _section(terminal.out, "Changes that --apply would make on", result, _commands)
+    _section(terminal.out, "Changes that --apply would make on", result, _planned)
     _by_hand(terminal.out, result)
     _verdict(result)
 
@@ -30,16 +30,17 @@ def show_plan(plan: GuardResult) -> None:
     terminal.err.print()
     for note in plan.notes:
         terminal.note(note)
-    if any(node.changes and node.save_with == "CONFIG REWRITE" for node in plan.nodes):
+    if any(node.needs_saving and node.save_with for node in plan.nodes):
         terminal.note(
-            "CONFIG REWRITE also saves every setting that was changed at run time. "
-            "Users that an `include` file defines would then be defined twice: remove them there."
+            "ACL SAVE replaces the ACL file with the users that the server has now, also those "
+            "made or changed at run time. Edits to the file that were never loaded are lost."
         )
 
 
 def show_outcome(result: GuardResult) -> None:
     _section(terminal.out, "On", result, _outcomes)
     _section(terminal.out, "To revert, in redis-cli on", result, _reverts_of_made)
+    _section(terminal.out, "To keep it closed through a restart of", result, _to_add)
     _by_hand(terminal.out, result)
     _verdict(result)
 
@@ -48,7 +49,7 @@ def show_aftermath(result: GuardResult) -> None:
     """It goes to stderr, with --json too."""
     for note in result.notes:
         terminal.note(note)
-    if unsaved := [node.address for node in result.nodes if node.saved is False]:
+    if unsaved := [node.address for node in result.nodes if node.saved is False and node.changes]:
         terminal.hint(
             f"A restart of {', '.join(unsaved)} would lose these changes. "
             "Add the rules wherever its users are defined."
@@ -96,6 +97,9 @@ def _users(node: GuardNode) -> list[str]:
 
 def _standing(user: GuardUser) -> str:
     words = ["OPEN" if user.open else "closed"]
+    for command, rule in user.can_run.items():
+        if command not in GUARDED:
+            words.append(f"can run {_as_sent(command)} by {rule}")
     if user.admin and user.can_grant:
         words.append("admin")
     if not user.enabled:
@@ -110,14 +114,45 @@ def _calls(node: GuardNode) -> list[str]:
     for command, calls in node.calls.items():
         rejected = (node.rejected_calls or {}).get(command)
         counts.append(
-            f"{command.upper()} {calls:,}" + (f" ({rejected:,} rejected)" if rejected else "")
+            f"{_as_sent(command)} {calls:,}" + (f" ({rejected:,} rejected)" if rejected else "")
         )
     return [", ".join(counts)]
 
 
+def _as_sent(command: str) -> str:
+    return command.upper().replace("|", " ")
+
+
+def _planned(node: GuardNode) -> list[str]:
+    return _commands(node) if node.changes else []
+
+
 def _commands(node: GuardNode) -> list[str]:
-    saving = node.save_with or "(nowhere to save them: a restart would lose them)"
-    return [*(change.command for change in node.changes), saving] if node.changes else []
+    lines = [change.command for change in node.changes]
+    if node.rewrites_aof:
+        is_for_default = node.changes and node.changes[-1].user == "default"
+        at = len(lines) - 1 if is_for_default else len(lines)
+        lines.insert(at, "BGREWRITEAOF")
+    if node.needs_saving and node.save_with:
+        return [*lines, node.save_with]
+    return [*lines, "(they cannot be saved: a restart would lose them)"] if lines else []
+
+
+def _to_add(node: GuardNode) -> list[str]:
+    if node.saved is not False:
+        return []
+    made = [change for change in node.changes if change.outcome in ("made", "unknown")]
+    lines = [
+        "Add these rules at the end of each user's `user` line, in its ACL file or config file:"
+        if made
+        else "Its users may have been changed since it started, and keysweep cannot read its files."
+    ]
+    lines += [f"  {change.user}: {change.rules}" for change in made]
+    return [
+        *lines,
+        "The file needs a line for each user. ACL LIST prints them whole, with password hashes.",
+        "A `user default` line overrides requirepass, so it must hold that password itself.",
+    ]
 
 
 def _reverts(node: GuardNode, changes: Iterable[AclChange]) -> list[str]:
@@ -160,11 +195,16 @@ def _by_hand(console: Console, result: GuardResult) -> None:
         return [
             "Add these rules after a user's own, in the provider's console or on its `user` line:",
             *(f"  {line}" for line in rules),
-            "Or put these lines in the config of every node, and restart:",
+            "Or put these lines in the config of every node, and restart. Where there is an AOF,",
+            "run BGREWRITEAOF before either: a flush in it could no longer be replayed.",
             *(f'  rename-command {command.upper()} ""' for command in commands),
         ]
 
     _section(console, "keysweep cannot change the ACL of", result, lines_of)
+
+
+def _may_be_unsaved(node: GuardNode) -> bool:
+    return node.needs_saving and not node.saved
 
 
 def _verdict(result: GuardResult) -> None:
@@ -174,7 +214,9 @@ def _verdict(result: GuardResult) -> None:
     admins = sorted({user.name for user in users if user.admin and user.can_grant})
     if selected:
         count = units.keys(len(selected), "user")
-        text = f"Open: {count} can run {_THE_THREE}, or grant them back."
+        text = f"Open: {count} can run KEYS or a flush command, or grant them back."
+    elif any(node.saved is False for node in result.nodes):
+        text = "Not saved: a restart may open it again."
     elif not result.closed:
         text = "Not known to be closed."
     elif others:
@@ -184,4 +226,9 @@ def _verdict(result: GuardResult) -> None:
         is_renamed = any(node.renamed for node in result.nodes)
         text = f"Closed: nobody can run {_THE_THREE}{' by these names' * is_renamed}."
         text += f" Admins who can change ACLs: {', '.join(admins)}." * bool(admins)
+    if result.closed and (unsure := [n.address for n in result.nodes if _may_be_unsaved(n)]):
+        text = text.replace("Closed", "Closed now", 1) + (
+            f"\nWhether that lasts through a restart of {', '.join(unsure)} is not known: its "
+            "users may have been changed since it started. --apply saves them, or exits 3."
+        )
     terminal.out.print(Text(f"\n{text}", "bold green" if result.closed else "bold red"))

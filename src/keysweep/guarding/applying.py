@@ -1,13 +1,15 @@
-"""Making one node's changes: check, change, read back, and at the end save."""
+"""Making one change: check, change, read back."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
+from keysweep.guarding.aof import read_aof, rewrite_aof
 from keysweep.guarding.planning import Plan, change_of
 from keysweep.guarding.reading import read_user
 from keysweep.guarding.report import AclChange
-from keysweep.guarding.rules import Edit, User
+from keysweep.guarding.rules import Edit, Rules, User
 from keysweep.keys.quoting import to_bytes
-from keysweep.server.link import ErrorReply, Link, UnavailableError
+from keysweep.server.link import Command, ErrorReply, Link, UnavailableError
 
 
 def make(link: Link, plan: Plan, user: User, edit: Edit) -> tuple[AclChange, User]:
@@ -18,7 +20,7 @@ def make(link: Link, plan: Plan, user: User, edit: Edit) -> tuple[AclChange, Use
         if read_user(link, user.name) != user:
             return replace(change, problem="it was changed meanwhile; run this again"), user
         change = replace(change, outcome="unknown")
-        (reply,) = link.ask((b"ACL", b"SETUSER", *map(to_bytes, (user.name, *edit.rules))))
+        (reply,) = link.ask(_setuser(user, edit.rules))
         if isinstance(reply, ErrorReply):
             return replace(change, outcome="failed", problem=str(reply)), user
         after = read_user(link, user.name)
@@ -29,15 +31,30 @@ def make(link: Link, plan: Plan, user: User, edit: Edit) -> tuple[AclChange, Use
     return replace(change, outcome="made"), after
 
 
-def save(link: Link, command: str | None) -> str | None:
-    """Why the changes are not saved, if they are not."""
-    if command is None:
-        return "it has neither an ACL file nor a config file"
+def make_with_clean_aof(
+    link: Link, plan: Plan, user: User, edit: Edit, is_cancelled: Callable[[], bool]
+) -> tuple[AclChange, User]:
+    """The same, but the change stands only if the AOF holds no flush once it is made."""
+    change = replace(change_of(user, edit), outcome="failed")
     try:
-        (reply,) = link.ask(tuple(command.encode().split()))
+        clean = rewrite_aof(link, is_cancelled) if plan.rewrites_aof else plan.acl.aof
+        assert clean
+        change, after = make(link, plan, user, edit)
+        if change.outcome != "made":
+            return change, after
+        change = replace(change, outcome="unknown")
+        if read_aof(link).flushes == clean.flushes:
+            return replace(change, outcome="made"), after
+        if link.ask(_setuser(user, edit.revert)) == [b"OK"]:
+            change = replace(change, outcome="failed")
+        why = "a flush reached its AOF meanwhile; find the caller, and run this again"
     except UnavailableError as error:
-        return f"{command} was not confirmed: {error}"
-    return f"{command} failed: {reply}" if isinstance(reply, ErrorReply) else None
+        why = str(error)
+    return replace(change, problem=why), user
+
+
+def _setuser(user: User, rules: Rules) -> Command:
+    return (b"ACL", b"SETUSER", *map(to_bytes, (user.name, *rules)))
 
 
 def _is_still_open(link: Link, plan: Plan, user: User) -> bool:

@@ -8,15 +8,16 @@ from contextlib import closing
 from functools import partial
 
 from keysweep.errors import RefusedError
-from keysweep.guarding.planning import Wish, shown
+from keysweep.guarding.planning import Wish
 from keysweep.guarding.post import Post
 from keysweep.guarding.report import GuardResult
+from keysweep.guarding.rules import shown
 from keysweep.keys.slots import ALL_SLOTS
 from keysweep.server.access import AnyTarget, access_to
 from keysweep.server.discovery import discover
 from keysweep.server.parallel import in_background
 from keysweep.server.roster import roster
-from keysweep.sweep.events import Status
+from keysweep.sweep.events import Status, require_consent
 
 
 def guard(
@@ -28,11 +29,13 @@ def guard(
     confirm: Callable[[GuardResult], bool] | None = None,
     cancel: threading.Event | None = None,
 ) -> GuardResult:
-    """Find who can run KEYS, FLUSHDB or FLUSHALL, or grant them back; with `apply`, stop them.
+    """Find who can run KEYS or a flush command, or grant them back; with `apply`, stop them.
 
     `users` narrows the changes and the verdict. `admins`, and the user that is logged in, keep
-    the power to grant. `confirm` sees the planned changes before any is made; False refuses them.
+    the power to grant. `confirm` sees the planned changes first; only True allows them.
     """
+    if not isinstance(apply, bool):
+        raise RefusedError(f"apply takes True or False, not a value of type {type(apply).__name__}")
     wish = Wish(_names(() if users is None else users), _names(admins))
     if users is not None and not wish.users:
         raise RefusedError("the list of users is empty; leave it out to mean all of them")
@@ -44,13 +47,16 @@ def guard(
         posts = [read.result() for read in reads]
         _refuse_strangers(wish, posts)
         found = _result(posts)
-        if not (apply and found.matched):
+        if not apply:
             return found
-        if confirm and not confirm(found):
-            raise RefusedError("not confirmed; nothing was changed")
-        for post in posts:
-            post.apply(is_cancelled)
-        return _result(posts, is_applied=True)
+        _refuse_later_flushes(posts)
+        has_writes = found.matched or any(post.plan and post.plan.saves for post in posts)
+        if has_writes and confirm is not None:
+            require_consent(confirm(found))
+        primaries = [post for post in posts if post.report.role == "primary"]
+        for post in posts:  # the primaries come first
+            post.apply(is_cancelled, primaries)
+        return _result(posts, is_cancelled=is_cancelled())
 
 
 def _names(given: str | Iterable[str]) -> frozenset[str]:
@@ -66,11 +72,24 @@ def _refuse_strangers(wish: Wish, posts: list[Post]) -> None:
         raise RefusedError(f"no node that was read has a user {shown(name)}; {way_out}")
 
 
-def _result(posts: list[Post], *, is_applied: bool = False) -> GuardResult:
+def _refuse_later_flushes(posts: list[Post]) -> None:
+    """A rewrite of the AOF does not help against a flush that is still to come."""
+    places = [post.report.address for post in posts if post.plan and post.plan.affects_aof_replay]
+    others = sorted({user.name for post in posts for user in post.flushers if not user.selected})
+    if places and others:
+        raise RefusedError(
+            f"{places[0]} replays its AOF with the rights of the user default, so with default "
+            f"closed, a restart could bring back keys that {', '.join(others)} had flushed; "
+            "nothing was changed. Name those users with --for too, or leave default out"
+        )
+
+
+def _result(posts: list[Post], *, is_cancelled: bool = False) -> GuardResult:
     nodes = tuple(post.report for post in posts)
     changes = [change for node in nodes for change in node.changes]
     outcomes = Counter(change.outcome for change in changes)
-    is_cancelled = is_applied and outcomes["planned"] > 0
+    unsaved = [node.address for node in nodes if node.saved is False]
+    is_cancelled = is_cancelled and bool(unsaved or outcomes["made"] < len(changes))
     status: Status = "incomplete"
     if unsure := outcomes["failed"] + outcomes["unknown"]:
         status, reason = "failed", f"{unsure} of {len(changes)} changes failed or are unconfirmed"
@@ -78,6 +97,8 @@ def _result(posts: list[Post], *, is_applied: bool = False) -> GuardResult:
         reason = f"cancelled with {outcomes['planned']} of {len(changes)} changes left"
     elif unread := [node.address for node in nodes if node.problem]:
         reason = f"the users of {', '.join(unread)} are not known"
+    elif unsaved:
+        reason = f"the users of {', '.join(unsaved)} are not saved, so a restart may open it again"
     else:
         status, reason = "complete", ""
     notes = (note for post in posts if post.plan for note in post.plan.notes())

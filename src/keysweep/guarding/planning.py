@@ -5,8 +5,16 @@ from dataclasses import dataclass
 
 from keysweep.guarding.reading import Acl
 from keysweep.guarding.report import AclChange, GuardUser
-from keysweep.guarding.rules import GRANTING, GUARDED, Edit, User, as_typed, closing_edit
-from keysweep.keys.quoting import show, to_bytes
+from keysweep.guarding.rules import (
+    FLUSHING,
+    GRANTING,
+    GUARDED,
+    Edit,
+    User,
+    as_typed,
+    closing_edit,
+    shown,
+)
 
 
 @dataclass(frozen=True)
@@ -24,7 +32,40 @@ class Plan:
 
     @property
     def commands(self) -> list[str]:
-        return [command for command in GUARDED if command not in self.renamed]
+        present = [command for command in GUARDED if command not in self.renamed]
+        return [*present, *self.acl.slot_flushes]
+
+    @property
+    def needs_saving(self) -> bool:
+        """With no edit too: an earlier one may not have been saved."""
+        return bool(self.commands) and (any(self.edits()) or not self.acl.storage.is_as_loaded)
+
+    @property
+    def saves(self) -> bool:
+        return self.needs_saving and not self.acl.storage.obstacle
+
+    @property
+    def affects_aof_replay(self) -> bool:
+        return any(self.needs_clean_aof(user) for user, _ in self.edits())
+
+    def needs_clean_aof(self, user: User) -> bool:
+        """Whether the edit of this user would make the server skip a flush in its AOF."""
+        return bool(self.acl.aof and user.name == "default" and self._allowed(user, self._flushes))
+
+    @property
+    def rewrites_aof(self) -> bool:
+        if not (self.acl.aof and self.acl.aof.may_hold_flush):
+            return False
+        # Somebody may have closed `default` at run time, and ACL SAVE would make that last.
+        storage = self.acl.storage
+        is_first_save = self.saves and not (storage.is_as_loaded or storage.was_saved)
+        defaults = (user for user in self.acl.users if user.name == "default")
+        is_closed = any(len(self._allowed(u, self._flushes)) < len(self._flushes) for u in defaults)
+        return self.affects_aof_replay or (is_first_save and is_closed)
+
+    @property
+    def _flushes(self) -> list[str]:
+        return [command for command in self.commands if command in FLUSHING]
 
     @property
     def is_changeable(self) -> bool:
@@ -38,7 +79,8 @@ class Plan:
 
     def edits(self) -> Iterator[tuple[User, Edit]]:
         """Disabled users too, so that enabling one opens nothing."""
-        for user in filter(self._is_selected, self.acl.users):
+        # Last the user that waits for the AOF: by then nobody else can put a flush into it.
+        for user in sorted(filter(self._is_selected, self.acl.users), key=self.needs_clean_aof):
             if edit := closing_edit(user, self.forbidden(user), self.acl.categories):
                 yield user, edit
 
@@ -57,18 +99,17 @@ class Plan:
 
     def notes(self) -> Iterator[str]:
         for user, _ in self.edits():
-            flushes = self._allowed(user, [name for name in self.commands if name != "keys"])
-            if user.name == self.operator and "flushdb" in flushes:
+            if user.name == self.operator and "flushdb" in self._allowed(user, self._flushes):
                 yield (
                     f"Without FLUSHDB, {shown(user.name)} cannot use `keysweep flush`; "
                     "`keysweep delete --all` still works."
                 )
-            if user.name == "default" and flushes and self.acl.has_aof:
-                yield (
-                    "Some servers replay the AOF with the rights of the user default. A flush that "
-                    "was made in a transaction or script is then skipped at a restart, and its "
-                    "keys come back. If one may be in the AOF, run BGREWRITEAOF."
-                )
+        if self.rewrites_aof:
+            yield (
+                "This server skips a flush in its AOF at a restart if the user default may not "
+                "flush, and the flushed keys come back. So --apply runs BGREWRITEAOF first, "
+                "on one node at a time, and waits for it."
+            )
         for user in filter(self._is_admin, self.acl.users):
             is_anyone = user.is_enabled and not user.needs_password
             if is_anyone and self.commands and self._allowed(user, list(GRANTING)):
@@ -92,11 +133,7 @@ def change_of(user: User, edit: Edit) -> AclChange:
     setuser = ("ACL", "SETUSER", user.name)
     return AclChange(
         user=shown(user.name),
-        rules=as_typed(edit.rules),
+        rules=" ".join(edit.rules),  # all ASCII; an ACL file takes no quotes round a selector
         command=as_typed([*setuser, *edit.rules]),
         revert=as_typed([*setuser, *edit.revert]),
     )
-
-
-def shown(text: str) -> str:
-    return show(to_bytes(text))

@@ -4,11 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from keysweep.errors import RefusedError
-from keysweep.guarding.applying import make, save
+from keysweep.guarding.aof import rewrite_aof
+from keysweep.guarding.applying import make, make_with_clean_aof
 from keysweep.guarding.planning import Plan, Wish, change_of
 from keysweep.guarding.reading import counted, read_acl, renamed_commands, who_am_i
-from keysweep.guarding.report import GuardNode
-from keysweep.server.link import UnavailableError
+from keysweep.guarding.report import AclChange, GuardNode, GuardUser
+from keysweep.guarding.rules import FLUSHING
+from keysweep.guarding.saving import SAVE, save
+from keysweep.server.link import Link, UnavailableError
 from keysweep.server.node import Node
 from keysweep.server.roster import Absent, look_again
 from keysweep.server.topology import Topology
@@ -43,30 +46,76 @@ class Post:
             users=tuple(map(plan.verdict, acl.users)),
             changeable=plan.is_changeable,
             changes=tuple(change_of(*each) for each in plan.edits()),
-            save_with=acl.save_with,
+            rewrites_aof=plan.rewrites_aof,
+            needs_saving=plan.needs_saving,
+            save_with=None if acl.storage.obstacle else SAVE,
         )
 
-    def apply(self, is_cancelled: Callable[[], bool]) -> None:
-        plan, changes = self.plan, list(self.report.changes)
-        if not (plan and changes and isinstance(self._node, Node)) or is_cancelled():
+    @property
+    def flushers(self) -> list[GuardUser]:
+        users = self.report.users
+        return [user for user in users if user.active and user.can_run.keys() & FLUSHING]
+
+    def apply(self, is_cancelled: Callable[[], bool], primaries: "list[Post]") -> None:
+        """`primaries` have had their turn. Their flushes reach the AOF of a replica too."""
+        plan = self.plan
+        if not (plan and plan.needs_saving and isinstance(self._node, Node)):
             return
+        why: str | None = "the run was cancelled"
         try:
-            link = look_again(self._topology, self._node).link
-        except (UnavailableError, RefusedError) as error:
-            failed = (replace(each, outcome="failed", problem=str(error)) for each in changes)
-            self.report = replace(self.report, changes=tuple(failed))
-            return
-        users = {user.name: user for user in plan.acl.users}
-        for at, (user, edit) in enumerate(plan.edits()):
             if not is_cancelled():
-                changes[at], users[user.name] = make(link, plan, user, edit)
-        outcomes = {change.outcome for change in changes}
-        self.report = replace(
-            self.report,
-            users=tuple(map(plan.verdict, users.values())),
-            changes=tuple(changes),
-            changeable=outcomes != {"failed"},
-        )
-        if outcomes & {"made", "unknown"}:
-            why = save(link, plan.acl.save_with)
+                link = look_again(self._topology, self._node).link
+                self._change(link, plan, is_cancelled, primaries)
+                why = self._save(link, plan, is_cancelled) if self._has_news else None
+        except (UnavailableError, RefusedError) as error:
+            why = str(error)
+            failed = (_failed(c, why) if c.outcome == "planned" else c for c in self.report.changes)
+            self.report = replace(self.report, changes=tuple(failed))
+        if self._has_news:
             self.report = replace(self.report, saved=why is None, why_unsaved=why)
+
+    @property
+    def _has_news(self) -> bool:
+        """Whether there is something to save: a change of this run, or perhaps an earlier one."""
+        outcomes = {change.outcome for change in self.report.changes}
+        return not outcomes or bool(outcomes & {"made", "unknown"})
+
+    def _change(
+        self, link: Link, plan: Plan, is_cancelled: Callable[[], bool], primaries: "list[Post]"
+    ) -> None:
+        changes, users = list(self.report.changes), {user.name: user for user in plan.acl.users}
+        for at, (user, edit) in enumerate(plan.edits()):
+            if is_cancelled():
+                break
+            if not plan.needs_clean_aof(user):
+                changes[at], user = make(link, plan, user, edit)
+            elif self._may_get_flush(primaries):
+                why = "another user can still put a flush into its AOF; close that user first"
+                changes[at] = _failed(changes[at], why)
+            else:
+                changes[at], user = make_with_clean_aof(link, plan, user, edit, is_cancelled)
+            users[user.name] = user
+            self.report = replace(
+                self.report,
+                users=tuple(map(plan.verdict, users.values())),
+                changes=tuple(changes),
+            )
+        # A change that waits for the AOF must not be offered for making by hand.
+        is_refused = {change.outcome for change in changes} == {"failed"}
+        if changes and not plan.affects_aof_replay:
+            self.report = replace(self.report, changeable=not is_refused)
+
+    def _may_get_flush(self, primaries: "list[Post]") -> bool:
+        if any(user.name != "default" for user in self.flushers):
+            return True
+        is_primary_open = not primaries or any(p.report.problem or p.flushers for p in primaries)
+        return self.report.role == "replica" and is_primary_open
+
+    def _save(self, link: Link, plan: Plan, is_cancelled: Callable[[], bool]) -> str | None:
+        if plan.rewrites_aof and not plan.affects_aof_replay:
+            rewrite_aof(link, is_cancelled)
+        return plan.acl.storage.obstacle or save(link)
+
+
+def _failed(change: AclChange, why: str) -> AclChange:
+    return replace(change, outcome="failed", problem=why)

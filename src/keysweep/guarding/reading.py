@@ -3,12 +3,13 @@
 import re
 from dataclasses import dataclass
 
-from keysweep.guarding.rules import GUARDED, Categories, Selector, User
+from keysweep.guarding.aof import Aof, read_aof, replays_as_default
+from keysweep.guarding.rules import GUARDED, SLOT_FLUSHES, Categories, Selector, User
+from keysweep.guarding.saving import Storage, read_storage
 from keysweep.keys.quoting import to_bytes
 from keysweep.server.info import Info, info_commands
 from keysweep.server.link import ErrorReply, Link, Reply, UnavailableError
 from keysweep.server.node import Node
-from keysweep.server.probes import setting
 
 # CLIENT LIST holds the server for a few microseconds for each client that it prints.
 _MAX_LISTED_CLIENTS = 200
@@ -19,8 +20,9 @@ class Acl:
     users: list[User]
     categories: Categories
     connected: set[str] | None  # the users with open connections, if that was found out
-    save_with: str | None  # the command that makes a change last
-    has_aof: bool
+    slot_flushes: tuple[str, ...]  # those that this server has
+    storage: Storage
+    aof: Aof | None  # only if it is replayed with the rights of `default`
 
     def is_active(self, user: User) -> bool:
         """Disabling a user stops new logins, and leaves its connections working."""
@@ -33,13 +35,16 @@ def read_acl(node: Node) -> Acl:
     users = [user for name in names if (user := read_user(link, _text(name)))]
     if not users:
         raise UnavailableError("ACL USERS names nobody")
-    info = Info(link.ask(*info_commands("clients", "persistence")))
+    info = Info(link.ask(*info_commands("server", "clients", "persistence")))
+    categories = _categories(link)
+    known = set[str]().union(*categories.values()) - set(_missing(link, SLOT_FLUSHES))
     return Acl(
         users,
-        _categories(link),
+        categories,
         None if all(user.is_enabled for user in users) else _connected(link, info),
-        _save_with(node),
-        info.get("aof_enabled") == "1",
+        tuple(command for command in SLOT_FLUSHES if command in known),
+        read_storage(node, users),
+        read_aof(link) if replays_as_default(info) else None,
     )
 
 
@@ -65,17 +70,22 @@ def who_am_i(link: Link) -> str | None:
 
 
 def renamed_commands(link: Link) -> tuple[str, ...]:
+    return _missing(link, GUARDED)
+
+
+def _missing(link: Link, commands: tuple[str, ...]) -> tuple[str, ...]:
     """Renamed or removed. A node that does not tell is taken to have them all."""
-    (reply,) = link.ask((b"COMMAND", b"INFO", *map(to_bytes, GUARDED)))
-    if not isinstance(reply, list) or len(reply) != len(GUARDED):
+    (reply,) = link.ask((b"COMMAND", b"INFO", *map(to_bytes, commands)))
+    if not isinstance(reply, list) or len(reply) != len(commands):
         return ()
-    return tuple(command for command, found in zip(GUARDED, reply, strict=True) if found is None)
+    return tuple(command for command, found in zip(commands, reply, strict=True) if found is None)
 
 
 def counted(node: Node, field: str) -> dict[str, int] | None:
     if not any(name.startswith("cmdstat_") for name in node.info):
         return None
-    return {name: int(node.info.record(f"cmdstat_{name}").get(field, 0)) for name in GUARDED}
+    commands = [*GUARDED, *(name for name in SLOT_FLUSHES if f"cmdstat_{name}" in node.info)]
+    return {name: int(node.info.record(f"cmdstat_{name}").get(field, 0)) for name in commands}
 
 
 def _categories(link: Link) -> Categories:
@@ -90,13 +100,6 @@ def _connected(link: Link, info: Info) -> set[str] | None:
         return None
     (reply,) = link.ask((b"CLIENT", b"LIST"))
     return set(map(_text, re.findall(rb" user=(\S*)", reply))) if isinstance(reply, bytes) else None
-
-
-def _save_with(node: Node) -> str | None:
-    # With an ACL file, CONFIG REWRITE succeeds and saves no user. So in doubt it is not used.
-    if setting(node.link, "aclfile") != "":
-        return "ACL SAVE"
-    return None if node.info.get("config_file") == "" else "CONFIG REWRITE"
 
 
 def _list(link: Link, *command: bytes) -> list[Reply]:

@@ -42,8 +42,10 @@ class GuardNode:
     rejected_calls: Mapping[str, int] | None = None
     changeable: bool = False  # as far as is known, this login may change its ACL
     changes: tuple[AclChange, ...] = ()
+    rewrites_aof: bool = False  # applying sends BGREWRITEAOF
+    needs_saving: bool = False  # it has changes, or its users may differ from those in its files
     save_with: str | None = None
-    saved: bool | None = None  # None: there was nothing to save
+    saved: bool | None = None  # None: there was nothing to save, or nothing was applied
     why_unsaved: str | None = None
 
 
@@ -60,5 +62,5 @@ class GuardResult(Counts):
 
     @property
     def closed(self) -> bool:
-        """Every node was read, and no selected user is open on any."""
+        """Every node was read, no selected user is open on any, and what was applied is saved."""
         return self.status == "complete" and not self.open

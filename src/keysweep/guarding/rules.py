@@ -10,6 +10,9 @@ from dataclasses import dataclass, replace
 from keysweep.keys.quoting import show, to_bytes
 
 GUARDED = ("keys", "flushdb", "flushall")
+# Only some servers have these, and an ACL rule that names an unknown command is an error.
+SLOT_FLUSHES = ("cluster|flushslot", "trimslots", "sflush")
+FLUSHING = ("flushdb", "flushall", *SLOT_FLUSHES)
 GRANTING = ("acl|setuser", "acl|load")
 
 Categories = Mapping[str, Collection[str]]  # the commands in each, as ACL CAT lists them
@@ -65,6 +68,14 @@ class User:
     is_enabled: bool = True
     needs_password: bool = True
 
+    @property
+    def fits_acl_file(self) -> bool:
+        """ACL SAVE quotes nothing. The server then drops such a selector, or does not start."""
+        rules = [rule for each in (self.root, *self.selectors) for rule in each.commands]
+        in_selectors = [word for each in self.selectors for word in (*each.reach, *each.commands)]
+        is_split = not all(rule.startswith(("+", "-")) for rule in rules)
+        return not (is_split or any(re.search(r"""["']|\)\Z""", word) for word in in_selectors))
+
     def allowed(self, commands: Iterable[str], categories: Categories) -> dict[str, str]:
         """Those that the user may run, each with its rule: in brackets, if a selector's."""
         found = {}
@@ -95,6 +106,10 @@ def closing_edit(user: User, commands: Collection[str], categories: Categories) 
         rules += ("clearselectors", *map(str, narrowed))
         revert += ("clearselectors", *map(str, user.selectors))
     return Edit(rules, revert) if rules else None
+
+
+def shown(text: str) -> str:
+    return show(to_bytes(text))
 
 
 def as_typed(words: Iterable[str]) -> str:
