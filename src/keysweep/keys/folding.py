@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from keysweep.keys.letters import looks_random
+
 MAX_SEGMENTS = 12  # the last one holds the rest of the name
 ID, INT, HEX, IP, IP6 = b"<id>", b"<int>", b"<hex>", b"<ip>", b"<ip6>"
 _MAX_SEGMENT_BYTES = 256
@@ -52,6 +54,12 @@ _WORD = re.compile(
     rb"|[a-z]\d{1,2}[a-z]|2fa|[a-z]{4,8}\d[a-z]{4,8}"  # i18n, k8s, oauth2client
     rb"|v\d{1,19}"  # a generation
 )
+# A code that is written in groups, such as `wdjb-mjht-qzpk`. One group alone is too short to judge.
+_GROUPS = re.compile(
+    rb"(?<![0-9a-zA-Z])(?:%s)(?![0-9a-zA-Z])"
+    % b"|".join(rb"[a-zA-Z]{%d}(?:[-_ ][a-zA-Z]{%d}){2,}" % (size, size) for size in range(4, 9))
+)
+_SHORTEST_GROUPS = len("wdjb-mjht-qzpk")
 _JAVA_HEADER = re.compile(rb"(\xac\xed\x00\x05t)..", re.DOTALL)
 JAVA_FOLDED = b"\xac\xed\x00\x05t??"  # the last two bytes were the name's length
 _UNPRONOUNCEABLE = re.compile(rb"[^aeiouy\d]{6}", re.IGNORECASE)
@@ -101,6 +109,8 @@ def fold(segment: bytes) -> bytes:
     if len(segment) >= 8 and segment.decode("utf-8", "ignore").encode() != segment:
         return ID  # raw bytes of a digest or UUID
     folded = _INSIDE.sub(_placeholder, segment)
+    if len(folded) >= _SHORTEST_GROUPS:
+        folded = _GROUPS.sub(lambda found: ID if looks_random(found[0]) else found[0], folded)
     return _TOKEN.sub(rb"\1<id>", folded) if ID in folded else folded
 
 
@@ -108,7 +118,7 @@ def _placeholder(found: re.Match[bytes]) -> bytes:
     if found.lastgroup != "other":
         return _BY_GROUP[found.lastgroup]
     is_word = _WORD.fullmatch(found[0]) and not _UNPRONOUNCEABLE.search(found[0])
-    return found[0] if is_word else ID
+    return found[0] if is_word and not looks_random(found[0]) else ID
 
 
 def specimen(folded: bytes) -> bytes:

@@ -6,6 +6,7 @@ word that has its own branch has had all of its keys.
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from statistics import median
 from typing import Generic, Protocol, Self, TypeVar
@@ -23,6 +24,7 @@ _MANY_SIBLINGS = 100
 _MANY_NAMESPACES = 1000
 _FEW_KEYS = 4
 _TOKEN_SLACK = 2  # bytes by which the tokens of one kind may differ in length
+_LONG_WORD = re.compile(rb"[a-zA-Z]{16,}")  # few words are that long, and most secrets are
 _OUTLIER = 20  # times the keys of the usual sibling
 _WIDENINGS = ((INT, HEX), (HEX, ID), (INT, ID))
 
@@ -187,7 +189,7 @@ class ShapeTree(Generic[T]):
 
 
 def _settle(branch: Branch[T], depth: int) -> None:
-    if lookalikes := _lookalikes(branch):
+    if lookalikes := dict.fromkeys([*_lookalikes(branch), *_long_lookalikes(branch)]):
         branch.close(lookalikes)
     _close_if_values(branch, depth)
     branch.is_closed = False
@@ -237,7 +239,20 @@ def _lookalikes(branch: Branch[T]) -> list[bytes]:
             is_as_long = tokens.shortest <= child.shortest and child.longest <= tokens.longest
             if is_rare and is_as_long and folding.fits(pattern, folding.specimen(folded)):
                 found.append(folded)
-    return list(dict.fromkeys(found))
+    return found
+
+
+def _long_lookalikes(branch: Branch[T]) -> list[bytes]:
+    """Long words with few keys, exactly as long as a token beside them or as several others."""
+    words = {
+        folded: child.longest
+        for folded, child in branch.children.items()
+        if not child.is_id and child.keys <= _FEW_KEYS and _LONG_WORD.fullmatch(folded)
+    }
+    lengths = {length for length, count in Counter(words.values()).items() if count > _FEW_KEYS}
+    if (tokens := branch.children.get(ID)) and tokens.shortest == tokens.longest:
+        lengths.add(tokens.longest)
+    return [folded for folded, length in words.items() if length in lengths]
 
 
 def _with_stem(folded: bytes, branch: Branch[T]) -> bytes:
