@@ -25,6 +25,8 @@ class Cache:
         self.version_key = f"{namespace}:version"
         self.pattern = Pattern(pattern)
         self.ttl_ms = milliseconds(ttl)
+        own = Pattern(self.version_key), Pattern.of_entries(namespace, self.pattern)
+        self._declared = [each.declare(is_internal=True) for each in own]
 
     def prefix(self, generation: int) -> str:
         return f"{self.namespace}:v{generation}:"

@@ -42,7 +42,7 @@ class Operations:
     async def lookup(self, cache: Cache, /, **fields: Field) -> Entry:
         """Read from the current generation. On a miss, compute the value and `fill` the entry."""
         guess = self._newest_of(cache)
-        tail = cache.pattern.name(fields)
+        tail = cache.pattern.fill(fields)
         # On one server, the entry comes in the same round trip, unless there has been a bump.
         guessed = () if self._wire.is_cluster else (cache.prefix(guess) + tail,)
         generation, found = await self._generation(cache, guess, *guessed)

@@ -29,7 +29,7 @@ class Index:
     """
 
     def __init__(self, pattern: str, *, expires: bool | None = None) -> None:
-        self.pattern = Pattern(pattern)
+        self.pattern = Pattern(pattern).declare(is_internal=True)
         self.expires = bool(self.pattern.fields) if expires is None else expires
 
     def key(self, /, **fields: Field) -> str:
@@ -50,8 +50,12 @@ class Template:
         self.pattern = Pattern(pattern)
         self.ttl_ms = None if ttl == FOREVER and index is None else milliseconds(ttl)
         self.index = index
-        if index is None:
-            return
+        if index is not None:
+            self._check(index)
+        self.pattern.declare()
+
+    def _check(self, index: Index) -> None:
+        pattern = self.pattern.text
         if not isinstance(index, Index):
             raise RefusedError(f"index takes an Index, as in index=Index({index!r})")
         if not index.pattern.fields.items() <= self.pattern.fields.items():
@@ -69,7 +73,7 @@ class Template:
         return self.pattern.name(fields)
 
     def selection(self, /, **fields: Field) -> Selection:
-        """All the keys of this template, or those with the fields that are given."""
+        """All the keys of this template, or those with the fields given. None of another's."""
         return self.pattern.selection(fields)
 
     def __repr__(self) -> str:
