@@ -1,18 +1,20 @@
 import os
 import re
 import signal
+import socket
 import threading
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
 
 import keysweep
 from bench.topologies import until
-from keysweep import Hooks, Pace
+from keysweep import Hooks, Pace, Selection
 from keysweep.lab.workload import fill
 from quirks import Quirk
-from rig import cli_json, one_line
+from rig import cli, cli_json, one_line
 from scene import (
     PATTERN,
     SESSIONS,
@@ -95,6 +97,191 @@ def test_a_slow_keyspace_event_subscriber_is_never_dropped(start, rules):
     assert result.changed == 100_000
     heard.join()
     subscriber.close()
+
+
+class Client:
+    """Reads only when told to. A Unix socket, unlike TCP, holds little for it meanwhile."""
+
+    def __init__(self, stack, server, *commands):
+        self._socket = stack.enter_context(socket.socket(socket.AF_UNIX))
+        self._socket.connect(str(server.folder / "socket"))
+        self.id = self.ask("CLIENT ID").strip(b":\r\n").decode()
+        for command in commands:
+            assert not self.ask(command).startswith(b"-")
+
+    def ask(self, command):
+        self._socket.sendall(command.encode() + b"\r\n")
+        return self._socket.recv(1 << 16)
+
+    def keep_reading(self):
+        def read():
+            with suppress(OSError):
+                while self._socket.recv(1 << 16):
+                    pass
+
+        threading.Thread(target=read, daemon=True).start()
+
+    def is_connected(self, server):
+        return bool(server.call("CLIENT", "LIST", "ID", self.id))
+
+
+FAST = Pace(max_latency=0.1, max_load=100)
+LONG = "session:" + "x" * 100
+SMALL_BUFFERS = [f"client-output-buffer-limit {kind} 1mb 0 0" for kind in ("normal", "pubsub")]
+
+
+def tracking_client(stack, server, way):
+    """The client that is sent the invalidations."""
+    if way == "RESP3":
+        return Client(stack, server, "HELLO 3", "CLIENT TRACKING ON BCAST")
+    first = "HELLO 3" if way == "redirected to RESP3" else "SUBSCRIBE __redis__:invalidate"
+    listener = Client(stack, server, first)
+    if way != "keys that it has read":
+        Client(stack, server, f"CLIENT TRACKING ON BCAST REDIRECT {listener.id}")
+        return listener
+    reader = stack.enter_context(server.talking())
+    reader("CLIENT", "TRACKING", "ON", "REDIRECT", listener.id)
+    for first in range(0, 30_000, 1000):
+        reader("EXISTS", *(f"{LONG}{n}" for n in range(first, first + 1000)))
+    return listener
+
+
+@pytest.mark.parametrize(
+    "way", ["RESP3", "redirected", "redirected to RESP3", "keys that it has read"]
+)
+def test_a_slow_client_that_tracks_keys_is_never_dropped(start, stack, way):
+    server = start("unixsocket socket", *SMALL_BUFFERS)
+    fill(server, LONG, 30_000)  # over 3 MB of invalidations
+    client = tracking_client(stack, server, way)
+    result, reason = sweep_until_paused(server.url, client.keep_reading)
+    assert client.is_connected(server)
+    assert "tracks keys" in reason
+    assert (result.status, result.changed) == ("complete", 30_000)
+
+
+@pytest.mark.parametrize("limit", ["maxmemory-clients 2mb", "maxmemory-clients 2%"])
+def test_a_slow_client_that_tracks_keys_is_never_evicted(start, stack, limit):
+    server = start("unixsocket socket", "maxmemory 100mb")
+    if server.version < (7,):
+        pytest.skip("this server evicts no clients")
+    fill(server, LONG, 30_000)
+    server.call("CONFIG", "SET", *limit.split())
+    client = tracking_client(stack, server, "RESP3")
+    result, _ = sweep_until_paused(server.url, client.keep_reading)
+    assert (result.status, client.is_connected(server)) == ("complete", True)
+
+
+def test_among_many_clients_a_slow_one_is_protected_without_listing_them(start, stack):
+    server = start("unixsocket socket", "client-output-buffer-limit pubsub 2mb 0 0")
+    server.fill(session=100_000)  # 7 MB of invalidations
+    listener = Client(stack, server, "SUBSCRIBE __redis__:invalidate")
+    reader = stack.enter_context(server.talking())
+    reader("CLIENT", "TRACKING", "ON", "REDIRECT", listener.id)
+    for first in range(0, 100_000, 1000):
+        reader("EXISTS", *(f"session:{n}" for n in range(first, first + 1000)))
+    for _ in range(300):
+        Client(stack, server)
+    sent = set()
+
+    def record(command, forward):
+        sent.add(tuple(command[:2]))
+        return forward(command)
+
+    url = stack.enter_context(Quirk(server, record)).url
+    result = keysweep.delete(url, PATTERN, pace=replace(FAST, max_latency=0.01, max_stall=0.2))
+    assert listener.is_connected(server)
+    assert (result.status, "tracks keys" in result.reason) == ("incomplete", True)
+    assert (b"CLIENT", b"LIST") not in sent
+
+
+def test_a_big_reply_to_a_client_that_tracks_nothing_pauses_nothing(start, stack):
+    server = start("unixsocket socket")
+    server.fill(session=5000)
+    server.redis.rpush("big", *[bytes(1000)] * 5000)
+    tracking_client(stack, server, "RESP3").keep_reading()
+    Client(stack, server, "LRANGE big 0 -1")
+    until(lambda: server.info("clients").number("client_recent_max_output_buffer") > 4 << 20)
+    assert keysweep.delete(server.url, PATTERN, pace=Pace(max_stall=0.2)).status == "complete"
+
+
+def expiring_keys(server, count=5000):
+    script = "for i = 1, ARGV[1] do redis.call('SET', 'session:' .. i, 'x', 'EX', 3600) end"
+    server.call("EVAL", script, 0, count)
+
+
+def with_climbing_memory(stack, server):
+    """A URL through which the first SCAN of a pass takes memory to about 90% of maxmemory."""
+    expiring_keys(server)
+    server.redis.config_set("maxmemory", 20 << 20)
+    grown = []
+
+    def grow(command, forward):
+        if command[0] == b"SCAN" and command[1] != b"0" and not grown:
+            used = server.info("memory").number("used_memory")
+            grown.extend(f"ballast:{n}" for n in range(((18 << 20) - used) >> 16))
+            for key in grown:
+                forward([b"SETRANGE", key.encode(), 65_000, b"x"])
+            time.sleep(0.15)  # the next reading is due by then
+        return forward(command)
+
+    return stack.enter_context(Quirk(server, grow)).url, lambda: server.call("DEL", *grown)
+
+
+@pytest.mark.parametrize(
+    "command", [["scan", "--count"], ["audit"], ["check"], ["delete", PATTERN, "--dry-run"]]
+)
+def test_a_read_only_scan_pauses_while_memory_climbs(server, stack, tmp_path, command):
+    policy = tmp_path / "policy.toml"
+    policy.write_text('version = 1\nmax_size = "1MB"\n')
+    options = ["--policy", policy] if command == ["check"] else []
+    url, _ = with_climbing_memory(stack, server)
+    done = cli(*command, *options, "-u", url, "--max-stall", "200ms", code=3)
+    assert "--scan-on replica" in " ".join((done.stdout + done.stderr).split())
+
+
+def test_a_paused_scan_goes_on_when_memory_falls(server, stack):
+    url, free = with_climbing_memory(stack, server)
+
+    def watch(progress):
+        if any("maxmemory" in (node.holdup or "") for node in progress.nodes):
+            free()
+
+    result = keysweep.scan(url, PATTERN, pace=FAST, hooks=Hooks(on_progress=watch)).count()
+    assert (result.status, result.matched, server.names("ballast:*")) == ("complete", 5000, set())
+    assert "scan a replica" in "".join(result.notes)
+
+
+def test_a_delete_goes_on_while_memory_climbs(server, stack):
+    url, _ = with_climbing_memory(stack, server)
+    result = keysweep.delete(url, PATTERN, pace=replace(FAST, max_stall=0.2))
+    assert (result.changed, server.names(PATTERN)) == (5000, set())
+
+
+def test_a_cache_that_is_always_full_is_scanned_and_audited(start, stack):
+    server = start("maxmemory 8mb", "maxmemory-policy allkeys-lru")
+    while not server.info("stats").number("evicted_keys"):
+        for _ in range(1000):
+            server.redis.set(os.urandom(8).hex(), bytes(1000), ex=3600)
+    Application(stack, [server])
+    pace = Pace(max_stall=0.01, rate=5000)
+    assert keysweep.scan(server.url, pace=pace).count().status == "complete"
+    assert keysweep.audit(server.url, Selection(all=True), pace=pace).status == "complete"
+
+
+def test_values_that_take_more_memory_than_expected_evict_nothing(start, tmp_path):
+    """With no compact encoding, a member that is dumped as two bytes takes 30 to 50."""
+    server = start("set-max-intset-entries 0", "maxmemory-policy allkeys-lru")
+    pipeline = server.redis.pipeline(transaction=False)
+    for number in range(1500):
+        pipeline.sadd(f"board:{number}", *range(-100, 100))
+    pipeline.execute()
+    keysweep.delete(server.url, "board:*", backup=tmp_path / "undo", pace=FAST)
+    server.fill(user=USERS)
+    server.redis.config_set("maxmemory", server.info("memory").number("used_memory") + (4 << 20))
+    result = keysweep.restore(server.url, tmp_path / "undo", pace=FAST)
+    assert server.info("stats").number("evicted_keys") == 0
+    assert (result.status, "maxmemory" in result.reason) == ("incomplete", True)
+    assert result.changed > 100
 
 
 @pytest.mark.parametrize(

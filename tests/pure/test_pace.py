@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from keysweep import Pace, RefusedError
-from keysweep.pace.brakes import MB, Brakes, BufferLimits, Vitals
+from keysweep.pace.brakes import MB, Brakes, BufferLimits, MemoryThrottle, Vitals
 from keysweep.pace.governor import BLIND_SHARE, Governor
 from keysweep.pace.quota import Quota
 from keysweep.pace.sizer import Margin, Sizer
@@ -206,6 +206,36 @@ def test_pages_that_empty_fast_pause_for_a_while(slack_mb, pauses):
     brakes = Brakes(BufferLimits(), CALM)
     reasons = [brakes.judge(replace(CALM, slack_bytes=slack_mb(t) * MB), t / 10) for t in range(60)]
     assert (any(reasons), reasons[-1]) == (pauses, None)
+
+
+def pauses_by_second(percents, keys_with_ttl=1_000_000):
+    readings = [
+        Vitals(
+            free_bytes=int((100 - used) * MB), maxmemory_bytes=100 * MB, keys_with_ttl=keys_with_ttl
+        )
+        for used in percents
+    ]
+    throttle = MemoryThrottle(readings[0])
+    return [bool(throttle.judge(vitals, second)) for second, vitals in enumerate(readings)]
+
+
+@pytest.mark.parametrize(
+    "percents",
+    [[99.9, 100, 101, 99], [100, 80, 100, 80, 100], [10, 40, 70], [80, 82, 84]],
+    ids=["always full", "full in waves", "far from full", "a small rise"],
+)
+def test_memory_that_does_not_climb_towards_maxmemory_pauses_no_scan(percents):
+    assert not any(pauses_by_second(percents))
+
+
+def test_a_scan_pauses_for_as_long_as_memory_climbs_unless_few_keys_expire():
+    climb = [60, *(80 + second / 10 for second in range(100))]
+    assert pauses_by_second([*climb, 70]) == [False, *[True] * 100, False]
+    assert not any(pauses_by_second(climb, keys_with_ttl=10))
+
+
+def test_a_scan_goes_on_once_memory_is_level_and_pauses_at_the_next_climb():
+    assert pauses_by_second([60, *[90] * 20, 97]) == [False, *[True] * 11, *[False] * 9, True]
 
 
 def test_a_slow_server_stays_slow_while_only_queued_steps_come_back():

@@ -1,4 +1,4 @@
-"""When changes must pause because something behind the server cannot keep up."""
+"""When a run must pause because something behind the server cannot keep up."""
 
 import math
 from collections import deque
@@ -15,6 +15,15 @@ _FSYNC_CALM_S = 3.0
 _EMPTIED_BYTES_PER_S = 120 * MB
 _MAX_EMPTIED_BYTES = 250 * MB
 _TABLE_GROWTH_BYTES = 20  # for each key with a TTL: their table doubles in one allocation
+# Of a hard limit: how much may be sent before INFO shows what came of it. A short key's keyspace
+# events are up to ten times its length.
+_UNSEEN_SHARE = 1 / 16
+_MANY_EXPIRING_KEYS = 1000
+# Shares of maxmemory.
+_NEARLY_FULL_FREE = 0.25
+_SMALLEST_CLIMB, _LARGEST_CLIMB = 0.02, 0.05
+_NEW_PEAK = 0.0005
+_LEVEL_S = 10.0
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,9 @@ class Vitals:
     free_bytes: int | None = None  # below maxmemory, if there is one
     maxmemory_bytes: int = 0
     keys_with_ttl: int = 0
+    has_tracking_clients: bool = False  # their buffers then count as subscribers'
+    # Above 0 when the subscribers' figure is INFO's, which is this late and may be any client's.
+    subscriber_delay_s: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,7 @@ class BufferLimits:
 
     replica_bytes: int = 64 * MB
     subscriber_bytes: int = 8 * MB
+    subscriber_hard_bytes: int = 32 * MB
 
 
 _SIGNALS = {
@@ -66,6 +79,8 @@ def room_bytes(vitals: Vitals) -> float:
 
 
 class Brakes:
+    """For changes."""
+
     def __init__(self, limits: BufferLimits, first: Vitals) -> None:
         self._limits = limits
         self._never_seen = unseen_signals(first)
@@ -79,6 +94,11 @@ class Brakes:
     def bytes_between_readings(self) -> int:
         """How much may be sent before the buffers need another look."""
         return min(self._limits.replica_bytes, self._limits.subscriber_bytes) // 32
+
+    def seconds_to_send(self, sent_bytes: int, vitals: Vitals) -> float:
+        """The least time that these may take, so that no buffer overflows before INFO shows it."""
+        unseen_bytes = self._limits.subscriber_hard_bytes * _UNSEEN_SHARE
+        return vitals.subscriber_delay_s * sent_bytes / unseen_bytes
 
     def judge(self, vitals: Vitals, now: float) -> str | None:
         """The reason to pause, if there is one."""
@@ -120,9 +140,14 @@ class Brakes:
 
     def _subscribers(self, vitals: Vitals) -> str | None:
         buffered = vitals.subscriber_buffer_bytes or 0
-        if buffered > self._limits.subscriber_bytes / 4:
-            return f"a keyspace-event subscriber is {buffered / MB:.1f} MB behind"
-        return None
+        if buffered <= self._limits.subscriber_bytes / 4:
+            return None
+        who = "a keyspace-event subscriber"
+        if vitals.has_tracking_clients:
+            who = "a subscriber or a client that tracks keys"
+        if vitals.subscriber_delay_s:
+            return f"a client has {buffered / MB:.1f} MB of unread output, and may be {who}"
+        return f"{who} is {buffered / MB:.1f} MB behind"
 
     def _lazyfree(self, vitals: Vitals) -> str | None:
         if (pending := vitals.lazyfree_objects or 0) > _MAX_LAZYFREE_OBJECTS:
@@ -140,3 +165,44 @@ class Brakes:
         if self._emptied_bytes > _MAX_EMPTIED_BYTES:
             return "the allocator is giving emptied pages back to the system"
         return None
+
+
+class MemoryThrottle:
+    """For a read-only scan of a primary, which can keep it from reclaiming expired keys.
+
+    SCAN removes the expired keys that it passes. Active expiry goes through the keys in the same
+    order, so behind a scan it finds few and slows down, while they pile up everywhere else:
+    https://github.com/redis/redis/issues/15411. Only a climb counts, since a cache is always full.
+    """
+
+    def __init__(self, first: Vitals) -> None:
+        self._usual_free_bytes = first.free_bytes
+        self._peak: tuple[float, int] | None = None  # when the least was free during this pause
+
+    def judge(self, vitals: Vitals, now: float) -> str | None:
+        """The reason to pause, if there is one."""
+        free, limit = vitals.free_bytes, vitals.maxmemory_bytes
+        if self._usual_free_bytes is None:
+            self._usual_free_bytes = free
+        if free is None or not self._has_climbed(free, vitals):
+            self._peak = None
+            return None
+        if self._peak is None or free < self._peak[1] - limit * _NEW_PEAK:
+            self._peak = now, free
+        if now - self._peak[0] > _LEVEL_S:
+            # It neither rises nor falls without the scan, so this is what the data needs now.
+            self._usual_free_bytes, self._peak = free, None
+            return None
+        return (
+            f"memory has climbed to {1 - free / limit:.0%} of maxmemory, and a long scan can keep "
+            "a primary from reclaiming expired keys; scan a replica instead (--scan-on replica)"
+        )
+
+    def _has_climbed(self, free: int, vitals: Vitals) -> bool:
+        limit = vitals.maxmemory_bytes
+        climb = (self._usual_free_bytes or 0) - free
+        return (
+            vitals.keys_with_ttl >= _MANY_EXPIRING_KEYS
+            and free < limit * _NEARLY_FULL_FREE
+            and climb > min(max(free, limit * _SMALLEST_CLIMB), limit * _LARGEST_CLIMB)
+        )

@@ -3,6 +3,7 @@
 import os
 import time
 from collections import defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -51,7 +52,14 @@ class _Sent(NamedTuple):
 
 
 class Channel:
-    def __init__(self, node: Node, pace: Pace, *, follows: str | None = None) -> None:
+    def __init__(
+        self,
+        node: Node,
+        pace: Pace,
+        *,
+        follows: str | None = None,
+        note: Callable[[str], None] | None = None,
+    ) -> None:
         self.node = node
         self.link = node.link
         self.worst_step_s = 0.0
@@ -71,7 +79,9 @@ class Channel:
         self.sizers: dict[str, Sizer] = defaultdict(lambda: Sizer(self.budget_s))
         self._margin = Margin(pace.max_latency * _TOO_LONG_SHARE)
         self.governor = Governor(pace.max_load / 100, pace.max_latency, self._round_trip_s)
-        self.clearance = Clearance(self.link, self.governor, pace.max_stall)
+        self.clearance = Clearance(self.link, self.governor, pace.max_stall, note)
+        self._turn_growth_bytes = 0  # of the batch that has its turn, and is sent next
+        self._growth_per_unit: dict[str, float] = {}  # by kind
 
     @cached_property
     def cursors(self) -> Cursors:
@@ -79,6 +89,12 @@ class Channel:
 
     def fitting(self, kind: str, *, beside: Work | None = None) -> int:
         """How many keys the next step may take. Beside other work, that may be none."""
+        units = self._fitting_in_time(kind, beside)
+        if per_unit := self._growth_per_unit.get(kind):
+            return int(min(units, max(1, self.clearance.allowed_growth_bytes / per_unit)))
+        return units
+
+    def _fitting_in_time(self, kind: str, beside: Work | None) -> int:
         budget_s = self.budget_s * self._margin.scale
         if beside is None:
             return max(self.sizers[kind].fitting(budget_s), 1 if self.is_timed else _BLIND_MIN_SIZE)
@@ -89,6 +105,7 @@ class Channel:
 
     def wait_for_turn(self, stop: Stop, *, changing: bool, growth_bytes: int) -> None:
         """With no step under way: rest as the load asks, then for as long as a brake is on."""
+        self._turn_growth_bytes = growth_bytes
         stop.sleep_until(self.governor.ready_at)
         if not self.clearance.take(changing=changing, growth_bytes=growth_bytes):
             self.clearance.renew(self.node, stop, changing=changing, growth_bytes=growth_bytes)
@@ -99,11 +116,16 @@ class Channel:
             return False
         if (early_s := self._sent[0].at + self._spacing_s - time.monotonic()) > 0:
             time.sleep(early_s)  # its replies cannot come so soon
+        self._turn_growth_bytes = growth_bytes
         is_due = self.governor.is_due_after(self._sent[0].at, self.budget_s, time.monotonic())
         return is_due and self.clearance.take(changing=changing, growth_bytes=growth_bytes)
 
     def send(self, parts: list[Work], stop: Stop) -> None:
         """A step: the parts in one write, with TIME around each."""
+        growth_bytes, self._turn_growth_bytes = self._turn_growth_bytes, 0
+        if growth_bytes:  # a change comes before the page that is fetched with it
+            self._growth_per_unit[parts[0].kind] = growth_bytes / parts[0].units
+        self.clearance.is_scanned |= parts[-1].commands[0][0] == b"SCAN"
         marker = _PACKED_TIME if self.is_timed else b""
         packed = marker + b"".join([part.packed + marker for part in parts])
         if self._follows:

@@ -1,8 +1,9 @@
 """Reading a server's vitals when they are due, and holding a step back while a brake is on."""
 
 import time
+from collections.abc import Callable
 
-from keysweep.pace.brakes import Brakes, Vitals, room_bytes, unseen_signals
+from keysweep.pace.brakes import Brakes, MemoryThrottle, Vitals, room_bytes, unseen_signals
 from keysweep.pace.governor import Governor
 from keysweep.server.link import Link, UnavailableError
 from keysweep.server.node import Node
@@ -11,6 +12,12 @@ from keysweep.sweep.stop import Stop
 
 _READING_S = 0.1
 _FIRST_READING_S = 0.015
+# Growth is an estimate. One reading allows this share of the free memory, and one more batch of
+# that size may be packed before the next reading. Together they fit at eight times the estimate.
+_ROOM_SHARE = 1 / 16
+_BUFFERS_UNSEEN = (
+    "clients are told of each change, and without a cheap CLIENT LIST their buffers show late"
+)
 
 
 class StalledError(Exception):
@@ -18,8 +25,16 @@ class StalledError(Exception):
 
 
 class Clearance:
-    def __init__(self, link: Link, governor: Governor, max_stall_s: float) -> None:
+    def __init__(
+        self,
+        link: Link,
+        governor: Governor,
+        max_stall_s: float,
+        note: Callable[[str], None] | None = None,
+    ) -> None:
         self.pause: str | None = None
+        self.is_scanned = False  # SCAN has been sent on this connection
+        self._note = note
         self._link = link
         self._governor = governor
         self._max_stall_s = max_stall_s
@@ -27,17 +42,26 @@ class Clearance:
         first, _ = self._reader.parse(link.ask(*self._reader.commands(changing=True)))
         self.unseen_signals = unseen_signals(first)
         self._brakes = Brakes(self._reader.limits, first)
+        self._memory = MemoryThrottle(first)
+        self._last = first
         self._interval_s = _FIRST_READING_S
         self._review_at = 0.0
+        self._read_at = 0.0
         self._read_at_bytes = 0
         self._room_bytes = 0.0
         self._covers_changes = False
+
+    @property
+    def allowed_growth_bytes(self) -> float:
+        """For one batch, and for all batches between two readings. Infinite with no maxmemory."""
+        return max(0.0, room_bytes(self._last) * _ROOM_SHARE)
 
     def take(self, *, changing: bool, growth_bytes: int) -> bool:
         """Whether the last reading still stands for one more step. This sends nothing."""
         unread = self._link.bytes_sent - self._read_at_bytes
         is_clear = (
             time.monotonic() < self._review_at
+            and not self.pause
             and (self._room_bytes >= growth_bytes or not growth_bytes)
             and (self._covers_changes or not changing)
             and not (self._reader.feeds_others and unread > self._brakes.bytes_between_readings)
@@ -47,23 +71,47 @@ class Clearance:
 
     def renew(self, node: Node, stop: Stop, *, changing: bool, growth_bytes: int) -> None:
         """Read until a step may go. No other reply may be due on the connection."""
+        is_slowed = self._covers_changes and self._wait_for_buffers_to_show(stop)
         paused_at = time.monotonic()
         while True:
             vitals = self._read(node, stop, changing=changing)
-            self._room_bytes = room_bytes(vitals) - growth_bytes if changing else 0.0
-            if growth_bytes and self._room_bytes < 0:
+            self._room_bytes = self.allowed_growth_bytes - growth_bytes if changing else 0.0
+            if growth_bytes and room_bytes(vitals) < growth_bytes:
                 raise StalledError(
                     "going on would fill maxmemory, and so evict keys or fail writes; "
                     "free some memory or raise maxmemory first"
                 )
             now = time.monotonic()
-            self.pause = self._brakes.judge(vitals, now) if changing else None
+            self.pause = (
+                self._brakes.judge(vitals, now) if changing else self._judge_scan(node, vitals, now)
+            )
             self._covers_changes = changing and not self.pause
             if not self.pause:
+                if is_slowed:
+                    self._governor.reason = self._governor.reason or _BUFFERS_UNSEEN
                 return
             if now - paused_at > self._max_stall_s:
                 raise StalledError(f"paused for longer than --max-stall: {self.pause}")
             stop.sleep_until(now + _READING_S / 2)
+
+    def _wait_for_buffers_to_show(self, stop: Stop) -> bool:
+        """Says whether it had to wait."""
+        unread = self._link.bytes_sent - self._read_at_bytes
+        due_at = self._read_at + self._brakes.seconds_to_send(unread, self._last)
+        if due_at <= time.monotonic():
+            return False
+        stop.sleep_until(due_at)
+        return True
+
+    def _judge_scan(self, node: Node, vitals: Vitals, now: float) -> str | None:
+        pause = self._memory.judge(vitals, now) if self.is_scanned and node.is_primary else None
+        if pause and self._note:
+            self._note(
+                f"The scan paused because memory on {self._link.address} climbed towards "
+                "maxmemory. A long scan can keep a primary from reclaiming expired keys, so "
+                "scan a replica instead (--scan-on replica)."
+            )
+        return pause
 
     def _read(self, node: Node, stop: Stop, *, changing: bool) -> Vitals:
         if "server load" in self.unseen_signals and not node.info:
@@ -73,8 +121,9 @@ class Clearance:
             vitals, info = self._reader.parse(self._link.ask_until(stop.reason, commands))
             if node.is_primary and info.get("role", "master") != "master":
                 raise UnavailableError("it has become a replica")
-        self._read_at_bytes = self._link.bytes_sent
-        if (now := time.monotonic()) >= self._review_at:
+        now = time.monotonic()
+        self._last, self._read_at, self._read_at_bytes = vitals, now, self._link.bytes_sent
+        if now >= self._review_at:
             self._governor.review(now, vitals.cpu_s)
             self._review_at = now + self._interval_s
             self._interval_s = min(self._interval_s * 1.5, _READING_S)
