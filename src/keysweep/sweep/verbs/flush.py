@@ -9,6 +9,7 @@ from keysweep.keys.policy import Protection
 from keysweep.keys.selection import Selection
 from keysweep.pace.settings import Pace
 from keysweep.server.access import AnyTarget, access_to
+from keysweep.server.modules import count_search_indexes
 from keysweep.server.node import Node
 from keysweep.sweep.actions import Action
 from keysweep.sweep.actions.deleting import Flush
@@ -48,6 +49,17 @@ class _Flush(Verb):
                 "a flush cannot spare the keys that the policy protects; use delete --all"
             )
 
+    def prepare(self, session: Session) -> None:
+        """A dry run is not refused, so it says what the real one would."""
+        for node in session.survey.nodes:
+            if risk := _risk_to_indexes(node):
+                session.note(f"The flush would be refused: {risk}.")
+                return
+
+    def admit(self, node: Node) -> None:
+        if risk := _risk_to_indexes(node):
+            raise RefusedError(risk)
+
     def rehearsal(self, session: Session, node: Node) -> list[Action]:
         return [Flush(for_real=False)]
 
@@ -56,6 +68,22 @@ class _Flush(Verb):
 
     def plan(self, session: Session, preview: Preview, plan: dict[str, int]) -> Preview:
         return replace(preview, expected_seconds=0.0)
+
+
+def _risk_to_indexes(node: Node) -> str | None:
+    count, address = count_search_indexes(node.link), node.link.address
+    if count is None:
+        return (
+            f"FLUSHDB drops search indexes, and {address} does not tell this user whether it has "
+            "any; allow it FT._LIST (+ft._list), or use delete --all, which keeps them"
+        )
+    if count:
+        indexes = "1 search index" if count == 1 else f"{count:,} search indexes"
+        return (
+            f"FLUSHDB would drop {indexes} on {address}; use delete --all, which keeps indexes, "
+            "or first drop each one that FT._LIST shows with FT.DROPINDEX"
+        )
+    return None
 
 
 def flush(
