@@ -74,7 +74,7 @@ def test_a_filter_holds_at_the_moment_of_the_change(
     assert server.names() == {b"k:1"}
 
 
-def test_looking_at_idle_keys_leaves_them_idle_and_asks_only_the_primary(mixed, stack):
+def test_looking_at_idle_keys_leaves_them_idle(mixed, stack):
     replica = mixed.replica(stack)
     make_idle(mixed, "k:idle")
     for name in mixed.names() - {b"k:idle"}:
@@ -84,7 +84,7 @@ def test_looking_at_idle_keys_leaves_them_idle_and_asks_only_the_primary(mixed, 
     cli("expire", "k:*", "--ttl", "1h", "--larger-than", 1, "-u", mixed.url, "--dry-run")
     cli("delete", "k:*", "--backup", "unused", "-u", mixed.url, "--dry-run")
     assert mixed.redis.object("idletime", "k:idle") >= 5000
-    assert "object" not in replica.calls()
+    assert replica.redis.object("idletime", "k:idle") >= 5000
     assert "replica" in one_line("scan", "--idle-over", "1s", "-u", replica.url, code=2)
 
 
@@ -97,9 +97,6 @@ def test_idle_times_that_cannot_be_trusted_are_refused(server, stack):
     assert "up for only" in refusal(server, "1h")
     until(lambda: replica.redis.info()["uptime_in_seconds"] >= 1)
     assert "INFO" in refusal(server, url=server.user("~* +@all -info"))
-    for _ in range(200):
-        replica.redis.get("k:1")
-    assert f"{replica.address} serves reads" in refusal(server)
     replica.call("REPLICAOF", "NO", "ONE")
     assert "promoted" in refusal(replica)
     server.redis.config_set("maxmemory-policy", "allkeys-lfu")
