@@ -1,6 +1,5 @@
 """What all commands that change keys have in common on the terminal: consent, progress, summary."""
 
-import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,12 +8,13 @@ from typing import IO, Annotated, TypedDict
 
 import typer
 
-from keysweep import Hooks, Preview, Result, Selection
-from keysweep.cli import result_view, terminal
+from keysweep import Hooks, Preview, Result, Selection, Target
+from keysweep.cli import pasting, result_view
 from keysweep.cli.consent import ask, require_keyboard
 from keysweep.cli.groups import Group
 from keysweep.cli.interrupts import interrupts
 from keysweep.cli.options import Json, PolicyOption, only_one
+from keysweep.cli.outcome import outcome
 from keysweep.cli.preview_view import show_preview
 from keysweep.cli.priority import give_way
 from keysweep.cli.progress_view import ProgressView
@@ -33,7 +33,12 @@ class Conduct:
         bool, typer.Option("--dry-run", help="Walk everything and count; change nothing.")
     ] = False
     resume: Annotated[
-        bool, typer.Option("--resume", help="Continue the same unfinished run, if there is one.")
+        bool,
+        typer.Option(
+            "--resume",
+            help="Start where the same unfinished run stopped, then wrap round and scan the part "
+            "before that. An expire that is not safe to repeat only finishes the rest.",
+        ),
     ] = False
     show_keys: Annotated[
         bool, typer.Option("--show-keys", help="Show real names in the preview, not masked ones.")
@@ -68,10 +73,14 @@ BackupOption = Annotated[
 ]
 
 
-def undo_with(backup: Path | None, otherwise: str) -> str:
+def undo_with(context: typer.Context, target: Target, backup: Path | None, otherwise: str) -> str:
     if backup is None:
         return f"none: {otherwise} (--backup FILE would allow it)"
-    return f"keysweep restore {shlex.quote(str(backup.absolute()))}"
+    aim = pasting.target_words(context, target)
+    command = pasting.join(["keysweep", "restore", str(backup.absolute()), *aim])
+    if target.login.password and not {"--askpass", "--password-file"} & set(aim):
+        return f"{command}\n(the password is left out: give it as you did now, or add --askpass)"
+    return command
 
 
 def conduct_change(
@@ -99,13 +108,13 @@ def conduct_change(
         on_progress=progress.show,
         cancel=interrupts.cancel,
     )
+    outcome.is_dry_run = conduct.dry_run
     give_way()
     with interrupts.gently():
         with progress:
             result = change(hooks)
-        if conduct.json:
-            terminal.out.out(result_view.as_json(result))
-        else:
+            outcome.keep(result)
+        if not conduct.json:
             result_view.show_summary(result, verb=words.verb, done_word=words.done, unit=words.unit)
         result_view.show_aftermath(result)
     return result_view.exit_code(result)

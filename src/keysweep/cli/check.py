@@ -9,6 +9,8 @@ from keysweep.cli.exits import VIOLATIONS
 from keysweep.cli.findings_view import show_findings
 from keysweep.cli.looking import aimed, with_progress
 from keysweep.cli.options import Json, PaceOptions, PolicyOption, SelectionOptions, only_one
+from keysweep.cli.outcome import outcome
+from keysweep.cli.pasting import target_words
 from keysweep.cli.target_options import TargetOptions
 from keysweep.keys import units
 
@@ -22,7 +24,13 @@ def check(
     as_json: Json = False,
 ) -> int:
     given = only_one("--policy", policy)
-    path = os.environ.get("KEYSWEEP_POLICY") or None if given is None else given
+    inherited = os.environ.get("KEYSWEEP_POLICY")
+    if inherited == "":
+        raise keysweep.RefusedError(
+            "KEYSWEEP_POLICY is set but empty (an unset shell variable?); "
+            "set it to a policy file, or unset it"
+        )
+    path = given or inherited
     if path is None:
         raise keysweep.RefusedError(
             "give a policy with --policy FILE; `keysweep audit --suggest-policy` writes a first one"
@@ -30,10 +38,10 @@ def check(
     verdict = with_progress(
         lambda hooks: keysweep.check(target, path, selection, pace=pace, hooks=hooks)
     )
-    verdict = replace(verdict, violations=aimed(verdict.violations, context, given))
-    if as_json:
-        terminal.out.out(result_view.as_json(verdict))
-    else:
+    violations = aimed(verdict.violations, target_words(context, target), policy=path)
+    verdict = replace(verdict, violations=violations)
+    outcome.keep(verdict)
+    if not as_json:
         _show(verdict)
     result_view.show_aftermath(verdict)
     if verdict.violations and not verdict.cancelled:

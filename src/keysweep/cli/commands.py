@@ -2,12 +2,14 @@
 
 from collections.abc import Collection
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from keysweep.cli import terminal
 from keysweep.cli.groups import with_groups
+from keysweep.errors import RefusedError
 
 # Each is the function of that name in the module of that name.
 SUMMARIES = {
@@ -26,6 +28,25 @@ SUMMARIES = {
 }
 
 
+# An empty password is no password, and an empty prefix is allowed together with --all.
+_MAY_BE_EMPTY = ("password", "prefix")
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse empty values while they are still text: as a path, '' is the current folder."""
+        given = self.make_parser(ctx).parse_args(list(args))[0]
+        for option in self.params:
+            value = given.get(option.name or "")
+            is_empty = "" in (value if isinstance(value, list) else [value])
+            must_be_filled = option.param_type_name == "option" and option.name not in _MAY_BE_EMPTY
+            if is_empty and must_be_filled and not ctx.resilient_parsing:
+                raise RefusedError(
+                    f"{option.opts[0]} is empty (an unset shell variable?); give it a value"
+                )
+        return super().parse_args(ctx, args)
+
+
 def program(loaded: Collection[str]) -> typer.Typer:
     """The commands that are not `loaded` only fill their line in --help."""
     app = typer.Typer(
@@ -39,7 +60,7 @@ def program(loaded: Collection[str]) -> typer.Typer:
     for name, summary in SUMMARIES.items():
         if name in loaded:
             command = with_groups(getattr(import_module(f"keysweep.cli.{name}"), name))
-            app.command(name, help=summary)(command)
+            app.command(name, cls=_Command, help=summary)(command)
         else:
             app.command(name, short_help=summary)(lambda: None)
     return app

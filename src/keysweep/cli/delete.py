@@ -9,6 +9,7 @@ from keysweep.cli.target_options import TargetOptions
 
 
 def delete(
+    context: typer.Context,
     selection: SelectionOptions,
     target: TargetOptions,
     pace: PaceOptions,
@@ -18,6 +19,7 @@ def delete(
         bool, typer.Option("--until-clean", help="Repeat until a pass finds nothing.")
     ] = False,
 ) -> int:
+    undo = undo_with(context, target, backup, "deleted keys cannot be brought back")
     return conduct_change(
         lambda hooks: keysweep.delete(
             target,
@@ -29,6 +31,6 @@ def delete(
             hooks=hooks,
         ),
         conduct,
-        Words("delete", "deleted", undo_with(backup, "deleted keys cannot be brought back")),
+        Words("delete", "deleted", undo),
         selection,
     )

@@ -1,5 +1,7 @@
 from typing import Annotated, Any
 
+import typer
+
 import keysweep
 from keysweep.cli.changing import BackupOption, ConductOptions, Words, conduct_change, undo_with
 from keysweep.cli.groups import Group, panel
@@ -39,6 +41,7 @@ def _deadline(
 
 
 def expire(
+    context: typer.Context,
     selection: SelectionOptions,
     deadline: Annotated[dict[str, Any], Group(_deadline)],
     target: TargetOptions,
@@ -54,7 +57,7 @@ def expire(
         Words(
             "set a TTL on",
             "changed",
-            undo_with(backup, NO_UNDO),
+            undo_with(context, target, backup, NO_UNDO),
             label="Expire",
         ),
         selection,

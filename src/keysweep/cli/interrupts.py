@@ -3,7 +3,7 @@
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
@@ -11,6 +11,7 @@ _SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
 ]
 _GRACE_S = 3.0
+_LAST_WORDS_S = 1.0
 
 
 class Interrupted(BaseException):
@@ -25,8 +26,12 @@ class Interrupts:
         self.cancel = threading.Event()
         self.exit_code = 128 + signal.SIGINT
         self._is_gentle = False
+        self._is_held = False
+        self._last_words: Callable[[], None] = lambda: None
 
-    def install(self) -> None:
+    def install(self, last_words: Callable[[], None]) -> None:
+        """`last_words` is called, on another thread, if the process has to be ended by force."""
+        self._last_words = last_words
         for number in _SIGNALS:
             if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 signal.signal(number, self._handle)
@@ -39,15 +44,36 @@ class Interrupts:
         finally:
             self._is_gentle = before
 
+    def hold(self) -> None:
+        """From now on no signal raises, not even a second one: the command is about to end."""
+        self._is_held = True
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """For a write that must not be cut in two."""
+        before, self._is_held = self._is_held, True
+        try:
+            yield
+        finally:
+            self._is_held = before
+
     def _handle(self, number: int, _: FrameType | None) -> None:
         self.exit_code = 128 + number
-        if not self._is_gentle or self.cancel.is_set():
+        if not self._is_held and (not self._is_gentle or self.cancel.is_set()):
             raise Interrupted(self.exit_code)
         self.cancel.set()
         # A write to a pipe that nobody reads would never notice. Every file is safe from a kill.
-        last_resort = threading.Timer(_GRACE_S, os._exit, [self.exit_code])
+        last_resort = threading.Timer(_GRACE_S, self._exit_by_force)
         last_resort.daemon = True
         last_resort.start()
+
+    def _exit_by_force(self) -> None:
+        try:
+            speaker = threading.Thread(target=self._last_words, daemon=True)  # it may block too
+            speaker.start()
+            speaker.join(_LAST_WORDS_S)
+        finally:
+            os._exit(self.exit_code)
 
 
 interrupts = Interrupts()

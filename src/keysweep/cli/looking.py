@@ -1,17 +1,15 @@
 """What `audit` and `check` have in common on the terminal."""
 
-import shlex
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TypeVar
 
-import typer
-
 from keysweep import Finding, Hooks
+from keysweep.cli import pasting
 from keysweep.cli.interrupts import interrupts
 from keysweep.cli.priority import give_way
 from keysweep.cli.progress_view import ProgressView
-from keysweep.cli.target_options import target_as_given
 
 T = TypeVar("T")
 
@@ -23,14 +21,22 @@ def with_progress(look: Callable[[Hooks], T]) -> T:
 
 
 def aimed(
-    findings: Iterable[Finding], context: typer.Context, policy: str | None = None
+    findings: Iterable[Finding],
+    server: list[str],
+    *,
+    primary: list[str] | None = None,
+    policy: str | None = None,
 ) -> tuple[Finding, ...]:
     """Pasted as they are, the commands must reach the same server, under the same policy."""
+    to_change = primary or server
+    if policy:
+        to_change = [*to_change, "--policy", os.path.join(os.getcwd(), policy)]
 
     def aim(command: str) -> str:
-        words = target_as_given(context)
-        if policy and not command.startswith("keysweep scan"):
-            words += ["--policy", policy]
-        return f"{command} {shlex.join(words)}".rstrip()
+        return f"{command} {pasting.join(to_change if changes_keys(command) else server)}"
 
     return tuple(replace(f, command=f.command and aim(f.command)) for f in findings)
+
+
+def changes_keys(command: str | None) -> bool:
+    return command is not None and not command.startswith("keysweep scan")

@@ -4,8 +4,11 @@ import gc
 import os
 import re
 import sys
+import traceback
+from collections.abc import Callable
 from contextlib import suppress
-from importlib import import_module
+from itertools import takewhile
+from pathlib import Path
 from typing import NoReturn
 
 import typer
@@ -14,39 +17,97 @@ from keysweep.cli import terminal
 from keysweep.cli.commands import SUMMARIES, program
 from keysweep.cli.exits import EXIT_CODES
 from keysweep.cli.interrupts import Interrupted, interrupts
+from keysweep.cli.outcome import outcome
 from keysweep.errors import KeysweepError, RefusedError
+
+_PACKAGE = Path(__file__).parents[1]
 
 
 def main() -> NoReturn:
-    interrupts.install()
+    interrupts.install(last_words=_not_stopped_in_time)
     gc.disable()  # imports make no garbage; priority.py turns it on again for a run
     if not (sys.stdout and sys.stderr):
         sys.exit("keysweep: standard output is closed; send it to /dev/null instead")
-    try:
-        named = [word for word in sys.argv[1:] if not word.startswith("-")][:1]
-        app = program(SUMMARIES if "_KEYSWEEP_COMPLETE" in os.environ else named)
-        code = app(prog_name="keysweep", standalone_mode=False) or 0
-    except typer.TyperException as error:
-        message = error.format_message().strip()
-        code = _give_up("refused", f"{message} (see --help)") if message else 2
-    except KeysweepError as error:
-        code = _give_up("refused" if isinstance(error, RefusedError) else "failed", str(error))
-    except Interrupted as interruption:
-        _give_up("incomplete", "interrupted")
-        code = interruption.exit_code
-    except OSError as error:
-        code = _give_up("failed", f"cannot write the output: {error.strerror or error}")
+    outcome.wants_json = "--json" in takewhile("--".__ne__, sys.argv)
+    sys.unraisablehook = lambda _: None  # Python's own prints a traceback, and the error's text
+    code = _exit_code_of(_run)
     _flush_or_drop()
     sys.exit(code)
 
 
-def _give_up(status: str, reason: str) -> int:
-    reason = re.sub(r"://.*@", "://***@", reason)  # a usage error can quote a misplaced URL
-    with suppress(OSError):
-        terminal.error(reason)
-        if "--json" in sys.argv:
-            import_module("keysweep.cli.result_view").print_bare_json(status, reason)
+def _run() -> int:
+    named = [word for word in sys.argv[1:] if not word.startswith("-")][:1]
+    app = program(SUMMARIES if "_KEYSWEEP_COMPLETE" in os.environ else named)
+    code: int = app(prog_name="keysweep", standalone_mode=False) or 0
+    interrupts.hold()
+    outcome.print_json()
+    return code
+
+
+def _exit_code_of(run: Callable[[], int]) -> int:
+    try:
+        try:
+            return run()
+        finally:
+            interrupts.hold()
+    except SystemExit:
+        raise
+    except Interrupted as interruption:
+        _give_up("incomplete", "interrupted", cancelled=True)
+        return interruption.exit_code
+    except BaseException as error:
+        status, reason = _judge(error)
+    # Only here are the frames let go, with whatever has used up the memory.
+    if reason:
+        _give_up(status, reason)
     return EXIT_CODES[status]
+
+
+def _judge(error: BaseException) -> tuple[str, str]:
+    if isinstance(error, typer.TyperException):
+        message = error.format_message().strip()
+        return "refused", message and f"{message} (see --help)"
+    if isinstance(error, KeysweepError):
+        is_refused = isinstance(error, RefusedError) and not any(outcome.changes)
+        return "refused" if is_refused else "failed", str(error)
+    if isinstance(error, terminal.OutputError):
+        return "failed", f"cannot write the output: {error.strerror}"
+    if isinstance(error, MemoryError):
+        return "failed", "keysweep ran out of memory; give it more, or select fewer keys"
+    return "failed", _unforeseen(error)
+
+
+def _unforeseen(error: BaseException) -> str:
+    """The error's own text is left out: it can hold a password or a key."""
+    what = type(error).__name__
+    if isinstance(error, OSError) and isinstance(error.errno, int):
+        what += f" ({os.strerror(error.errno)})"
+    frames = traceback.walk_tb(error.__traceback__)
+    places = [(Path(frame.f_code.co_filename), line) for frame, line in frames]
+    path, line = [place for place in places if place[0].is_relative_to(_PACKAGE)][-1]
+    return (
+        f"an unexpected {what} at {path.relative_to(_PACKAGE)}:{line} ended the command; "
+        "please report this as a bug"
+    )
+
+
+def _not_stopped_in_time() -> None:
+    reason = "interrupted, and ended without waiting for the last batch, which is not counted"
+    _give_up("incomplete", reason, cancelled=True)
+
+
+def _give_up(status: str, reason: str, *, cancelled: bool = False) -> None:
+    reason = re.sub(r"://.*@", "://***@", reason)  # a usage error can quote a misplaced URL
+    outcome.fail(status, reason, cancelled=cancelled)
+    with suppress(Exception):  # each stream gets its chance, whatever is wrong with the other
+        outcome.print_json()
+    changed, unknown = outcome.changes
+    if changed or unknown:
+        reason += f". Changed so far: {changed:,}"
+    if unknown:
+        reason += f", and perhaps {unknown:,} more"
+    with suppress(Exception):
+        terminal.error(reason)
 
 
 def _flush_or_drop() -> None:

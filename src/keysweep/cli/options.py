@@ -120,6 +120,8 @@ def _selection(
     ] = None,
 ) -> Selection:
     path, key = only_one("--keys-from", keys_from), only_one("--index", index)
+    if path == "-" and not sys.stdin:
+        raise RefusedError("--keys-from - reads standard input, which is closed; give a file")
     return names.selection(
         patterns,
         keys_from=sys.stdin.buffer if path == "-" else path,

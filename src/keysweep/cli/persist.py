@@ -1,3 +1,5 @@
+import typer
+
 import keysweep
 from keysweep.cli.changing import BackupOption, ConductOptions, Words, conduct_change, undo_with
 from keysweep.cli.expire import NO_UNDO
@@ -6,6 +8,7 @@ from keysweep.cli.target_options import TargetOptions
 
 
 def persist(
+    context: typer.Context,
     selection: SelectionOptions,
     target: TargetOptions,
     pace: PaceOptions,
@@ -17,6 +20,11 @@ def persist(
             target, selection, backup=backup, pace=pace, **conduct.mode, hooks=hooks
         ),
         conduct,
-        Words("take the TTL from", "changed", undo_with(backup, NO_UNDO), label="Persist"),
+        Words(
+            "take the TTL from",
+            "changed",
+            undo_with(context, target, backup, NO_UNDO),
+            label="Persist",
+        ),
         selection,
     )

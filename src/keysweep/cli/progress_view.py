@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from keysweep import NodeReport, Progress
+from keysweep.cli.outcome import outcome
 from keysweep.cli.terminal import err
 from keysweep.keys import units
 
@@ -41,6 +42,7 @@ class ProgressView:
             self._live.stop()
 
     def show(self, progress: Progress) -> None:
+        outcome.progress = progress
         if progress.seconds - self._shown_at_s < self._every_s:
             return
         self._shown_at_s = progress.seconds

@@ -1,7 +1,4 @@
-"""A run's result, as a summary or as JSON, and the exit code that goes with it."""
-
-import json
-from dataclasses import asdict
+"""A run's result as a summary, and the exit code that goes with it."""
 
 from rich.text import Text
 
@@ -10,20 +7,10 @@ from keysweep.cli import terminal
 from keysweep.cli.exits import EXIT_CODES
 from keysweep.cli.interrupts import interrupts
 from keysweep.keys import units
-from keysweep.sweep.events import Status
 
 
 def exit_code(result: Result) -> int:
     return interrupts.exit_code if result.cancelled else EXIT_CODES[result.status]
-
-
-def as_json(result: Result) -> str:
-    return json.dumps(asdict(result))
-
-
-def print_bare_json(status: Status, reason: str) -> None:
-    """For a command that ended before it had a result."""
-    terminal.out.out(as_json(Result(status=status, reason=reason)))
 
 
 def show_summary(result: Result, *, verb: str, done_word: str, unit: str) -> None:
@@ -42,8 +29,20 @@ def show_summary(result: Result, *, verb: str, done_word: str, unit: str) -> Non
     resumed = ", continuing an earlier run" if result.resumed else ""
     _row("time", units.duration(result.seconds) + passes + resumed)
     _row("worst step", f"{units.duration(result.worst_step_seconds)} of server time")
-    if result.freed_bytes:
-        _row("memory", f"about {units.size(result.freed_bytes)} freed")
+    _show_memory(result.freed_bytes, result.rss_freed_bytes)
+
+
+def _show_memory(used: int | None, rss: int | None) -> None:
+    """Memory that the server can use again is not yet memory that the machine has back."""
+    if not used or used < 0:
+        return
+    _row("used memory", f"about {units.size(used)} freed inside the server, for new keys")
+    if rss is None:
+        _row("RSS", "not known, so the operating system may have got none of it back")
+    elif rss <= 0:
+        _row("RSS", "has not fallen: the operating system has got nothing back so far")
+    else:
+        _row("RSS", f"fell by about {units.size(rss)}, which the operating system has got back")
 
 
 def _terms(result: Result, done_word: str) -> list[str]:
@@ -67,11 +66,9 @@ def show_aftermath(result: Result) -> None:
     for text in result.notes:
         terminal.note(text)
     if result.created_meanwhile:
-        finding = "The application is still creating matching keys"
-        if result.resumed:
-            finding = "Matching keys were created after this run first began, or still are"
         terminal.note(
-            f"{finding}: a short check after the pass found {result.created_meanwhile:,}. "
+            "The application is still creating matching keys: a short check after the pass "
+            f"found {result.created_meanwhile:,}. "
             "Stop the writer, then run it again (`delete` also has --until-clean)."
         )
     if result.reason:

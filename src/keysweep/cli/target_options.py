@@ -2,24 +2,20 @@
 
 import getpass
 import os
-import re
 import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from keysweep import Address, Login, RefusedError, Sentinel, Target, Tls
 from keysweep.cli.groups import Group, panel
 from keysweep.cli.options import only_one
+from keysweep.server.password_file import PasswordFile
 from keysweep.server.target import DEFAULT_PORT, DEFAULT_SENTINEL_PORT
 
-_MAX_PASSWORD_BYTES = 65_536
-_PASSWORD_IN_URL = re.compile(r"://(?!/)(?:(?P<user>[^:]*):)?.*@", re.DOTALL)
-_PANEL = "Target"
+PANEL = "Target"
 
-_option = panel(_PANEL)
+_option = panel(PANEL)
 
 
 def _login(
@@ -32,20 +28,20 @@ def _login(
     ] = None,
     password_file: Annotated[
         Path | None,
-        _option("--password-file", "Read the password from a file.", "FILE"),
+        _option("--password-file", "Read the password from a file, for each login.", "FILE"),
     ] = None,
     askpass: Annotated[bool, _option("--askpass", "Ask for the password.")] = False,
 ) -> Login:
     if sum((password is not None, password_file is not None, askpass)) > 1:
         raise RefusedError("give only one of -a, --password-file and --askpass")
     if askpass:
-        if not sys.stdin.isatty():
+        if not (sys.stdin and sys.stdin.isatty()):
             raise RefusedError("--askpass needs a terminal; use --password-file or REDISCLI_AUTH")
         try:
             password = getpass.getpass()
         except (EOFError, UnicodeDecodeError):
             raise RefusedError("no password was typed, or it is not valid text") from None
-    return Login(user, _read_password(password_file) if password_file else password)
+    return Login(user, PasswordFile(password_file) if password_file else password)
 
 
 def _tls(
@@ -87,9 +83,8 @@ def _sentinel(
         if sentinel is not None or sentinel_user or sentinel_password_file:
             raise RefusedError("say which primary the sentinels watch with --sentinel NAME")
         return None
-    password = os.environ.get("KEYSWEEP_SENTINEL_AUTH") or None
-    if sentinel_password_file:
-        password = _read_password(sentinel_password_file)
+    from_file = PasswordFile(sentinel_password_file) if sentinel_password_file else None
+    password = from_file or os.environ.get("KEYSWEEP_SENTINEL_AUTH") or None
     return Sentinel(sentinel, Login(sentinel_user, password))
 
 
@@ -128,12 +123,20 @@ def _place(
             raise RefusedError("-p takes the port's number (a password goes with -a)")
         address = Address.parse(f"{'127.0.0.1' if host is None else host}:{port}")
         return Target(addresses=(address,), sentinel=watch)
-    url = os.environ.get("KEYSWEEP_URL") if url is None else url
-    if not url:
+    return Target.from_url(url_from_environment() if url is None else url, sentinel=watch)
+
+
+def url_from_environment() -> str:
+    url = os.environ.get("KEYSWEEP_URL")
+    if url is None:
         raise RefusedError(
             "no server given: use -u redis://HOST:PORT, -h HOST -p PORT, or set KEYSWEEP_URL"
         )
-    return Target.from_url(url, sentinel=watch)
+    if not url.strip():
+        raise RefusedError(
+            "KEYSWEEP_URL is set but empty (an unset shell variable?); set it to a URL, or use -u"
+        )
+    return url
 
 
 def _target(
@@ -154,46 +157,27 @@ def _target(
     db = only_one("-n", dbs)
     if None not in (db, place.db) and db != place.db:
         raise RefusedError(f"the URL names database {place.db} but -n names {db}; keep one")
-    password = login.password or place.login.password or os.environ.get("REDISCLI_AUTH") or None
+    user, tls = login.user or place.login.user, secure or place.tls
+    password = login.password or place.login.password or os.environ.get("REDISCLI_AUTH")
+    if not password and (usual := _same_login_in_environment(place, user, tls)):
+        password = usual.password
     return replace(
         place,
         db=place.db if db is None else db,
-        login=Login(login.user or place.login.user, password),
-        tls=secure or place.tls,
+        login=Login(user, password or None),
+        tls=tls,
         address_map=dict(pair.partition("=")[::2] for pair in map_address or ()),
     )
 
 
-def _read_password(path: Path) -> str:
+def _same_login_in_environment(place: Target, user: str | None, tls: Tls | None) -> Login | None:
+    """A printed command holds KEYSWEEP_URL without its password, and must work in that shell."""
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            lines = [line for line in file.read(_MAX_PASSWORD_BYTES).split("\n") if line.strip()]
-    except OSError as error:
-        raise RefusedError(f"cannot read the password file: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise RefusedError("the password file is not UTF-8; save it as that") from None
-    if len(lines) != 1:
-        raise RefusedError("the password file must hold the password on one line, and nothing else")
-    return lines[0]
+        usual = Target.from_url(url_from_environment(), sentinel=place.sentinel)
+    except RefusedError:
+        return None
+    is_same = usual.addresses == place.addresses and usual.login.user == user
+    return usual.login if is_same and (tls or not usual.tls) else None
 
 
 TargetOptions = Annotated[Target, Group(_target)]
-
-
-def target_as_given(context: typer.Context) -> list[str]:
-    """The words that name the same server in another command. They hold no password."""
-    words = []
-    for option in context.command.params:
-        value = context.params.get(option.name or "")
-        if getattr(option, "rich_help_panel", None) != _PANEL or option.name == "password":
-            continue
-        for each in value if isinstance(value, list | tuple) else [value]:
-            if each is True:
-                words.append(option.opts[0])
-            elif each is not None and each is not False:
-                words += [option.opts[0], _PASSWORD_IN_URL.sub(_user_only, str(each))]
-    return words
-
-
-def _user_only(found: re.Match[str]) -> str:
-    return f"://{found['user']}:@" if found["user"] else "://"

@@ -1,10 +1,32 @@
 """The two output streams. Markup is off on both, since key names and server texts pass through."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 from rich.console import Console
 from rich.text import Text
 
 
+class OutputError(OSError):
+    """Standard output or standard error cannot be written."""
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise OutputError(error.errno, error.strerror) from None
+
+
 class _Console(Console):
+    def print(self, *objects: Any, **options: Any) -> None:
+        with writing():
+            super().print(*objects, **options)
+
     def on_broken_pipe(self) -> None:
         self.quiet = True  # losing the reader must change neither the run nor its exit code
 

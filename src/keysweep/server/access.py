@@ -3,19 +3,21 @@
 import codecs
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import redis
-from redis.sentinel import SentinelConnectionPool, SentinelManagedConnection
+from redis.client import Pipeline
+from redis.cluster import ClusterPipeline, NodesManager
+from redis.sentinel import SentinelConnectionPool
 
 from keysweep.errors import FailedError, RefusedError
+from keysweep.server import clients
 from keysweep.server.address import Address
 from keysweep.server.dial import Dialer
-from keysweep.server.target import DEFAULT_PORT, Target
+from keysweep.server.target import Target
 
 AnyTarget = str | Target | redis.Redis | redis.RedisCluster
-
-_BORROWED = ("db", "username", "password", "credential_provider", "client_name", "encoding")
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,15 @@ def access_to(target: AnyTarget) -> Access:
         target = Target.from_url(target)
     if isinstance(target, Target):
         return _from_target(target)
+    if isinstance(target, Pipeline | ClusterPipeline):
+        raise RefusedError(
+            "the target is a pipeline, but keysweep works at once and outside any transaction; "
+            "pass the client that the pipeline was made from"
+        )
     if isinstance(target, redis.RedisCluster):
         return _from_cluster(target)
     if isinstance(target, redis.Redis):
-        return _from_pool(target.connection_pool)
+        return _from_client(target)
     raise RefusedError("the target must be a URL, a Target, or a blocking redis-py client")
 
 
@@ -66,44 +73,65 @@ def _from_target(target: Target) -> Access:
     return replace(access, seeds=(), sentinel_name=target.sentinel.name, sentinels=sentinels)
 
 
+def _from_client(client: Any) -> Access:
+    pool = clients.pool_of(client)
+    dialer = clients.dialer_of(pool)
+    if isinstance(pool, SentinelConnectionPool):
+        access = _from_sentinels(pool, dialer)
+    else:
+        access = Access(dialer, (clients.address_of(pool),))
+    clients.require_same_database(client)
+    clients.require_same_keys(client, [client])
+    return access
+
+
+def _from_sentinels(pool: Any, dialer: Dialer) -> Access:
+    manager = pool.sentinel_manager
+    clients.refuse_overrides(manager, ("discover_master", "discover_slaves"))
+    clients.refuse_overrides(pool, ("get_master_address", "rotate_slaves", "make_connection"))
+    if not pool.is_master:
+        try:
+            return Access(dialer, (Address(*next(pool.rotate_slaves())),))
+        except redis.RedisError:
+            raise FailedError("the sentinels name no server for this client") from None
+    pools = map(clients.pool_of, manager.sentinels)
+    forced_host = manager._force_master_ip
+    return Access(
+        dialer,
+        (),
+        lambda announced: Address(forced_host or announced.host, announced.port),
+        sentinel_name=pool.service_name,
+        sentinels=tuple((clients.dialer_of(each), clients.address_of(each)) for each in pools),
+    )
+
+
 def _from_cluster(client: Any) -> Access:
+    if not issubclass(type(getattr(client, "nodes_manager", None)), NodesManager):
+        raise clients.cannot_copy("it knows no nodes (is it a mock?)")
+    clients.refuse_overrides(client, ("on_connect",))
     nodes = sorted(client.get_nodes(), key=lambda node: node.name)
+    senders = [client.get_redis_connection(node) for node in nodes]
+    dialer = clients.dialer_of(clients.pool_of(senders[0]))
+    failures = []
+    for sender in senders:
+        try:
+            clients.require_same_database(sender)
+        except FailedError as failure:  # the run knows how to wait for a node
+            failures.append(failure)
+    if len(failures) == len(senders):
+        raise failures[0]
+    clients.require_same_keys(client, senders)
+    # The client's own function may also send READONLY, with which a demoted primary would answer.
+    theirs = client.user_on_connect_func
+    on_connect = {"redis_connect_func": theirs and partial(_log_in_and, theirs)}
     remap = client.nodes_manager.address_remap or (lambda address: address)
     return Access(
-        _borrowed(client.get_redis_connection(nodes[0]).connection_pool),
+        replace(dialer, settings={**dialer.settings, **on_connect}),
         tuple(Address(node.host, int(node.port)) for node in nodes),
         lambda announced: Address(*remap((announced.host, announced.port))),
     )
 
 
-def _from_pool(pool: Any) -> Access:
-    if not isinstance(pool, SentinelConnectionPool):
-        return Access(_borrowed(pool), (_address(pool),))
-    if not pool.is_master:
-        try:
-            return Access(_borrowed(pool), (Address(*next(pool.rotate_slaves())),))  # type: ignore[no-untyped-call]
-        except redis.RedisError:
-            raise FailedError("the sentinels name no server for this client") from None
-    pools = [client.connection_pool for client in pool.sentinel_manager.sentinels]
-    return Access(
-        _borrowed(pool),
-        (),
-        sentinel_name=pool.service_name,
-        sentinels=tuple((_borrowed(each), _address(each)) for each in pools),
-    )
-
-
-def _address(pool: Any) -> Address:
-    settings = pool.connection_kwargs
-    if "path" in settings:
-        return Address(settings["path"], None)
-    return Address(settings.get("host", "localhost"), int(settings.get("port", DEFAULT_PORT)))
-
-
-def _borrowed(pool: Any) -> Dialer:
-    """The pool's login, database and TLS; not its decoding, retries or timeouts."""
-    kind = pool.connection_class
-    if issubclass(kind, SentinelManagedConnection | redis.UnixDomainSocketConnection):
-        kind = redis.SSLConnection if issubclass(kind, redis.SSLConnection) else redis.Connection
-    settings = pool.connection_kwargs.items()
-    return Dialer(kind, {k: v for k, v in settings if k in _BORROWED or k.startswith("ssl_")})
+def _log_in_and(then: Callable[[Any], None], connection: Any) -> None:
+    connection.on_connect()
+    then(connection)

@@ -61,40 +61,59 @@ class Dialer:
         else:
             kind = self.connection_class
             settings |= {"host": address.host, "port": address.port, "socket_keepalive": True}
-        connection = kind(**settings)
+        db = int(settings.get("db") or 0)
         try:
+            if callable(settings.get("password")):
+                settings["password"] = settings["password"]()
+            connection = kind(**settings)
             connection.connect()  # type: ignore[no-untyped-call]
-        except (redis.RedisError, UnicodeError) as error:
+            if settings.get("redis_connect_func"):
+                _select(connection, db)
+        except Exception as error:  # a credential provider may raise anything, and recover
             if isinstance(error, redis.AuthenticationError) and "required" in str(error).lower():
                 raise NeedsPasswordError from None
-            raise UnavailableError(self._explain(error)) from None
+            is_tls = kind in (_TlsConnection, redis.SSLConnection)
+            raise UnavailableError(explain(error, db=db, is_tls=is_tls)) from None
         return Link(connection, address, self.give_up)
 
-    def _explain(self, error: Exception) -> str:
-        cause = error.__context__
-        text = str(ErrorReply(str(error)))
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            is_name = "mismatch" in cause.verify_message
-            way_out = "give the name on it with --sni" if is_name else "give its CA with --cacert"
-            return f"its TLS certificate is not trusted ({cause.verify_message}); {way_out}"
-        if isinstance(error, redis.AuthenticationError):
-            if "without any password" in text:
-                return "it has no password, but one was given (is REDISCLI_AUTH set?)"
-            return "it rejected the user name or password"
-        if isinstance(error, redis.ResponseError):
-            return f"it refused the login or database {self.settings.get('db', 0)}: {text}"
-        if isinstance(error, redis.InvalidResponse):
-            return "it does not speak the Redis protocol; check the port"
-        if isinstance(cause, socket.gaierror) or isinstance(error, UnicodeError):
-            return "no such host; check the name"
-        if isinstance(cause, ConnectionRefusedError | FileNotFoundError):
-            return "nothing listens there; check the address"
-        if isinstance(error, redis.TimeoutError) and "reading" in text:
-            is_tls = self.connection_class is _TlsConnection
-            return "it does not answer" + "; it may be frozen, or need --tls" * (not is_tls)
-        if self.connection_class is _TlsConnection:
-            return f"{text.rstrip('.')}; check that it speaks TLS, and whether it needs --cert"
-        return f"{text.rstrip('.')}; check the address, and whether it needs --tls"
+
+def _select(connection: Any, db: int) -> None:
+    """A redis_connect_func may choose by thread or by the hour. A run stays in one database."""
+    connection.send_command("SELECT", db)
+    try:
+        connection.read_response()
+    except redis.ResponseError:
+        if db:  # where SELECT is denied, every connection is in db 0
+            raise
+
+
+def explain(error: Exception, *, db: int | None = None, is_tls: bool = False) -> str:
+    if not isinstance(error, redis.RedisError | UnicodeError):
+        # It comes from the caller's own code, so its text may hold a password.
+        return f"connecting or logging in raised {type(error).__name__}"
+    cause = error.__context__
+    text = str(ErrorReply(str(error)))
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        is_name = "mismatch" in cause.verify_message
+        way_out = "give the name on it with --sni" if is_name else "give its CA with --cacert"
+        return f"its TLS certificate is not trusted ({cause.verify_message}); {way_out}"
+    if isinstance(error, redis.AuthenticationError):
+        if "without any password" in text:
+            return "it has no password, but one was given (is REDISCLI_AUTH set?)"
+        return "it rejected the user name or password"
+    if isinstance(error, redis.ResponseError):
+        return f"it refused the login or database{'' if db is None else f' {db}'}: {text}"
+    if isinstance(error, redis.InvalidResponse):
+        return "it does not speak the Redis protocol; check the port"
+    if isinstance(cause, socket.gaierror) or isinstance(error, UnicodeError):
+        return "no such host; check the name"
+    if isinstance(cause, ConnectionRefusedError | FileNotFoundError):
+        return "nothing listens there; check the address"
+    if isinstance(error, redis.TimeoutError) and "reading" in text:
+        return "it does not answer" + "; it may be frozen, or need --tls" * (not is_tls)
+    if is_tls:
+        return f"{text.rstrip('.')}; check that it speaks TLS, and whether it needs --cert"
+    return f"{text.rstrip('.')}; check the address, and whether it needs --tls"
 
 
 def _context(tls: Tls) -> ssl.SSLContext:

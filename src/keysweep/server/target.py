@@ -1,7 +1,7 @@
 """The server and database that the user named, and how to be let in."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, unquote
 
@@ -18,7 +18,8 @@ _ESCAPE_IT = "percent-encode it (# is %23, / is %2F, ? is %3F, @ is %40) or use 
 @dataclass(frozen=True)
 class Login:
     user: str | None = None
-    password: str | None = field(default=None, repr=False)
+    # A function is called for each login, from any thread.
+    password: str | Callable[[], str] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
