@@ -195,8 +195,8 @@ def test_ordinary_and_instrumented_clients_work_and_are_left_as_they_were(server
 
 
 def test_a_client_with_a_cache_works(server, databases):
-    if server.version < (7, 4) or server.is_valkey:
-        pytest.skip("redis-py caches only with Redis 7.4 or later")
+    if server.version < (7, 4) or server.is_valkey or redis.VERSION < (7,):
+        pytest.skip("caching needs Redis 7.4 or later, and early redis-py 6 lacks it with hiredis")
     client = MeasuredClient(HOST, server.port, 5, protocol=3, cache_config=CacheConfig())
     client.get("a:1")
     assert keysweep.delete(client, "a:*").changed == 1

@@ -64,6 +64,16 @@ def test_findings_name_what_came_from_the_environment(server, start, tmp_path):
     assert (server.redis.ttl("session:1") > 0, other.redis.ttl("session:1")) == (True, -1)
 
 
+def test_the_hint_to_flush_names_the_server(server, start):
+    other = start()
+    for each in (server, other):
+        each.put("a:1")
+    hints = cli("delete", "--all", "--dry-run", "-u", server.url).stderr
+    (command,) = re.findall("`(keysweep flush .*)`", hints)
+    paste(command, KEYSWEEP_URL=other.url)
+    assert (server.names(), other.names()) == (set(), {b"a:1"})
+
+
 def test_an_audit_of_a_replica_aims_no_change_at_it(server, stack):
     server.fill(session=5)
     report = cli_json("audit", "-u", server.replica(stack).url)
