@@ -34,6 +34,8 @@ test-matrix: .venv/installed
 		server=$$(scripts/get-server "$$1") && bin=$$(scripts/get-env "$$2" "$$3") && \
 		KEYSWEEP_TEST_SERVER="$$server" "$$bin"/$(PYTEST) || exit; \
 	done
+	@echo "== kvrocks=2.14" && kvrocks=$$(scripts/get-server kvrocks=2.14) && \
+		KEYSWEEP_TEST_KVROCKS="$$kvrocks" $(BIN)/pytest -q -m kvrocks
 
 test-install: .venv/installed
 	$(WITH_TOOLS) $(BIN)/pytest -q -m install

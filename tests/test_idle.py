@@ -12,7 +12,7 @@ import keysweep
 from bench.topologies import is_in_sync, until
 from keysweep import Pace, Selection
 from quirks import HANG_UP, Quirk, changes_keys
-from rig import Midway, Server, cli, cli_json, one_line
+from rig import Midway, Server, cli, cli_json, one_line, preview_of
 from scene import start_sentinels
 
 IDLE = Selection("k:*", idle_over=2)
@@ -353,3 +353,34 @@ def test_the_smallest_acl_works_and_what_it_lacks_is_named(server, stack):
         assert rule in refusal(url)
     replica.user(" ".join([rest, *needed]))
     assert assert_all_commands_take(["k:1"], "-u", url) == {}
+
+
+def test_the_preview_counts_what_the_replicas_say(server, stack):
+    replica = server.replica(stack)
+    put_idle(server, "k:cold", "k:hot")
+    keep_reading(stack, replica, "GETBIT", "k:hot", 0)
+    until(lambda: int(replica.redis.client_list("master")[0]["age"]) > 2)
+    preview = until(lambda: (found := preview_of(server.url, IDLE)).exact and found)
+    assert (preview.matches, preview.changes) == (1, 1)
+
+
+def test_a_key_that_is_read_on_a_replica_while_the_run_is_throttled_stays(server, stack):
+    replica = server.replica(stack)
+    put_idle(server, "k:read", "k:idle")
+    until(lambda: is_in_sync(server, replica))
+    keysweep.scan(server.url, IDLE).count()  # waits until the sync is long enough ago
+    throttled_until, readings = [], []
+
+    def throttle(command, forward):
+        reply = forward(command)
+        if command[:2] == [b"OBJECT", b"REFCOUNT"] and command[2][:2] == b"k:":
+            time.sleep(0.15)  # so that INFO is due before the delete
+            throttled_until[:] = throttled_until or [time.monotonic() + 2.5]
+        if command == [b"INFO", b"memory"] and time.monotonic() < sum(throttled_until):
+            readings.append(len(readings) > 3 and replica.redis.get("k:read"))
+            return reply.replace(b"lazyfree_pending_objects:0", b"lazyfree_pending_objects:9999")
+        return reply
+
+    url = stack.enter_context(Quirk(server, throttle)).url
+    keysweep.delete(url, IDLE, pace=Pace(max_latency=1))
+    assert (any(readings), server.names()) == (True, {b"k:read"})

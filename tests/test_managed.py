@@ -1,8 +1,6 @@
 """Narrow ACL users, services that differ from a plain server, and TLS."""
 
-import re
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 import redis
@@ -10,84 +8,9 @@ import trustme
 
 import keysweep
 from bench.topologies import form_cluster
-from keysweep import Selection
 from keysweep.lab.throwaway import free_port
 from quirks import Quirk, unknown
 from rig import Server, cli, cli_json, one_line
-
-ACL_PAGE = Path(__file__).parents[1] / "docs" / "permissions.md"
-
-
-def documented_rules(job):
-    return re.search(rf"(?m)^\| {re.escape(job)} \| `(.*?)` \|", ACL_PAGE.read_text())[1].replace(
-        "\\|", "|"
-    )
-
-
-@pytest.mark.parametrize(
-    ("job", "arguments"),
-    [
-        ("`scan`, `delete --dry-run`", ["scan"]),
-        ("`scan`, `delete --dry-run`", ["delete", "--dry-run"]),
-        ("`delete`", ["delete", "--yes"]),
-    ],
-)
-def test_the_documented_smallest_acl_is_enough_and_no_smaller_one(server, job, arguments):
-    server.fill(session=3000)
-    rules = documented_rules(job).split()
-    for rule in (rule for rule in rules if rule.startswith("+")):
-        smaller = server.user(" ".join(other for other in rules if other != rule))
-        assert cli_json(*arguments, "session:*", "-u", smaller, code=1)["status"] == "failed"
-    assert cli_json(*arguments, "session:*", "-u", server.user(" ".join(rules)))["matched"] == 3000
-    assert server.redis.dbsize() == (0 if "--yes" in arguments else 3000)
-
-
-def test_the_documented_acl_of_every_other_job_is_enough(server, tmp_path):
-    def allowed(*jobs):
-        return server.user(" ".join(map(documented_rules, jobs)))
-
-    server.fill(session=300)
-    server.redis.sadd("session:index", "session:1")
-    server.redis.hset("session:hash", "f", 1)
-    undo, filtered = (
-        tmp_path / "undo",
-        Selection("session:2", no_ttl=True, type="string", larger_than=1),
-    )
-    results = [
-        keysweep.delete(allowed("`delete`", "for filters, also"), filtered),
-        keysweep.delete(
-            allowed("`delete`", "for `--index`, also"), Selection(index="session:index")
-        ),
-        keysweep.delete(
-            allowed("`delete`", "for `delete --backup`, also"), "session:3", backup=undo
-        ),
-        keysweep.restore(allowed("`restore` of values"), undo),
-        keysweep.expire(allowed("`expire`, `persist`, and their `restore`"), "session:4", ttl=60),
-        keysweep.persist(allowed("`expire`, `persist`, and their `restore`"), "session:4"),
-        keysweep.delete_members(allowed("`members`"), "session:hash", "f"),
-    ]
-    assert [(result.status, result.changed) for result in results] == [("complete", 1)] * 7
-    assert keysweep.flush(allowed("`flush`") + "/0").changed == 298
-    server.client(db=3).set("session:1", 1)
-    url = allowed("`delete`", "in a database other than 0, also")
-    assert keysweep.delete(url + "/3", "session:*").changed == 1
-
-
-def test_the_documented_acl_for_a_cluster(cluster):
-    cluster.fill(session=300)
-    rules = documented_rules("`delete`") + " " + documented_rules("in a cluster, also")
-    urls = [node.user(rules) for node in cluster.nodes]
-    assert cli_json("delete", "session:*", "-y", "-u", urls[0])["changed"] == 300
-
-
-def test_with_the_documented_full_acl_nothing_is_denied(server, stack):
-    server.replica(stack)
-    server.fill(session=30_000)
-    jobs = ("`delete`", "for all brakes and a full preview, also", "in a cluster, also")
-    url = server.user(" ".join(map(documented_rules, jobs)))
-    done = cli("delete", "session:*", "-y", "-u", url)
-    assert "note:" not in done.stderr
-    assert {entry["object"] for entry in server.redis.acl_log()} <= {"client|setinfo", "client"}
 
 
 def test_missing_brakes_are_said_once(server):

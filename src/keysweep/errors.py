@@ -1,5 +1,6 @@
 """The errors that the library raises. Each message is one line, fit to show to a person."""
 
+import os
 import traceback
 from pathlib import Path
 
@@ -21,10 +22,14 @@ class IncompleteError(KeysweepError):
 
 
 def unforeseen(error: BaseException) -> FailedError:
-    """It names the place and not the text, which can hold a password or a key."""
-    frames = traceback.extract_tb(error.__traceback__)
-    place = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
+    """The error's own text is left out: it can hold a password or a key."""
+    what, package = type(error).__name__, Path(__file__).parent
+    if isinstance(error, OSError) and isinstance(error.errno, int):
+        what += f" ({os.strerror(error.errno)})"
+    frames = traceback.walk_tb(error.__traceback__)
+    places = [(Path(frame.f_code.co_filename), line) for frame, line in frames]
+    path, line = [place for place in places if place[0].is_relative_to(package)][-1]
     return FailedError(
-        f"an unexpected {type(error).__name__}{place} ended the run. This is a bug in keysweep; "
-        "please report it. It is safe to run the command again"
+        f"an unexpected {what} at {path.relative_to(package)}:{line} ended the command; "
+        "please report this as a bug"
     )

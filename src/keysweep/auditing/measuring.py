@@ -15,6 +15,7 @@ from keysweep.server.node import Node
 from keysweep.server.probes import may_run
 from keysweep.sweep import looking
 from keysweep.sweep.actions import Action
+from keysweep.sweep.actions.idle import Verdicts
 from keysweep.sweep.actions.looking import Measure
 from keysweep.sweep.channel import Channel
 from keysweep.sweep.events import OnProgress, Result
@@ -49,6 +50,11 @@ class _NodeSample:
     measure: Measure
     pages: list[tuple[Columns, int]]
     names: list[bytes] = field(default_factory=list)  # in the order in which they are measured
+    verdicts: Verdicts = field(default_factory=dict)  # of --idle-over, which comes first
+
+    @property
+    def asked(self) -> int:
+        return max(self.measure.asked, len(self.verdicts))
 
 
 class Measurer:
@@ -117,8 +123,8 @@ class Measurer:
         def actions(node: Node) -> list[Action]:
             pages: list[tuple[Columns, int]] = []
             measure = self._measure(list, lambda found: pages.append((found, self._now_ms())))
-            samples[node.held_slots & session.slots] = _NodeSample(measure, pages)
-            return self._after_checks(node, measure)
+            sample = samples[node.held_slots & session.slots] = _NodeSample(measure, pages)
+            return [*idle_checks(session, self._scope, node, sample.verdicts), measure]
 
         run, result = self._follow(Job(source, actions, session.slots), stop, Run.glance)
         census = self._new_census()
@@ -127,7 +133,7 @@ class Measurer:
             _add_sample(census, sample, weights, kept_share)
         is_all = len(shuffled) == len(weights) and all(weight == 1 for weight in weights.values())
         is_exact = run.is_complete and is_all
-        is_unseen = any(sample.names and not sample.measure.asked for sample in samples.values())
+        is_unseen = any(sample.names and not sample.asked for sample in samples.values())
         is_troubled = run.gaps or any(shard.problem for shard in run.shards.values())
         if not (run.failure or result.failed or is_unseen or is_troubled or session.stop.reason()):
             result = replace(result, status="complete", reason=None)  # a sample may end anywhere
@@ -164,7 +170,7 @@ def _add_sample(
     census: Census, sample: _NodeSample, weights: dict[bytes, float], kept_share: float
 ) -> None:
     """Each node is scaled by itself, since a busy one gets through less of its names."""
-    if not (asked := sample.measure.asked):
+    if not (asked := sample.asked):
         return
     stood_for = sum(map(weights.__getitem__, sample.names)) / kept_share
     scale = stood_for / sum(map(weights.__getitem__, sample.names[:asked]))

@@ -1,15 +1,14 @@
-import json
 from contextlib import ExitStack
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from keysweep.cli import guard_view, terminal
+from keysweep.cli import guard_view
 from keysweep.cli.consent import ask, require_keyboard
 from keysweep.cli.exits import EXIT_CODES, VIOLATIONS
 from keysweep.cli.interrupts import interrupts
 from keysweep.cli.options import Json
+from keysweep.cli.outcome import outcome
 from keysweep.cli.target_options import TargetOptions
 from keysweep.guarding.guard import guard as run_guard
 from keysweep.guarding.report import GuardResult
@@ -55,7 +54,7 @@ def guard(
             cancel=interrupts.cancel,
         )
         if as_json:
-            terminal.out.out(json.dumps(asdict(result) | {"closed": result.closed}))
+            outcome.keep(result, closed=result.closed)
         elif apply and (result.matched or any(node.saved is not None for node in result.nodes)):
             guard_view.show_outcome(result)
         else:

@@ -4,11 +4,9 @@ import gc
 import os
 import re
 import sys
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import takewhile
-from pathlib import Path
 from typing import NoReturn
 
 import typer
@@ -18,9 +16,7 @@ from keysweep.cli.commands import SUMMARIES, program
 from keysweep.cli.exits import EXIT_CODES
 from keysweep.cli.interrupts import Interrupted, interrupts
 from keysweep.cli.outcome import outcome
-from keysweep.errors import KeysweepError, RefusedError
-
-_PACKAGE = Path(__file__).parents[1]
+from keysweep.errors import KeysweepError, RefusedError, unforeseen
 
 
 def main() -> NoReturn:
@@ -74,21 +70,7 @@ def _judge(error: BaseException) -> tuple[str, str]:
         return "failed", f"cannot write the output: {error.strerror}"
     if isinstance(error, MemoryError):
         return "failed", "keysweep ran out of memory; give it more, or select fewer keys"
-    return "failed", _unforeseen(error)
-
-
-def _unforeseen(error: BaseException) -> str:
-    """The error's own text is left out: it can hold a password or a key."""
-    what = type(error).__name__
-    if isinstance(error, OSError) and isinstance(error.errno, int):
-        what += f" ({os.strerror(error.errno)})"
-    frames = traceback.walk_tb(error.__traceback__)
-    places = [(Path(frame.f_code.co_filename), line) for frame, line in frames]
-    path, line = [place for place in places if place[0].is_relative_to(_PACKAGE)][-1]
-    return (
-        f"an unexpected {what} at {path.relative_to(_PACKAGE)}:{line} ended the command; "
-        "please report this as a bug"
-    )
+    return "failed", str(unforeseen(error))
 
 
 def _not_stopped_in_time() -> None:

@@ -136,6 +136,15 @@ class Backlog:
         self._charged -= names
         self._quota.settle(names, used)
 
+    def send_back(self) -> None:
+        """Every key that has not been changed yet starts again at the first action."""
+        for stage in self._stages[1:]:
+            if not stage.action.is_aftercare:
+                names = [*stage.names, *stage.alone, *stage.gated]
+                stage.action.release(names)
+                self._stages[0].names += names
+                stage.names, stage.alone, stage.gated = [], [], []
+
     def abandon(self) -> None:
         """What is still held lies after the cursor, and will be fetched again."""
         self.discharge(self._charged, 0)

@@ -29,6 +29,7 @@ LIMIT_REACHED = "--max-keys was reached"
 FETCH = "fetch"
 _LOCAL_PAGE = 1000
 _AFTERCARE_S = 0.7
+_PERISHES_S = 1.5  # longer than any rest between batches, so only a throttle reaches it
 
 
 @dataclass
@@ -71,6 +72,7 @@ class Lane:
     def __post_init__(self) -> None:
         self.backlog = Backlog(self.actions, self.quota, self._fitting, self.tally.repeats)
         self._writes = any(action.writes for action in self.actions)
+        self._is_perishable = any(action.is_perishable for action in self.actions)
 
     def run(self) -> None:
         try:
@@ -94,8 +96,12 @@ class Lane:
         change = self._packed
         channel = (change.action.channel or self.worker) if change else self.reader
         count = self._page_size(change, channel)
+        asked_at = time.monotonic()
         if not (change or count) or not self._take_turn(channel, change):
             return False
+        if self._is_perishable and time.monotonic() > asked_at + _PERISHES_S:
+            self._check_again()
+            return True
         fetch = None
         if count and (commands := self.source.request(count)):
             fetch = Work(FETCH, count, commands, pack(commands))
@@ -104,6 +110,13 @@ class Lane:
         if change or fetch:
             self._send(_Step(channel, change, fetch))
         return True
+
+    def _check_again(self) -> None:
+        if (change := self._packed) and not change.action.is_aftercare:
+            change.portion.stage.names += change.portion.names
+            self._packed = None
+        self._take_in()
+        self.backlog.send_back()
 
     def _page_size(self, change: _Packed | None, channel: Channel) -> int:
         """What is left of the step's budget goes to the next page, if names are running out."""

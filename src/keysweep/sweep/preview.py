@@ -3,6 +3,7 @@
 import random
 import time
 from collections import defaultdict
+from functools import partial
 from itertools import chain, islice, zip_longest
 
 from keysweep.errors import FailedError
@@ -13,8 +14,10 @@ from keysweep.keys.slots import slot_of
 from keysweep.server.node import Node
 from keysweep.sweep import looking
 from keysweep.sweep.actions import Action
+from keysweep.sweep.actions.idle import GONE, PASSED, RULED_OUT, Verdicts
 from keysweep.sweep.actions.looking import PROTECTED
 from keysweep.sweep.events import BigKey, Preview, ServerSummary, ShapeSummary
+from keysweep.sweep.idle import idle_checks
 from keysweep.sweep.listing import inspecting
 from keysweep.sweep.loop import FETCH
 from keysweep.sweep.scope import Scope, Sighting
@@ -108,23 +111,33 @@ def _checked(
         return weights, {}, 1.0
     conditions = verb.scope.selection.conditions
     needs |= conditions.needs
+    verdicts: Verdicts = {}
+    share = 0.7 if conditions.idle_over is None else 0.3
     try:
-        facts = looking.facts_of(session, _fairly(groups), needs, _left_s(deadline) * 0.7)
+        facts = looking.facts_of(session, _fairly(groups), needs, _left_s(deadline) * share)
+        if conditions.idle_over is not None:
+            checks = partial(idle_checks, session, verb.scope, verdicts=verdicts)
+            looking.rehearse(session, list(facts), checks, _left_s(deadline) * 0.7)
     except FailedError as error:
         session.note(f"The preview counts names only, since {error}.")
         facts = {}
+    checked = len(facts) if conditions.idle_over is None else len(verdicts)
     found, spared = {}, {}
     for group in groups:
         asked = [name for name in group.names if name in facts] or group.names
         scale = sum(map(weights.__getitem__, group.names)) / sum(map(weights.__getitem__, asked))
         for name in asked:
-            known = facts.get(name)
-            if name not in facts or (known and conditions.passes(known)):
+            known, verdict = facts.get(name), verdicts.get(name, PASSED)
+            if verdict in (GONE, RULED_OUT):
+                continue
+            if verdict != PASSED:
+                found[name], spared[name] = weights[name] * scale, verdict
+            elif name not in facts or (known and conditions.passes(known)):
                 found[name] = weights[name] * scale
                 if known and (reason := verb.spares(name, known)):
                     spared[name] = reason.why
     stood_for = round(sum(weights.values())) if sighting.is_whole else len(weights)
-    return found, spared, min(1.0, len(facts) / stood_for) if stood_for else 1.0
+    return found, spared, min(1.0, checked / stood_for) if stood_for else 1.0
 
 
 def _sizes(

@@ -91,7 +91,8 @@ class Session:
         name = f"{node.id} {follows}"
         channel = self._channels.get(name)
         if channel is None or channel.link is not node.link:
-            channel = self._channels[name] = Channel(node, self.pace, follows=follows)
+            channel = Channel(node, self.pace, follows=follows, note=self.note)
+            self._channels[name] = channel
             if not channel.is_timed:
                 self.note("TIME is not available: steps are sized by round trips, cautiously.")
         channel.node = node

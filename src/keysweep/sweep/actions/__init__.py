@@ -50,6 +50,7 @@ class Action(ABC):
     needs_primary = False  # although it only reads
     names_are_keys = True  # False if its commands go to one place, whatever the names
     one_by_one = False  # each name's command can fail alone
+    is_perishable = False  # what it has found must be checked again after a long wait
     is_aftercare = False  # its names are counted already, and a stop waits for it
     channel: Channel | None = None  # where it runs, if not on the lane's own node
     # For names that are dear in proportion to their `size`: the bytes that cost as much as a key.

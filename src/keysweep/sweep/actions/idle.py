@@ -177,6 +177,7 @@ class Confirm(Action):
     """The last check: `confirm` raises if the ones before it no longer stand."""
 
     sends = False
+    is_perishable = True
 
     def __init__(self, confirm: Callable[[], None], verdicts: Verdicts | None) -> None:
         self._confirm = confirm

@@ -16,6 +16,7 @@ from keysweep.sweep.actions import Action
 from keysweep.sweep.actions.deleting import Unlink, UnlinkIf
 from keysweep.sweep.actions.indexing import unindexing_at_once
 from keysweep.sweep.actions.looking import Spared
+from keysweep.sweep.actions.modules import COMPACTION_NOTE, compaction_checks, may_have_time_series
 from keysweep.sweep.actions.saving import SaveValues, SizeLimit, UnlinkSaved
 from keysweep.sweep.change import Mode, carry_out
 from keysweep.sweep.events import Hooks, Preview, Result
@@ -105,6 +106,11 @@ class _DeleteSaved(_Delete):
             int(longest) if longest.isdigit() else _USUAL_BULK_BYTES, _USUAL_BULK_BYTES
         )
         self._limit = SizeLimit(session.pace.max_latency, restorable)
+        if any(map(may_have_time_series, session.survey.nodes)):
+            session.note(COMPACTION_NOTE)
+
+    def rehearsal(self, session: Session, node: Node) -> list[Action]:
+        return [*compaction_checks(node, dry_run=True), *super().rehearsal(session, node)]
 
     def spares(self, name: bytes, facts: Facts) -> Spared | None:
         return self._limit.judge(name, facts)
@@ -120,6 +126,7 @@ class _DeleteSaved(_Delete):
             raise RefusedError(
                 f"--backup needs DUMP and MEMORY USAGE, which {node.link.address} denies"
             )
+        compaction_checks(node, dry_run=False)  # it may refuse
         if not stop_touching(node.link) and self.scope.selection.conditions.idle_over is not None:
             raise RefusedError(
                 "saving a key would reset the idle time that --idle-over must check again; "
@@ -129,7 +136,11 @@ class _DeleteSaved(_Delete):
     def _deleting(self, session: Session, node: Node) -> list[Action]:
         assert self.backup
         settings = (self.scope.selection.conditions, self._limit, self.backup)
-        return [SaveValues(*settings), UnlinkSaved(*settings)]
+        return [
+            *compaction_checks(node, dry_run=False),
+            SaveValues(*settings),
+            UnlinkSaved(*settings),
+        ]
 
 
 def delete(

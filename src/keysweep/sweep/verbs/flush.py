@@ -49,7 +49,7 @@ class _Flush(Verb):
                 "a flush cannot spare the keys that the policy protects; use delete --all"
             )
 
-    def prepare(self, session: Session) -> None:
+    def prepare(self, session: Session, plan: dict[str, int]) -> None:
         """A dry run is not refused, so it says what the real one would."""
         for node in session.survey.nodes:
             if risk := _risk_to_indexes(node):

@@ -38,7 +38,7 @@ class Scan:
         self, target: AnyTarget, scope: Callable[[], Scope], pace: Pace | None, hooks: Hooks | None
     ) -> None:
         self.result: Result | None = None  # of the last reading that ran to its end
-        self._access = access_to(target)
+        self._target = target
         self._scope = scope
         self._pace = pace or Pace()
         self._hooks = hooks or Hooks()
@@ -91,7 +91,7 @@ class Scan:
 
         with (
             closing(self._scope()) as scope,
-            opened(self._access, scope, pace, self._hooks, to_change=False) as session,
+            opened(access_to(self._target), scope, pace, self._hooks, to_change=False) as session,
             listing_job(scope, checks, deliver) as job,
         ):
             run = Run(session, job, Quota(pace.rate, pace.max_keys, time.monotonic()), session.stop)
