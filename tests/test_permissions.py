@@ -32,9 +32,17 @@ REPLICA, FULL, DB = row("on a replica"), row("for all"), row("in a database")
 CLUSTER, CLUSTER_INDEX = row("in a cluster"), row("for `--index` in")
 # Each job's commands in order: the rows that it needs, its arguments, and how many keys it matches.
 JOBS = {
-    "scan": [([row("`scan`")], "scan session:*", KEYS), ([row("`scan`")], "delete session:* --dry-run", KEYS)],
-    "audit": [([row("`audit`")], "audit --full session:*", KEYS), ([row("`audit`")], "check session:* --policy policy.toml", KEYS)],
-    "filters": [([DELETE, FILTERS], "delete session:* --no-ttl --type string --larger-than 1 -y", KEYS)],
+    "scan": [
+        ([row("`scan`")], "scan session:*", KEYS),
+        ([row("`scan`")], "delete session:* --dry-run", KEYS),
+    ],
+    "audit": [
+        ([row("`audit`")], "audit --full session:*", KEYS),
+        ([row("`audit`")], "check session:* --policy policy.toml", KEYS),
+    ],
+    "filters": [
+        ([DELETE, FILTERS], "delete session:* --no-ttl --type string --larger-than 1 -y", KEYS)
+    ],
     "idle": [([DELETE, FILTERS, IDLE], "delete session:* --idle-over 1s -y", KEYS)],
     "list": [([DELETE, row("for `--keys-from`")], "delete --keys-from list -y", 2)],
     "ttls": [
@@ -42,8 +50,14 @@ JOBS = {
         ([TTLS], "persist session:* --backup b -y", KEYS),
         ([TTLS], "restore b -y", KEYS),
     ],
-    "backup": [([DELETE, BACKUP], "delete session:* --backup a -y", KEYS), ([RESTORE], "restore a -y", KEYS)],
-    "index": [([DELETE, INDEX], "delete --index session-set -y", 2), ([DELETE, INDEX], "delete --index session-zset -y", 2)],
+    "backup": [
+        ([DELETE, BACKUP], "delete session:* --backup a -y", KEYS),
+        ([RESTORE], "restore a -y", KEYS),
+    ],
+    "index": [
+        ([DELETE, INDEX], "delete --index session-set -y", 2),
+        ([DELETE, INDEX], "delete --index session-zset -y", 2),
+    ],
     "index backup": [
         ([DELETE, INDEX, BACKUP, INDEX_BACKUP], "delete --index session-set --backup a -y", 2),
         ([DELETE, INDEX, BACKUP, INDEX_BACKUP], "delete --index session-zset --backup b -y", 2),
@@ -52,7 +66,7 @@ JOBS = {
     ],
     "members": [([row("`members`")], "members session-zset session:* --delete -y", 2)],
     "flush": [([row("`flush`")], "flush -n 0 -y", KEYS + 2)],
-}  # fmt: skip
+}
 
 
 def stock(place, app, folder):
