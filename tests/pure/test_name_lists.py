@@ -1,16 +1,19 @@
 import io
+from contextlib import closing
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keysweep import RefusedError
-from keysweep.journal.name_lists import read_names
+from keysweep import RefusedError, Selection
+from keysweep.journal.name_lists import KeyList
 from keysweep.keys.quoting import show_lines
 
 
 def read(data, column=None):
-    return list(read_names(io.BytesIO(data), column))
+    listed = KeyList(Selection(keys_from=io.BytesIO(data), column=column))
+    with closing(listed.doubtful):
+        return list(listed.keys())
 
 
 @given(st.lists(st.one_of(st.binary(max_size=8), st.text(max_size=5).map(str.encode)), max_size=6))
@@ -26,7 +29,8 @@ def test_what_scan_prints_reads_back_exactly(names):
         b"\xef\xbb\xbfid;Key\r\n1;a b\r\n;\r\n\r\n2;c,d\r\n",
         b"Keys to remove\n\nid\tkey\n1\ta b\nid\tkey\n2\tc,d\n3\t\n",
         b'sep=;\n"id";"key";\n"1";"a b";\n"2";"c,d";',
-        b'id, key\n1, a b \n2, "c,d"\n',
+        b'id, key\n1, a b\n2, "c,d"\n',
+        b"id | key | n\n1  | a b | 2\n2  | c,d | 3\n",
     ],
 )
 def test_csv_as_people_save_it(data):

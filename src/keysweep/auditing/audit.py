@@ -17,8 +17,8 @@ from keysweep.auditing.report import Audit, Expiries
 from keysweep.auditing.suggestion import suggest_policy
 from keysweep.auditing.tree_report import tree_report
 from keysweep.errors import RefusedError
-from keysweep.keys.quoting import show, to_bytes
-from keysweep.keys.selection import Selection, as_selection
+from keysweep.keys.quoting import show
+from keysweep.keys.selection import Selection, as_selection, own_copy
 from keysweep.keys.shapes import Shape, typed_words
 from keysweep.pace.settings import Pace
 from keysweep.server.access import AnyTarget, access_to
@@ -50,7 +50,8 @@ def audit(
 
     `suggest_policy` walks everything, as `check` will, and fills in `suggested_policy`.
     """
-    selection, separator, hooks = as_selection(selection), to_bytes(separator), hooks or Hooks()
+    selection, hooks = own_copy(as_selection(selection)), hooks or Hooks()
+    separator = selection.text.encode(separator)
     selection.require_filled()
     if not separator:
         raise RefusedError("--separator is empty (an unset shell variable?); give it a value")

@@ -1,6 +1,5 @@
 """`keysweep.check`."""
 
-import re
 from collections.abc import Hashable
 from contextlib import closing
 from dataclasses import replace
@@ -14,7 +13,7 @@ from keysweep.auditing.report import Finding, Verdict
 from keysweep.errors import RefusedError
 from keysweep.journal.policy_file import FilePath, read_policy
 from keysweep.keys.conditions import Facts
-from keysweep.keys.policy import Policy
+from keysweep.keys.policy import Policy, matcher
 from keysweep.keys.quoting import show
 from keysweep.keys.selection import Selection, as_selection
 from keysweep.keys.shapes import Shape
@@ -48,10 +47,11 @@ def check(
         unused.see(name)
         return [*broken_by(name, facts)]
 
+    access, pace, texts = access_to(target), pace or Pace(), [rules.text]
     try:
         with (
             closing(scope_of(selection)) as scope,
-            opened(access_to(target), scope, pace or Pace(), hooks, to_change=False) as session,
+            opened(access, scope, pace, hooks, to_change=False, policy_texts=texts) as session,
         ):
             census = Census(rules.separator, [], marker)
             measurer = Measurer(session, scope, lambda: census, hooks.on_progress)
@@ -90,7 +90,7 @@ class _Unused:
 
     def __init__(self, policy: Policy) -> None:
         patterns = [*(rule.match for rule in policy.rules), *policy.protected]
-        self._left = {p.text: re.compile(p.regex, re.DOTALL).fullmatch for p in patterns}
+        self._left = {p.text: matcher([p]) for p in patterns}
 
     def see(self, name: bytes) -> None:
         for text in [text for text, takes in self._left.items() if takes(name)]:

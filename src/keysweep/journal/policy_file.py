@@ -13,6 +13,7 @@ from keysweep.errors import RefusedError
 from keysweep.keys.folding import IP6, KINDS, literal_regex
 from keysweep.keys.policy import Pattern, Policy, Protection, Rule
 from keysweep.keys.quoting import show, to_bytes
+from keysweep.keys.text import KeyText
 from keysweep.keys.units import parse_duration, parse_size
 
 VERSION = 1
@@ -29,7 +30,12 @@ T = TypeVar("T")
 
 def protection_in_force(given: FilePath | None) -> Protection:
     """Of the given file and of KEYSWEEP_POLICY: naming one does not lift the other."""
-    paths = (given, os.environ.get("KEYSWEEP_POLICY") or None)
+    paths = (given, os.environ.get("KEYSWEEP_POLICY"))
+    if paths[1] == "":
+        raise RefusedError(
+            "KEYSWEEP_POLICY is set but empty (a variable that failed to expand?), so nothing "
+            "would be protected; give it a file, or unset it"
+        )
     return Protection(read_policy(path) for path in paths if path is not None)
 
 
@@ -117,13 +123,22 @@ def _policy(document: dict[str, Any]) -> Policy:
     if namespaces is not None:
         namespaces = [n.removesuffix(f"{separator}*").removesuffix(separator) for n in namespaces]
     rules = table.get("rule", list, "[[rule]]") or []
-    return Policy(
+    policy = Policy(
         separator=separator.encode(),
         namespaces=None if namespaces is None else _patterns(namespaces, separator),
         protected=_protected(table.texts("protected") or [], separator),
         max_bytes=table.max_bytes(),
         rules=tuple(_rule(at, values, separator) for at, values in enumerate(rules, 1)),
     )
+    of_rules = [pattern for rule in policy.rules for pattern in (rule.match, *rule.excepted)]
+    _note_text(policy.protected_text, policy.protected, separator)
+    _note_text(policy.text, [*policy.protected, *(policy.namespaces or ()), *of_rules], separator)
+    return policy
+
+
+def _note_text(text: KeyText, patterns: Iterable[Pattern], separator: str) -> None:
+    for pattern in patterns:
+        text.encode(pattern.text.decode() + separator)
 
 
 def _rule(number: int, values: object, separator: str) -> Rule:

@@ -8,6 +8,9 @@ from keysweep.journal.scratch import scratch_database, scratch_errors
 from keysweep.keys.slots import slot_of
 
 SLOT_SHIFT = 32
+_PAGE_BYTES = 1 << 20
+_SAMPLE_BYTES = 4 << 20
+_HASH = "(place * 40503) & 1048575"
 
 
 class Spool:
@@ -25,7 +28,7 @@ class Spool:
         return self._digest.hexdigest()
 
     def add(self, names: list[bytes]) -> None:
-        rows = [(slot_of(name) << SLOT_SHIFT | crc32(name), name) for name in names]
+        rows = [(_place(name), name) for name in names]
         with self._lock, scratch_errors():
             self._digest.update(b"".join([b"%d:%b" % row for row in rows]))
             self._database.executemany("INSERT INTO given VALUES (?, ?)", rows)
@@ -38,21 +41,43 @@ class Spool:
                 "INSERT OR IGNORE INTO names SELECT * FROM given ORDER BY 1, 2"
             ).rowcount
 
+    def __contains__(self, name: object) -> bool:
+        assert isinstance(name, bytes)
+        query = "SELECT 1 FROM names WHERE place = ? AND name = ?"
+        with self._lock, scratch_errors():
+            return bool(self._database.execute(query, (_place(name), name)).fetchone())
+
     def page(self, start: int, end: int, count: int) -> tuple[int, list[bytes]]:
-        """About `count` names from the places start to end, and the place to go on from."""
+        """About `count` keys, or fewer if they are long, and the place to go on from."""
+        names: list[bytes] = []
+        size, last = 0, start
+        query = "SELECT place, name FROM names WHERE place >= ? AND place < ? ORDER BY place"
+        with self._lock, scratch_errors():
+            for place, name in self._database.execute(query, (start, end)):
+                if (len(names) > count or size >= _PAGE_BYTES) and place != last:
+                    return last + 1, names
+                names.append(name)
+                size, last = size + len(name), place
+        return end, names
+
+    def sample(self, size: int, max_bytes: int = _SAMPLE_BYTES) -> list[bytes]:
+        """A fair one, also where `max_bytes` cuts it short: the low bits of a place are a hash."""
+        share = min(1.0, size / max(1, self.count))
+        query = f"SELECT DISTINCT place FROM names WHERE {_HASH} < ? ORDER BY {_HASH}"
+        names: list[bytes] = []
         with self._lock, scratch_errors():
             run = self._database.execute
-            span = "FROM names WHERE place >= ? AND place < ? ORDER BY place"
-            last = run(f"SELECT place {span} LIMIT 1 OFFSET ?", (start, end, count)).fetchone()
-            end = last[0] + 1 if last else end
-            return end, [name for (name,) in run(f"SELECT name {span}", (start, end))]
-
-    def sample(self, size: int) -> list[bytes]:
-        """A fair one: the low bits of a place are a hash."""
-        share = min(1.0, size / max(1, self.count))
-        query = "SELECT name FROM names WHERE (place * 40503) & 1048575 < ?"
-        with self._lock, scratch_errors():
-            return [name for (name,) in self._database.execute(query, (share * 1048576,))]
+            for place in run(query, (share * 1048576,)).fetchall():
+                for (name,) in run("SELECT name FROM names WHERE place = ?", place):
+                    names.append(name)
+                    max_bytes -= len(name)
+                if max_bytes <= 0:
+                    break
+        return names
 
     def close(self) -> None:
         self._database.close()
+
+
+def _place(name: bytes) -> int:
+    return slot_of(name) << SLOT_SHIFT | crc32(name)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from keysweep.errors import RefusedError
 from keysweep.keys.glob import Glob, any_of, common_start, escape
 from keysweep.keys.quoting import show
-from keysweep.keys.selection import Selection
+from keysweep.keys.selection import Selection, own_copy
 from keysweep.keys.shapes import around_ids, group_by_shape
 
 _JAVA_STRING = b"\xac\xed\x00\x05t"  # followed by two bytes of length
@@ -53,7 +53,7 @@ class Watched(Selection):
     """The same selection, noting which of its patterns and exclusions have never applied."""
 
     def __init__(self, selection: Selection) -> None:
-        self.__dict__.update(selection.__dict__)
+        self.__dict__.update(own_copy(selection).__dict__)
         self._idle_patterns = self.globs[:_MAX_WATCHED] if len(self.globs) > 1 else []
         self._idle_excludes = [Glob.parse(text) for text in self.excludes[:_MAX_WATCHED]]
 

@@ -1,13 +1,15 @@
 """What a team has agreed about its keys. journal/policy_file.py reads it from a file."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 
 from keysweep.keys.folding import HEX, ID, IP, IP6, KINDS, PLACEHOLDER, literal_regex
 from keysweep.keys.glob import Glob
 from keysweep.keys.quoting import show
+from keysweep.keys.regexes import TimedRegex
 from keysweep.keys.shape_patterns import any_segment
+from keysweep.keys.text import KeyText
 
 _MAX_SHOWN = 5
 # As wide as a reader would expect: an audit needs six digits to call something hex.
@@ -40,6 +42,23 @@ def any_pattern(patterns: Iterable[Pattern]) -> bytes:
     return b"(?:%s)" % (b"|".join(pattern.regex for pattern in patterns) or b"(?!)")
 
 
+def timed_match(regex: bytes) -> Callable[[bytes], bool]:
+    """For a regex made from a policy: stars and placeholders side by side can take hours."""
+    advice = "put literal text between the stars and placeholders"
+    pick = TimedRegex(b"\\A(?:%s)" % regex, "a pattern of the policy", advice).pick
+    return lambda key: bool(pick((key,)))
+
+
+def matcher(patterns: list[Pattern]) -> Callable[[bytes], object]:
+    """Whether any of the patterns takes a key. A plain glob needs no time limit."""
+    globs = any_pattern(pattern for pattern in patterns if pattern.glob == pattern.text)
+    by_glob = re.compile(globs, re.DOTALL).fullmatch
+    if not (others := [pattern for pattern in patterns if pattern.glob != pattern.text]):
+        return by_glob
+    by_placeholder = timed_match(b"(?s:%s)\\Z" % any_pattern(others))
+    return lambda key: by_glob(key) or by_placeholder(key)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Rule:
     match: Pattern
@@ -61,14 +80,18 @@ class Policy:
     protected: tuple[Pattern, ...] = ()
     max_bytes: int | None = None  # for the keys that no rule gives a size
     rules: tuple[Rule, ...] = ()
+    text: KeyText = field(default_factory=KeyText, compare=False)  # of all its patterns
+    protected_text: KeyText = field(default_factory=KeyText, compare=False)
 
 
 class Protection:
     """The keys that no command may change."""
 
     def __init__(self, policies: Iterable[Policy]) -> None:
+        policies = list(policies)
+        self.texts = [policy.protected_text for policy in policies]
         self.patterns = [pattern for policy in policies for pattern in policy.protected]
-        self.covers = re.compile(any_pattern(self.patterns), re.DOTALL).fullmatch
+        self.covers = matcher(self.patterns)
 
     def __str__(self) -> str:
         more = f" and {len(self.patterns) - _MAX_SHOWN} more" * (len(self.patterns) > _MAX_SHOWN)

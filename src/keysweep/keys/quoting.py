@@ -45,7 +45,8 @@ def unquote(text: bytes) -> bytes:
         quoted = _IN_QUOTES.fullmatch(text)
         if not quoted:
             raise RefusedError(
-                'a quoted name must end at its closing quote; write a quote inside it as \\"'
+                "a quoted key must end at its closing quote; give one key at a time, "
+                'and write a quote inside it as \\"'
             )
         text = quoted[1]
     return _ESCAPE.sub(_unescape, text)

@@ -1,16 +1,20 @@
 """Which keys a command is about."""
 
+import copy
 import os
 import re
 import warnings
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import IO
 
 from keysweep.errors import RefusedError
 from keysweep.keys.conditions import Conditions, checked_type
 from keysweep.keys.glob import Glob, any_of, common_start, escape
-from keysweep.keys.quoting import show, to_bytes
+from keysweep.keys.quoting import show
+from keysweep.keys.regexes import TimedRegex
 from keysweep.keys.slots import ALL_SLOTS, hash_tag, slot_of
+from keysweep.keys.text import KeyText
 
 Text = str | bytes
 # A file's path, an open binary file, or the names themselves.
@@ -18,6 +22,14 @@ NameList = str | os.PathLike[str] | IO[bytes] | Iterable[Text]
 
 MAX_PATTERNS = 1000
 _SERVER_URL = re.compile(rb"(rediss?|valkeys?|unix)://")
+
+
+@dataclass
+class ListUse:
+    """What earlier commands have done with a selection's `keys_from`."""
+
+    is_spent: bool = False  # it can be read only once, and has been
+    had_keys: bool = False
 
 
 class Selection:
@@ -44,17 +56,20 @@ class Selection:
         index: Text | None = None,
         all: bool = False,
     ) -> None:
-        self.patterns = _each(patterns)
-        self.prefixes = _each(prefix)
-        self.excludes = _each(exclude)
-        given = (*patterns, prefix, exclude, regex, index)
-        self.has_wide_text = any(isinstance(text, str) and not text.isascii() for text in given)
-        self.regex = None if regex is None else to_bytes(regex)
+        for option, value in (("all", all), ("no_ttl", no_ttl)):
+            if not isinstance(value, bool):  # the text "false" would count as true
+                raise RefusedError(f"{option} must be True or False, not {value!r}")
+        self.text = KeyText()
+        self.patterns = self._each(patterns)
+        self.prefixes = self._each(prefix)
+        self.excludes = self._each(exclude)
+        self.regex = None if regex is None else self.text.encode(regex)
         type = None if type is None else checked_type(type)
         self.conditions = Conditions(type, no_ttl, ttl_over, idle_over, larger_than)
         self.keys_from = keys_from
+        self.list_use = ListUse()
         self.column = column
-        self.index = None if index is None else to_bytes(index)
+        self.index = None if index is None else self.text.encode(index)
         self.all = all
         self._check()
         texts = [*self.patterns, *(escape(literal) + b"*" for literal in self.prefixes)]
@@ -62,7 +77,12 @@ class Selection:
         self._included = any_of(self.globs).fullmatch
         self._takes_all = any(glob.text == b"*" for glob in self.globs)
         self._excluded = any_of([Glob.parse(text) for text in self.excludes]).fullmatch
-        self._searched = (_compiled(self.regex) if self.regex else re.compile(b"")).search
+        self._searched = _compiled(self.regex) if self.regex else None
+
+    def _each(self, texts: Text | Iterable[Text]) -> tuple[bytes, ...]:
+        if isinstance(texts, Text) or not isinstance(texts, Iterable):
+            return (self.text.encode(texts),)
+        return tuple(map(self.text.encode, texts))
 
     def _check(self) -> None:
         if len(self.patterns + self.prefixes + self.excludes) > MAX_PATTERNS:
@@ -129,7 +149,7 @@ class Selection:
         picked = self.matching(names)
         if self.excludes:
             picked = [name for name in picked if not self._excluded(name)]
-        return list(filter(self._searched, picked)) if self.regex else picked
+        return self._searched.pick(picked) if self._searched else picked
 
     @property
     def server_pattern(self) -> bytes:
@@ -176,13 +196,18 @@ def as_selection(selection: Text | Selection) -> Selection:
     return selection if isinstance(selection, Selection) else Selection(selection)
 
 
-def _each(texts: Text | Iterable[Text]) -> tuple[bytes, ...]:
-    return tuple(map(to_bytes, [texts] if isinstance(texts, Text) else texts))
+def own_copy(selection: Selection) -> Selection:
+    """For one command, which may encode more text with it: a list's keys, or a separator."""
+    own = copy.copy(selection)
+    own.text = copy.copy(selection.text)
+    return own
 
 
-def _compiled(regex: bytes) -> re.Pattern[bytes]:
+def _compiled(regex: bytes) -> TimedRegex:
     try:
         with warnings.catch_warnings(action="error"):  # [[:digit:]] only warns, and means else
-            return re.compile(regex)
+            re.compile(regex)
+        advice = "anchor it with ^, and take out repeats inside repeats, such as (a+)+"
+        return TimedRegex(regex, f"--regex {show(regex)}", advice)
     except (re.error, Warning, OverflowError, RecursionError) as error:
         raise RefusedError(f"bad --regex {show(regex)}: {error}") from None

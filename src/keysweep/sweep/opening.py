@@ -1,9 +1,10 @@
 """Connecting for one command, and refusing servers on which its selection would be wrong."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from keysweep.errors import FailedError, RefusedError
+from keysweep.keys.text import KeyText
 from keysweep.pace.settings import Pace
 from keysweep.server.access import Access
 from keysweep.server.link import UnavailableError
@@ -16,11 +17,19 @@ from keysweep.sweep.stop import CANCELLED, StoppedError
 
 @contextmanager
 def opened(
-    access: Access, scope: Scope, pace: Pace, hooks: Hooks, *, to_change: bool
+    access: Access,
+    scope: Scope,
+    pace: Pace,
+    hooks: Hooks,
+    *,
+    to_change: bool,
+    policy_texts: Iterable[KeyText] = (),
 ) -> Iterator[Session]:
     """Raises StoppedError if the command is stopped before it has a run to report on."""
-    if scope.selection.has_wide_text and not access.writes_utf8:
-        raise RefusedError("the client does not encode names as UTF-8; give the pattern as bytes")
+    encoding = access.dialer.settings.get("encoding", "utf-8")
+    scope.selection.text.require_same_in(encoding, "give keys and patterns as bytes")
+    for text in policy_texts:
+        text.require_same_in(encoding, "use ? or * for such text in the policy's patterns")
     with Session(access, scope.reach, pace, hooks.cancel) as session:
         try:
             for node in session.survey.nodes:

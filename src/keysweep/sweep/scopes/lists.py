@@ -1,20 +1,23 @@
 """The keys that a user lists, in a file or from Python."""
 
-import re
-from itertools import islice
+from contextlib import closing
 
-from keysweep.errors import FailedError, RefusedError
-from keysweep.journal.name_lists import read_names
+from keysweep.journal import known_lists
+from keysweep.journal.name_lists import KeyList
 from keysweep.keys.selection import Selection
-from keysweep.sweep import looking
+from keysweep.server.node import Node
+from keysweep.sweep.actions import Action
 from keysweep.sweep.scope import Scope
 from keysweep.sweep.scopes.index import IndexMembers
 from keysweep.sweep.scopes.keyspace import Keyspace
+from keysweep.sweep.scopes.list_check import ListCheck
 from keysweep.sweep.scopes.listed import Listed
 from keysweep.sweep.session import Session
 
-_CHUNK = 10_000
-_PROBES = 200
+_CHUNK_KEYS = 10_000
+_CHUNK_BYTES = 1 << 20
+_DATABASE_PROBES = 100
+_DATABASE_PROBE_BYTES = 64 << 10
 
 
 class NameFile(Listed):
@@ -23,10 +26,26 @@ class NameFile(Listed):
     def __init__(self, selection: Selection) -> None:
         """Reads all of it at once, so that a bad line stops the run before any change."""
         super().__init__(selection)
-        assert selection.keys_from is not None
-        names = read_names(selection.keys_from, selection.column)
-        while chunk := list(islice(names, _CHUNK)):
-            self._add(chunk)
+        self._unwatched = selection
+        self._list = KeyList(self.selection)
+        self._proven: list[str] = []
+        try:
+            self._read()
+        except BaseException:
+            self.close()
+            raise
+
+    def _read(self) -> None:
+        chunk: list[bytes] = []
+        size = 0
+        with closing(self._list.keys()) as keys:
+            for key in keys:
+                chunk.append(key)
+                size += len(key)
+                if len(chunk) == _CHUNK_KEYS or size >= _CHUNK_BYTES:
+                    self._add(chunk)
+                    chunk, size = [], 0
+        self._add(chunk)
         self._spool.seal()
 
     @property
@@ -34,20 +53,24 @@ class NameFile(Listed):
         return repr((self.selection.identity, self._spool.digest))
 
     def open(self, session: Session) -> None:
-        """Rows read as names would all be `already gone`, with exit 0 and every key still there."""
-        sample = self._spool.sample(_PROBES)
-        parts = {part.strip(b' "') for name in sample for part in re.split(b"[,;|]", name)}
-        if not (parts := parts.difference(sample, [b""])):
-            return
-        try:
-            facts = looking.facts_of(session, [*sample, *parts], frozenset(), 1.0)
-        except FailedError:
-            return
-        if not any(map(facts.get, sample)) and any(map(facts.get, parts)):
-            raise RefusedError(
-                "the listed names do not exist, but parts of them do: if the file has columns, "
-                "pick one with --column; else remove the spaces or delimiters round the names"
-            )
+        self._list.require_database(session.topology.access.db)
+        check = ListCheck(session, self._unwatched, self._spool)
+        check.forms(self._list.doubtful)
+        if not self._list.names_database:
+            sample = self._spool.sample(_DATABASE_PROBES, _DATABASE_PROBE_BYTES)
+            check.database(sample, self._spool.digest)
+        self._proven = check.proven
+
+    def after_deleting(self, session: Session, node: Node) -> list[Action]:
+        """Only a real delete calls this, and it does so before its first key goes."""
+        proven, self._proven = self._proven, []
+        for identity in proven:
+            known_lists.remember(identity)
+        return []
+
+    def close(self) -> None:
+        self._list.doubtful.close()
+        super().close()
 
 
 def scope_of(selection: Selection) -> Scope:

@@ -2,8 +2,7 @@
 
 from keysweep.errors import RefusedError
 from keysweep.journal.policy_file import FilePath
-from keysweep.keys.quoting import to_bytes
-from keysweep.keys.selection import Selection, as_selection
+from keysweep.keys.selection import Selection, as_selection, own_copy
 from keysweep.pace.settings import Pace
 from keysweep.server.access import AnyTarget
 from keysweep.server.node import Node
@@ -36,7 +35,8 @@ def _scope(key: str | bytes, selection: Selection) -> Members:
         raise RefusedError(
             "members are selected by name only: patterns, --prefix, --exclude, --regex"
         )
-    return Members(to_bytes(key), selection)
+    selection = own_copy(selection)
+    return Members(selection.text.encode(key), selection)
 
 
 def members(

@@ -1,0 +1,94 @@
+"""Python regexes that cannot hang.
+
+`re` cannot be interrupted, and stops every other thread while it backtracks. The `regex` package
+has a time limit but a wider syntax, so a pattern is rewritten to mean there what it means in `re`.
+"""
+
+import re
+from collections.abc import Iterable
+
+import regex
+
+from keysweep.errors import FailedError, RefusedError
+
+_USUAL_S = 0.00025  # for one key; an ordinary regex takes about a microsecond
+_SPARE_S = 1.0  # for all the keys of one batch that need longer
+_MAX_COPIES = 100_000  # `regex` compiles a{n} to n copies of a, at about 300 bytes each
+
+_TOKEN = re.compile(
+    rb"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|(?P<comment>\(\?\#(?:\\.|[^)\\])*\))"
+    rb"|\(\?(?P<on>[a-zA-Z]*)(?:-(?P<off>[a-z]+))?:|\{(?!\})(?P<least>\d*)(?:,\d*)?\}|.",
+    re.DOTALL,
+)
+_REST_OF_LINE = re.compile(rb"(?:\\.|[^\n\\])*", re.DOTALL)
+_BRACKET_IN_CLASS = re.compile(rb"(\\.)|(?!\A)\[", re.DOTALL)
+_SPACE_ONLY_IN_REGEX = b"\x1c\x1d\x1e\x1f\x85\xa0"  # which (?x) would drop
+
+
+class TimedRegex:
+    """`pattern` must be one that `re` accepts. `what` and `advice` go into the error."""
+
+    def __init__(self, pattern: bytes, what: str, advice: str) -> None:
+        self._what, self._advice = what, advice
+        self._search = regex.compile(_rewritten(pattern, what), regex.VERSION0).search
+
+    def pick(self, keys: Iterable[bytes]) -> list[bytes]:
+        """The keys in which the pattern is found. Raises FailedError if that takes too long."""
+        search, spare_s = self._search, _SPARE_S
+        picked = []
+        for key in keys:
+            limit_s = _USUAL_S
+            while True:
+                try:
+                    # It keeps the GIL, since the limit counts the CPU time of all threads.
+                    if search(key, None, None, False, False, limit_s):
+                        picked.append(key)
+                    break
+                except (TimeoutError, MemoryError):
+                    spare_s -= limit_s
+                    limit_s *= 2
+                    if limit_s > spare_s:
+                        raise FailedError(
+                            f"{self._what} takes too long on a key of {len(key):,} bytes, because "
+                            f"it can match the same text in too many ways; {self._advice}"
+                        ) from None
+        return picked
+
+
+def _rewritten(pattern: bytes, what: str) -> bytes:
+    """To `regex`, a hash tag like {id} asks for a fuzzy match, and [a[:digit:]] holds a class."""
+    tokens = []
+    is_verbose = [bool(re.compile(pattern).flags & re.VERBOSE)]  # for each open group
+    sizes = [[0]]  # of the items in each open group, with their repeats written out
+    at = 0
+    while found := _TOKEN.match(pattern, at):
+        token, at = found[0], found.end()
+        if is_verbose[-1] and token == b"#":
+            comment = _REST_OF_LINE.match(pattern, at)
+            at = comment.end() if comment else at
+            continue
+        if found["comment"] or (is_verbose[-1] and token.isspace()):
+            token = b"(?#)"  # keeps its neighbours apart, as in \1 0
+        elif token.startswith(b"("):
+            was_on = is_verbose[-1] and b"x" not in (found["off"] or b"")
+            is_verbose.append(was_on or b"x" in (found["on"] or b""))
+            sizes.append([0])
+        elif token == b")":
+            is_verbose.pop()
+            size = sum(sizes.pop())
+            sizes[-1].append(size)
+        elif found["least"] is not None:
+            sizes[-1][-1] *= max(1, int(found["least"] or 0))
+        else:
+            sizes[-1].append(1)
+            token = _literal(token)
+        tokens.append(token)
+    if sum(sizes[0]) > _MAX_COPIES + len(pattern):
+        raise RefusedError(f"{what} asks for over {_MAX_COPIES:,} repeats; use smaller counts")
+    return b"".join(tokens)
+
+
+def _literal(token: bytes) -> bytes:
+    if token.startswith(b"["):
+        return _BRACKET_IN_CLASS.sub(lambda found: found[1] or b"\\[", token)
+    return b"\\x%02x" % token[0] if token == b"{" or token in _SPACE_ONLY_IN_REGEX else token
