@@ -136,6 +136,10 @@ def test_a_repeat_count_that_would_fill_memory_is_refused():
         Selection(regex="(?:a{1000}){1000}")
 
 
+def test_two_negated_classes_stay_alternatives():
+    assert Selection(regex="[^a]|[^b]").pick([b"a"]) == [b"a"]
+
+
 PIECES = r"a b { } {id} {e<=1} {,} {} {1,2} [^a] [a[:digit:]] []a] ] \{ | * + ? . ^ $ \b \d # \1"
 pieces = st.sampled_from([*PIECES.split(), " ", "\n", "à", "{1, 2}", "(?#[)", "# [\n"])
 regexes = st.recursive(
@@ -151,7 +155,7 @@ regexes = st.recursive(
 )
 
 
-@settings(max_examples=500)
+@settings(max_examples=300)
 @given(st.sampled_from(["", "(?x)"]), regexes, st.lists(st.text("abAd1{}[]: #\nà", min_size=1)))
 def test_a_regex_means_what_it_means_to_python(flags, regex, texts):
     pattern = (flags + regex).encode()

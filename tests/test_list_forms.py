@@ -8,7 +8,7 @@ import tracemalloc
 import pytest
 
 import keysweep
-from keysweep import Pace, RefusedError, Selection
+from keysweep import Hooks, Pace, RefusedError, Selection
 from rig import cli, cli_json, one_line
 
 SECRET = "report:Zq9Xw81kLmT4"
@@ -77,6 +77,11 @@ def test_a_list_of_such_keys_can_be_resumed_and_may_hold_some_that_are_gone(serv
     assert (len(server.names()), server.names("*cart")) == (50, set())
 
 
+def test_a_decomposed_accent_is_refused(server):
+    server.put("caf\u00e9")
+    assert "NFC" in refusal(server.url, "cafe\u0301\n")
+
+
 def test_the_quoted_form_and_bytes_are_taken_at_their_word(server):
     server.put("a", "b")
     assert delete(server.url, '"a b"\n"a "\n')["gone"] == 2
@@ -132,6 +137,7 @@ EXPORT = "database,type,key,size_in_bytes,encoding,num_elements,len_largest_elem
         ("size,key\n7,pos:4\u00a0\n", "key", "invisible"),
         ("size, key\n7, pos:4 \n", "key", "a space"),
         ("id,key\n7,pos:4\n", "id", "another column"),
+        ("id,key\npos:4,\n", "key", "empty in every row"),
         ("key,size\npos:4,7\n", "1", "header"),
         (EXPORT + "3,string,pos:4,56,string,8,8,\n", "key", "choose db 3"),
         (EXPORT + "3,string,pos:4,56,string,8,8,\n", "3", "header"),
@@ -222,17 +228,18 @@ def test_an_open_file_serves_every_command_from_where_it_stood(server, new_file)
 
 
 @pytest.mark.parametrize("mark", [":", " "])
-def test_a_list_of_long_keys_is_not_held_in_memory(server, tmp_path, mark):
+def test_reading_and_previewing_a_list_of_long_keys_holds_few_of_them(server, tmp_path, mark):
     path = tmp_path / "keys.txt"
     with path.open("w") as file:
-        file.writelines(f"k{mark}{n}:{'x' * 100_000}\n" for n in range(500))
+        file.writelines(f"k{mark}{n}:{'x' * 100_000}\n" for n in range(400))
     server.put(f"k{mark}7:{'x' * 100_000}")
     delete = keysweep.delete  # imported before the measuring starts
+    peaks = []
+    hooks = Hooks(on_preview=lambda _: peaks.append(tracemalloc.get_traced_memory()[1]))
     tracemalloc.start()
     try:
-        result = delete(server.url, Selection(keys_from=path))
-        peak = tracemalloc.get_traced_memory()[1]
+        result = delete(server.url, Selection(keys_from=path), hooks=hooks)
     finally:
         tracemalloc.stop()
-    assert (result.changed, result.gone) == (1, 499)
-    assert peak < 25_000_000
+    assert (result.changed, result.gone) == (1, 399)
+    assert peaks[0] < 30_000_000

@@ -91,9 +91,12 @@ class KeyList:
             text.detach()  # the file is the caller's to close
 
     def _of_column(self, lines: Iterator[str], column: str) -> Iterator[bytes]:
+        has_rows = has_keys = False
         for row in table_rows(lines, column):
+            has_rows = True
             if not row.key.strip():
                 continue
+            has_keys = True
             if row.key.startswith('"'):
                 raise RefusedError(
                     f"line {row.line:,} of the list: the key starts with a quote, which could be "
@@ -104,6 +107,8 @@ class KeyList:
             key = self._key(row.line, row.key)
             self.doubtful.see_cells(row.line, key, row.cells)
             yield key
+        if has_rows and not has_keys:
+            raise RefusedError("that column is empty in every row; choose another with --column")
 
     def _note_database(self, line: int, cell: str) -> None:
         if not (number := _DATABASE.fullmatch(cell.strip())):

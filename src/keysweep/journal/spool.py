@@ -10,6 +10,7 @@ from keysweep.keys.slots import slot_of
 SLOT_SHIFT = 32
 _PAGE_BYTES = 1 << 20
 _SAMPLE_BYTES = 4 << 20
+_SORTED_BYTES = 4096  # sorting first is faster, but holds many keys in memory at once
 _HASH = "(place * 40503) & 1048575"
 
 
@@ -37,9 +38,9 @@ class Spool:
         with self._lock, scratch_errors():
             run = self._database.execute
             run("CREATE TABLE names (place, name, PRIMARY KEY (place, name)) WITHOUT ROWID")
-            self.count = run(
-                "INSERT OR IGNORE INTO names SELECT * FROM given ORDER BY 1, 2"
-            ).rowcount
+            copy = "INSERT OR IGNORE INTO names SELECT * FROM given WHERE length(name)"
+            self.count = run(f"{copy} <= {_SORTED_BYTES} ORDER BY 1, 2").rowcount
+            self.count += run(f"{copy} > {_SORTED_BYTES}").rowcount
 
     def __contains__(self, name: object) -> bool:
         assert isinstance(name, bytes)

@@ -5,17 +5,17 @@ Any row can also be a key as it stands. Only the server can tell which reading i
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
 from keysweep.errors import RefusedError
 from keysweep.keys.quoting import to_bytes, unquote
 
 
-@dataclass(frozen=True)
-class Form:
+class Form(NamedTuple):
     description: str  # follows "line 7 of the list"
     advice: str
     is_common_in_keys: bool = False
@@ -31,20 +31,23 @@ _PADDED = Form(
     "has a space, a line break or an invisible character in or around its key",
     "remove those characters",
 )
+_DECOMPOSED = Form(
+    "writes an accent as a character of its own (Unicode NFD)", "save the list in the NFC form"
+)
 _ONLY_KEYS = "leave only the key on each line"
 
-_INVISIBLE = (
-    r"\x00-\x1f\x7f-\x9f\xad\u034f\u061c\u180e\u200b-\u200f\u2028-\u202e\u2060-\u206f\u3164"
-    r"\ufe00-\ufe0f\ufeff"
-)
-_ODD_SPACES = r"\xa0\u1680\u2000-\u200a\u202f\u205f\u3000"
+_CONTROLS = [*range(0x20), *range(0x7F, 0xA0)]
+_FORMATTING = [*range(0x200B, 0x2010), *range(0x2028, 0x202F), *range(0x2060, 0x2070)]
+_INVISIBLE = "".join(map(chr, [*_CONTROLS, *_FORMATTING, *range(0xFE00, 0xFE10)]))
+_INVISIBLE += "\xad\u034f\u061c\u180e\u3164\ufeff"
+_ODD_SPACES = "".join(map(chr, range(0x2000, 0x200B))) + "\xa0\u1680\u202f\u205f\u3000"
 _QUOTES = "\"'`\u2018\u2019\u201c\u201d\u201e\xab\xbb"
 _COMMANDS = "DEL|DELETE|UNLINK|EXISTS|TYPE|GET|GETDEL|SET|P?TTL|P?EXPIRE(?:AT)?|PERSIST"
 _NUMBER = r"(?:\d+(?:\)\s*|[.:]\s+))+"
 _COMMAND = rf"(?i:(?:\S+>\s*|(?:\$ )?(?:redis|valkey)-cli\s.{{0,300}}?)?\b(?:{_COMMANDS})\s+)"
 _BULLET = r"[-*+\u2022]\s+"
 
-# Each is searched for in the row without its padding. The first that is found names the form.
+# Each is tried on the row without its padding. The first that fits names the form.
 _FORMS = [
     (
         rf"\A{_NUMBER}",
@@ -52,7 +55,7 @@ _FORMS = [
     ),
     (rf"\A{_COMMAND}", Form("is a command, such as DEL and a key", _ONLY_KEYS)),
     (
-        r"(?i)\bbiggest +\S+ +found\b|\bhot key\b",
+        r"\A(?:\[[0-9.]+%\] +)?(?i:biggest +\S+ +found|hot key)\b",
         Form("is a line from redis-cli --bigkeys, --memkeys or --hotkeys", _ONLY_KEYS),
     ),
     (
@@ -70,16 +73,15 @@ _FORMS = [
         Form("holds escapes such as \\x00 outside quotes", "put double quotes round such keys"),
     ),
 ]
-_SEARCHES = [(re.compile(pattern).search, form) for pattern, form in _FORMS]
+_ANY_FORM = re.compile("|".join(f"({pattern})" for pattern, _ in _FORMS))
 _SIGN = re.compile(rf"[ ,;|\\{_QUOTES}{_INVISIBLE}{_ODD_SPACES}]|\A(?:\d+\)|\[.*\]\Z)")
 _PLAIN_BYTES = bytes(range(0x21, 0x7F)).translate(None, b",;|\\\"'`)]")
 _HIDDEN = re.compile(f"[{_INVISIBLE}]")
 _ODD_SPACE = re.compile(f"[{_ODD_SPACES}]")
-_BLANK = "".join(filter(re.compile(f"[ {_INVISIBLE}{_ODD_SPACES}]").match, map(chr, range(0x3165))))
-_BLANK += "".join(map(chr, range(0xFE00, 0xFE10))) + "\ufeff"
+_BLANK = f" {_INVISIBLE}{_ODD_SPACES}"
 _LEAD = re.compile(f"{_NUMBER}|{_COMMAND}|{_BULLET}")
 _SEPARATOR = re.compile(r"[\s,;|]+")
-_IN_QUOTES = re.compile(r"\"((?:[^\"\\]|\\.)*+)\"|'([^']*+)'", re.DOTALL)
+_IN_QUOTES = re.compile(r"\"((?:[^\"\\]|\\.)*+)\"?|'([^']*+)'", re.DOTALL)
 
 
 def is_plain(row: bytes) -> bool:
@@ -89,12 +91,13 @@ def is_plain(row: bytes) -> bool:
 
 def form_of(row: bytes) -> Form | None:
     text = _text(row)
+    if not unicodedata.is_normalized("NFC", text):
+        return _DECOMPOSED
     if not _SIGN.search(text):
         return None
     bare = text.strip(_BLANK)
-    for search, form in _SEARCHES:
-        if search(bare):
-            return form
+    if (found := _ANY_FORM.match(bare)) and found.lastindex:
+        return _FORMS[found.lastindex - 1][1]
     if bare != text or _HIDDEN.search(text) or _ODD_SPACE.search(text):
         return _PADDED
     return _SEPARATED if _SEPARATOR.search(text) or text.startswith("[") else None
@@ -108,7 +111,8 @@ def other_readings(row: bytes) -> set[bytes]:
     """Whatever the row's form, since one row can mix several."""
     bare = _text(row).strip(_BLANK)
     readings = set()
-    for text in {bare, _ODD_SPACE.sub(" ", _HIDDEN.sub("", bare))}:
+    visible = _ODD_SPACE.sub(" ", _HIDDEN.sub("", bare))
+    for text in {bare, visible, unicodedata.normalize("NFC", visible)}:
         rest = text[lead.end() :] if (lead := _LEAD.match(text)) else text
         parts = {rest, rest.rstrip(",;|"), *_SEPARATOR.split(rest), *re.split("[,;|]", rest)}
         parts |= {part for mark in " \t\n,;|" for part in rest.split(mark)}

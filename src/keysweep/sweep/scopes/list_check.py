@@ -5,7 +5,7 @@ A row that is misread counts as already gone, so the run would exit 0 with its k
 
 import math
 import time
-from collections.abc import Callable, Container
+from collections.abc import Container
 from itertools import chain
 
 from keysweep.errors import FailedError, RefusedError
@@ -40,12 +40,15 @@ class ListCheck:
         identities = {g: repr((self._access.identity, rows.digest(g))) for g in rows.groups}
         left = {g: rows.batches(g) for g in rows.groups if not known_lists.is_known(identities[g])}
         while batches := {g: batch for g in left if (batch := next(left[g], None))}:
-            asked = chain.from_iterable(batches.values())
-            keys = self._existing({key for row in asked for key in (row.key, *row.other_readings)})
+            every_row = chain.from_iterable(batches.values())
+            asked = list({key for row in every_row for key in (row.key, *row.other_readings)})
+            keys = self._existing(asked)
             for group, batch in batches.items():
                 if self._holds_keys(group, batch, keys):
                     self.proven.append(identities[group])
                     del left[group]
+            asked.clear()  # a finished run refers to them until the garbage collector frees it
+            keys.clear()
 
     def _holds_keys(self, group: Group, batch: list[Row], keys: set[bytes]) -> bool:
         form = group.form
@@ -68,31 +71,27 @@ class ListCheck:
         meant = self._selection.pick(row.other_readings & keys)
         return any(key not in self._listed for key in meant)
 
-    def _existing(self, keys: set[bytes]) -> set[bytes]:
+    def _existing(self, keys: list[bytes]) -> set[bytes]:
         """By TYPE; or else by one scan, for a user who has only +scan and +unlink."""
         session = self._session
         found: set[bytes] = set()
-
-        def note(page: list[bytes]) -> None:
-            found.update(keys.intersection(page))
-
         if not self._has_scanned:
-            actions = [Inspect(frozenset(), Conditions()), Listing(list, note)]
-            if not self._refusal(Job(of_own_slots(list(keys)), lambda _: actions, session.slots)):
+            actions = [Inspect(frozenset(), Conditions()), Listing(list, found.update)]
+            if not self._refusal(Job(of_own_slots(keys), lambda _: actions, session.slots)):
                 return found
             self._has_scanned = True
             session.note("TYPE is denied, so checking the list took a scan; allow it (+type).")
-            if not self._refusal(self._scan(note)):
+            if not self._refusal(self._scan(set(keys), found)):
                 return found
         raise RefusedError(
             "some rows of the list could be read in more than one way, and this user may not ask "
             "which is a key; allow TYPE (+type), or put double quotes round each key"
         )
 
-    def _scan(self, note: Callable[[list[bytes]], None]) -> Job:
+    def _scan(self, keys: set[bytes], found: set[bytes]) -> Job:
         everything = Keyspace(Selection())
         everything.slots = self._session.slots
-        return everything.job(lambda _: [Listing(list, note)])
+        return everything.job(lambda _: [Listing(list, lambda page: found.update(keys & {*page}))])
 
     def _refusal(self, job: Job) -> FailedError | None:
         session = self._session

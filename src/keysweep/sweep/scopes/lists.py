@@ -5,8 +5,6 @@ from contextlib import closing
 from keysweep.journal import known_lists
 from keysweep.journal.name_lists import KeyList
 from keysweep.keys.selection import Selection
-from keysweep.server.node import Node
-from keysweep.sweep.actions import Action
 from keysweep.sweep.scope import Scope
 from keysweep.sweep.scopes.index import IndexMembers
 from keysweep.sweep.scopes.keyspace import Keyspace
@@ -61,12 +59,9 @@ class NameFile(Listed):
             check.database(sample, self._spool.digest)
         self._proven = check.proven
 
-    def after_deleting(self, session: Session, node: Node) -> list[Action]:
-        """Only a real delete calls this, and it does so before its first key goes."""
-        proven, self._proven = self._proven, []
-        for identity in proven:
+    def before_change(self) -> None:
+        for identity in self._proven:
             known_lists.remember(identity)
-        return []
 
     def close(self) -> None:
         self._list.doubtful.close()
