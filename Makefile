@@ -38,8 +38,11 @@ test-matrix: .venv/installed
 test-install: .venv/installed
 	$(WITH_TOOLS) $(BIN)/pytest -q -m install
 
+# A seed mostly waits, so there are more workers than cores.
+CHAOS_WORKERS ?= 8
 chaos: .venv/installed
-	$(WITH_TOOLS) $(BIN)/pytest -v -m chaos
+	$(SERVER) && KEYSWEEP_TEST_SERVER="$$server" \
+		$(BIN)/pytest -q -n $(CHAOS_WORKERS) --dist worksteal -m chaos tests/chaos
 
 bench: .venv/installed
 	$(SERVER) && $(BIN)/python -m bench --server "$$server" $(BENCH)

@@ -1,0 +1,175 @@
+"""The application: it writes the keys, remembers what it wrote, and reads what the servers hold.
+
+It never writes while a fault could lose the write. So its memory is what every key would be if
+keysweep had not run, and what every key must be after an undo.
+"""
+
+import time
+from collections import Counter
+from itertools import chain, count
+from typing import NamedTuple
+
+from chaos_servers import patiently
+
+SESSIONS = 480
+DAY_MS = 86_400_000
+NO_TTL = -1
+# Most keys share a few slots, so that a slot move carries many.
+TAGS = [b"{%d}" % number for number in range(16)]
+INDEX = b"index:" + TAGS[0]
+KEPT = b"session:keep:"
+LOOK_ALIKES = [b"session", b"sessions:1", b"Session:1", b" session:1", b"user:1 session:1", b"\xff"]
+
+# The scripts declare no keys, and name one in each call: every server allows that across slots.
+_WRITE = """
+    local written = {}
+    for i = 2, #ARGV, 4 do
+      local key, kind, value, expiry = unpack(ARGV, i, i + 3)
+      if ARGV[1] == 'create' then redis.call('DEL', key) end
+      if ARGV[1] == 'create' or redis.call('EXISTS', key) == 1 then
+        if kind == 'string' then redis.call('SET', key, value, 'KEEPTTL') end
+        if kind == 'hash' then redis.call('HSET', key, 'field', value) end
+        if kind == 'list' then redis.call('LPUSH', key, value) redis.call('LTRIM', key, 0, 0) end
+        if expiry ~= '-1' then redis.call('PEXPIREAT', key, expiry) end
+        written[#written + 1] = key
+      end
+    end
+    return written"""
+_TTLS = """
+    local rows = {}
+    for i, key in ipairs(redis.call('KEYS', '*')) do rows[i] = {key, redis.call('PTTL', key)} end
+    return rows"""
+_READ = """
+    local function now()
+      local time = redis.call('TIME')
+      return time[1] * 1000 + math.floor(time[2] / 1000)
+    end
+    local function expiry(key)
+      if ARGV[1] == '1' then return redis.call('PEXPIRETIME', key) end
+      local before, ttl
+      repeat before, ttl = now(), redis.call('PTTL', key) until before == now()
+      return ttl < 0 and ttl or before + ttl
+    end
+    local read = {
+      string = function(key) return {redis.call('GET', key)} end,
+      hash = function(key) return redis.call('HVALS', key) end,
+      list = function(key) return redis.call('LRANGE', key, 0, -1) end,
+      set = function(key) return redis.call('SMEMBERS', key) end,
+      zset = function(key) return redis.call('ZRANGE', key, 0, -1, 'WITHSCORES') end,
+    }
+    local rows = {}
+    for i, key in ipairs(redis.call('KEYS', '*')) do
+      local kind = redis.call('TYPE', key).ok
+      rows[i] = {key, kind, read[kind](key), expiry(key)}
+    end
+    return rows"""
+
+
+class Entry(NamedTuple):
+    type: bytes
+    value: list | dict  # an index has a dict: each member's score, or None in a set
+    expiry_ms: int
+
+
+def _entry(kind, value, expiry_ms):
+    if kind == b"zset":
+        value = dict(zip(value[::2], map(float, value[1::2]), strict=True))
+    return Entry(kind, dict.fromkeys(value) if kind == b"set" else value, expiry_ms)
+
+
+def _days_away(dice, days):
+    return int(time.time() * 1000) + days * DAY_MS + dice.randrange(DAY_MS)
+
+
+def _value(dice):
+    return [dice.randbytes(dice.choice([8, 8, 8, 300, 900]))]
+
+
+class Application:
+    def __init__(self, servers):
+        self.written = {}
+        self.created = set()  # these two hold what it did since someone last cleared them
+        self.given_ttl = set()
+        self.drift_ms = Counter()  # how far MIGRATE may have shifted each key's expiry time
+        self._servers = servers
+        self._numbers = count()
+
+    def fill(self, dice):
+        self.create(dice, self.new_keys(dice, b"session:", SESSIONS))
+        self.create(dice, self.new_keys(dice, KEPT, 30))
+        self.create(dice, [*self.new_keys(dice, b"user:", 120), *LOOK_ALIKES])
+
+    def new_keys(self, dice, prefix, how_many):
+        tags = dice.choices([*TAGS, b"", b"", b"a b", b"\xfe\n"], k=how_many)
+        return [b"%b%b:%d" % (prefix, tag, next(self._numbers)) for tag in tags]
+
+    def create(self, dice, keys):
+        for node, own in self._servers.by_primary(keys).items():
+            entries = {
+                key: Entry(
+                    dice.choice([b"string", b"string", b"hash", b"list"]),
+                    _value(dice),
+                    _days_away(dice, 2) if dice.random() < 0.25 else NO_TTL,
+                )
+                for key in own
+            }
+            self._write(node, "create", {k: (e.type, *e.value, e[2]) for k, e in entries.items()})
+            self.written |= entries
+        self.created.update(keys)
+
+    def overwrite(self, dice, node, share):
+        """Only keys that still exist, so the last value written is the one that gets deleted."""
+        keys = self._some_sessions(dice, node, share)
+        rows = {key: (self.written[key].type, *_value(dice), NO_TTL) for key in keys}
+        for key in self._write(node, "update", rows):
+            self.written[key] = self.written[key]._replace(value=[rows[key][1]])
+
+    def set_ttls(self, dice, node, share):
+        keys = self._some_sessions(dice, node, share)
+        rows = {key: ("", "", _days_away(dice, 20)) for key in keys}
+        for key in self._write(node, "update", rows):
+            self.written[key] = self.written[key]._replace(expiry_ms=rows[key][2])
+            self.given_ttl.add(key)
+
+    def start_index(self, dice, members):
+        expiry_ms = dice.choice([NO_TTL, _days_away(dice, 5)])
+        self.written[INDEX] = Entry(dice.choice([b"set", b"zset"]), {}, expiry_ms)
+        self.add_to_index(dice, members)
+
+    def add_to_index(self, dice, members):
+        index = self.written[INDEX]
+        node = next(node for node, own in self._servers.by_primary([INDEX]).items() if own)
+        if index.type == b"zset":
+            scores = {member: dice.uniform(-1e12, 1e12) for member in members}
+            words = ["ZADD", INDEX, *chain(*((repr(s), m) for m, s in scores.items()))]
+        else:
+            scores, words = dict.fromkeys(members), ["SADD", INDEX, *members]
+        patiently(lambda: node.call(*words))
+        if index.expiry_ms != NO_TTL:
+            patiently(lambda: node.call("PEXPIREAT", INDEX, index.expiry_ms))
+        index.value.update(scores)
+
+    def ttls(self, nodes=None):
+        """Every key's PTTL: much cheaper than `contents`, and enough to tell progress."""
+        return dict(self._rows(nodes or self._servers.primaries, _TTLS))
+
+    def contents(self):
+        primaries = self._servers.primaries
+        rows = self._rows(primaries, _READ, int(primaries[0].version >= (7,)))
+        return {key: _entry(*rest) for key, *rest in rows}
+
+    def has_its_expiry_time(self, key, found):
+        written = self.written[key].expiry_ms
+        if NO_TTL in (written, found.expiry_ms):
+            return written == found.expiry_ms
+        return abs(written - found.expiry_ms) <= self.drift_ms[key]
+
+    def _some_sessions(self, dice, node, share):
+        keys = sorted(key for key in self.ttls([node]) if key.startswith(b"session:"))
+        return dice.sample(keys, int(len(keys) * share))
+
+    def _rows(self, nodes, script, *arguments):
+        return patiently(lambda: [r for n in nodes for r in n.call("EVAL", script, 0, *arguments)])
+
+    def _write(self, node, mode, rows):
+        return self._rows([node], _WRITE, mode, *chain(*((k, *row) for k, row in rows.items())))
