@@ -1,6 +1,5 @@
 """A policy as a list of tests that each key is put to."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,7 +7,7 @@ from keysweep.auditing.commands import Keys, whole_name
 from keysweep.keys import units
 from keysweep.keys.conditions import Conditions, Facts
 from keysweep.keys.folding import literal_regex
-from keysweep.keys.policy import Policy, Rule, any_pattern
+from keysweep.keys.policy import Policy, Rule, any_pattern, timed_match
 from keysweep.keys.quoting import show
 
 
@@ -99,5 +98,5 @@ def _size(name: str, keys: Keys, max_bytes: int) -> Demand:
 
 
 def marker_for(demands: list[Demand]) -> Callable[[bytes, Facts], list[Demand]]:
-    tests = [(d, d.conditions.passes, re.compile(d.keys.regex).match) for d in demands]
+    tests = [(d, d.conditions.passes, timed_match(d.keys.regex)) for d in demands]
     return lambda name, facts: [d for d, passes, takes in tests if takes(name) and passes(facts)]

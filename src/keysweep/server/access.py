@@ -1,6 +1,5 @@
 """Turning a URL, a Target or the caller's own redis-py client into a way to reach servers."""
 
-import codecs
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -32,10 +31,6 @@ class Access:
     @property
     def db(self) -> int:
         return int(self.dialer.settings.get("db") or 0)
-
-    @property
-    def writes_utf8(self) -> bool:
-        return codecs.lookup(self.dialer.settings.get("encoding", "utf-8")).name == "utf-8"
 
     @property
     def identity(self) -> str:

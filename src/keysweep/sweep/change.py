@@ -55,7 +55,8 @@ def carry_out(
     hooks, backup = hooks or Hooks(), verb.backup_path
     with closing(verb.scope):
         access = access_to(target)
-        verb.respect(protection_in_force(mode.policy))
+        protection = protection_in_force(mode.policy)
+        verb.respect(protection)
         backup_name = str(backup and backup.resolve())
         # A run that has passed over protected keys is no start for one that may take them.
         protected = sorted(repr(pattern.text) for pattern in verb.protection.patterns)
@@ -68,7 +69,14 @@ def carry_out(
                     backup, checkpoint.run_id, resume=mode.resume, was_begun=was_begun
                 )
             try:
-                with opened(access, verb.scope, pace or Pace(), hooks, to_change=True) as session:
+                with opened(
+                    access,
+                    verb.scope,
+                    pace or Pace(),
+                    hooks,
+                    to_change=True,
+                    policy_texts=protection.texts,
+                ) as session:
                     keeper.report_to(session.note)
                     return _Course(verb, mode, session, keeper, hooks).follow(checkpoint.run_id)
             except StoppedError as error:
@@ -95,6 +103,7 @@ class _Course:
         has_consent = self._obtain_consent()
         if self.mode.dry_run or not has_consent:
             return self._rehearse()
+        verb.scope.before_change()
         with verb.saving(session, run_id, resume=self.mode.resume):
             return self._change()
 

@@ -67,6 +67,9 @@ class Scope(ABC):
     def open(self, session: Session) -> None:  # noqa: B027
         """Called once, when the servers are known."""
 
+    def before_change(self) -> None:  # noqa: B027
+        """Called once before the first key changes, and never in a dry run."""
+
     def close(self) -> None:  # noqa: B027
         pass
 
