@@ -21,8 +21,8 @@ from bench.measuring import (
     verdict,
     watched,
 )
-from bench.topologies import until
 from keysweep.lab.throwaway import Throwaway
+from keysweep.lab.topologies import until
 
 _FILL_HASH = """
 for i = tonumber(ARGV[1]), tonumber(ARGV[2]) - 1 do

@@ -9,9 +9,9 @@ import redis
 
 import keysweep
 from bench.measuring import Setup, expect_keys, loaded, verdict
-from bench.topologies import cluster_node, form_cluster
 from keysweep.app import Cache, Index, Store, Template
 from keysweep.lab.throwaway import Throwaway
+from keysweep.lab.topologies import cluster_node, form_cluster
 from keysweep.lab.workload import VALUE_BYTES
 
 _VALUE = b"x" * VALUE_BYTES

@@ -24,9 +24,9 @@ from bench.measuring import (
     verdict,
     watched,
 )
-from bench.topologies import cluster_node, fill_cluster, form_cluster, replica_of, until
+from keysweep.client.cursors import Cursors
 from keysweep.lab.throwaway import Throwaway
-from keysweep.server.cursors import Cursors
+from keysweep.lab.topologies import cluster_node, fill_cluster, form_cluster, replica_of, until
 
 
 def cluster(setup: Setup) -> None:

@@ -1,21 +1,21 @@
-from .auditing.audit import audit
-from .auditing.check import check
-from .auditing.page import audit_page
-from .auditing.report import Audit, Finding, ShapeReport, Verdict
+from .acl.report import AclChange, GuardNode, GuardResult, GuardUser
+from .analysis.page import audit_page
+from .analysis.report import Audit, Finding, ShapeReport, Verdict
+from .client.address import Address
+from .client.target import Login, Sentinel, Target, Tls
+from .engine.events import Hooks, NodeReport, Preview, Progress, Result
 from .errors import FailedError, IncompleteError, KeysweepError, RefusedError
-from .guarding.guard import guard
-from .guarding.report import AclChange, GuardNode, GuardResult, GuardUser
 from .keys.selection import Selection
+from .operations.audit import audit
+from .operations.check import check
+from .operations.delete import delete
+from .operations.expire import expire, persist
+from .operations.flush import flush
+from .operations.guard import guard
+from .operations.members import delete_members, members
+from .operations.restore import restore
+from .operations.scan import Scan, scan
 from .pace.settings import Pace
-from .server.address import Address
-from .server.target import Login, Sentinel, Target, Tls
-from .sweep.events import Hooks, NodeReport, Preview, Progress, Result
-from .sweep.verbs.delete import delete
-from .sweep.verbs.expire import expire, persist
-from .sweep.verbs.flush import flush
-from .sweep.verbs.members import delete_members, members
-from .sweep.verbs.restore import restore
-from .sweep.verbs.scan import Scan, scan
 
 __all__ = [
     "AclChange",

@@ -8,8 +8,8 @@ import time
 from contextlib import ExitStack, suppress
 
 import keysweep
-from bench.topologies import form_cluster, is_in_sync
 from keysweep.keys.slots import slot_of
+from keysweep.lab.topologies import form_cluster, is_in_sync
 from rig import Cluster, Server
 from scene import SentinelServer
 

@@ -12,7 +12,7 @@ import pytest
 from lab_process import KEYS, STATIONS, Lab
 from playwright.sync_api import expect
 
-from bench.topologies import until
+from keysweep.lab.topologies import until
 from rig import one_line
 
 

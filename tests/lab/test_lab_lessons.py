@@ -6,7 +6,7 @@ import pytest
 from lab_process import KEYS
 from playwright.sync_api import expect
 
-from bench.topologies import until
+from keysweep.lab.topologies import until
 from rig import chromium
 
 PATIENCE_MS = 60_000

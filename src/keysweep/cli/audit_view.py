@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from keysweep import Audit, ShapeReport
-from keysweep.auditing import figures
+from keysweep.analysis import figures
 from keysweep.cli.findings_view import show_findings
 from keysweep.cli.terminal import cut, out, row
 from keysweep.keys import units

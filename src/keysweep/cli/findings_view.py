@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from rich.text import Text
 
 from keysweep import Finding
-from keysweep.auditing import figures
+from keysweep.analysis import figures
 from keysweep.cli.terminal import cut, out
 
 _COLOURS = {"risk": "red", "waste": "yellow", "naming": "blue"}

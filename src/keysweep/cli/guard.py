@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from keysweep.acl.report import GuardResult
 from keysweep.cli import guard_view
 from keysweep.cli.consent import ask, require_keyboard
 from keysweep.cli.exits import EXIT_CODES, VIOLATIONS
@@ -10,8 +11,7 @@ from keysweep.cli.interrupts import interrupts
 from keysweep.cli.options import Json
 from keysweep.cli.outcome import outcome
 from keysweep.cli.target_options import TargetOptions
-from keysweep.guarding.guard import guard as run_guard
-from keysweep.guarding.report import GuardResult
+from keysweep.operations.guard import guard as run_guard
 
 
 def guard(

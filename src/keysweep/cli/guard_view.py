@@ -7,9 +7,9 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from keysweep.acl.report import AclChange, GuardNode, GuardResult, GuardUser
+from keysweep.acl.rules import GUARDED
 from keysweep.cli import terminal
-from keysweep.guarding.report import AclChange, GuardNode, GuardResult, GuardUser
-from keysweep.guarding.rules import GUARDED
 from keysweep.keys import units
 
 _THE_THREE = "KEYS, FLUSHDB or FLUSHALL"

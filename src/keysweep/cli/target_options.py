@@ -10,8 +10,8 @@ from typing import Annotated
 from keysweep import Address, Login, RefusedError, Sentinel, Target, Tls
 from keysweep.cli.groups import Group, panel
 from keysweep.cli.options import only_one
-from keysweep.server.password_file import PasswordFile
-from keysweep.server.target import DEFAULT_PORT, DEFAULT_SENTINEL_PORT
+from keysweep.client.password_file import PasswordFile
+from keysweep.client.target import DEFAULT_PORT, DEFAULT_SENTINEL_PORT
 
 PANEL = "Target"
 

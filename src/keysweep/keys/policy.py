@@ -1,4 +1,4 @@
-"""What a team has agreed about its keys. journal/policy_file.py reads it from a file."""
+"""What a team has agreed about its keys. storage/policy_file.py reads it from a file."""
 
 import re
 from collections.abc import Callable, Iterable

@@ -18,7 +18,7 @@ from keysweep.keys.text import KeyText
 
 Text = str | bytes
 # A file's path, an open binary file, or the names themselves.
-NameList = str | os.PathLike[str] | IO[bytes] | Iterable[Text]
+KeysFrom = str | os.PathLike[str] | IO[bytes] | Iterable[Text]
 
 MAX_PATTERNS = 1000
 _SERVER_URL = re.compile(rb"(rediss?|valkeys?|unix)://")
@@ -51,7 +51,7 @@ class Selection:
         ttl_over: float | None = None,
         idle_over: float | None = None,
         larger_than: int | None = None,
-        keys_from: NameList | None = None,
+        keys_from: KeysFrom | None = None,
         column: str | int | None = None,
         index: Text | None = None,
         all: bool = False,

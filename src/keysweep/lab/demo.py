@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from keysweep.engine.events import Hooks, OnProgress
 from keysweep.errors import FailedError
 from keysweep.lab.bystander import Bystander, Waits
 from keysweep.lab.throwaway import Throwaway
 from keysweep.lab.workload import fill, keys_and_del
-from keysweep.sweep.events import Hooks, OnProgress
-from keysweep.sweep.verbs.delete import delete
+from keysweep.operations.delete import delete
 
 PATTERN = "session:*"
 _IDLE_S = 1.0

@@ -10,12 +10,12 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Self
 
+from keysweep.client.address import Address
+from keysweep.client.dial import Dialer
+from keysweep.client.info import Info
+from keysweep.client.link import Link, Reply, UnavailableError
+from keysweep.client.target import Login
 from keysweep.errors import FailedError, RefusedError
-from keysweep.server.address import Address
-from keysweep.server.dial import Dialer
-from keysweep.server.info import Info
-from keysweep.server.link import Link, Reply, UnavailableError
-from keysweep.server.target import Login
 
 Ask = Callable[..., Reply]
 

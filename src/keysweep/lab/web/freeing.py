@@ -3,10 +3,10 @@
 import time
 from typing import ClassVar
 
+from keysweep.client.info import Info
 from keysweep.lab.throwaway import Ask
 from keysweep.lab.web.station import Actions, State, figure, one_of
 from keysweep.lab.web.timed import Recording, TimedStation
-from keysweep.server.info import Info
 
 _KEY = "huge"
 _LAZY_DEL = "lazyfree-lazy-user-del"

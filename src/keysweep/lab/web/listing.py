@@ -7,7 +7,7 @@ from keysweep.errors import FailedError
 from keysweep.lab.web.station import Actions, one_of
 from keysweep.lab.web.timed import Recording, TimedStation
 from keysweep.lab.workload import fill
-from keysweep.sweep.verbs.scan import scan
+from keysweep.operations.scan import scan
 
 _PATTERN = "session:*"
 

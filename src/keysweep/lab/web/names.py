@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from keysweep.auditing.naming import flaws_of
+from keysweep.analysis.naming import flaws_of
 from keysweep.errors import RefusedError
 from keysweep.keys.quoting import show
 from keysweep.keys.shapes import shape_of

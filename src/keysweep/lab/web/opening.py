@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 
+from keysweep.client.parallel import in_background
 from keysweep.errors import RefusedError
 from keysweep.lab.throwaway import Throwaway
 from keysweep.lab.web.cursor import HandCursor
@@ -19,7 +20,6 @@ from keysweep.lab.web.names import Names
 from keysweep.lab.web.site import Site
 from keysweep.lab.web.station import Station
 from keysweep.lab.web.ttls import Ttls
-from keysweep.server.parallel import in_background
 
 _STATIONS: dict[str, type[Station]] = {
     "names": Names,

@@ -9,9 +9,9 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from keysweep.client.parallel import in_background
 from keysweep.errors import KeysweepError, RefusedError
 from keysweep.lab.web.station import Station
-from keysweep.server.parallel import in_background
 
 _MAX_BODY_BYTES = 16_384
 _TYPES = {

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from keysweep.client.info import Info
+from keysweep.client.link import Reply
 from keysweep.errors import RefusedError
 from keysweep.lab.throwaway import Ask, Throwaway
-from keysweep.server.info import Info
-from keysweep.server.link import Reply
 
 State = dict[str, Any]  # as it goes to the page, in JSON
 

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from keysweep.client.parallel import in_background
 from keysweep.errors import RefusedError
 from keysweep.lab.bystander import Waits, live_bystander
 from keysweep.lab.web.station import State, Station
-from keysweep.server.parallel import in_background
 
 _SLICE_S = 0.05  # the chart has one point for each: the longest wait in it
 _CALM_S = 0.3  # shown before and after the work

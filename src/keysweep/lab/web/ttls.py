@@ -3,8 +3,8 @@
 from collections import deque
 from typing import ClassVar
 
+from keysweep.client.link import Reply
 from keysweep.lab.web.station import Actions, State, Station, as_shown, one_of, whole_number
-from keysweep.server.link import Reply
 
 _STRING, _HASH, _LASTING = _KEYS = ("session:42", "cart:42", "config:theme")
 _LOG_LINES = 50

@@ -1,0 +1,173 @@
+"""Actions that change nothing. None of their commands resets an idle time or reads a value."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain, filterfalse, repeat
+
+from keysweep.actions import Action, Outcome
+from keysweep.client.link import Command, Reply, pack
+from keysweep.keys.conditions import Columns, Conditions, Fact, Facts
+from keysweep.keys.policy import Protection
+
+_ASKING_FOR: dict[Fact, Command] = {
+    "type": (b"TYPE",),
+    "ttl_ms": (b"PTTL",),
+    "idle_s": (b"OBJECT", b"IDLETIME"),
+    "size": (b"MEMORY", b"USAGE"),
+}
+_GONE = {"type": b"none", "ttl_ms": -2, "idle_s": None, "size": None}
+_EMPTY = b"$0\r\n\r\n"
+PROTECTED = "protected by the policy"
+
+
+@dataclass(frozen=True)
+class Spared:
+    """Why a selected key is left as it is."""
+
+    why: str
+    is_failure: bool = False
+
+
+Judge = Callable[[bytes, Facts], Spared | None]
+
+
+class Listing(Action):
+    """Passes each name on once."""
+
+    sends = False
+
+    def __init__(
+        self, fresh: Callable[[list[bytes]], list[bytes]], deliver: Callable[[list[bytes]], None]
+    ) -> None:
+        self._fresh = fresh
+        self._deliver = deliver
+
+    def commands(self, names: list[bytes]) -> list[Command]:
+        return []
+
+    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+        if names := self._fresh(names):
+            self._deliver(names)
+        return Outcome(listed=len(names))
+
+
+class Protect(Action):
+    """Holds back the keys that a policy protects."""
+
+    sends = False
+
+    def __init__(self, protection: Protection) -> None:
+        self._covers = protection.covers
+
+    def commands(self, names: list[bytes]) -> list[Command]:
+        return []
+
+    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+        onward = list(filterfalse(self._covers, names))
+        return Outcome(skipped={PROTECTED: len(names) - len(onward)}, onward=onward)
+
+
+class _Asking(Action):
+    """Asks for some facts about each key."""
+
+    def __init__(self, needs: frozenset[Fact], conditions: Conditions) -> None:
+        self._needs = [fact for fact in _ASKING_FOR if fact in needs] or ["type"]
+        self._asking = [_ASKING_FOR[fact] for fact in self._needs]
+        # What stands before each of a name's copies, and after the last.
+        self._heads = [pack([(*asking, b"")]).removesuffix(_EMPTY) for asking in self._asking]
+        self._heads.append(b"")
+        self._conditions = conditions
+        self._has_conditions = bool(conditions.needs)
+        self.needs_primary = "idle_s" in needs
+
+    @property
+    def kind(self) -> str:
+        return " ".join(self._needs)
+
+    def commands(self, names: list[bytes]) -> list[Command]:
+        each = (zip(*map(repeat, asking), names, strict=False) for asking in self._asking)
+        return list(chain.from_iterable(zip(*each, strict=True)))
+
+    def packed(self, names: list[bytes]) -> bytes:
+        bulks = [b"$%d\r\n%b\r\n" % (len(name), name) for name in names]
+        return b"".join([bulk.join(self._heads) for bulk in bulks])
+
+    def read(self, names: list[bytes], replies: list[Reply]) -> tuple[Columns, list[bytes]]:
+        """The keys that exist and qualify, and the names that are no keys."""
+        step = len(self._needs)
+        asked = {fact: replies[at::step] for at, fact in enumerate(self._needs)}
+        is_any_gone = any(_GONE[fact] in column for fact, column in asked.items())
+        if "type" in asked:
+            asked["type"] = list(map(_type_name, asked["type"]))
+        found = Columns(names, *(asked.get(fact) or [usual] * len(names) for fact, usual in _USUAL))
+        if not (is_any_gone or self._has_conditions):
+            return found, []
+        gone = {at // step for at, reply in enumerate(replies) if reply in _GONE.values()}
+        passes = self._conditions.passes
+        kept = [at for at, facts in enumerate(found.facts()) if at not in gone and passes(facts)]
+        return found.only(kept), [names[at] for at in gone]
+
+
+class Inspect(_Asking):
+    """Passes on the keys that exist and qualify."""
+
+    def __init__(
+        self,
+        needs: frozenset[Fact],
+        conditions: Conditions,
+        judge: Judge | None = None,
+        *,
+        gone: Callable[[bytes], None] = lambda name: None,
+    ) -> None:
+        super().__init__(needs, conditions)
+        self._judge = judge
+        self._gone = gone
+
+    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+        found, gone = self.read(names, replies)
+        outcome = Outcome(gone=len(gone), skipped=Counter(), failed=Counter())
+        outcome.ruled_out = len(names) - len(gone) - len(found.names)
+        for name in gone:
+            self._gone(name)
+        for name, known in zip(found.names, found.facts(), strict=True):
+            if spared := self._judge and self._judge(name, known):
+                (outcome.failed if spared.is_failure else outcome.skipped)[spared.why] += 1
+            else:
+                outcome.onward.append(name)
+        return outcome
+
+
+class Measure(_Asking):
+    """Hands over each qualifying key once, with its facts."""
+
+    def __init__(
+        self,
+        needs: frozenset[Fact],
+        conditions: Conditions,
+        fresh: Callable[[list[bytes]], list[bytes]],
+        deliver: Callable[[Columns], None],
+    ) -> None:
+        super().__init__(needs, conditions)
+        self.asked = 0
+        self._fresh = fresh
+        self._deliver = deliver
+
+    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+        self.asked += len(names)
+        found, gone = self.read(names, replies)
+        if len(fresh := self._fresh(found.names)) < len(found.names):
+            rows = {name: at for at, name in enumerate(found.names)}
+            found = found.only([rows[name] for name in fresh])
+        self._deliver(found)
+        return Outcome(listed=len(fresh), gone=len(gone))
+
+
+@lru_cache
+def _type_name(reply: bytes) -> str:
+    name = reply.decode("ascii", "replace").lower()
+    return name if name.isprintable() else "?"
+
+
+_USUAL = list(zip(_ASKING_FOR, Facts(), strict=True))

@@ -1,0 +1,144 @@
+"""Putting back what a backup holds. The names arrive with their payloads and deadlines."""
+
+import time
+from collections import Counter
+
+from keysweep.actions import Action, Outcome, Scripted, held
+from keysweep.actions.retiming import TTL_BYTES
+from keysweep.client.link import Command, ErrorReply, Reply
+from keysweep.client.scripts import script
+from keysweep.errors import FailedError
+from keysweep.keys.conditions import Conditions
+
+EXPIRED = "has expired since"
+EXISTS = "exists again; --replace would overwrite it"
+RETIMED = "has had its TTL changed since; --replace would overwrite it"
+AS_IT_WAS = "already has its old deadline"
+_BYTES_PER_UNIT = 64
+_MEMORY_PER_BYTE = 4  # of an uncompressed payload, for the pointers and padding of a loaded value
+_KEY_BYTES = 128
+_REPLY_MS = 1000  # from outside a script, an expiry time is known only to within a reply's delay
+
+
+def incompatible(server: str, made_by: str) -> str:
+    return (
+        f"{server} cannot read values dumped by {made_by}; "
+        "restore into the same product, at the same or a newer version"
+    )
+
+
+class DropExpired(Action):
+    """A deadline in the past makes the server answer OK, and delete any key of that name."""
+
+    sends = False
+
+    def __init__(self, clock_offset_s: float) -> None:
+        self._clock_offset_s = clock_offset_s
+
+    def commands(self, names: list[bytes]) -> list[Command]:
+        return []
+
+    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+        now_ms = (time.time() + self._clock_offset_s) * 1000
+        alive = [name for name in names if not 0 <= held(name).expires_at_ms <= now_ms]
+        return Outcome(skipped={EXPIRED: len(names) - len(alive)}, onward=alive)
+
+
+class RestoreValues(Action):
+    writes = True
+    one_by_one = True
+    bytes_per_unit = _BYTES_PER_UNIT
+
+    def __init__(self, *, replace: bool, made_by: str, server: str) -> None:
+        self._flags = (b"ABSTTL", b"REPLACE") if replace else (b"ABSTTL",)
+        self._incompatible = incompatible(server, made_by)
+
+    def commands(self, names: list[bytes]) -> list[Command]:
+        name = held(names[0])
+        return [(b"RESTORE", name, max(0, name.expires_at_ms), name.payload, *self._flags)]
+
+    def expects(self, error: ErrorReply) -> bool:
+        return (
+            error.code == "BUSYKEY" or "payload version" in str(error) or "Bad data" in str(error)
+        )
+
+    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+        outcome = Outcome(changed=replies.count(b"OK"), skipped=Counter(), failed=Counter())
+        for reply in replies if outcome.changed < len(replies) else ():
+            if "payload version" in str(reply):
+                raise FailedError(self._incompatible)
+            if "Bad data" in str(reply):
+                outcome.failed["the server cannot load their type (a missing module?)"] += 1
+            elif reply != b"OK":
+                outcome.skipped[EXISTS] += 1
+        return outcome
+
+    def growth_bytes(self, names: list[bytes]) -> int:
+        payloads = sum(held(name).size + len(name) for name in names)
+        return payloads * _MEMORY_PER_BYTE + len(names) * _KEY_BYTES
+
+
+class RestoreDeadlines(Scripted):
+    writes = True
+
+    def __init__(self, *, replace: bool, slack_ms: int) -> None:
+        source = script("conditions", "clock", "deadlines", "swap_deadlines")
+        super().__init__(source, Conditions(), slack_ms)
+        self._replace = replace
+
+    def arguments(self, names: list[bytes]) -> list[bytes | int]:
+        return [
+            each
+            for name in map(held, names)
+            for each in (b"" if self._replace else name.payload, name.expires_at_ms)
+        ]
+
+    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+        count = Counter(b"".join(replies).decode())
+        skipped = {AS_IT_WAS: count["s"], RETIMED: count["x"], EXPIRED: count["l"]}
+        return Outcome(changed=count["c"], gone=count["g"], skipped=skipped)
+
+    def growth_bytes(self, names: list[bytes]) -> int:
+        return TTL_BYTES * sum(held(name).expires_at_ms >= 0 for name in names)
+
+
+class Foresee(Action):
+    """Passes on the names that a restore would change."""
+
+    def __init__(
+        self, *, of_values: bool, replace: bool, clock_offset_s: float, slack_ms: int
+    ) -> None:
+        self._slack_ms = max(slack_ms, _REPLY_MS)
+        self._of_values = of_values
+        self._replace = replace
+        self._clock_offset_s = clock_offset_s
+
+    def commands(self, names: list[bytes]) -> list[Command]:
+        return [(b"PTTL", name) for name in names]
+
+    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+        outcome = Outcome(skipped=Counter())
+        now_ms = (time.time() + self._clock_offset_s) * 1000
+        for name, ttl_ms in zip(map(held, names), replies, strict=True):
+            if self._of_values:
+                why = EXISTS if ttl_ms != -2 and not self._replace else None
+            elif ttl_ms == -2:
+                outcome.gone += 1
+                continue
+            elif self._is_about(name.expires_at_ms, ttl_ms, now_ms):
+                why = AS_IT_WAS
+            else:
+                ours = (
+                    self._is_about(int(each), ttl_ms, now_ms) for each in name.payload.split(b",")
+                )
+                why = None if self._replace or any(ours) else RETIMED
+            if why:
+                outcome.skipped[why] += 1
+            else:
+                outcome.onward.append(name)
+        return outcome
+
+    def _is_about(self, expires_at_ms: int, ttl_ms: int, now_ms: float) -> bool:
+        if expires_at_ms < 0 or ttl_ms < 0:
+            return expires_at_ms == ttl_ms
+        return abs(now_ms + ttl_ms - expires_at_ms) < self._slack_ms

@@ -1,0 +1,72 @@
+"""Giving keys deadlines, and taking them away."""
+
+from dataclasses import dataclass
+
+from keysweep.actions import Outcome, Scripted
+from keysweep.client.link import Reply
+from keysweep.client.scripts import script
+from keysweep.keys.conditions import Conditions
+from keysweep.keys.expiry import NO_EXPIRY, Rule, spread_ms
+
+TOO_LATE = "their deadline had passed by the time they were reached"
+UNCHANGED = "already has that expiry time"
+TTL_BYTES = 64  # measured: 17 to 34, and the table that holds them has slack
+
+
+@dataclass(frozen=True)
+class Retiming:
+    rule: Rule
+    amount_ms: int  # from now; or, if not relative, a Unix time or NO_EXPIRY
+    is_relative: bool = False
+    window_ms: int = 0
+
+    @classmethod
+    def persist(cls) -> "Retiming":
+        return cls(Rule("xx"), NO_EXPIRY)
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Counted from now, a TTL ends later each time, which only NX and LT turn down."""
+        return not self.is_relative or self.rule.flags == "nx" or "lt" in self.rule.flags
+
+    def amount_for(self, name: bytes) -> int:
+        return self.amount_ms + spread_ms(name, self.window_ms)
+
+    def growth_bytes(self, keys: int) -> int:
+        return keys * TTL_BYTES * self.rule.adds_ttls
+
+    def outcome(self, letters: str) -> Outcome:
+        """Of the keys that stay as they are."""
+        return Outcome(
+            gone=letters.count("g"),
+            skipped={self.rule.why_skipped: letters.count("s"), UNCHANGED: letters.count("u")},
+            ruled_out=letters.count("f"),
+            failed={TOO_LATE: letters.count("l")},
+        )
+
+
+class Planning(Scripted):
+    def __init__(self, ending: str, conditions: Conditions, retiming: Retiming) -> None:
+        source = script("conditions", "clock", "deadlines", ending)
+        counting = b"in" if retiming.is_relative else b"at"
+        super().__init__(source, conditions, retiming.rule.flags.encode(), counting)
+        self.retiming = retiming
+
+    def arguments(self, names: list[bytes]) -> list[bytes | int]:
+        return list(map(self.retiming.amount_for, names))
+
+
+class Retime(Planning):
+    writes = True
+
+    def __init__(self, conditions: Conditions, retiming: Retiming) -> None:
+        super().__init__("retime", conditions, retiming)
+
+    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+        letters = b"".join(replies).decode()
+        outcome = self.retiming.outcome(letters)
+        outcome.changed = letters.count("c")
+        return outcome
+
+    def growth_bytes(self, names: list[bytes]) -> int:
+        return self.retiming.growth_bytes(len(names))

@@ -1,0 +1,102 @@
+"""A policy as a list of tests that each key is put to."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from keysweep.analysis.commands import Keys, whole_name
+from keysweep.keys import units
+from keysweep.keys.conditions import Conditions, Facts
+from keysweep.keys.folding import literal_regex
+from keysweep.keys.policy import Policy, Rule, any_pattern, timed_match
+from keysweep.keys.quoting import show
+
+
+@dataclass(frozen=True, eq=False)
+class Demand:
+    """It is broken by the keys that have such a name and meet these conditions."""
+
+    kind: str
+    title: str
+    reason: str
+    keys: Keys
+    conditions: Conditions
+    remedy: tuple[str, ...] = ("scan",)
+
+
+def demands_of(policy: Policy) -> list[Demand]:
+    demands = []
+    if policy.namespaces is not None:
+        allowed = b"%s(?:%s|\\Z)" % (
+            any_pattern(policy.namespaces),
+            literal_regex(policy.separator),
+        )
+        demands.append(
+            Demand(
+                "namespace",
+                "Names outside the allowed namespaces",
+                "Add the namespace to the policy, or find the writer and remove its keys.",
+                Keys((b"*",), b"(?s:^(?!%s))" % allowed),
+                Conditions(),
+            )
+        )
+    for rule in policy.rules:
+        demands += _of_rule(rule)
+    if policy.max_bytes is not None:
+        own = b"|".join(rule.regex for rule in policy.rules if rule.max_bytes is not None)
+        others = Keys((b"*",), b"(?s:^(?!(?:%s)\\Z))" % own if own else b"^", needs_regex=bool(own))
+        demands.append(_size("Keys", others, policy.max_bytes))
+    return demands
+
+
+def _of_rule(rule: Rule) -> list[Demand]:
+    name = show(rule.match.text)
+    is_glob = rule.match.glob == rule.match.text and not rule.excepted
+    keys = Keys((rule.match.glob,), whole_name(rule.regex), needs_regex=not is_glob)
+    demands = []
+    # Spread deadlines fall after the one asked for, and must stay under the maximum.
+    ttl = () if rule.max_ttl_s is None else _spread_under(rule.max_ttl_s)
+    if rule.require_ttl:
+        demands.append(
+            Demand(
+                "missing-ttl",
+                f"{name} without a TTL",
+                "Have the writer use SET ... EX, or KEEPTTL where it updates.",
+                keys,
+                Conditions(no_ttl=True),
+                ("expire", *ttl) if ttl else ("scan",),
+            )
+        )
+    if rule.max_ttl_s is not None:
+        demands.append(
+            Demand(
+                "long-ttl",
+                f"{name} with a TTL over {units.duration(rule.max_ttl_s)}",
+                "Shorten the TTL that the writer sets, or raise max_ttl.",
+                keys,
+                Conditions(ttl_over=rule.max_ttl_s),
+                ("expire", "--lt", *ttl),
+            )
+        )
+    if rule.max_bytes is not None:
+        demands.append(_size(name, keys, rule.max_bytes))
+    return demands
+
+
+def _spread_under(max_ttl_s: float) -> tuple[str, ...]:
+    unit, whole = ("s", int(max_ttl_s)) if max_ttl_s >= 10 else ("ms", int(max_ttl_s * 1000))
+    return ("--ttl", f"{whole - whole // 10}{unit}", "--spread", f"{whole // 10}{unit}")
+
+
+def _size(name: str, keys: Keys, max_bytes: int) -> Demand:
+    return Demand(
+        "too-large",
+        f"{name} larger than {units.size(max_bytes)}",
+        "Split or trim them (`keysweep members`), or raise max_size.",
+        keys,
+        Conditions(larger_than=max_bytes),
+    )
+
+
+def marker_for(demands: list[Demand]) -> Callable[[bytes, Facts], list[Demand]]:
+    tests = [(d, d.conditions.passes, timed_match(d.keys.regex)) for d in demands]
+    return lambda name, facts: [d for d, passes, takes in tests if takes(name) and passes(facts)]

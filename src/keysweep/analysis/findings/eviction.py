@@ -1,0 +1,122 @@
+"""Expiry against eviction: each server's `maxmemory` and policy, held against its data."""
+
+from collections.abc import Iterator
+
+from keysweep.analysis.findings.evidence import Evidence, dearest, finding, looks_disposable
+from keysweep.analysis.memory import ServerMemory
+from keysweep.analysis.report import Finding
+from keysweep.keys import units
+
+_NEAR_LIMIT = 0.8
+_AT_LIMIT = 0.95
+_FEW_TTLS = 0.25
+_STALE_SHARE = 0.1  # what the server's own expiry cycle aims to stay under
+_STALE_KEYS = 100
+_MAX_PLACES = 3
+
+
+def eviction(evidence: Evidence) -> Iterator[Finding]:
+    limited = [server for server in evidence.servers if server.max_bytes]
+    yield from _few_ttls([s for s in limited if (s.policy or "").startswith("volatile")])
+    yield from _nearly_full([s for s in limited if s.policy == "noeviction"])
+    yield from _evictable(evidence, [s for s in limited if (s.policy or "").startswith("allkeys")])
+    yield from _evicting(limited)
+    yield from _stale(evidence.servers)
+
+
+def _fill(server: ServerMemory) -> float:
+    return (server.used_bytes or 0) / (server.max_bytes or 1)
+
+
+def _bytes_of(server: ServerMemory, keys: int) -> int:
+    """Were they all of the usual size."""
+    return round((server.used_bytes or 0) * min(1, keys / (server.keys or 1)))
+
+
+def _places(servers: list[ServerMemory]) -> str:
+    more = f" and {len(servers) - _MAX_PLACES} more" * (len(servers) > _MAX_PLACES)
+    return ", ".join(server.address for server in servers[:_MAX_PLACES]) + more
+
+
+def _few_ttls(servers: list[ServerMemory]) -> Iterator[Finding]:
+    if servers := [s for s in servers if s.keys_with_ttl < _FEW_TTLS * s.keys]:
+        share = sum(s.keys_with_ttl for s in servers) / sum(s.keys for s in servers)
+        yield Finding(
+            kind="volatile-few-ttls",
+            severity="risk",
+            title=f"{servers[0].policy} has little to evict",
+            reason=f"On {_places(servers)} it may evict only keys with a TTL, and {share:.0%} have "
+            f"one. Memory is {max(map(_fill, servers)):.0%} full; once those keys are gone, writes "
+            "fail. Give disposable keys a TTL, or use an allkeys policy if all are disposable.",
+            keys=sum(s.keys - s.keys_with_ttl for s in servers),
+            cost_bytes=sum(_bytes_of(s, s.keys - s.keys_with_ttl) for s in servers),
+        )
+
+
+def _nearly_full(servers: list[ServerMemory]) -> Iterator[Finding]:
+    if servers := [server for server in servers if _fill(server) >= _NEAR_LIMIT]:
+        yield Finding(
+            kind="noeviction-near-limit",
+            severity="risk",
+            title=f"Memory is {max(map(_fill, servers)):.0%} full, under noeviction",
+            reason=f"At maxmemory, writes to {_places(servers)} fail with OOM. Delete what is not "
+            "needed, raise maxmemory, or choose a policy that evicts.",
+            cost_bytes=sum(server.used_bytes or 0 for server in servers),
+        )
+
+
+def _evictable(evidence: Evidence, servers: list[ServerMemory]) -> Iterator[Finding]:
+    permanent = dearest(
+        (shape, usage.amount())
+        for shape, usage in evidence.leaves
+        if not usage.longest_ttl_ms and not looks_disposable(shape)
+    )
+    if servers and permanent:
+        yield finding(
+            permanent,
+            kind="allkeys-permanent",
+            severity="risk",
+            title=f"{servers[0].policy} can evict keys that look permanent",
+            reason="No key of these shapes has a TTL, and their names do not say cache. At "
+            f"maxmemory they can go like any other; memory is {max(map(_fill, servers)):.0%} full. "
+            "If they cannot be rebuilt, use a volatile policy or move them to another server.",
+        )
+
+
+def _evicting(servers: list[ServerMemory]) -> Iterator[Finding]:
+    servers = [
+        s for s in servers if s.evicted_meanwhile or (s.evicted_keys and _fill(s) >= _AT_LIMIT)
+    ]
+    if servers:
+        lately, ever = (
+            sum(s.evicted_meanwhile for s in servers),
+            [s.evicted_keys for s in servers],
+        )
+        yield Finding(
+            kind="evicting",
+            severity="risk",
+            title="Keys are being evicted",
+            reason=f"{_places(servers)}: at maxmemory, with {units.keys(sum(ever))} evicted since "
+            f"the start and {lately:,} during this audit. Eviction takes keys before their time. "
+            "Free memory by the other findings, or raise maxmemory.",
+            keys=sum(ever),
+            cost_bytes=sum(_bytes_of(server, server.evicted_keys) for server in servers),
+        )
+
+
+def _stale(every: tuple[ServerMemory, ...]) -> Iterator[Finding]:
+    servers = [
+        s for s in every if s.expired_in_memory >= max(_STALE_KEYS, _STALE_SHARE * s.keys_with_ttl)
+    ]
+    if servers:
+        yield Finding(
+            kind="expired-in-memory",
+            severity="waste",
+            title="Expired keys still hold memory",
+            reason=f"On {_places(servers)} about this many keys were past their deadline, or "
+            "reached it during the audit. A key is freed only when it is touched or the "
+            "background cycle meets it. A walk such as `keysweep scan --count` on the primary "
+            "frees them; raising active-expire-effort keeps up with them.",
+            keys=sum(server.expired_in_memory for server in servers),
+            cost_bytes=sum(_bytes_of(server, server.expired_in_memory) for server in servers),
+        )

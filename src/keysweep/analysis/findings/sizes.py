@@ -1,0 +1,73 @@
+"""Keys so large that one command on them holds up the server."""
+
+import math
+from collections.abc import Iterator
+
+from keysweep.analysis.census import BIG
+from keysweep.analysis.commands import keys_of
+from keysweep.analysis.findings.evidence import Evidence, dearest, finding
+from keysweep.analysis.report import Finding
+from keysweep.analysis.tree_report import largest_of
+from keysweep.analysis.usage import Amount
+from keysweep.keys import units
+from keysweep.keys.conditions import BIG_KEY_BYTES, Conditions
+
+_WHY = "Reading, copying or migrating such a key blocks the server for as long as that takes."
+# Thousands of members. Lists and streams are freed by the block, of several kB each.
+_SLOW_TO_FREE_BYTES = {
+    "hash": 100_000,
+    "set": 100_000,
+    "zset": 100_000,
+    "list": 10**7,
+    "stream": 10**7,
+}
+
+
+def big_keys(evidence: Evidence) -> Iterator[Finding]:
+    big = [(shape, usage) for shape, usage in evidence.leaves if BIG in usage.marked]
+    for shape, usage in big:
+        largest = largest_of(shape, usage, show_keys=evidence.show_keys)
+        only = Conditions(larger_than=BIG_KEY_BYTES)
+        yield finding(
+            [(shape, usage.marked[BIG])],
+            kind="big-keys",
+            severity="risk",
+            title="Big keys",
+            reason=f"The largest is {largest.name}, a {largest.type} of "
+            f"{units.size(largest.memory_bytes)}. {_WHY} Split it up; `keysweep members` "
+            "trims a hash, set or sorted set gently.",
+            command=evidence.commands.write("scan", keys_of([shape]), narrowed=only),
+        )
+    counted = sum(server.big_keys or 0 for server in evidence.servers)
+    if counted and not big and evidence.is_everything and not evidence.is_exact:
+        yield Finding(
+            kind="big-keys",
+            severity="risk",
+            title="Big keys that the sample missed",
+            reason="The server itself counts this many strings of 1 MB or more and collections "
+            f"of 65,536 members or more. {_WHY} An audit with --full names them.",
+            keys=counted,
+            cost_bytes=counted * BIG_KEY_BYTES,
+        )
+
+
+def eager_freeing(evidence: Evidence) -> Iterator[Finding]:
+    """Redis's default, and harmless while every value is small."""
+    settings = sorted({name for server in evidence.servers for name in server.lazy_freeing_off})
+    slow = dearest(
+        (shape, Amount(1, usage.largest.size))
+        for shape, usage in evidence.leaves
+        if usage.largest.size >= _SLOW_TO_FREE_BYTES.get(usage.largest.type, math.inf)
+    )
+    if settings and slow:
+        yield finding(
+            slow,
+            keys=0,
+            cost_bytes=round(slow[0][1].memory),
+            kind="lazy-freeing-off",
+            severity="risk",
+            title="Lazy freeing is off",
+            reason=f"These shapes hold collections of up to {units.size(slow[0][1].memory)}. When "
+            "one expires, is evicted or meets DEL, the main thread frees it piece by piece. "
+            f"Set {', '.join(settings)} to yes.",
+        )

@@ -1,0 +1,96 @@
+"""What an audit tells its caller. As JSON it is the saved audit, so it carries a version."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from keysweep.analysis.memory import ServerMemory
+from keysweep.engine.events import Result
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class LargestKey:
+    name: str  # masked, unless the audit was asked to show keys
+    type: str
+    memory_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShapeReport:
+    """One shape; or, with children, all that start alike. An error is half a 95% interval."""
+
+    shape: str
+    keys: int
+    keys_error: int
+    memory_bytes: int
+    memory_error: int
+    no_ttl: int
+    no_ttl_error: int
+    types: Mapping[str, int]
+    ttls: Mapping[str, int]  # keys by the longest TTL of their bin: "1m" ... "30d", "more"
+    largest: LargestKey | None
+    children: tuple["ShapeReport", ...] = ()  # the most memory first
+
+    def leaves(self) -> list["ShapeReport"]:
+        """The shapes themselves, without the groups."""
+        if self.children or not self.keys:
+            return [leaf for child in self.children for leaf in child.leaves()]
+        return [self]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    kind: str
+    severity: Literal["risk", "waste", "naming"]
+    title: str
+    reason: str
+    shapes: tuple[str, ...] = ()
+    keys: int = 0
+    keys_error: int = 0
+    cost_bytes: int = 0  # the memory that is wasted or at stake
+    cost_error: int = 0
+    command: str | None = None  # selects just these keys; it names no server
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expiries:
+    span_seconds: int  # from the start of the audit
+    keys: tuple[int, ...]  # that expire in each equal part of the span
+
+
+@dataclass(frozen=True, kw_only=True)
+class Growth:
+    shape: str
+    keys_before: int
+    keys: int
+    memory_bytes_before: int
+    memory_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit(Result):
+    """`matched` counts the keys that were measured; the tree holds what they stand for."""
+
+    format: int = FORMAT
+    taken_at: str = ""
+    db: int = 0
+    selection: str = ""
+    separator: str = ":"
+    exact: bool = False
+    has_sizes: bool = False  # else the server denies MEMORY USAGE, and all memory is 0
+    keys_per_measured: float = 1.0  # in a sample; a count n has the error 2 * sqrt(n * (this - 1))
+    servers: tuple[ServerMemory, ...] = ()
+    tree: ShapeReport | None = None  # None if it was stopped before it began
+    timeline: tuple[Expiries, ...] = ()
+    findings: tuple[Finding, ...] = ()  # the dearest first
+    since: str | None = None  # when the audit that `growth` compares with was taken
+    growth: tuple[Growth, ...] = ()  # changes beyond the errors, the greatest rise first
+    suggested_policy: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict(Result):
+    passed: bool = False  # the walk was complete, and found no violation
+    violations: tuple[Finding, ...] = ()

@@ -1,0 +1,1 @@
+"""Everything that speaks to a server: targets, connections, topology and metrics."""

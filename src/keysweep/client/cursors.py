@@ -1,0 +1,62 @@
+"""Where in the keyspace a SCAN cursor points.
+
+A cursor counts through a hash table's buckets with its bits reversed, so reversing them gives
+the fraction done, whatever the table's size. Newer cluster nodes keep a table for each slot,
+and put the slot in the cursor's low 14 bits. No server promises this, so beyond estimates it is
+relied on only where the version is known to do it.
+"""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+
+from keysweep.client.node import Node
+from keysweep.keys.slots import SLOT_COUNT, slot_of
+
+_SLOT_BITS = 14
+
+
+def _reversed(number: int) -> int:
+    return int(f"{number:064b}"[::-1], 2)
+
+
+@dataclass(frozen=True)
+class Cursors:
+    by_slot: bool
+    is_ordered: bool = False
+
+    def order(self, cursor: int) -> int | None:
+        """A number that rises as a scan goes on. None where the layout is not known for sure."""
+        if not self.is_ordered:
+            return None
+        if not self.by_slot:
+            return _reversed(cursor)
+        return cursor % SLOT_COUNT << 64 | _reversed(cursor >> _SLOT_BITS)
+
+    def fraction(self, cursor: int, slots: list[int]) -> float:
+        """How much of a walk over these slots lies before the cursor."""
+        if not self.by_slot:
+            return _reversed(cursor) / 2**64
+        inside = _reversed(cursor >> _SLOT_BITS) / 2**64
+        return min(1.0, (bisect_left(slots, cursor % SLOT_COUNT) + inside) / max(1, len(slots)))
+
+    def at(self, fraction: float, slot: int = 0) -> int:
+        """A cursor that far into the table: the slot's own, if it has one."""
+        inside = _reversed(int(fraction * 2**32) << 32)
+        return inside << _SLOT_BITS | slot if self.by_slot else inside
+
+
+def cursors_of(node: Node) -> Cursors:
+    if not node.myself:
+        return Cursors(by_slot=False, is_ordered=node.is_redis_or_valkey)
+    by_slot = _scans_slot_by_slot(node)
+    should = node.version >= ((8,) if node.product.startswith("Valkey") else (7, 4))
+    return Cursors(by_slot, is_ordered=node.is_redis_or_valkey and by_slot == should)
+
+
+def _scans_slot_by_slot(node: Node) -> bool:
+    (page,) = node.link.ask((b"SCAN", 0, b"COUNT", 20))
+    if not isinstance(page, list) or not page[1]:
+        return False
+    slots = [slot_of(name) for name in page[1]]
+    stays_in_slot = int(page[0]) % SLOT_COUNT == slots[-1]
+    return slots == sorted(slots) and (len(set(slots)) > 1 or stays_in_slot)

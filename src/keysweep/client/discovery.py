@@ -1,0 +1,46 @@
+"""The first contact with a target. Here an unreachable server is an error, not a wait."""
+
+from dataclasses import replace
+
+from keysweep.client.access import Access
+from keysweep.client.cluster import Cluster
+from keysweep.client.link import UnavailableError
+from keysweep.client.node import Node
+from keysweep.client.standalone import Standalone
+from keysweep.client.topology import Snapshot, Topology
+from keysweep.errors import FailedError
+
+
+def discover(access: Access, wanted_slots: int) -> tuple[Topology, Snapshot]:
+    problems = []
+    for attempt in [replace(access, seeds=(seed,)) for seed in access.seeds] or [access]:
+        standalone = Standalone(attempt)
+        try:
+            node = standalone.find()
+        except BaseException as error:
+            standalone.close()
+            if not isinstance(error, UnavailableError):
+                raise
+            problems.append(f"cannot use {standalone.place}: {error}")
+            continue
+        if not node.myself:
+            return standalone, Snapshot([node], [])
+        standalone.close()
+        return _cluster(access, node, wanted_slots)
+    raise FailedError(problems[0])
+
+
+def _cluster(access: Access, seed: Node, wanted_slots: int) -> tuple[Topology, Snapshot]:
+    cluster = Cluster(access, seed, wanted_slots)
+    try:
+        snapshot = cluster.take_snapshot({})
+        if not snapshot.nodes:
+            gap = snapshot.gaps[0]
+            raise FailedError(
+                f"{seed.address} is in a cluster, and {gap.place} cannot be used: {gap.why}. "
+                "Behind NAT or a port forward, use --map-address"
+            )
+    except BaseException:
+        cluster.close()
+        raise
+    return cluster, snapshot

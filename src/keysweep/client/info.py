@@ -1,0 +1,44 @@
+"""Reading INFO. A missing command, section or field all mean that the server does not tell."""
+
+import re
+from collections.abc import Iterable
+
+from keysweep.client.link import Command, Reply
+
+
+def info_commands(*sections: str) -> list[Command]:
+    return [(b"INFO", section.encode()) for section in sections]  # 6.2 takes one at a time
+
+
+def text_of(reply: Reply) -> str:
+    return reply.decode("ascii", "replace") if isinstance(reply, bytes) else ""
+
+
+class Info(dict[str, str]):
+    def __init__(self, replies: Iterable[Reply]) -> None:
+        lines = "\n".join(map(text_of, replies))
+        super().__init__(re.findall(r"(?m)^([^#:\n]+):([ -~]*)", lines))
+
+    def number(self, name: str) -> int | None:
+        value = self.get(name, "")
+        return int(value) if value.isdigit() else None
+
+    def record(self, name: str) -> dict[str, str]:
+        """A field such as `db0:keys=1,expires=0`."""
+        return dict(re.findall(r"([^=,]+)=([^,]*)", self.get(name, "")))
+
+    def numbered(self, stem: str) -> dict[int, dict[str, str]]:
+        """The records `db0`, `db3`, ... or `slave0`, `slave1`, ... by their number."""
+        tails = (name[len(stem) :] for name in self if name.startswith(stem))
+        return {int(tail): self.record(stem + tail) for tail in tails if tail.isdigit()}
+
+
+def counted_memory(info: Info) -> int | None:
+    """What the server holds against `maxmemory`: not the buffers of replicas and the AOF."""
+    used = info.number("used_memory")
+    return used and used - (info.number("mem_not_counted_for_evict") or 0)
+
+
+def is_following(replica: Info, replication_id: str | None) -> bool:
+    state = replica.get("master_link_status"), replica.get("master_replid")
+    return state == ("up", replication_id)

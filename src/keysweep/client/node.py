@@ -1,0 +1,182 @@
+"""What one server says about itself, found by harmless probes."""
+
+import re
+import secrets
+from dataclasses import dataclass
+
+from keysweep.client.address import Address
+from keysweep.client.info import Info, info_commands, text_of
+from keysweep.client.link import ErrorReply, Link, NeedsPasswordError, Reply, UnavailableError
+from keysweep.client.members import Member, parse_members
+from keysweep.errors import RefusedError
+from keysweep.keys.slots import ALL_SLOTS
+
+_SECTIONS = ("server", "replication", "memory", "keyspace", "commandstats")
+# Commands by which keys land on a node without being new: a moving slot, a swapped database.
+_ARRIVALS = ("cmdstat_restore-asking", "cmdstat_swapdb")
+# Other products claim a redis_version too, and give their own beside it. rlec is Redis Software.
+_KNOWN_VERSIONS = {"redis_version", "valkey_version", "gcc_version", "rlec_version"}
+_NO_SUCH_DB = 2**31 - 2
+
+HIDDEN_CLUSTER = (
+    "is one shard of a cluster, and this user may not see the others; "
+    "allow it CLUSTER NODES (+cluster|nodes)"
+)
+
+
+@dataclass(frozen=True)
+class Node:
+    """One look at a server."""
+
+    link: Link
+    info: Info
+    hello: dict[str, str]
+    keys: int | None
+    members: list[Member]  # empty outside a cluster
+    myself: Member | None
+
+    @property
+    def id(self) -> str:
+        return self.myself.id if self.myself else str(self.link.address)
+
+    @property
+    def address(self) -> Address:
+        return self.link.address
+
+    @property
+    def run_id(self) -> str:
+        """Whose cursors are good here. Without INFO, only this connection is sure to be it."""
+        return self.info.get("run_id") or self.link.token
+
+    @property
+    def history(self) -> str:
+        """Changes whenever keys may have come here behind a cursor, other than by new writes."""
+        marks = [self.info.record(name).get("calls", "0") for name in _ARRIVALS]
+        marks.append(self.info.get("master_replid", ""))
+        if self.why_stale:
+            marks.append("stale")
+        if self.myself:
+            marks.append(self.myself.epoch)
+            if self.myself.importing and not any(name.startswith("cmdstat_") for name in self.info):
+                marks.append(secrets.token_hex(8))  # arrivals cannot be counted: assume some
+        return " ".join(marks)
+
+    @property
+    def is_primary(self) -> bool:
+        if self.myself:
+            return "master" in self.myself.flags
+        return (self.info.get("role") or self.hello.get("role", "master")) == "master"
+
+    @property
+    def why_stale(self) -> str | None:
+        """Why a replica's keys cannot be taken for its primary's."""
+        link = self.info.get("master_link_status")
+        if self.is_primary or link == "up":
+            return None
+        if link is None:
+            return (
+                "it is a replica, and without INFO keysweep cannot tell whether it is in sync; "
+                "allow this user INFO (+info), or use the primary"
+            )
+        return (
+            f"it is a replica that is not connected to its primary, {self.primary_address}, so "
+            "its keys are missing or out of date; use the primary, or wait until it is in sync"
+        )
+
+    @property
+    def is_redis_or_valkey(self) -> bool:
+        """Whether it is known to keep SCAN's promise, unlike some compatible servers."""
+        if "redis_version" in self.info:
+            versions = {field for field in self.info if field.endswith("_version")}
+            return "run_id" in self.info and versions <= _KNOWN_VERSIONS
+        # HELLO came with Redis 6. Kvrocks answers it as Redis 4.
+        return self.hello.get("server") in ("redis", "valkey") and self.version >= (6,)
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d{1,9}", self.product)))
+
+    @property
+    def mode(self) -> str | None:
+        return self.info.get("redis_mode") or self.info.get("server_mode") or self.hello.get("mode")
+
+    @property
+    def product(self) -> str:
+        for name in ("valkey", "redis"):  # Valkey reports a redis_version too
+            if version := self.info.get(f"{name}_version"):
+                return f"{name.title()} {version}"
+        return (
+            f"{self.hello.get('server', 'server').title()} {self.hello.get('version', '')}".strip()
+        )
+
+    @property
+    def held_slots(self) -> int:
+        """The slots of which this node may hold keys."""
+        return self.myself.slots | self.myself.importing if self.myself else ALL_SLOTS
+
+    @property
+    def open_slots(self) -> int:
+        """Those that are half moved, to or from here."""
+        return self.myself.importing | sum(self.myself.migrating.values()) if self.myself else 0
+
+    @property
+    def primary_address(self) -> str:
+        """Whom a replica follows."""
+        port = self.info.number("master_port")
+        return str(Address(self.info["master_host"], port)) if port else "its primary"
+
+    @property
+    def keys_by_database(self) -> dict[int, int]:
+        return {db: int(record.get("keys", 0)) for db, record in self.info.numbered("db").items()}
+
+
+def read_node(link: Link) -> Node:
+    *sections, hello, keys, nodes = link.ask(
+        *info_commands(*_SECTIONS), (b"HELLO",), (b"DBSIZE",), (b"CLUSTER", b"NODES")
+    )
+    for reply in (*sections, keys, nodes):
+        if isinstance(reply, ErrorReply):
+            if reply.code == "NOAUTH":
+                raise NeedsPasswordError
+            if reply.is_passing or reply.code == "DENIED":
+                raise UnavailableError(f"it says {reply}")
+    members = parse_members(text_of(nodes))
+    myself = next((member for member in members if "myself" in member.flags), None)
+    node = Node(
+        link,
+        Info(sections),
+        _pairs(hello),
+        keys if isinstance(keys, int) else None,
+        members,
+        myself,
+    )
+    if node.mode == "sentinel":
+        raise RefusedError(f"{link.address} is a sentinel; add --sentinel NAME to find its primary")
+    if not myself and (node.mode == "cluster" or (node.mode is None and _is_sharded(link))):
+        raise RefusedError(f"{link.address} {HIDDEN_CLUSTER}")
+    return node
+
+
+def require_database(link: Link, db: int) -> None:
+    """A server that accepts any number for SELECT has not really left database 0."""
+    beyond, back = link.ask((b"SELECT", _NO_SUCH_DB), (b"SELECT", db))
+    if beyond == b"OK":
+        link.close()
+        raise RefusedError(
+            f"{link.address} ignores SELECT, so a command for database {db} would run in "
+            "database 0; name database 0 if you mean that one"
+        )
+    if back != b"OK":
+        link.close()
+        raise UnavailableError(f"it refused database {db}: {back}")
+
+
+def _is_sharded(link: Link) -> bool:
+    (reply,) = link.ask((b"EXISTS", b"a", b"b"))  # two slots; it touches no idle time
+    return isinstance(reply, ErrorReply) and reply.code in ("CROSSSLOT", "MOVED", "CLUSTERDOWN")
+
+
+def _pairs(reply: Reply) -> dict[str, str]:
+    words = [text_of(word) for word in reply] if isinstance(reply, list) else []
+    pairs = zip(words[::2], words[1::2], strict=False)
+    return {name: value for name, value in pairs if value.isprintable()}

@@ -1,0 +1,57 @@
+"""Work on daemon threads, so that a silent server never keeps the process from exiting."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
+from typing import Generic, TypeVar
+
+from keysweep.client.link import UnavailableError
+from keysweep.errors import RefusedError
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+_PATIENCE_S = 1.0  # for the others, once one has answered
+
+
+def in_background(work: Callable[[], Answer]) -> Future[Answer]:
+    future: Future[Answer] = Future()
+
+    def run() -> None:
+        # A signal that lands on this thread would not wake a main thread that is blocked.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="keysweep", daemon=True).start()
+    return future
+
+
+class Panel(Generic[Item, Answer]):
+    """Asks several servers at once, and does not let one that is silent hold up the rest."""
+
+    def __init__(self, ask: Callable[[Item], Answer]) -> None:
+        self._ask = ask
+        self._overdue: dict[Item, Future[Answer]] = {}
+
+    def answers(self, items: list[Item]) -> list[Answer | UnavailableError | RefusedError]:
+        """Each answer is a fresh one, or else the error that stands in its place."""
+        self._overdue = {item: call for item, call in self._overdue.items() if not call.done()}
+        calls = {i: in_background(partial(self._ask, i)) for i in items if i not in self._overdue}
+        started_at, waiting = time.monotonic(), set(calls.values())
+        while waiting and all(call.exception() for call in set(calls.values()) - waiting):
+            waiting = wait(waiting, return_when=FIRST_COMPLETED).not_done
+        wait(waiting, max(_PATIENCE_S, 3 * (time.monotonic() - started_at)))
+        self._overdue |= {item: call for item, call in calls.items() if not call.done()}
+        return [self._answer(None if item in self._overdue else calls[item]) for item in items]
+
+    def _answer(self, call: Future[Answer] | None) -> Answer | UnavailableError | RefusedError:
+        try:
+            return call.result() if call else UnavailableError("it does not answer")
+        except (UnavailableError, RefusedError) as error:
+            return error

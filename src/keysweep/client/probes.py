@@ -1,0 +1,63 @@
+"""Harmless questions about what a server allows. None of them can change a key."""
+
+import re
+import secrets
+import time
+
+from keysweep.client.info import text_of
+from keysweep.client.link import Command, ErrorReply, Link
+
+# What a server says of a command that it would have run, given proper arguments, memory and disk.
+_WOULD_RUN = re.compile(r"payload|not an integer|^(OOM|MISCONF)")
+
+
+def setting(link: Link, name: str) -> str | None:
+    (reply,) = link.ask((b"CONFIG", b"GET", name.encode()))
+    return text_of(reply[1]) if isinstance(reply, list) and len(reply) == 2 else None
+
+
+def clock_offset_s(link: Link) -> float:
+    """What to add to this machine's time to get the server's; nothing if it does not tell."""
+    (reply,) = link.ask((b"TIME",))
+    return int(reply[0]) + int(reply[1]) / 1e6 - time.time() if isinstance(reply, list) else 0.0
+
+
+def may_script(link: Link) -> bool:
+    (reply,) = link.ask((b"EVAL", b"return 1", 0))
+    # Some services want a declared key, which the real scripts have.
+    return not isinstance(reply, ErrorReply) or not re.search("NOPERM|unknown command", str(reply))
+
+
+def is_info_denied(link: Link) -> bool:
+    """By the ACL, which the user can change, as opposed to a service that has no INFO."""
+    (reply,) = link.ask((b"INFO", b"memory"))
+    return isinstance(reply, ErrorReply) and reply.code == "NOPERM"
+
+
+def may_run(link: Link, name: bytes, *junk: bytes | int) -> bool:
+    """Tries the command on a key that cannot exist, with arguments that cannot work."""
+    command: Command = (*name.split(), _unused_name(), *junk)
+    (reply,) = link.ask(command)
+    if not isinstance(reply, ErrorReply):
+        return True
+    return (
+        reply.denies_key
+        or reply.is_passing
+        or reply.is_redirect
+        or bool(_WOULD_RUN.search(str(reply)))
+    )
+
+
+def can_load(link: Link, payload: bytes) -> bool:
+    """With a deadline in the past, the server checks the dump's version and makes no key."""
+    (reply,) = link.ask((b"RESTORE", _unused_name(), 1, payload, b"ABSTTL"))
+    return "payload version" not in str(reply)
+
+
+def _unused_name() -> bytes:
+    return b"keysweep-probe:" + secrets.token_hex(16).encode()
+
+
+def stop_touching(link: Link) -> bool:
+    """Keep this connection's reads from resetting idle times, where the server can."""
+    return bool(link.ask((b"CLIENT", b"NO-TOUCH", b"ON")) == [b"OK"])

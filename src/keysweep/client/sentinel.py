@@ -1,0 +1,60 @@
+"""Asking the sentinels who the primary is."""
+
+from keysweep.client.address import Address
+from keysweep.client.dial import Dialer
+from keysweep.client.link import ErrorReply, Link, NeedsPasswordError, UnavailableError
+from keysweep.client.parallel import Panel
+from keysweep.errors import RefusedError
+from keysweep.keys.quoting import show, to_bytes
+
+
+class Sentinels:
+    def __init__(self, name: str, sentinels: tuple[tuple[Dialer, Address], ...]) -> None:
+        self._name = to_bytes(name)
+        self._dialers = {address: dialer for dialer, address in sentinels}
+        self._panel = Panel(self._ask)
+        self._links: dict[Address, Link] = {}
+
+    def primary(self) -> Address:
+        """The primary of the newest configuration that any sentinel knows."""
+        answers = self._panel.answers(list(self._dialers))
+        views = [answer for answer in answers if isinstance(answer, dict)]
+        if not views:
+            refusals = [answer for answer in answers if isinstance(answer, RefusedError)]
+            if refusals:
+                raise refusals[0]
+            if isinstance(answers[0], NeedsPasswordError):
+                answers[0] = NeedsPasswordError(
+                    "--sentinel-password-file or KEYSWEEP_SENTINEL_AUTH"
+                )
+            raise UnavailableError(
+                f"no sentinel answers; {next(iter(self._dialers))}: {answers[0]}"
+            )
+        if any(b"failover_in_progress" in view[b"flags"] for view in views):
+            raise UnavailableError("the sentinels are in the middle of a failover")
+        newest = max(views, key=lambda view: int(view[b"config-epoch"]))
+        return Address(newest[b"ip"].decode("ascii", "replace"), int(newest[b"port"]))
+
+    def _ask(self, address: Address) -> dict[bytes, bytes]:
+        link = self._links.get(address)
+        if link is None or not link.is_open:
+            link = self._links[address] = self._dialers[address].dial(address)
+        (reply,) = link.ask((b"SENTINEL", b"MASTER", self._name))
+        if not isinstance(reply, ErrorReply):
+            return dict(zip(reply[::2], reply[1::2], strict=True))
+        if "No such master" in str(reply):
+            (known,) = link.ask((b"SENTINEL", b"MASTERS"))
+            names = [show(fields[1]) for fields in known] if isinstance(known, list) else []
+            raise RefusedError(
+                f"the sentinel {address} watches no primary named {show(self._name)}; "
+                f"it watches: {', '.join(names) or 'none'}"
+            )
+        if "unknown command" in str(reply):
+            raise RefusedError(f"{address} is no sentinel; give a sentinel, or drop --sentinel")
+        if reply.code == "NOAUTH":
+            raise NeedsPasswordError
+        raise UnavailableError(f"it says {reply}")
+
+    def close(self) -> None:
+        for link in list(self._links.values()):
+            link.close()

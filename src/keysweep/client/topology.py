@@ -1,0 +1,72 @@
+"""Which servers hold the keys right now. A standalone server is a topology of one."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from keysweep.client.access import Access
+from keysweep.client.address import Address
+from keysweep.client.link import DroppedError, Link, UnavailableError
+from keysweep.client.node import Node, read_node, require_database
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Slots that no reachable primary answers for."""
+
+    place: str
+    slots: int
+    why: str
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    nodes: list[Node]
+    gaps: list[Gap]
+    replaced: tuple[str, ...] = ()  # busy nodes that have been replaced, and may not know it yet
+
+
+class Topology(ABC):
+    """Keeps one connection to each node, and looks at the nodes afresh when asked."""
+
+    is_cluster = False
+
+    def __init__(self, access: Access) -> None:
+        self.access = access
+        self._links: dict[str, Link] = {}
+
+    @abstractmethod
+    def take_snapshot(self, busy: Mapping[str, Node]) -> Snapshot:
+        """Look at the nodes afresh. The busy ones, whose connections are in use, are left out."""
+
+    @abstractmethod
+    def replicas_of(self, node: Node) -> list[Address]: ...
+
+    def inspect_owner(self, name: str, slot: int, told_by: Node) -> Node:
+        """The primary that serves the slot, over the connection kept under `name`."""
+        return self.inspect(name, told_by.address)
+
+    def inspect(self, name: str, address: Address) -> Node:
+        """Inspect a server, over the connection kept under `name` if that still works."""
+        link = self._links.get(name)
+        # One with a reply still due belongs to a thread that has been given up on.
+        if link and link.is_open and link.address == address and link.asked_at == math.inf:
+            try:
+                return read_node(link)
+            except DroppedError:
+                pass  # servers close idle connections
+        elif link:
+            link.close()
+        link = self._links[name] = self.access.dialer.dial(address)
+        try:
+            link.ask((b"CLIENT", b"SETNAME", b"keysweep"))
+        except UnavailableError as error:
+            raise UnavailableError(f"{error}; check whether it needs --tls or --cert") from None
+        if self.access.db:
+            require_database(link, self.access.db)
+        return read_node(link)
+
+    def close(self) -> None:
+        for link in list(self._links.values()):
+            link.close()

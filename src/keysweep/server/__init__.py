@@ -1,1 +1,0 @@
-"""Everything that speaks to a server: targets, connections, topology and vitals."""

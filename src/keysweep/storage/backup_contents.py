@@ -1,0 +1,125 @@
+"""What a backup says about each key, once its repeated and withdrawn records are resolved."""
+
+import hashlib
+import threading
+from array import array
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from operator import itemgetter
+
+from keysweep.storage.backup_format import Record, is_entry
+from keysweep.storage.backup_reader import BackupFile
+from keysweep.storage.scratch import scratch_database, scratch_errors
+
+_SIGN = 1 << 63  # SQLite's integers are signed, and record ids are not
+_Saved = tuple[int, int, bytes]  # a record's number in the file, its expiry time and its payload
+
+
+class Contents:
+    """Records are numbered from 1. What is known about them stays in a temporary file."""
+
+    def __init__(self, file: BackupFile, slack_ms: int = 0) -> None:
+        """An expiry time that has shifted by up to `slack_ms` is still the same one."""
+        self.offsets = array("Q")
+        self._file = file
+        self._slack_ms = slack_ms
+        self._firsts = array("Q", [1])  # the number of each frame's first record, and one more
+        self._has_repeats = False
+        self._lock = threading.Lock()
+        self._database = scratch_database()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def read(self, on_frame: Callable[[list[Record]], None], check: Callable[[], None]) -> None:
+        """`check` is called often, and may raise to end the reading."""
+        with scratch_errors():
+            run = self._database.execute
+            run("CREATE TABLE hashes (hash INTEGER)")
+            for offset, records in self._file.frames():
+                check()
+                self.offsets.append(offset)
+                self._firsts.append(self._firsts[-1] + len(records))
+                hashes = [(hash(record.name) ^ is_entry(record),) for record in records]
+                self._database.executemany("INSERT INTO hashes VALUES (?)", hashes)
+                on_frame(records)
+            # A verdict with no payload drops its record. For TTLs, any other rewrites it.
+            run("CREATE TABLE verdicts (number INTEGER PRIMARY KEY, deadline INTEGER, payload)")
+            repeated = run(
+                "INSERT INTO verdicts (number) SELECT rowid FROM hashes WHERE hash IN "
+                "(SELECT hash FROM hashes GROUP BY hash HAVING count(*) > 1)"
+            )
+            self._has_repeats = repeated.rowcount > 0
+            if self._has_repeats:
+                self._resolve(check)
+
+    def records(self, offset: int) -> list[Record]:
+        """Those of one frame that are to be restored."""
+        records = self._file.frame(offset)
+        for at, expires_at_ms, payload in self._verdicts(offset):
+            records[at] = Record(records[at].name, payload or b"", expires_at_ms, 0)
+        return [record for record in records if record.payload]
+
+    def overruled(self) -> Iterator[list[Record]]:
+        """Frame by frame, the saved records that are not to be restored."""
+        for offset in self.offsets:
+            if dropped := [at for at, _, payload in self._verdicts(offset) if not payload]:
+                records = self._file.frame(offset)
+                yield [records[at] for at in dropped if records[at].payload]
+
+    def _verdicts(self, offset: int) -> list[tuple[int, int, bytes | None]]:
+        """With each record's place in its frame."""
+        if not self._has_repeats:
+            return []
+        frame = bisect_left(self.offsets, offset)
+        query = (
+            "SELECT number - ?1, deadline, payload FROM verdicts WHERE number >= ?1 AND number < ?2"
+        )
+        with self._lock, scratch_errors():
+            return self._database.execute(query, tuple(self._firsts[frame : frame + 2])).fetchall()
+
+    def _resolve(self, check: Callable[[], None]) -> None:
+        run, of_values = self._database.execute, self._file.header.kind == "values"
+        run("CREATE TABLE repeats (key BLOB, record_id INTEGER, number INTEGER, deadline, payload)")
+        for offset, first in zip(self.offsets, self._firsts, strict=False):
+            check()
+            if places := [at for at, _, _ in self._verdicts(offset)]:
+                records = self._file.frame(offset)
+                rows = [_row(first + at, records[at], of_values=of_values) for at in places]
+                self._database.executemany("INSERT INTO repeats VALUES (?, ?, ?, ?, ?)", rows)
+        for _, group in groupby(run("SELECT * FROM repeats ORDER BY key, number"), itemgetter(0)):
+            check()
+            standing: dict[int, _Saved] = {}
+            for _, record_id, number, expires_at_ms, payload in group:
+                if payload:
+                    standing[record_id] = (number, expires_at_ms, payload)
+                else:
+                    standing.pop(record_id, None)
+            saved = list(standing.values())
+            if saved and of_values:
+                run("DELETE FROM verdicts WHERE number = ?", (saved[-1][0],))
+            elif saved:
+                run("REPLACE INTO verdicts VALUES (?, ?, ?)", self._before_the_run(saved))
+
+    def _before_the_run(self, saved: list[_Saved]) -> _Saved:
+        """A key that is scanned again is saved with the expiry time that the run itself gave it.
+
+        Returns the time that it had before all those, and each time that the run may have left.
+        """
+        origins: list[tuple[int, int]] = []  # a time that the run set; what it takes the place of
+        for _, old, payload in saved:
+            ours = (origin for new, origin in reversed(origins) if self._is_near(new, old))
+            origins.append((int(payload), next(ours, old)))
+        last = origins[-1][1]
+        times = [b"%d" % new for new, origin in origins if self._is_near(origin, last)]
+        return saved[-1][0], last, b",".join(times)
+
+    def _is_near(self, a: int, b: int) -> bool:
+        return a == b or (min(a, b) >= 0 and abs(a - b) <= self._slack_ms)
+
+
+def _row(number: int, record: Record, *, of_values: bool) -> tuple[bytes, int, int, int, bytes]:
+    key = hashlib.blake2b(record.name, digest_size=16).digest() + bytes([is_entry(record)])
+    payload = record.payload[:1] if of_values else record.payload
+    return key, record.record_id - _SIGN, number, record.expires_at_ms, payload

@@ -1,0 +1,116 @@
+"""Reading a backup. A frame that fails its checksum gives no records at all."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from keysweep.errors import FailedError, RefusedError
+from keysweep.storage.backup_format import (
+    BODY_START,
+    FRAME_HEAD_BYTES,
+    HEADER_BYTES,
+    MAGIC,
+    DamageError,
+    Header,
+    NewerFormatError,
+    Record,
+    decode_frame,
+    decode_frame_head,
+)
+
+_CHUNK_BYTES = 1 << 20
+
+
+class BackupFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.damaged_at: int | None = None  # the first flaw that is more than a torn tail
+        self._end = HEADER_BYTES
+        try:
+            self._fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError as error:
+            raise RefusedError(f"cannot read {path}: {error.strerror}") from None
+        try:
+            self.header = Header.decode(os.pread(self._fd, HEADER_BYTES, 0))
+        except (OSError, DamageError, NewerFormatError) as error:
+            os.close(self._fd)
+            if isinstance(error, NewerFormatError):
+                raise RefusedError(f"{path} is from a newer keysweep; upgrade to read it") from None
+            why = error.strerror if isinstance(error, OSError) else error
+            raise RefusedError(f"cannot read {path}: {why}") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._fd)
+
+    def frames(self) -> Iterator[tuple[int, list[Record]]]:
+        """Each intact frame with its offset. It reads on past damage where it can."""
+        offset, size = HEADER_BYTES, os.fstat(self._fd).st_size
+        while offset < max(size, self.header.durable_bytes):
+            end = None
+            try:
+                length, checksum = self._head(offset)
+                end = offset + FRAME_HEAD_BYTES + length
+                yield offset, self._body(offset, length, checksum)
+                self._end = end
+            except (DamageError, OSError):
+                if offset >= self.header.durable_bytes:
+                    return self._refuse_second_backup(offset)
+                self.damaged_at = self.damaged_at or offset
+                end = end or self._next_head(offset)
+                if end is None:
+                    return self._refuse_second_backup(offset)
+            offset = end
+        return None
+
+    def _refuse_second_backup(self, start: int) -> None:
+        """What looks like a torn tail may be another backup, joined on with `cat`."""
+        with suppress(OSError):
+            while chunk := os.pread(self._fd, _CHUNK_BYTES + len(MAGIC), start):
+                if (at := chunk.find(MAGIC)) >= 0:
+                    raise RefusedError(
+                        f"{self.path} holds more than one backup: a second begins at byte "
+                        f"{start + at:,}. Use each on its own; `head -c {start + at}` gives the "
+                        f"first, and `tail -c +{start + at + 1}` the rest"
+                    )
+                start += _CHUNK_BYTES
+
+    def frame(self, offset: int) -> list[Record]:
+        try:
+            return self._body(offset, *self._head(offset))
+        except (DamageError, OSError):
+            raise FailedError(f"{self.path} has changed or become unreadable") from None
+
+    def intact_end(self) -> int:
+        """Where a run that is resumed goes on writing."""
+        for _ in self.frames():
+            pass
+        if self.damaged_at:
+            raise RefusedError(
+                f"{self.path} is damaged at byte {self.damaged_at:,}; "
+                "keep it, and go on with another --backup file"
+            )
+        return self._end
+
+    def _next_head(self, offset: int) -> int | None:
+        """Search for the frame after one whose length cannot be read."""
+        start = offset + 1 + FRAME_HEAD_BYTES
+        with suppress(OSError):
+            while len(chunk := os.pread(self._fd, _CHUNK_BYTES + 1, start)) > 1:
+                for found in re.finditer(BODY_START, chunk):
+                    with suppress(DamageError):
+                        self._head(head := start + found.start() - FRAME_HEAD_BYTES)
+                        return head
+                start += _CHUNK_BYTES
+        return None
+
+    def _head(self, offset: int) -> tuple[int, int]:
+        return decode_frame_head(os.pread(self._fd, FRAME_HEAD_BYTES, offset), offset)
+
+    def _body(self, offset: int, length: int, checksum: int) -> list[Record]:
+        return decode_frame(os.pread(self._fd, length, offset + FRAME_HEAD_BYTES), checksum)

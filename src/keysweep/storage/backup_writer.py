@@ -1,0 +1,163 @@
+"""Appending to a backup. What `sync` has returned for survives a crash or a power cut."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from keysweep.errors import FailedError, RefusedError
+from keysweep.storage.backup_format import HEADER_BYTES, Fields, Header, encode_frame
+from keysweep.storage.backup_reader import BackupFile
+
+_FRAME_BYTES = 1 << 19
+
+
+def check_backup_path(path: Path, run_id: str, *, resume: bool, was_begun: bool) -> None:
+    """Refuse early, and without making a file, what `BackupWriter` would refuse."""
+    if not os.path.lexists(path):
+        if was_begun:
+            raise RefusedError(
+                f"the unfinished run's backup {path} is missing; put it back, "
+                "or start a new run and a new backup without --resume"
+            )
+        if not os.access(path.parent, os.W_OK | os.X_OK) or not path.parent.is_dir():
+            raise RefusedError(f"cannot make {path}: its folder is missing or not writable")
+    elif not resume or not path.is_file():
+        raise RefusedError(
+            f"{path} exists, and a backup is never overwritten; "
+            "name another file, or continue its run with --resume"
+        )
+    elif path.stat().st_size:  # an empty one is from a run that was killed as it began
+        with BackupFile(path) as file:
+            if file.header.run_id != run_id:
+                raise RefusedError(f"{path} is the backup of a different run; name another file")
+
+
+class BackupWriter:
+    def __init__(self, path: Path, header: Header, *, resume: bool) -> None:
+        self._path = path.absolute()  # the program may change its directory
+        self._header = header
+        self._lock = threading.Lock()
+        self._pending: list[Fields] = []
+        self._pending_bytes = 0
+        self._failure: FailedError | None = None
+        flags = os.O_RDWR | os.O_CREAT | (0 if resume else os.O_EXCL)
+        try:
+            self._fd = os.open(path, flags, 0o600)
+        except OSError as error:
+            raise RefusedError(f"cannot make {path}: {error.strerror}") from None
+        try:
+            self._begin()
+        except BaseException:
+            os.close(self._fd)
+            raise
+
+    def _begin(self) -> None:
+        try:
+            fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise RefusedError(f"another process is writing {self._path}") from None
+        self._end = self._header.durable_bytes
+        with self._writing():
+            os.fchmod(self._fd, 0o600)
+            if os.fstat(self._fd).st_size:
+                with BackupFile(self._path) as file:
+                    self._header, self._end = file.header, file.intact_end()
+                os.ftruncate(self._fd, self._end)  # no change was made for a torn tail
+            self._write_header()
+            _flush(self._fd)
+            folder = os.open(self._path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+
+    def add(self, records: Sequence[Fields]) -> None:
+        with self._writing():
+            self._pending += records
+            self._pending_bytes += sum([len(fields[0]) + len(fields[1]) for fields in records])
+            if self._pending_bytes >= _FRAME_BYTES:
+                self._write_frame()
+
+    def sync(self) -> None:
+        with self._writing():
+            self._write_frame()
+            if self._end > self._header.durable_bytes:
+                _flush(self._fd)
+                self._header = replace(self._header, durable_bytes=self._end)
+                self._write_header()  # true already, so it need not be flushed
+
+    def close(self) -> None:
+        try:
+            with suppress(FailedError):  # a run that ends in order has synced, and seen any error
+                self.sync()
+        finally:
+            with self._lock:
+                self._failure = self._failure or FailedError("the backup is closed")
+                os.close(self._fd)
+
+    def _require_in_place(self) -> None:
+        """Writes to a file that has been removed go on succeeding, and are lost when we exit."""
+        ours = os.fstat(self._fd)
+        if ours.st_size != self._end or os.pread(self._fd, HEADER_BYTES, 0) != self._written_header:
+            what = "was overwritten by another program, and what it held so far may be lost"
+        elif self._path.exists() and os.path.samestat(ours, self._path.stat()):
+            return
+        elif ours.st_nlink:
+            what = "was moved or renamed. Every changed key is in it; move it back to use --resume"
+        else:
+            what = f"was removed or replaced. Every changed key is in a new copy, {self._rescue()}"
+        self._failure = FailedError(f"the run has stopped because its backup {self._path} {what}")
+        raise self._failure
+
+    def _rescue(self) -> str:
+        folder = self._path.parent if self._path.parent.is_dir() else None
+        copy, name = tempfile.mkstemp(".ksb", f"{self._path.stem}-rescued-", folder)
+        with open(copy, "wb") as target, open(self._fd, "rb", closefd=False) as source:
+            shutil.copyfileobj(source, target)
+            target.flush()
+            _flush(copy)
+        return name
+
+    def _write_header(self) -> None:
+        self._written_header = self._header.encode()
+        self._write(self._written_header, 0)
+
+    def _write_frame(self) -> None:
+        self._require_in_place()
+        if self._pending:
+            frame = encode_frame(self._pending, self._end)
+            self._write(frame, self._end)
+            self._end += len(frame)
+            self._pending, self._pending_bytes = [], 0
+
+    def _write(self, data: bytes, offset: int) -> None:
+        written = 0
+        while written < len(data):
+            written += os.pwrite(self._fd, data[written:], offset + written)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """After one failure nothing more is written: a second fsync can report false success."""
+        with self._lock:
+            if not self._failure:
+                try:
+                    yield
+                    return
+                except OSError as error:
+                    self._failure = FailedError(
+                        f"cannot write {self._path}: {error.strerror}. Every changed key is in "
+                        "it; make room, then go on with --resume"
+                    )
+            raise self._failure
+
+
+def _flush(fd: int) -> None:
+    os.fsync(fd)
+    if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync leaves data in the drive's cache
+        fcntl.fcntl(fd, fcntl.F_FULLFSYNC)

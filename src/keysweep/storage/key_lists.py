@@ -1,0 +1,152 @@
+"""Reading the keys that a user lists: one a line, or a column of a CSV file. Keys are literal."""
+
+import io
+import os
+import re
+from collections.abc import Generator, Iterable, Iterator
+from typing import IO, cast
+
+from keysweep.errors import RefusedError
+from keysweep.keys.list_forms import form_of
+from keysweep.keys.quoting import show, unquote
+from keysweep.keys.selection import Selection, Text
+from keysweep.storage.doubtful_rows import DoubtfulRows
+from keysweep.storage.list_sources import borrowed_file, each_item, opened_path
+from keysweep.storage.list_tables import table_rows
+
+MAX_LINE_CHARS = 1 << 20
+_CONTROL = re.compile(r"[\x00-\x1f\x7f\ufeff]")
+_DATABASE = re.compile(r"(?i)(?:db ?)?([0-9]{1,9})(?:[.,]0+)?")
+
+
+class KeyList:
+    """One reading of a selection's `keys_from`, and what it leaves for the server to decide."""
+
+    def __init__(self, selection: Selection) -> None:
+        self.doubtful = DoubtfulRows()
+        self._selection = selection
+        self._encode = selection.text.encode
+        self._databases: dict[int, int] = {}  # each with the first line that names it
+
+    @property
+    def names_database(self) -> bool:
+        return bool(self._databases)
+
+    def require_database(self, db: int) -> None:
+        for named, line in self._databases.items():
+            if named != db:
+                advice = f"choose db {named} with -n"
+                if len(self._databases) > 1:
+                    advice = "split the list by database, and choose each with -n"
+                raise RefusedError(
+                    f"line {line:,} of the list is for db {named}, but the target is db {db}; "
+                    + advice
+                )
+
+    def keys(self) -> Generator[bytes, None, None]:
+        source, use = self._selection.keys_from, self._selection.list_use
+        if isinstance(source, bytes):
+            raise RefusedError("keys_from takes a path, an open binary file, or a list of keys")
+        if isinstance(source, str | os.PathLike):
+            is_table = os.fsdecode(source).lower().endswith((".csv", ".tsv"))
+            if is_table and self._selection.column is None:
+                raise RefusedError("say which column of the file holds the keys, with --column")
+            opening = opened_path(source, use)
+        elif hasattr(source, "readable"):  # tempfile's wrapper is no io.IOBase
+            opening = borrowed_file(cast(IO[bytes], source), use)
+        else:
+            yield from self._of_items(cast(Iterable[Text], source))
+            return
+        try:
+            with opening as file:
+                yield from self._of_file(file)
+        except OSError as error:
+            raise RefusedError(
+                f"cannot read the --keys-from file: {error.strerror or error}"
+            ) from None
+        except UnicodeDecodeError:
+            raise RefusedError(
+                "the --keys-from file is not UTF-8; save it as that, and write other bytes in the "
+                'quoted form, such as "a\\xff"'
+            ) from None
+
+    def _of_items(self, items: Iterable[Text]) -> Iterator[bytes]:
+        if self._selection.column is not None:
+            raise RefusedError("column picks a column of a CSV file, and keys_from is no file")
+        for number, item in enumerate(each_item(items, self._selection.list_use), 1):
+            key = self._encode(item)
+            self.doubtful.see(number, key, is_exact=isinstance(item, bytes))
+            yield key
+
+    def _of_file(self, file: IO[bytes]) -> Iterator[bytes]:
+        text, column = io.TextIOWrapper(file, "utf-8-sig"), self._selection.column
+        try:
+            if column is not None:
+                yield from self._of_column(_lines(text), str(column))
+                return
+            for number, line in enumerate(_lines(text), 1):
+                if not line.isspace():
+                    yield self._key(number, line.removesuffix("\n"))
+        finally:
+            text.detach()  # the file is the caller's to close
+
+    def _of_column(self, lines: Iterator[str], column: str) -> Iterator[bytes]:
+        has_rows = has_keys = False
+        for row in table_rows(lines, column):
+            has_rows = True
+            if not row.key.strip():
+                continue
+            has_keys = True
+            if row.key.startswith('"'):
+                raise RefusedError(
+                    f"line {row.line:,} of the list: the key starts with a quote, which could be "
+                    "its own or that of the quoted form; give such keys in a plain list"
+                )
+            for cell in row.databases:
+                self._note_database(row.line, cell)
+            key = self._key(row.line, row.key)
+            self.doubtful.see_cells(row.line, key, row.cells)
+            yield key
+        if has_rows and not has_keys:
+            raise RefusedError("that column is empty in every row; choose another with --column")
+
+    def _note_database(self, line: int, cell: str) -> None:
+        if not (number := _DATABASE.fullmatch(cell.strip())):
+            raise RefusedError(
+                f"line {line:,} of the list has no number in its database column; fill it in, "
+                "or give that column another heading if it does not mean a Redis database"
+            )
+        if len(self._databases) < 2:  # one of any two is not the target
+            self._databases.setdefault(int(number[1]), line)
+
+    def _key(self, line: int, text: str) -> bytes:
+        if odd := _CONTROL.search(text):
+            raise RefusedError(
+                f"line {line:,} of the list: it holds {show(odd[0].encode())}; use --column if the "
+                "file has columns, or else write the key in the quoted form, as scan prints it"
+            )
+        if not text.startswith('"'):
+            key = self._encode(text)
+            self.doubtful.see(line, key)
+            return key
+        # The quoted form spells out bytes. Only what is beyond ASCII in it is still text.
+        is_exact, text = text.isascii(), text.rstrip()
+        try:
+            key = unquote(text.encode() if is_exact else self._encode(text))
+        except RefusedError as error:
+            form = form_of(text.encode()) if text.endswith((",", "]")) else None
+            why = f" {form.description}; {form.advice}" if form else f": {error}"
+            raise RefusedError(f"line {line:,} of the list{why}") from None
+        if not is_exact:
+            self.doubtful.see(line, key, is_exact=True)
+        return key
+
+
+def _lines(text: IO[str]) -> Iterator[str]:
+    while line := text.readline(MAX_LINE_CHARS):
+        if len(line) == MAX_LINE_CHARS:
+            raise RefusedError(
+                f"the list has a line of {MAX_LINE_CHARS:,} characters or more; "
+                "put one key on each line"
+            )
+        yield line

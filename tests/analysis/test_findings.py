@@ -1,0 +1,185 @@
+"""Each finding appears when it should, and its command selects just its keys."""
+
+import json
+import shlex
+import subprocess
+import time
+import uuid
+
+import pytest
+
+import keysweep
+from keysweep import Selection
+from keysweep.lab.topologies import until
+from rig import KEYSWEEP, cli, cli_json
+
+
+def findings(server, selection="*"):
+    found = keysweep.audit(server.url, selection, full=True).findings
+    assert [f.cost_bytes for f in found] == sorted((f.cost_bytes for f in found), reverse=True)
+    return {finding.kind: finding for finding in found}
+
+
+def run(server, finding):
+    """Through a real shell, as it would be pasted."""
+    command = finding.command.replace("keysweep", shlex.join(KEYSWEEP), 1)
+    more = f" --json -u {server.url}" + " --yes" * ("keysweep scan" not in finding.command)
+    done = subprocess.run(["sh", "-c", command + more], capture_output=True, check=True)
+    result = json.loads(done.stdout)
+    assert result["matched"] == finding.keys
+    return result
+
+
+def write(server, names, **options):
+    pipe = server.redis.pipeline(transaction=False)
+    for name in names:
+        pipe.set(name, "x", **options)
+    pipe.execute()
+
+
+def permanent(server):
+    return {name for name, deadline in server.deadlines().items() if deadline == -1}
+
+
+@pytest.mark.parametrize("stem", [b"cart", b"-it's $(x) [a]*", b"\xff\n\x1b"])
+def test_a_wiped_ttl(server, stem):
+    names = [stem + b":%d" % n for n in range(50)]
+    bystanders = {stem[:-1] + b"?x:count", b"other:" + stem + b":1"}
+    write(server, names[5:], ex=3000)
+    server.put(*names[:5], *bystanders)
+    found = findings(server)["lost-ttl"]
+    assert ("KEEPTTL" in found.reason, "--ttl 1h" in found.command) == (True, True)
+    assert run(server, found)["changed"] == 5
+    assert permanent(server) == bystanders
+
+
+def test_disposable_keys_and_no_others(server):
+    server.fill(session=20, user=20)
+    server.put("session:count", "session:1:index", "cache:version", "sessions", "block:1")
+    found = keysweep.audit(server.url).findings
+    (disposable,) = [finding for finding in found if finding.kind == "no-ttl"]
+    run(server, disposable)
+    assert len(permanent(server)) == 25
+
+
+def test_commands_stay_inside_what_was_audited(server):
+    server.fill(session=30)
+    narrow = Selection("*:1*", exclude="*:11", regex="(?i)SESSION:1[0-5]$")
+    assert run(server, findings(server, narrow)["no-ttl"])["changed"] == 5
+    assert server.names("session:1[02-5]").isdisjoint(permanent(server))
+
+
+def test_commands_name_the_server_but_no_password(server):
+    server.fill(session=5)
+    url = server.user("~* +@all").replace(":pw@", ":p%77@")
+    (finding,) = cli_json("audit", "-u", url, "-n", 0)["findings"]
+    assert finding["command"].endswith(f"-u redis://narrow:@{server.address} -n 0")
+    (finding,) = cli_json("audit", "-p", server.port, "--user", "narrow", "-a", "pw")["findings"]
+    assert finding["command"].endswith(f"-p {server.port} --user narrow")
+    assert cli_json(*shlex.split(finding["command"])[1:], "-y", "-a", "pw")["changed"] == 5
+
+
+def test_old_generations(server):
+    write(server, [f"cache:v{v}:product:{n}" for v in (1, 9, 10) for n in range(10)], ex=99)
+    server.put("cache:v1", *(f"account:v{v}:{n}" for v in (1, 2) for n in range(10)))
+    found = findings(server)["old-generation"]
+    assert found.shapes == ("cache:v1:*", "cache:v9:*")
+    assert run(server, found)["changed"] == 20
+    assert len(server.names("cache:v10:*")) == 10
+
+
+def test_live_or_permanent_keys_are_no_old_generation(server):
+    write(server, [f":1:session:{n}" for n in range(100)] + [":2:foo", "app:v2:lock:1"], ex=99)
+    write(server, [f"cache:v1:a:{n}" for n in range(100)] + ["cache:v2:a:1"], ex=99)
+    server.fill(**{"app:v1:order": 20})
+    assert "old-generation" not in findings(server)
+    write(server, [f":{version}:page:{n}" for version in (1, 2) for n in range(10)], ex=99)
+    assert run(server, findings(server)["old-generation"])["changed"] == 10
+    assert server.names(":1:page:*") == set()
+
+
+def test_named_keys_among_words_are_only_listed(server):
+    write(server, [f"code:{a}{b}ra{c}" for a in "bdklm" for b in "aeiou" for c in "nmst"], ex=99)
+    server.put("code:counter")
+    assert run(server, findings(server)["lost-ttl"])["keys"] == ["code:counter"]
+
+
+def test_named_entries_make_one_finding(server):
+    server.put("cache:home", "cache:about", "cache:prices")
+    (found,) = keysweep.audit(server.url).findings
+    assert run(server, found)["changed"] == 3
+
+
+@pytest.mark.parametrize("lazy", ["no", "yes"])
+def test_big_keys_and_lazy_freeing(start, lazy):
+    server = start(*(f"lazyfree-lazy-{job} {lazy}" for job in ("expire", "eviction", "user-del")))
+    server.fill(blob=20)
+    assert findings(server) == {}
+    server.redis.set("blob:4242", "x" * 2_000_000)
+    server.redis.sadd("board:1", *(f"member{n}" for n in range(10_000)))
+    found = findings(server)
+    assert ("lazy-freeing-off" in found) == (lazy == "no")
+    assert "blob:####, a string of 2" in found["big-keys"].reason
+    assert run(server, found["big-keys"])["keys"] == ["blob:4242"]
+
+
+def test_an_expiry_storm(server):
+    write(server, [f"page:{n}" for n in range(8000)], exat=int(time.time()) + 3600)
+    write(server, [f"cart:{n}" for n in range(500)], ex=100)
+    before = server.deadlines()
+    run(server, findings(server)["expiry-storm"])
+    assert all(deadline >= before[name] for name, deadline in server.deadlines().items())
+    assert findings(server) == {}
+
+
+FLAWED = {
+    "serialiser-header": b"\xac\xed\x00\x05t\x00\x06user:1",
+    "json-name": b'query:{"a": 1}',
+    "url-name": b"page:https://shop.example/a",
+    "raw-input": b"search:<b>",
+    "spaces": b"city:New York",
+    "long-name": b"blob:" + b"z" * 300,
+    "no-namespace": str(uuid.UUID(int=1 << 127)).encode(),
+    "mixed-case": b"User:1",
+}
+
+
+@pytest.mark.parametrize("kind", FLAWED)
+def test_a_flawed_name(server, kind):
+    server.fill(user=20)
+    server.put(FLAWED[kind])
+    found = findings(server)
+    assert (list(found), found[kind].keys) == ([kind], 1)
+    listed = cli(*shlex.split(found[kind].command)[1:], "-u", server.url).stdout
+    cli("delete", "--keys-from", "-", "-y", "-u", server.url, input=listed)
+    assert server.names() == server.names("user:*")
+
+
+@pytest.mark.parametrize(
+    ("policy", "room", "kinds"),
+    [
+        ("noeviction", 5, set()),
+        ("noeviction", 1.1, {"noeviction-near-limit"}),
+        ("volatile-lru", 5, {"volatile-few-ttls"}),
+        ("allkeys-lfu", 5, {"allkeys-permanent"}),
+        ("allkeys-lru", 0.9, {"allkeys-permanent", "evicting"}),
+    ],
+)
+def test_maxmemory_against_the_data(server, policy, room, kinds):
+    server.fill(account=20_000)
+    limit = int(server.info("memory").number("used_memory") * room)
+    server.call("CONFIG", "SET", "maxmemory-policy", policy)
+    server.call("CONFIG", "SET", "maxmemory", limit)
+    if room < 1:
+        server.fill(account=20_000)
+    assert findings(server).keys() == kinds
+
+
+def test_expired_keys_that_hold_memory(program, start):
+    is_old = start().version < (7,)
+    server = start(*["enable-debug-command yes"] * (not is_old))
+    server.call("DEBUG", "SET-ACTIVE-EXPIRE", 0)
+    write(server, [f"code:{n}" for n in range(1000)], px=1)
+    server.redis.set("clock:1", 1, px=5)
+    until(lambda: not server.redis.exists("clock:1"))
+    assert findings(server)["expired-in-memory"].keys == 1000
