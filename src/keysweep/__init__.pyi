@@ -3,7 +3,7 @@ from .analysis.page import audit_page
 from .analysis.report import Audit, Finding, ShapeReport, Verdict
 from .client.address import Address
 from .client.target import Login, Sentinel, Target, Tls
-from .engine.events import Hooks, NodeReport, Preview, Progress, Result
+from .engine.events import NodeReport, Progress, Result
 from .errors import FailedError, IncompleteError, KeysweepError, RefusedError
 from .keys.selection import Selection
 from .operations.audit import audit
@@ -12,10 +12,12 @@ from .operations.delete import delete
 from .operations.expire import expire, persist
 from .operations.flush import flush
 from .operations.guard import guard
+from .operations.hooks import Hooks
 from .operations.members import delete_members, members
 from .operations.restore import restore
 from .operations.scan import Scan, scan
 from .pace.settings import Pace
+from .preview.report import Preview
 
 __all__ = [
     "AclChange",

@@ -93,8 +93,8 @@ def test_any_selection_and_separator(shop):
 
 @pytest.mark.parametrize("topology", ["server", "cluster"])
 def test_a_sample_is_fair_after_half_a_delete(program, request, monkeypatch, topology):
-    monkeypatch.setattr("keysweep.operations.audit.SAMPLE_NAMES", 16_000)
-    monkeypatch.setattr("keysweep.sources.keyspace._WALKABLE_KEYS", 0)
+    monkeypatch.setattr("keysweep.analysis.measuring._SAMPLE_KEYS", 16_000)
+    monkeypatch.setattr("keysweep.preview.sources._SCANNABLE_KEYS", 0)
     place = request.getfixturevalue(topology)
     place.fill(session=40_000, user=30_000, order=4000)
     keysweep.delete(place.url, "session:*", pace=Pace(max_keys=20_000))

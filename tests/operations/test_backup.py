@@ -204,8 +204,8 @@ def test_no_key_goes_before_its_value_is_synced(server, stack, undo, monkeypatch
     def fsync(fd, real=os.fsync):
         real(fd)
         if undo.exists() and os.path.samestat(os.fstat(fd), undo.stat()):
-            with BackupFile(undo) as file:
-                on_disk.update(record.name for _, records in file.frames() for record in records)
+            with BackupFile.open(undo) as file:
+                on_disk.update(record.key for _, records in file.frames() for record in records)
 
     def check(command, forward):
         if changes_keys(command):
@@ -261,8 +261,8 @@ def test_kill_9_at_each_point_loses_no_acknowledged_value(server, stack, undo, p
     process = spawn(stack, *arguments, "--rate", 1500)
     victims.append(process)
     assert process.wait() == -9
-    with BackupFile(undo) as file:
-        saved = {record.name for _, records in file.frames() for record in records}
+    with BackupFile.open(undo) as file:
+        saved = {record.key for _, records in file.frames() for record in records}
     assert saved | server.names() == writer.values.keys()
     cli(*arguments)
     writer.stop()

@@ -4,20 +4,19 @@ import pytest
 
 import keysweep
 from keysweep import Hooks, Pace, Selection
-from keysweep.engine import preview
-from keysweep.sources import keyspace
+from keysweep.preview import estimate, sources
 from rig import cli, preview_of
 
 
 @pytest.fixture
 def unhurried(monkeypatch):
     """What a preview finds in its time is for the benchmarks; here it has all that it needs."""
-    monkeypatch.setattr(preview, "PREVIEW_S", 60)
+    monkeypatch.setattr(estimate, "PREVIEW_S", 60)
 
 
 @pytest.fixture
 def sampled(monkeypatch, unhurried):
-    monkeypatch.setattr(keyspace, "_WALKABLE_KEYS", 0)
+    monkeypatch.setattr(sources, "_SCANNABLE_KEYS", 0)
 
 
 def shown(server, *arguments):

@@ -15,7 +15,7 @@ RECORDS = [Record(b"k\x00%d" % n, b"value %d" % n, n - 1, n) for n in range(12)]
 
 
 def write(path, records, kind="values"):
-    writer = BackupWriter(path, Header(kind, 3, "run", "Redis 8", 0), resume=False)
+    writer = BackupWriter.open(path, Header(kind, 3, "run", "Redis 8", 0), resume=False)
     for at in range(0, len(records), 3):
         writer.add(records[at : at + 3])
         writer.sync()
@@ -24,9 +24,9 @@ def write(path, records, kind="values"):
 
 
 def read(path):
-    with BackupFile(path) as file:
+    with BackupFile.open(path) as file:
         contents = Contents(file)
-        contents.read(lambda records: None, lambda: None)
+        contents.read(0, lambda records: None, lambda: None)
         return [r for offset in contents.offsets for r in contents.records(offset)], file.damaged_at
 
 
@@ -59,7 +59,7 @@ def test_a_frame_that_passes_its_checksum_can_still_be_nonsense(data):
         records = backup_format.decode_frame(body, zlib.crc32(body))
     except DamageError:
         return
-    assert all(record.name in data for record in records)
+    assert all(record.key in data for record in records)
 
 
 def test_frames_after_an_unreadable_one_are_found(tmp_path):

@@ -1,6 +1,6 @@
 from contextlib import closing
 
-from keysweep.engine.recent import Recent
+from keysweep.engine.cursor import RecentKeys
 from keysweep.storage.seen_keys import SeenKeys
 
 
@@ -9,7 +9,7 @@ def numbered(first, end):
 
 
 def test_repeats_just_behind_the_cursor_are_dropped():
-    recent = Recent(nodes=1)
+    recent = RecentKeys(1)
     for first in range(0, 200_000, 1000):
         page = numbered(first, first + 1000)
         behind = numbered(max(0, first - 25_000), first)[:50]

@@ -1,7 +1,7 @@
-"""What is done with selected names. An action builds commands and reads their replies.
+"""What is done with a batch of keys. An action builds commands and reads their replies.
 
-It never scans, sleeps, retries or prints. A command is a row of actions: each passes names on
-to the next.
+It never scans, sleeps, retries or prints. A job has a row of actions, and each passes keys on to
+the next. To add one, subclass Action here, and list it in an operation's `actions`.
 """
 
 from abc import ABC, abstractmethod
@@ -9,12 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from keysweep.client.link import Command, ErrorReply, Reply
-from keysweep.engine.channel import Channel
+from keysweep.client.node import Node
 from keysweep.keys.conditions import Conditions
 
 
 class Held(bytes):
-    """A name that carries what earlier actions have learnt about its key."""
+    """A key that carries what earlier actions have learnt about it."""
 
     size = 0
     payload = b""
@@ -23,12 +23,12 @@ class Held(bytes):
     tries = 0
 
 
-def held(name: bytes) -> Held:
-    return name if isinstance(name, Held) else Held(name)
+def held(key: bytes) -> Held:
+    return key if isinstance(key, Held) else Held(key)
 
 
-def size_of(name: bytes) -> int:
-    return getattr(name, "size", 0)
+def size_of(key: bytes) -> int:
+    return getattr(key, "size", 0)
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Outcome:
     failed: dict[str, int] = field(default_factory=dict)
     onward: list[bytes] = field(default_factory=list)  # for the next action, if there is one
     again: list[bytes] = field(default_factory=list)  # back to the first
-    absent: list[bytes] = field(default_factory=list)  # deleted or gone: for the aftercare
+    absent: list[bytes] = field(default_factory=list)  # deleted or gone: for the follow-up
     ruled_out: int = 0  # by a filter
 
 
@@ -48,56 +48,54 @@ class Action(ABC):
     writes = False
     sends = True  # False if it has no commands, and so costs the server nothing
     needs_primary = False  # although it only reads
-    names_are_keys = True  # False if its commands go to one place, whatever the names
-    one_by_one = False  # each name's command can fail alone
+    goes_by_slot = True  # False if its commands go to one place, whatever the keys
+    one_by_one = False  # each key's command can fail alone
     is_perishable = False  # what it has found must be checked again after a long wait
-    is_aftercare = False  # its names are counted already, and a stop waits for it
-    channel: Channel | None = None  # where it runs, if not on the lane's own node
-    # For names that are dear in proportion to their `size`: the bytes that cost as much as a key.
+    is_follow_up = False  # its keys are counted already, and a stop waits for it
+    runs_on: Node | None = None  # if not on the shard's own node
+    # For keys that are expensive in proportion to their `size`: the bytes that cost as one key.
     bytes_per_unit: int | None = None
-    # Called between names being passed to this action and its first command for them.
-    gate: Callable[[], None] | None = None
+    # Called after keys are passed to this action, and before its first command for them.
+    sync: Callable[[], None] | None = None
 
     @property
     def kind(self) -> str:
-        """Work of one kind is sized from the cost of the same kind."""
+        """Batches of one kind are sized from the cost of earlier ones."""
         return type(self).__name__
 
     @abstractmethod
-    def commands(self, names: list[bytes]) -> list[Command]:
-        """The commands for names that share a slot. They must be safe to repeat."""
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        """The commands for keys that share a slot. They must be safe to repeat."""
 
-    def packed(self, names: list[bytes]) -> bytes | None:
+    def packed(self, keys: list[bytes]) -> bytes | None:
         """The same commands as they travel, if the action has a quick way to write them."""
         return None
 
     @abstractmethod
-    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
-        """Account for names whose commands all got answers; the replies are in their order."""
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        """Account for keys whose commands all got answers; the replies are in their order."""
 
-    def release(self, names: list[bytes]) -> None:  # noqa: B027
+    def release(self, keys: list[bytes]) -> None:  # noqa: B027
         """These keys were passed to this action, and its commands have surely not run for them."""
 
     def expects(self, error: ErrorReply) -> bool:
         """Whether this error is an answer for `settle`."""
         return False
 
-    def growth_bytes(self, names: list[bytes]) -> int:
-        """How much memory these names may come to take on the server."""
+    def growth_bytes(self, keys: list[bytes]) -> int:
+        """How much memory these keys may come to take on the server."""
         return 0
 
 
 class Scripted(Action):
-    """Runs a script that checks the conditions in the same step as it acts."""
+    """Runs a script that checks the conditions and acts, atomically."""
 
     def __init__(self, script: bytes, conditions: Conditions, *settings: bytes | int) -> None:
         self._script = script
         self._settings = (*conditions.script_arguments, *settings)
 
-    def commands(self, names: list[bytes]) -> list[Command]:
-        return [
-            (b"EVAL", self._script, len(names), *names, *self._settings, *self.arguments(names))
-        ]
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        return [(b"EVAL", self._script, len(keys), *keys, *self._settings, *self.arguments(keys))]
 
-    def arguments(self, names: list[bytes]) -> list[bytes | int]:
+    def arguments(self, keys: list[bytes]) -> list[bytes | int]:
         return []

@@ -1,20 +1,23 @@
 """Actions that remove things."""
 
 from keysweep.actions import Action, Outcome, Scripted
-from keysweep.client.link import Command, Reply
+from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.scripts import script
+from keysweep.errors import FailedError
 from keysweep.keys.conditions import Conditions
+
+WITHOUT_FLUSHDB = "`keysweep delete --all` empties the database without it"
 
 
 class Unlink(Action):
     writes = True
 
-    def commands(self, names: list[bytes]) -> list[Command]:
-        return [(b"UNLINK", *names)]
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        return [(b"UNLINK", *keys)]
 
-    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         changed = sum(replies)
-        return Outcome(changed=changed, gone=len(names) - changed, absent=names)
+        return Outcome(changed=changed, gone=len(keys) - changed, absent=keys)
 
 
 class UnlinkIf(Scripted):
@@ -23,32 +26,43 @@ class UnlinkIf(Scripted):
     def __init__(self, conditions: Conditions) -> None:
         super().__init__(script("conditions", "unlink"), conditions)
 
-    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         letters = b"".join(replies).decode()
-        absent = [name for name, letter in zip(names, letters, strict=True) if letter in "cg"]
+        absent = [key for key, letter in zip(keys, letters, strict=True) if letter in "cg"]
         changed, gone, ruled_out = map(letters.count, "cgf")
         return Outcome(changed=changed, gone=gone, ruled_out=ruled_out, absent=absent)
 
 
 class RemoveMembers(Unlink):
-    def __init__(self, command: bytes, key: bytes) -> None:
-        self._start = (command, key)
+    def __init__(self, command: bytes, container: bytes) -> None:
+        self._start = (command, container)
 
-    def commands(self, names: list[bytes]) -> list[Command]:
-        return [(*self._start, *names)]
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        return [(*self._start, *keys)]
 
 
-class Flush(Action):
-    """Takes one name, which stands for all the keys of a node."""
+class CountDatabase(Action):
+    """Takes one item, which stands for all the keys of a node."""
 
-    names_are_keys = False
+    goes_by_slot = False
 
-    def __init__(self, *, for_real: bool) -> None:
-        self.writes = for_real
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        return [(b"DBSIZE",)]
 
-    def commands(self, names: list[bytes]) -> list[Command]:
-        return [(b"DBSIZE",), *[(b"FLUSHDB", b"ASYNC")] * self.writes]
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        return Outcome(listed=sum(replies))
 
-    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
-        keys = replies[0] if replies else 0
-        return Outcome(changed=keys) if self.writes else Outcome(listed=keys)
+
+class Flush(CountDatabase):
+    writes = True
+
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        return [(b"DBSIZE",), (b"FLUSHDB", b"ASYNC")]
+
+    def expects(self, error: ErrorReply) -> bool:
+        return "flushdb" in str(error).lower()
+
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        if replies and isinstance(replies[1], ErrorReply):
+            raise FailedError(f"the server refuses FLUSHDB: {replies[1]}. {WITHOUT_FLUSHDB}")
+        return Outcome(changed=replies[0] if replies else 0)

@@ -7,7 +7,7 @@ from keysweep.actions import Action, Outcome
 from keysweep.client.idleness import CLOCK_RANGE_S, IdleClock
 from keysweep.client.info import Info, info_commands
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
-from keysweep.engine.channel import Channel
+from keysweep.client.node import Node
 from keysweep.errors import FailedError
 from keysweep.keys.conditions import Conditions, Facts
 
@@ -86,12 +86,12 @@ class IdleOnPrimary(_IdleCheck):
         others = {"type": _TYPE, "ttl_ms": _PTTL, "size": _USAGE}
         self._asking = [_IDLETIME, _REFCOUNT, *(others[fact] for fact in others if fact in needs)]
 
-    def commands(self, names: list[bytes]) -> list[Command]:
-        return [(*asking, key) for key in names for asking in self._asking]
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        return [(*asking, key) for key in keys for asking in self._asking]
 
-    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         outcome, step = Outcome(skipped=Counter()), len(self._asking)
-        for at, key in enumerate(names):
+        for at, key in enumerate(keys):
             row = replies[at * step : (at + 1) * step]
             if any(reply in (None, b"none", -2) for reply in row):
                 self._enter(outcome, key, GONE)
@@ -125,29 +125,29 @@ class IdleOnPrimary(_IdleCheck):
 class IdleOnReplica(_IdleCheck):
     """A replica's first sync resets its idle times. A key not read since then was never read."""
 
-    names_are_keys = False  # all go to this replica, and a redirect makes the shard try again
-    channel: Channel
+    goes_by_slot = False  # all go to this replica, and a redirect makes the shard try again
+    runs_on: Node
 
     def __init__(
         self,
-        channel: Channel,
+        runs_on: Node,
         clock: IdleClock,
         period_s: float,
         synced_at_s: int,
         verdicts: Verdicts | None,
     ) -> None:
         super().__init__(clock, period_s, verdicts)
-        self.channel = channel
+        self.runs_on = runs_on
         self._synced_at_s = synced_at_s
 
-    def commands(self, names: list[bytes]) -> list[Command]:
-        asking = [(*each, key) for key in names for each in (_IDLETIME, _REFCOUNT)]
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        asking = [(*each, key) for key in keys for each in (_IDLETIME, _REFCOUNT)]
         return [*info_commands("server"), *asking]  # its lru_clock can lag behind TIME
 
     def expects(self, error: ErrorReply) -> bool:
         return True  # the router would blame the primary
 
-    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         outcome = Outcome(skipped=Counter())
         if not replies:
             return outcome
@@ -155,11 +155,11 @@ class IdleOnReplica(_IdleCheck):
             if isinstance(reply, ErrorReply) and not reply.denies_key:
                 is_passing = reply.is_passing or reply.is_redirect
                 raise (UnavailableError if is_passing else FailedError)(
-                    f"the replica {self.channel.link.address} gives no idle times: {reply}"
+                    f"the replica {self.runs_on.address} gives no idle times: {reply}"
                 )
         clock_s = Info(replies[:1]).number("lru_clock") or 0
         since_sync_s = (clock_s - self._synced_at_s) % CLOCK_RANGE_S
-        for key, idle_s, refcount in zip(names, replies[1::2], replies[2::2], strict=True):
+        for key, idle_s, refcount in zip(keys, replies[1::2], replies[2::2], strict=True):
             self._enter(outcome, key, self._judge(idle_s, refcount, since_sync_s))
         return outcome
 
@@ -183,12 +183,12 @@ class Confirm(Action):
         self._confirm = confirm
         self._verdicts = verdicts
 
-    def commands(self, names: list[bytes]) -> list[Command]:
+    def commands(self, keys: list[bytes]) -> list[Command]:
         return []
 
-    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
-        if names:
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        if keys:
             self._confirm()
         if self._verdicts is not None:
-            self._verdicts.update(dict.fromkeys(map(bytes, names), PASSED))
-        return Outcome(onward=names)
+            self._verdicts.update(dict.fromkeys(map(bytes, keys), PASSED))
+        return Outcome(onward=keys)

@@ -35,27 +35,27 @@ class KeepCompactedSeries(Action):
     def __init__(self) -> None:
         self._series: set[bytes] = set()
 
-    def commands(self, names: list[bytes]) -> list[Command]:
-        return [(b"TS.INFO" if name in self._series else b"TYPE", name) for name in names]
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        return [(b"TS.INFO" if key in self._series else b"TYPE", key) for key in keys]
 
     def expects(self, error: ErrorReply) -> bool:
         return _is_no_series(error) or "ts.info" in str(error).lower() or "TSDB:" in str(error)
 
-    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         outcome = Outcome(failed=Counter())
-        for name, reply in zip(names, replies, strict=True):
+        for key, reply in zip(keys, replies, strict=True):
             if reply == _SERIES_TYPE:
-                self._series.add(name)
-                outcome.again.append(name)
+                self._series.add(key)
+                outcome.again.append(key)
                 continue
-            self._series.discard(name)
+            self._series.discard(key)
             fields = fields_of(reply)
             if fields.get(b"rules") or fields.get(b"sourceKey") is not None:
                 outcome.failed[HAS_RULES] += 1
             elif isinstance(reply, ErrorReply) and not _is_no_series(reply):
                 outcome.failed[RULES_UNKNOWN] += 1
             else:
-                outcome.onward.append(name)
+                outcome.onward.append(key)
         return outcome
 
 

@@ -1,10 +1,10 @@
-"""Putting back what a backup holds. The names arrive with their payloads and deadlines."""
+"""Putting back what a backup holds. The keys arrive with their payloads and expiry times."""
 
 import time
 from collections import Counter
 
 from keysweep.actions import Action, Outcome, Scripted, held
-from keysweep.actions.retiming import TTL_BYTES
+from keysweep.actions.expiring import TTL_BYTES
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.scripts import script
 from keysweep.errors import FailedError
@@ -12,7 +12,7 @@ from keysweep.keys.conditions import Conditions
 
 EXPIRED = "has expired since"
 EXISTS = "exists again; --replace would overwrite it"
-RETIMED = "has had its TTL changed since; --replace would overwrite it"
+TTL_CHANGED = "has had its TTL changed since; --replace would overwrite it"
 AS_IT_WAS = "already has its old deadline"
 _BYTES_PER_UNIT = 64
 _MEMORY_PER_BYTE = 4  # of an uncompressed payload, for the pointers and padding of a loaded value
@@ -28,20 +28,20 @@ def incompatible(server: str, made_by: str) -> str:
 
 
 class DropExpired(Action):
-    """A deadline in the past makes the server answer OK, and delete any key of that name."""
+    """An expiry time in the past makes the server answer OK, and delete any key of that name."""
 
     sends = False
 
     def __init__(self, clock_offset_s: float) -> None:
         self._clock_offset_s = clock_offset_s
 
-    def commands(self, names: list[bytes]) -> list[Command]:
+    def commands(self, keys: list[bytes]) -> list[Command]:
         return []
 
-    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         now_ms = (time.time() + self._clock_offset_s) * 1000
-        alive = [name for name in names if not 0 <= held(name).expires_at_ms <= now_ms]
-        return Outcome(skipped={EXPIRED: len(names) - len(alive)}, onward=alive)
+        alive = [key for key in keys if not 0 <= held(key).expires_at_ms <= now_ms]
+        return Outcome(skipped={EXPIRED: len(keys) - len(alive)}, onward=alive)
 
 
 class RestoreValues(Action):
@@ -53,16 +53,16 @@ class RestoreValues(Action):
         self._flags = (b"ABSTTL", b"REPLACE") if replace else (b"ABSTTL",)
         self._incompatible = incompatible(server, made_by)
 
-    def commands(self, names: list[bytes]) -> list[Command]:
-        name = held(names[0])
-        return [(b"RESTORE", name, max(0, name.expires_at_ms), name.payload, *self._flags)]
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        key = held(keys[0])
+        return [(b"RESTORE", key, max(0, key.expires_at_ms), key.payload, *self._flags)]
 
     def expects(self, error: ErrorReply) -> bool:
         return (
             error.code == "BUSYKEY" or "payload version" in str(error) or "Bad data" in str(error)
         )
 
-    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         outcome = Outcome(changed=replies.count(b"OK"), skipped=Counter(), failed=Counter())
         for reply in replies if outcome.changed < len(replies) else ():
             if "payload version" in str(reply):
@@ -73,37 +73,37 @@ class RestoreValues(Action):
                 outcome.skipped[EXISTS] += 1
         return outcome
 
-    def growth_bytes(self, names: list[bytes]) -> int:
-        payloads = sum(held(name).size + len(name) for name in names)
-        return payloads * _MEMORY_PER_BYTE + len(names) * _KEY_BYTES
+    def growth_bytes(self, keys: list[bytes]) -> int:
+        payloads = sum(held(key).size + len(key) for key in keys)
+        return payloads * _MEMORY_PER_BYTE + len(keys) * _KEY_BYTES
 
 
-class RestoreDeadlines(Scripted):
+class RestoreTtls(Scripted):
     writes = True
 
     def __init__(self, *, replace: bool, slack_ms: int) -> None:
-        source = script("conditions", "clock", "deadlines", "swap_deadlines")
+        source = script("conditions", "clock", "expiry", "swap_expiry")
         super().__init__(source, Conditions(), slack_ms)
         self._replace = replace
 
-    def arguments(self, names: list[bytes]) -> list[bytes | int]:
+    def arguments(self, keys: list[bytes]) -> list[bytes | int]:
         return [
             each
-            for name in map(held, names)
-            for each in (b"" if self._replace else name.payload, name.expires_at_ms)
+            for key in map(held, keys)
+            for each in (b"" if self._replace else key.payload, key.expires_at_ms)
         ]
 
-    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         count = Counter(b"".join(replies).decode())
-        skipped = {AS_IT_WAS: count["s"], RETIMED: count["x"], EXPIRED: count["l"]}
+        skipped = {AS_IT_WAS: count["s"], TTL_CHANGED: count["x"], EXPIRED: count["l"]}
         return Outcome(changed=count["c"], gone=count["g"], skipped=skipped)
 
-    def growth_bytes(self, names: list[bytes]) -> int:
-        return TTL_BYTES * sum(held(name).expires_at_ms >= 0 for name in names)
+    def growth_bytes(self, keys: list[bytes]) -> int:
+        return TTL_BYTES * sum(held(key).expires_at_ms >= 0 for key in keys)
 
 
-class Foresee(Action):
-    """Passes on the names that a restore would change."""
+class WouldRestore(Action):
+    """Passes on the keys that a restore would change."""
 
     def __init__(
         self, *, of_values: bool, replace: bool, clock_offset_s: float, slack_ms: int
@@ -113,29 +113,29 @@ class Foresee(Action):
         self._replace = replace
         self._clock_offset_s = clock_offset_s
 
-    def commands(self, names: list[bytes]) -> list[Command]:
-        return [(b"PTTL", name) for name in names]
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        return [(b"PTTL", key) for key in keys]
 
-    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         outcome = Outcome(skipped=Counter())
         now_ms = (time.time() + self._clock_offset_s) * 1000
-        for name, ttl_ms in zip(map(held, names), replies, strict=True):
+        for key, ttl_ms in zip(map(held, keys), replies, strict=True):
             if self._of_values:
                 why = EXISTS if ttl_ms != -2 and not self._replace else None
             elif ttl_ms == -2:
                 outcome.gone += 1
                 continue
-            elif self._is_about(name.expires_at_ms, ttl_ms, now_ms):
+            elif self._is_about(key.expires_at_ms, ttl_ms, now_ms):
                 why = AS_IT_WAS
             else:
                 ours = (
-                    self._is_about(int(each), ttl_ms, now_ms) for each in name.payload.split(b",")
+                    self._is_about(int(each), ttl_ms, now_ms) for each in key.payload.split(b",")
                 )
-                why = None if self._replace or any(ours) else RETIMED
+                why = None if self._replace or any(ours) else TTL_CHANGED
             if why:
                 outcome.skipped[why] += 1
             else:
-                outcome.onward.append(name)
+                outcome.onward.append(key)
         return outcome
 
     def _is_about(self, expires_at_ms: int, ttl_ms: int, now_ms: float) -> bool:

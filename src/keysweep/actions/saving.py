@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import chain
 
 from keysweep.actions import Held, Outcome, Scripted, held, size_of
-from keysweep.actions.looking import Spared
-from keysweep.actions.retiming import TOO_LATE, UNCHANGED, Planning, Retiming
+from keysweep.actions.expiring import TOO_LATE, UNCHANGED, TtlChange, TtlScript
+from keysweep.actions.inspecting import Skip
 from keysweep.client.link import Reply
 from keysweep.client.scripts import script
 from keysweep.errors import FailedError
@@ -22,7 +22,7 @@ from keysweep.storage.backup_writer import BackupWriter
 DUMP_S_PER_BYTE = 10e-9
 BYTES_PER_UNIT = 256
 _SMALL_BYTES = 512
-_LONGEST_PLAIN_PROOF = 200  # as in lua/unlink_saved.lua
+_LONGEST_PLAIN_PAYLOAD = 200  # as in lua/unlink_saved.lua
 MAX_TRIES = 20
 KEPT_CHANGING = f"they changed {MAX_TRIES} times between being saved and being reached"
 
@@ -45,17 +45,17 @@ class SizeLimit:
         setting = min(step * power for step in (1, 2, 5, 10) if step * power >= needed_ms)
         return f"too big to back up; --max-latency {setting:g}ms would take them"
 
-    def judge(self, name: bytes, facts: Facts) -> Spared | None:
+    def judge(self, key: bytes, facts: Facts) -> Skip | None:
         return (
-            Spared(self.refusal(facts.size), is_failure=True) if facts.size > self.largest else None
+            Skip(self.refusal(facts.size), is_failure=True) if facts.size > self.largest else None
         )
 
 
-def _save(backup: BackupWriter, names: list[Held]) -> list[bytes]:
-    for record_id, name in enumerate(names, secrets.randbits(63)):
-        name.record_id = record_id
-    backup.add([(name, name.payload, name.expires_at_ms, name.record_id) for name in names])
-    return list(names)
+def _save(backup: BackupWriter, keys: list[Held]) -> list[bytes]:
+    for record_id, key in enumerate(keys, secrets.randbits(63)):
+        key.record_id = record_id
+    backup.add([(key, key.payload, key.expires_at_ms, key.record_id) for key in keys])
+    return list(keys)
 
 
 class SaveValues(Scripted):
@@ -69,60 +69,58 @@ class SaveValues(Scripted):
         self._limit = limit
         self._backup = backup
 
-    def arguments(self, names: list[bytes]) -> list[bytes | int]:
-        return [b"".join([b"1" if size_of(name) else b"0" for name in names])]
+    def arguments(self, keys: list[bytes]) -> list[bytes | int]:
+        return [b"".join([b"1" if size_of(key) else b"0" for key in keys])]
 
-    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         outcome, saved, limit = Outcome(failed=Counter()), [], self._limit
-        for name, reply in zip(map(held, names), chain.from_iterable(replies), strict=True):
+        for key, reply in zip(map(held, keys), chain.from_iterable(replies), strict=True):
             match reply:
                 case bytes():
-                    name.expires_at_ms, name.payload = NO_EXPIRY, reply
+                    key.expires_at_ms, key.payload = NO_EXPIRY, reply
                 case [int(), bytes()]:
-                    name.expires_at_ms, name.payload = reply
-                case int() if reply <= limit.largest and not name.size:
-                    name.size = reply
-                    outcome.again.append(name)
+                    key.expires_at_ms, key.payload = reply
+                case int() if reply <= limit.largest and not key.size:
+                    key.size = reply
+                    outcome.again.append(key)
                     continue
                 case int():
                     outcome.failed[limit.refusal(reply)] += 1
                     continue
                 case _:
                     if reply == [b"g"]:
-                        outcome.absent.append(name)
+                        outcome.absent.append(key)
                     else:
                         outcome.ruled_out += 1
                     continue
-            if len(name.payload) > limit.restorable_bytes:
-                outcome.failed[limit.refusal(len(name.payload))] += 1
+            if len(key.payload) > limit.restorable_bytes:
+                outcome.failed[limit.refusal(len(key.payload))] += 1
             else:
-                saved.append(name)
+                saved.append(key)
         outcome.gone, outcome.onward = len(outcome.absent), _save(self._backup, saved)
-        for name in saved:  # from here on, the proof of what was saved
-            if len(name.payload) > _LONGEST_PLAIN_PROOF:
-                name.payload = (
-                    hashlib.sha1(name.payload, usedforsecurity=False).hexdigest().encode()
-                )
-            if name.expires_at_ms != NO_EXPIRY:
-                name.payload = b"@%d:%b" % (name.expires_at_ms, name.payload)
+        for key in saved:  # from here on, only what shows that the value is still the same
+            if len(key.payload) > _LONGEST_PLAIN_PAYLOAD:
+                key.payload = hashlib.sha1(key.payload, usedforsecurity=False).hexdigest().encode()
+            if key.expires_at_ms != NO_EXPIRY:
+                key.payload = b"@%d:%b" % (key.expires_at_ms, key.payload)
         return outcome
 
 
-class SaveDeadlines(Planning):
-    def __init__(self, conditions: Conditions, retiming: Retiming, backup: BackupWriter) -> None:
-        super().__init__("plan_deadlines", conditions, retiming)
+class SaveTtls(TtlScript):
+    def __init__(self, conditions: Conditions, change: TtlChange, backup: BackupWriter) -> None:
+        super().__init__("plan_expiry", conditions, change)
         self._backup = backup
 
-    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         flat, saved = list(chain.from_iterable(replies)), []
         letters = b"".join(flat[::3]).decode()
-        for name, letter, old, new in zip(
-            map(held, names), letters, flat[1::3], flat[2::3], strict=True
+        for key, letter, old, new in zip(
+            map(held, keys), letters, flat[1::3], flat[2::3], strict=True
         ):
             if letter == "c":
-                name.expires_at_ms, name.payload = old, b"%d" % new
-                saved.append(name)
-        outcome = self.retiming.outcome(letters)
+                key.expires_at_ms, key.payload = old, b"%d" % new
+                saved.append(key)
+        outcome = self.change.outcome(letters)
         outcome.onward = _save(self._backup, saved)
         return outcome
 
@@ -135,36 +133,36 @@ class _IfAsSaved(Scripted):
     ) -> None:
         super().__init__(source, conditions, *settings)
         self._backup = backup
-        self.gate = backup.sync
+        self.sync = backup.sync
 
-    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         letters = b"".join(replies).decode()
         outcome = Outcome(changed=letters.count("c"), gone=letters.count("g"), failed=Counter())
         outcome.ruled_out = letters.count("f")
         outcome.skipped[UNCHANGED] = letters.count("s")
         outcome.failed[TOO_LATE] = letters.count("l")
-        if outcome.changed == len(names):
-            outcome.absent = names
+        if outcome.changed == len(keys):
+            outcome.absent = keys
             return outcome
         untouched: list[bytes] = []
-        for name, letter in zip(map(held, names), letters, strict=True):
+        for key, letter in zip(map(held, keys), letters, strict=True):
             if letter in "cg":
-                outcome.absent.append(name)
+                outcome.absent.append(key)
             if letter != "c":
-                untouched.append(name)
+                untouched.append(key)
             if letter == "x":
-                name.tries += 1
-                if name.tries < MAX_TRIES:
-                    outcome.again.append(name)
+                key.tries += 1
+                if key.tries < MAX_TRIES:
+                    outcome.again.append(key)
                 else:
                     outcome.failed[KEPT_CHANGING] += 1
         self.release(untouched)
         return outcome
 
-    def release(self, names: list[bytes]) -> None:
+    def release(self, keys: list[bytes]) -> None:
         """Else `restore` would bring back a key that the application removed, or an older value."""
         with suppress(FailedError):  # the next sync reports it, once this batch has been counted
-            self._backup.add([(bytes(name), b"", 0, held(name).record_id) for name in names])
+            self._backup.add([(bytes(key), b"", 0, held(key).record_id) for key in keys])
 
 
 class UnlinkSaved(_IfAsSaved):
@@ -174,18 +172,18 @@ class UnlinkSaved(_IfAsSaved):
         source = script("conditions", "clock", "unlink_saved")
         super().__init__(source, conditions, backup, limit.largest)
 
-    def arguments(self, names: list[bytes]) -> list[bytes | int]:
-        return [name.payload for name in map(held, names)]
+    def arguments(self, keys: list[bytes]) -> list[bytes | int]:
+        return [key.payload for key in map(held, keys)]
 
 
-class RetimeSaved(_IfAsSaved):
-    def __init__(self, conditions: Conditions, retiming: Retiming, backup: BackupWriter) -> None:
-        source = script("conditions", "clock", "deadlines", "swap_deadlines")
+class SetSavedTtl(_IfAsSaved):
+    def __init__(self, conditions: Conditions, change: TtlChange, backup: BackupWriter) -> None:
+        source = script("conditions", "clock", "expiry", "swap_expiry")
         super().__init__(source, conditions, backup, 0)
-        self._retiming = retiming
+        self._retiming = change
 
-    def arguments(self, names: list[bytes]) -> list[bytes | int]:
-        return [each for n in map(held, names) for each in (b"%d" % n.expires_at_ms, n.payload)]
+    def arguments(self, keys: list[bytes]) -> list[bytes | int]:
+        return [each for n in map(held, keys) for each in (b"%d" % n.expires_at_ms, n.payload)]
 
-    def growth_bytes(self, names: list[bytes]) -> int:
-        return self._retiming.growth_bytes(len(names))
+    def growth_bytes(self, keys: list[bytes]) -> int:
+        return self._retiming.growth_bytes(len(keys))

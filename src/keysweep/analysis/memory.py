@@ -8,7 +8,7 @@ from keysweep.client.info import Info, counted_memory, info_commands
 from keysweep.client.link import UnavailableError
 from keysweep.client.node import Node
 from keysweep.client.probes import setting
-from keysweep.engine.session import Session
+from keysweep.engine.deployment import Deployment
 from keysweep.keys.conditions import BIG_KEY_BYTES
 
 _LAZY_SETTINGS = ("lazyfree-lazy-expire", "lazyfree-lazy-eviction", "lazyfree-lazy-user-del")
@@ -30,26 +30,26 @@ class ServerMemory:
     keys_with_ttl: int
     evicted_keys: int  # since it started
     evicted_meanwhile: int  # during the audit
-    expired_in_memory: int  # keys past their deadline: the server's estimate, or those we met
+    expired_in_memory: int  # keys past their expiry time: the server's estimate, or those we met
     lazy_freeing_off: tuple[str, ...]
     big_keys: int | None  # in the audited database, by the histograms of Redis 8
 
 
-def read_counters(session: Session) -> dict[str, Info]:
-    """By server process."""
+def read_counters(target: Deployment) -> dict[str, Info]:
+    """By run_id."""
     readings = {}
     commands = info_commands("memory", "stats", "keyspace", "keysizes")
-    for node in session.snapshot.nodes:
+    for node in target.nodes:
         with suppress(UnavailableError):
             readings[node.run_id] = Info(node.link.ask(*commands) if node.info else [])
     return readings
 
 
-def memory_of_servers(session: Session, before: dict[str, Info]) -> tuple[ServerMemory, ...]:
-    after = read_counters(session)
+def memory_of_servers(target: Deployment, before: dict[str, Info]) -> tuple[ServerMemory, ...]:
+    after = read_counters(target)
     return tuple(
-        _memory(node, session.topology.access.db, before.get(node.run_id, now), now)
-        for node in session.snapshot.nodes
+        _memory(node, target.db, before.get(node.run_id, now), now)
+        for node in target.nodes
         if (now := after.get(node.run_id)) is not None
     )
 
@@ -93,5 +93,6 @@ def _big_keys(info: Info, db: int) -> int | None:
     for name in histograms:
         least = _MANY_ITEMS if name.endswith("_items") else BIG_KEY_BYTES
         for digits, unit, keys in re.findall(r"(\d+)([KMGT]?)=(\d+)", info[name]):
-            big += int(keys) * (int(digits) << _POWERS[unit] >= least)
+            if int(digits) << _POWERS[unit] >= least:
+                big += int(keys)
     return big if histograms else None

@@ -35,7 +35,7 @@ _NEEDED = (
 _FORKS = ("rdb_bgsave", "aof_rewrite", "module_fork")
 _LONG_FORK_SHARE = 0.1  # of the period
 _AFTER_FORK_S = 2  # for keys that are in constant use to be read again
-_SHARED_LUA = ("conditions", "clock", "deadlines")
+_SHARED_LUA = ("conditions", "clock", "expiry")
 
 
 def untrusted(link: Link, why: str) -> RefusedError:

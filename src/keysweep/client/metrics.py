@@ -1,6 +1,7 @@
-"""Gathering a server's vital signs. pace/throttles.py judges them."""
+"""Gathering a server's metrics. pace/throttles.py judges them."""
 
 import re
+from typing import Self
 
 from keysweep.client.info import Info, counted_memory, info_commands, text_of
 from keysweep.client.link import Command, Link, Reply
@@ -22,9 +23,13 @@ _CRON_ROUND_S = 1.0
 
 
 class MetricsReader:
-    def __init__(self, link: Link) -> None:
-        self.limits = _limits(link)
-        self._may_notify = setting(link, "notify-keyspace-events") != ""
+    @classmethod
+    def open(cls, link: Link) -> Self:
+        return cls(_limits(link), may_notify=setting(link, "notify-keyspace-events") != "")
+
+    def __init__(self, limits: BufferLimits, *, may_notify: bool) -> None:
+        self.limits = limits
+        self._may_notify = may_notify
         self._may_list = True
         self._listing: Command | None = None
         self.feeds_others = True  # replicas, subscribers or tracking clients hear of each change

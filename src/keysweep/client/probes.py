@@ -61,3 +61,8 @@ def _unused_name() -> bytes:
 def stop_touching(link: Link) -> bool:
     """Keep this connection's reads from resetting idle times, where the server can."""
     return bool(link.ask((b"CLIENT", b"NO-TOUCH", b"ON")) == [b"OK"])
+
+
+def is_removed(link: Link, command: bytes) -> bool:
+    """Whether the server is known not to have it, as after rename-command."""
+    return bool(link.ask((b"COMMAND", b"INFO", command)) == [[None]])

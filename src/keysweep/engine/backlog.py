@@ -1,38 +1,64 @@
-"""The names that a lane holds, by the action that each is waiting for.
+"""The keys that a worker holds, by the action that each waits for, and cutting them into batches.
 
-A name is charged to the quota when it enters the first action, and until it leaves the last.
+A key counts against --rate and --max-keys from when it enters the first action until it leaves the
+last. This file sends nothing and reads no clock.
 """
 
-import time
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
 
 from keysweep.actions import Action, Outcome, size_of
+from keysweep.client.link import Command, Reply
 from keysweep.pace.quota import Quota
 
-_ALONE_UNITS = 4  # a command for each key costs about this many times more
-_GATE_EVERY_S = 0.1  # one fsync serves all that was saved in this time
+_SINGLY_UNITS = 4  # a command for each key costs about this many times more
+_SYNC_EVERY_S = 0.1  # one fsync serves all that was saved in this time
+
+
+@dataclass(slots=True)
+class Batch:
+    """Keys on their way through one action, or a request for the source's next page."""
+
+    # From the backlog:
+    action: Action | None  # None for a page
+    kind: str  # batches of one kind are sized from each other's cost
+    units: int  # its size, in ordinary keys
+    keys: list[bytes] = field(default_factory=list)
+    is_singly: bool = False  # each key has its own command, since they were refused together
+    is_repeat: bool = False  # its keys have all been counted before
+    growth_bytes: int = 0
+    # From the router:
+    commands: list[Command] = field(default_factory=list)
+    packed: bytes = b""
+    groups: list[tuple[list[bytes], slice]] = field(default_factory=list)  # keys, their commands
+    # From the connection:
+    replies: list[Reply] = field(default_factory=list)
+    # From the router again, for the keys that got no answer:
+    retry_singly: list[bytes] = field(default_factory=list)
+    turned_away: list[bytes] = field(default_factory=list)  # before anything was done to them
+    failed: Counter[str] | None = None
+    moved_slots: int = 0
+    error: Exception | None = None  # to be raised once the rest is counted
 
 
 @dataclass
-class Stage:
+class _Queue:
     action: Action
-    names: list[bytes] = field(default_factory=list)
-    alone: list[bytes] = field(default_factory=list)  # refused in a group, to be sent singly
-    gated: list[bytes] = field(default_factory=list)
-    gated_since: float = 0.0
-    following: "Stage | None" = None
+    keys: list[bytes] = field(default_factory=list)
+    singly: list[bytes] = field(default_factory=list)
+    unsynced: list[bytes] = field(default_factory=list)  # until `action.sync` has been called
+    unsynced_since: float = 0.0
 
+    def __len__(self) -> int:
+        return len(self.keys) + len(self.singly) + len(self.unsynced)
 
-@dataclass
-class Portion:
-    stage: Stage
-    names: list[bytes]
-    units: int
-    is_alone: bool
-    is_repeat: bool  # its keys have all been counted before
+    def take_all(self) -> list[bytes]:
+        keys = [*self.keys, *self.singly, *self.unsynced]
+        self.keys, self.singly, self.unsynced = [], [], []
+        return keys
 
 
 class Backlog:
@@ -41,112 +67,125 @@ class Backlog:
         actions: list[Action],
         quota: Quota,
         fitting: Callable[[Action], int],
-        repeats: Callable[[list[bytes]], set[bytes]],
+        counted_before: Callable[[list[bytes]], set[bytes]],
     ) -> None:
-        self._repeats = repeats
-        self.selected: list[bytes] = []
+        """`fitting` says how many units the action's next batch may have."""
+        self.selected: list[bytes] = []  # waiting for the quota
         self.is_held_by_rate = False
-        self._stages = [Stage(action) for action in actions]
-        for stage, following in zip(self._stages, self._stages[1:], strict=False):
-            stage.following = following
-        self._last_first = self._stages[::-1]
-        self._aftercare = next((s for s in self._stages if s.action.is_aftercare), None)
+        self._queues = [_Queue(action) for action in actions]
+        self._last_first = self._queues[::-1]
+        self._queue_of = {id(queue.action): queue for queue in self._queues}
+        self._next_of = dict(zip(map(id, actions), self._queues[1:], strict=False))
+        self._follow_up = next((q for q in self._queues if q.action.is_follow_up), None)
         self._quota = quota
         self._fitting = fitting
+        self._counted_before = counted_before
         self._charged = 0
 
     @property
     def is_empty(self) -> bool:
-        return not self.selected and not any(s.names or s.alone or s.gated for s in self._stages)
+        return not self.selected and not any(self._queues)
+
+    @property
+    def count(self) -> int:
+        """Of the keys that have yet to leave the last action, those in a batch included."""
+        return len(self.selected) + self._charged
 
     def waiting(self) -> Iterator[bytes]:
-        """The names whose change has yet to be made."""
+        """The keys whose change has yet to be made."""
         yield from self.selected
-        for stage in self._stages:
-            if not stage.action.is_aftercare:
-                yield from (*stage.names, *stage.alone, *stage.gated)
+        for queue in self._queues:
+            if not queue.action.is_follow_up:
+                yield from (*queue.keys, *queue.singly, *queue.unsynced)
 
-    def next_portion(self, *, admits: bool, only_aftercare: bool = False) -> Portion | None:
-        """Work that is further along goes first, so that little is ever held."""
-        for stage in self._last_first:
-            if only_aftercare and not stage.action.is_aftercare:
+    def next_batch(self, now: float, *, admits: bool, is_stopping: bool = False) -> Batch | None:
+        """Work that is further along goes first, so that little is ever held.
+
+        `admits` lets new keys in. While stopping, only follow-ups go on.
+        """
+        for queue in self._last_first:
+            if is_stopping and not queue.action.is_follow_up:
                 return None
-            if stage.gated and (
-                only_aftercare or time.monotonic() > stage.gated_since + _GATE_EVERY_S
-            ):
-                self.open_gates()
-            if stage.alone or stage.names:
-                return self._cut(stage)
-        return self._cut(self._stages[0]) if admits and self._admit() else None
+            if queue.unsynced and (is_stopping or now > queue.unsynced_since + _SYNC_EVERY_S):
+                self.sync()
+            if queue.singly or queue.keys:
+                return self._cut(queue)
+        return self._cut(self._queues[0]) if admits and self._admit(now) else None
 
-    def open_gates(self) -> bool:
-        waiting = [stage for stage in self._stages if stage.gated]
-        for stage in waiting:
-            assert stage.action.gate
-            stage.action.gate()
-            stage.names += stage.gated
-            stage.gated = []
+    def sync(self) -> bool:
+        """Release the keys that wait for their backup to be on disk. Says if there were any."""
+        waiting = [queue for queue in self._queues if queue.unsynced]
+        for queue in waiting:
+            assert queue.action.sync
+            queue.action.sync()
+            queue.keys += queue.unsynced
+            queue.unsynced = []
         return bool(waiting)
 
-    def _admit(self) -> bool:
-        first = self._stages[0]
-        wanted = len(self.selected)
+    def _admit(self, now: float) -> bool:
+        first, wanted = self._queues[0], len(self.selected)
         if first.action.sends:
             wanted = min(wanted, self._fitting(first.action))
-        granted = self._quota.take(wanted, time.monotonic())
+        granted = self._quota.take(wanted, now)
         self.is_held_by_rate = granted < wanted
         self._charged += granted
-        first.names += self.selected[:granted]
+        first.keys += self.selected[:granted]
         del self.selected[:granted]
         return granted > 0
 
-    def _cut(self, stage: Stage) -> Portion:
-        action = stage.action
-        queue, each = (stage.alone, _ALONE_UNITS) if stage.alone else (stage.names, 1)
-        fitting = self._fitting(action) if action.sends else len(queue) * each
-        names = queue[: max(1, fitting // each)]
-        repeats = set() if action.is_aftercare else self._repeats(names)
+    def _cut(self, queue: _Queue) -> Batch:
+        action, is_singly = queue.action, bool(queue.singly)
+        waiting, each = (queue.singly, _SINGLY_UNITS) if is_singly else (queue.keys, 1)
+        fitting = self._fitting(action) if action.sends else len(waiting) * each
+        keys = waiting[: max(1, fitting // each)]
+        repeats = set() if action.is_follow_up else self._counted_before(keys)
         if repeats:  # they go in a batch of their own, since its reply may be only a sum
-            queue[: len(names)] = sorted(names, key=lambda name: name not in repeats)
-            names = [name for name in names if name in repeats]
-        units = len(names) * each
+            waiting[: len(keys)] = sorted(keys, key=lambda key: key not in repeats)
+            keys = [key for key in keys if key in repeats]
+        units = len(keys) * each
         if per_unit := action.bytes_per_unit:
-            totals = list(accumulate([each + size_of(name) // per_unit for name in names]))
-            del names[max(1, bisect_right(totals, fitting)) :]
-            units = totals[len(names) - 1]
-        del queue[: len(names)]
-        return Portion(stage, names, units, queue is stage.alone, bool(repeats))
+            totals = list(accumulate([each + size_of(key) // per_unit for key in keys]))
+            del keys[max(1, bisect_right(totals, fitting)) :]
+            units = totals[len(keys) - 1]
+        del waiting[: len(keys)]
+        growth_bytes = action.growth_bytes(keys)
+        return Batch(action, action.kind, units, keys, is_singly, bool(repeats), growth_bytes)
 
-    def pass_on(self, portion: Portion, outcome: Outcome, one_by_one: list[bytes]) -> None:
-        stage, following = portion.stage, portion.stage.following
-        stage.alone += one_by_one
-        self._stages[0].names += outcome.again
-        staying = len(one_by_one) + len(outcome.again)
-        if self._aftercare:
-            self._aftercare.names += outcome.absent
-        if following and outcome.onward:
-            if not following.gated:
-                following.gated_since = time.monotonic()
-            (following.gated if following.action.gate else following.names).extend(outcome.onward)
+    def pass_on(self, batch: Batch, outcome: Outcome, now: float) -> None:
+        assert batch.action
+        self._queue_of[id(batch.action)].singly += batch.retry_singly
+        self._queues[0].keys += outcome.again
+        staying = len(batch.retry_singly) + len(outcome.again)
+        if self._follow_up is not None:
+            self._follow_up.keys += outcome.absent
+        following = self._next_of.get(id(batch.action))
+        if following is not None and outcome.onward:
+            if not following.unsynced:
+                following.unsynced_since = now
+            (following.unsynced if following.action.sync else following.keys).extend(outcome.onward)
             staying += len(outcome.onward)
-        if not stage.action.is_aftercare:
-            self.discharge(len(portion.names) - staying, outcome.changed + outcome.listed)
+        if not batch.action.is_follow_up:
+            self.discharge(len(batch.keys) - staying, outcome.changed + outcome.listed)
 
-    def discharge(self, names: int, used: int) -> None:
-        self._charged -= names
-        self._quota.settle(names, used)
+    def put_back(self, batch: Batch) -> None:
+        """It was not sent after all."""
+        self._queue_of[id(batch.action)].keys += batch.keys
 
-    def send_back(self) -> None:
-        """Every key that has not been changed yet starts again at the first action."""
-        for stage in self._stages[1:]:
-            if not stage.action.is_aftercare:
-                names = [*stage.names, *stage.alone, *stage.gated]
-                stage.action.release(names)
-                self._stages[0].names += names
-                stage.names, stage.alone, stage.gated = [], [], []
+    def discharge(self, keys: int, used: int) -> None:
+        """That many keys have left, and `used` of them count against the limits."""
+        self._charged -= keys
+        self._quota.settle(keys, used)
+
+    def start_again(self) -> None:
+        """Every key that has not been changed yet goes back to the first action."""
+        for queue in self._queues[1:]:
+            if not queue.action.is_follow_up:
+                keys = queue.take_all()
+                queue.action.release(keys)
+                self._queues[0].keys += keys
 
     def abandon(self) -> None:
         """What is still held lies after the cursor, and will be fetched again."""
         self.discharge(self._charged, 0)
-        for stage in self._stages:
-            stage.action.release([*stage.names, *stage.alone, *stage.gated])
+        for queue in self._queues:
+            queue.action.release(queue.take_all())

@@ -1,98 +1,194 @@
-"""Turning a run's state into progress events and its result."""
+"""Turning the state of a run into progress, checkpoints and its result."""
 
 import time
 from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from keysweep.client.topology import Gap
-from keysweep.engine.events import NodeReport, OnProgress, Progress, Result, Status, total
-from keysweep.engine.run import Run
-from keysweep.engine.session import Session
-from keysweep.engine.stop import CANCELLED
+from keysweep.engine.control import Control, StopReason
+from keysweep.engine.events import Counts, NodeReport, OnProgress, Progress, Result, Status, total
+from keysweep.engine.job import Job
+from keysweep.engine.shard import Shard, State, covers
+from keysweep.errors import FailedError, IncompleteError
+from keysweep.storage.checkpoint import SavedScan, covered_since, with_invocation
 
-_EVERY_S = 0.1
-_WINDOW_S = 5.0  # rate and time left follow the recent past
+OnCheckpoint = Callable[[Mapping[str, SavedScan]], None]
+
+_PROGRESS_EVERY_S = 0.1
+_CHECKPOINT_EVERY_S = 0.5
+_WINDOW_S = 5.0  # the rate and the time left follow the recent past
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunState:
+    shards: Mapping[str, Shard]
+    unmet: Mapping[str, SavedScan]  # from a checkpoint, for nodes that have not been reached
+    gaps: tuple[Gap, ...]
+    unknown: Mapping[str, int]  # by node, the keys whose reply was lost
+    passes: int
+    is_complete: bool
+    stop_reason: StopReason | None
+    error: FailedError | IncompleteError | None
+
+    @property
+    def in_use(self) -> dict[str, Shard]:
+        return {id: shard for id, shard in self.shards.items() if shard.state is not State.REPLACED}
+
+    @property
+    def counts(self) -> Counts:
+        unknown = Counts(unknown=sum(self.unknown.values()))
+        return Counts(**total([unknown, *(shard.latest.counts for shard in self.shards.values())]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ending:
+    result: Result
+    is_complete: bool  # every key was reached, although some may have failed
+    fraction: float
+    has_trouble: bool  # a node was away, stale or stuck
+    stop_reason: StopReason | None
+    failure: FailedError | None
+    scans: Mapping[str, SavedScan]  # for the checkpoint
+    covered_since: int | None  # the Unix time since which runs have covered every part, together
 
 
 class Reporter:
-    def __init__(self, session: Session, run: Run, on_progress: OnProgress | None) -> None:
-        self._session = session
-        self._run = run
+    def __init__(
+        self,
+        job: Job,
+        control: Control,
+        on_progress: OnProgress | None,
+        on_checkpoint: OnCheckpoint | None,
+    ) -> None:
+        self._job = job
+        self._control = control
         self._on_progress = on_progress
+        self._on_checkpoint = on_checkpoint
+        self._started_at = int(time.time())
         self._recent: deque[tuple[float, float, int]] = deque()  # time, fraction, matched
+        self._progress_at = self._checkpoint_at = 0.0
 
-    def tick(self, *, is_last: bool = False) -> None:
+    def tick(self, state: Callable[[], RunState]) -> None:
         now = time.monotonic()
-        is_due = is_last or not self._recent or now - self._recent[-1][0] >= _EVERY_S
-        if not (self._on_progress and is_due):
-            return
-        nodes = self._nodes()
-        counts, fraction = total(nodes), self._fraction()
-        while self._recent and (
-            now - self._recent[0][0] > _WINDOW_S or self._recent[0][1] > fraction
-        ):
-            self._recent.popleft()
-        self._recent.append((now, fraction, counts["matched"]))
-        then, fraction_then, matched_then = self._recent[0]
-        gained = fraction - fraction_then
-        self._on_progress(
-            Progress(
-                **counts,
-                fraction=fraction,
-                seconds=now - self._session.started_at,
-                seconds_left=(1 - fraction) * (now - then) / gained if gained > 0 else None,
-                keys_per_second=max(0, counts["matched"] - matched_then) / (now - then or 1),
-                pass_number=self._run.passes,
-                nodes=nodes,
-                waiting_for=tuple(map(self._session.describe, self._run.gaps)),
-            )
+        if self._on_checkpoint and now >= self._checkpoint_at:
+            self._on_checkpoint(self._scans(state()))
+            self._checkpoint_at = time.monotonic() + _CHECKPOINT_EVERY_S
+        if self._on_progress and now >= self._progress_at:
+            self._progress_at = now + _PROGRESS_EVERY_S
+            self._on_progress(self._progress(state(), now))
+
+    def last_progress(self, state: RunState) -> None:
+        if self._on_progress:
+            with suppress(Exception):  # the hook itself may be what has failed
+                self._on_progress(self._progress(state, time.monotonic()))
+
+    def _progress(self, state: RunState, now: float) -> Progress:
+        nodes, recent = _nodes(state), self._recent
+        counts, fraction = total(nodes), self._mean(state, _fraction)
+        while recent and (now - recent[0][0] > _WINDOW_S or recent[0][1] > fraction):
+            recent.popleft()
+        recent.append((now, fraction, counts["matched"]))
+        then, fraction_then, matched_then = recent[0]
+        seconds_left = None
+        if (gained := fraction - fraction_then) > 0:
+            # What a resumed scan wraps round to has been done before, so it goes at another speed.
+            later = self._mean(state, lambda shard: shard.latest.fraction_later)
+            seconds_left = max(0.0, 1 - fraction - later) * (now - then) / gained
+            seconds_left += max(shard.latest.seconds_later for shard in state.shards.values())
+        return Progress(
+            **counts,
+            fraction=fraction,
+            seconds=self._control.elapsed_s,
+            seconds_left=seconds_left,
+            keys_per_second=max(0, counts["matched"] - matched_then) / (now - then or 1),
+            pass_number=state.passes,
+            nodes=nodes,
+            waiting_for=tuple(map(self._job.target.describe, state.gaps)),
         )
 
-    def result(self) -> Result:
-        nodes = self._nodes()
-        counts = total(nodes)
-        status: Status = "incomplete"
-        if self._run.failure:
-            status, reason = "failed", str(self._run.failure)
-        elif not self._run.is_complete:
-            reason = self._what_is_left()
-        elif counts["failed"]:
-            reason = "keys are left: " + ", ".join(
-                f"{n:,} ({why})" for why, n in counts["failed"].items()
-            )
+    def _mean(self, state: RunState, of: Callable[[Shard], float]) -> float:
+        """Over the job's slots."""
+        weighted = sum(shard.scan.slots.bit_count() * of(shard) for shard in state.in_use.values())
+        return min(1.0, weighted / max(1, self._job.slots.bit_count()))
+
+    def _scans(self, state: RunState) -> dict[str, SavedScan]:
+        scans = dict(state.unmet)
+        for id, shard in state.in_use.items():
+            covered = with_invocation(shard.scan.covered, self._started_at, shard.scan.share)
+            scans[id] = replace(shard.scan, covered=covered)
+        return scans
+
+    def ending(self, state: RunState) -> Ending:
+        nodes, scans = _nodes(state), self._scans(state)
+        counts, fraction = total(nodes), self._mean(state, _fraction)
+        failure = state.error if isinstance(state.error, FailedError) else None
+        status: Status = "failed" if failure else "incomplete"
+        if state.error:
+            reason: str | None = str(state.error)
+        elif not state.is_complete:
+            reason = self._what_is_left(state, fraction)
+        elif failed := counts["failed"]:
+            reason = "keys are left: " + ", ".join(f"{n:,} ({why})" for why, n in failed.items())
         else:
             status, reason = "complete", None
-        return Result(
+        result = Result(
             **counts,
             status=status,
             reason=reason,
             nodes=nodes,
-            seconds=time.monotonic() - self._session.started_at,
+            seconds=self._control.elapsed_s,
             worst_step_seconds=max((node.worst_step_seconds for node in nodes), default=0.0),
-            passes=self._run.passes,
-            cancelled=status == "incomplete" and self._run.stop.reason() == CANCELLED,
-            notes=tuple(self._session.notes),
+            passes=state.passes,
+            cancelled=status == "incomplete" and state.stop_reason is StopReason.INTERRUPTED,
+            notes=self._job.target.notes,
+        )
+        times = [covered_since(scans[id].covered) for id in state.in_use]
+        is_covered = times and None not in times and not state.gaps
+        return Ending(
+            result=result,
+            is_complete=state.is_complete,
+            fraction=fraction,
+            has_trouble=bool(state.gaps) or any(s.problem for s in state.in_use.values()),
+            stop_reason=state.stop_reason,
+            failure=failure,
+            scans=scans,
+            covered_since=min(filter(None, times)) if is_covered else None,
         )
 
-    def _nodes(self) -> tuple[NodeReport, ...]:
-        return tuple(shard.report() for shard in self._run.shards.values())
-
-    def _fraction(self) -> float:
-        shards = [shard for shard in self._run.shards.values() if shard.walk]
-        done = sum(s.walk.slots.bit_count() * s.report().fraction for s in shards if s.walk)
-        return min(1.0, done / self._run.slots.bit_count())
-
-    def _what_is_left(self) -> str:
-        run = self._run
-        lost = {gap.place for gap in run.gaps}
+    def _what_is_left(self, state: RunState, fraction: float) -> str:
+        away = {gap.place for gap in state.gaps}
         stuck = [
-            Gap(place, shard.node.held_slots & run.slots, shard.problem)
-            for shard in run.unfinished()
-            if shard.problem and (place := str(shard.node.address)) not in lost
+            Gap(node.address, node.slots | node.half_moved_slots, shard.problem)
+            for shard in state.in_use.values()
+            if shard.problem and (node := shard.node).address not in away
         ]
-        parts = [
-            f"keys may be left on {self._session.describe(gap)}" for gap in [*run.gaps, *stuck]
-        ]
-        if stopped := self._run.stop.reason():
-            walked = min(self._fraction(), 0.99)
-            parts.insert(0, f"{stopped} with about {walked:.0%} scanned")
-        return run.why_unfinished or "; ".join(parts)
+        describe = self._job.target.describe
+        parts = [f"keys may be left on {describe(gap)}" for gap in (*state.gaps, *stuck)]
+        if stopped := state.stop_reason:
+            parts.insert(0, f"{stopped.value} with about {min(fraction, 0.99):.0%} scanned")
+        return "; ".join(parts) or "the servers changed during the run; run it again"
+
+
+def _fraction(shard: Shard) -> float:
+    if shard.state is State.REPLACED or not covers(shard.scan, shard.node):
+        return 0.0
+    return 1.0 if shard.scan.finished else shard.latest.fraction
+
+
+def _nodes(state: RunState) -> tuple[NodeReport, ...]:
+    return tuple(
+        NodeReport(
+            **total([shard.latest.counts, Counts(unknown=state.unknown.get(id, 0))]),
+            address=shard.node.address,
+            fraction=_fraction(shard),
+            complete=_fraction(shard) == 1 and shard.scan.finished and not shard.problem,
+            holdup=shard.problem or shard.latest.holdup,
+            latency_seconds=shard.latest.latency_s,
+            baseline_seconds=shard.latest.baseline_s,
+            worst_step_seconds=shard.latest.worst_batch_s,
+            walks=shard.scans,
+        )
+        for id, shard in state.shards.items()
+    )

@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from keysweep.engine.events import Hooks, OnProgress
+from keysweep.engine.events import OnProgress
 from keysweep.errors import FailedError
 from keysweep.lab.bystander import Bystander, Waits
 from keysweep.lab.throwaway import Throwaway
 from keysweep.lab.workload import fill, keys_and_del
 from keysweep.operations.delete import delete
+from keysweep.operations.hooks import Hooks
 
 PATTERN = "session:*"
 _IDLE_S = 1.0

@@ -1,1 +1,1 @@
-"""The library's calls. Each picks a scope and actions, and hands them to the one loop."""
+"""The library's calls. Each describes a job and hands it to the engine."""

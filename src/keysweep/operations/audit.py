@@ -11,24 +11,22 @@ from keysweep.analysis.commands import Commands
 from keysweep.analysis.findings.evidence import Evidence
 from keysweep.analysis.findings.ranking import ranked_findings
 from keysweep.analysis.growth import SavedAudit
-from keysweep.analysis.measuring import SAMPLE_NAMES, Measurer
+from keysweep.analysis.measuring import Measurer, can_measure_sizes
 from keysweep.analysis.memory import memory_of_servers, read_counters
 from keysweep.analysis.report import Audit, Expiries
 from keysweep.analysis.suggestion import suggest_policy
 from keysweep.analysis.tree_report import tree_report
 from keysweep.client.access import AnyTarget, access_to
-from keysweep.engine.events import Hooks
-from keysweep.engine.opening import opened, stopped_early
-from keysweep.engine.scope import Scope, Sighting
-from keysweep.engine.session import Session
-from keysweep.engine.stop import StoppedError
+from keysweep.engine.control import Control, StoppedError
+from keysweep.engine.job import Job
 from keysweep.errors import RefusedError
 from keysweep.keys.quoting import show
 from keysweep.keys.selection import Selection, as_selection, own_copy
 from keysweep.keys.shapes import Shape, typed_words
+from keysweep.operations.hooks import Hooks
+from keysweep.operations.steps.opening import choose, open_job, stopped_early
 from keysweep.pace.settings import Pace
-from keysweep.sources.keyspace import Keyspace
-from keysweep.sources.lists import scope_of
+from keysweep.preview.sources import why_nothing
 
 _SPANS_S = (60, 3600, 86_400, 30 * 86_400, 360 * 86_400)
 _HINTS_S = 0.4
@@ -48,7 +46,7 @@ def audit(
 ) -> Audit:
     """What the selected keys are and cost. A sample of at most ten seconds, unless `full`.
 
-    `suggest_policy` walks everything, as `check` will, and fills in `suggested_policy`.
+    `suggest_policy` scans everything, as `check` will, and fills in `suggested_policy`.
     """
     selection, hooks = own_copy(as_selection(selection)), hooks or Hooks()
     separator = selection.text.encode(separator)
@@ -59,15 +57,13 @@ def audit(
     saved = None if since is None else SavedAudit.read(since, str(selection), show(separator))
     if saved and saved.db != access.db:
         raise RefusedError(f"--since is an audit of db {saved.db}; choose that one with -n")
-    scope = scope_of(selection) if selection.is_listed else Keyspace(selection, SAMPLE_NAMES)
+    chosen, pace = choose(selection), pace or Pace()
+    control = Control(hooks.cancel, pace.max_time)
     try:
-        with (
-            closing(scope),
-            opened(access, scope, pace or Pace(), hooks, to_change=False) as session,
-        ):
+        with closing(chosen), open_job(access, chosen, pace, control) as job:
             report = _audit(
-                session,
-                scope,
+                job,
+                control,
                 hooks,
                 separator,
                 full=full or suggest_policy,
@@ -82,8 +78,8 @@ def audit(
 
 
 def _audit(
-    session: Session,
-    scope: Scope,
+    job: Job,
+    control: Control,
     hooks: Hooks,
     separator: bytes,
     *,
@@ -91,40 +87,41 @@ def _audit(
     show_keys: bool,
     suggests: bool,
 ) -> Audit:
-    taken_at = time.time() - (time.monotonic() - session.started_at)
-    words = typed_words((glob.prefix for glob in scope.selection.globs), separator)
-    counters = read_counters(session)
-    measurer = Measurer(session, scope, lambda: Census(separator, words), hooks.on_progress)
-    if not measurer.has_sizes:
-        session.note("MEMORY USAGE is not available, so memory and big keys are left out.")
+    taken_at = time.time() - control.elapsed_s
+    words = typed_words((glob.prefix for glob in job.selection.globs), separator)
+    counters = read_counters(job.target)
+    has_sizes = can_measure_sizes(job)
+    measurer = Measurer(
+        job, control, lambda: Census(separator, words), hooks.on_progress, has_sizes=has_sizes
+    )
+    if not has_sizes:
+        job.target.note("MEMORY USAGE is not available, so memory and big keys are left out.")
     measured = measurer.everything() if full else measurer.fairly()
     census, result = measured.census, measured.result
     is_complete = result.status == "complete"
     evidence = Evidence(
         census,
         Shape.top(census.tree),
-        memory_of_servers(session, counters),
-        Commands(scope.selection),
+        memory_of_servers(job.target, counters),
+        Commands(job.selection),
         taken_at,
-        is_everything=scope.selection.is_everything,
+        is_everything=job.selection.is_everything,
         is_exact=measured.is_exact,
         show_keys=show_keys,
     )
     findings, left_out = ranked_findings(evidence)
     if left_out:
-        session.note(f"{left_out:,} lesser findings of the same kinds are left out.")
+        job.target.note(f"{left_out:,} lesser findings of the same kinds are left out.")
     if is_complete and not evidence.leaves:
-        nothing = Sighting({}, is_whole=measured.is_exact)
-        for hint in scope.why_nothing(session, nothing, time.monotonic() + _HINTS_S):
-            session.note(hint)
-    has_sizes = measurer.has_sizes
+        for hint in why_nothing(job, control, [], time.monotonic() + _HINTS_S):
+            job.target.note(hint)
     policy = suggest_policy(evidence.top, has_sizes=has_sizes) if suggests and is_complete else None
-    seconds = time.monotonic() - session.started_at
+    seconds = control.elapsed_s
     return Audit(
-        **vars(replace(result, notes=tuple(session.notes), seconds=seconds)),
+        **vars(replace(result, notes=job.target.notes, seconds=seconds)),
         taken_at=f"{datetime.fromtimestamp(taken_at, UTC):%Y-%m-%dT%H:%M:%SZ}",
-        db=session.topology.access.db,
-        selection=str(scope.selection),
+        db=job.target.db,
+        selection=str(job.selection),
         separator=show(separator),
         exact=measured.is_exact and is_complete,
         has_sizes=has_sizes,

@@ -8,21 +8,20 @@ from keysweep.analysis.census import Census
 from keysweep.analysis.commands import Commands
 from keysweep.analysis.demands import Demand, demands_of, marker_for
 from keysweep.analysis.findings.evidence import Leaf, dearest, finding
-from keysweep.analysis.measuring import Measurer
+from keysweep.analysis.measuring import Measurer, can_measure_sizes
 from keysweep.analysis.report import Finding, Verdict
 from keysweep.client.access import AnyTarget, access_to
-from keysweep.engine.events import Hooks
-from keysweep.engine.opening import opened, stopped_early
-from keysweep.engine.stop import StoppedError
+from keysweep.engine.control import Control, StoppedError
 from keysweep.errors import RefusedError
 from keysweep.keys.conditions import Facts
 from keysweep.keys.policy import Policy, matcher
 from keysweep.keys.quoting import show
 from keysweep.keys.selection import Selection, as_selection
 from keysweep.keys.shapes import Shape
+from keysweep.operations.hooks import Hooks
+from keysweep.operations.steps.opening import choose, open_job, stopped_early
 from keysweep.pace.settings import Pace
-from keysweep.sources.keyspace import other_databases
-from keysweep.sources.lists import scope_of
+from keysweep.preview.sources import other_databases
 from keysweep.storage.policy_file import FilePath, read_policy
 
 
@@ -34,7 +33,7 @@ def check(
     pace: Pace | None = None,
     hooks: Hooks | None = None,
 ) -> Verdict:
-    """Hold every selected key against the policy file. A walk that is cut short never passes."""
+    """Hold every selected key against the policy file. A scan that is cut short never passes."""
     selection, hooks, rules = as_selection(selection), hooks or Hooks(), read_policy(policy)
     selection.require_filled()
     if not (demands := demands_of(rules)):
@@ -43,33 +42,33 @@ def check(
         )
     unused, broken_by = _Unused(rules), marker_for(demands)
 
-    def marker(name: bytes, facts: Facts) -> list[Hashable]:
-        unused.see(name)
-        return [*broken_by(name, facts)]
+    def marker(key: bytes, facts: Facts) -> list[Hashable]:
+        unused.see(key)
+        return [*broken_by(key, facts)]
 
     access, pace, texts = access_to(target), pace or Pace(), [rules.text]
+    chosen, control = choose(selection), Control(hooks.cancel, pace.max_time)
     try:
-        with (
-            closing(scope_of(selection)) as scope,
-            opened(access, scope, pace, hooks, to_change=False, policy_texts=texts) as session,
-        ):
-            census = Census(rules.separator, [], marker)
-            measurer = Measurer(session, scope, lambda: census, hooks.on_progress)
-            if not measurer.has_sizes and any(d.conditions.larger_than for d in demands):
+        with closing(chosen), open_job(access, chosen, pace, control, policy_texts=texts) as job:
+            census, has_sizes = Census(rules.separator, [], marker), can_measure_sizes(job)
+            measurer = Measurer(
+                job, control, lambda: census, hooks.on_progress, has_sizes=has_sizes
+            )
+            if not has_sizes and any(d.conditions.larger_than for d in demands):
                 raise RefusedError(
                     "max_size needs MEMORY USAGE, which the server denies; "
                     "allow it (+memory|usage), or take max_size out of the policy"
                 )
             result = measurer.everything().result
             notes = [] if result.matched else ["No key was there to check."]
-            notes += unused.notes() if result.matched else other_databases(session)
+            notes += unused.notes() if result.matched else other_databases(job)
     except StoppedError as error:
         return Verdict(**vars(stopped_early(error)))
     leaves, commands = Shape.top(census.tree).leaves(), Commands(selection)
     violations = [v for demand in demands if (v := _violation(demand, leaves, commands))]
     is_complete = result.status == "complete"
     return Verdict(
-        **vars(replace(result, notes=(*result.notes, *notes * is_complete))),
+        **vars(replace(result, notes=(*result.notes, *(notes if is_complete else ())))),
         passed=is_complete and not violations,
         violations=tuple(sorted(violations, key=lambda v: (-v.cost_bytes, -v.keys))),
     )
@@ -79,8 +78,8 @@ def _violation(demand: Demand, leaves: list[Leaf], commands: Commands) -> Findin
     parts = dearest((s, usage.marked[demand]) for s, usage in leaves if demand in usage.marked)
     if not parts:
         return None
-    verb, *options = demand.remedy
-    command = commands.write(verb, demand.keys, options, narrowed=demand.conditions)
+    operation, *options = demand.remedy
+    command = commands.write(operation, demand.keys, options, narrowed=demand.conditions)
     fields = {"kind": demand.kind, "title": demand.title, "reason": demand.reason}
     return finding(parts, severity="risk", command=command, **fields)
 
@@ -92,8 +91,8 @@ class _Unused:
         patterns = [*(rule.match for rule in policy.rules), *policy.protected]
         self._left = {p.text: matcher([p]) for p in patterns}
 
-    def see(self, name: bytes) -> None:
-        for text in [text for text, takes in self._left.items() if takes(name)]:
+    def see(self, key: bytes) -> None:
+        for text in [text for text, takes in self._left.items() if takes(key)]:
             del self._left[text]
 
     def notes(self) -> list[str]:

@@ -9,22 +9,31 @@ from pathlib import Path
 from typing import Literal
 
 from keysweep.actions import Action
-from keysweep.actions.looking import Spared
-from keysweep.actions.retiming import TTL_BYTES, Retime, Retiming
-from keysweep.actions.saving import RetimeSaved, SaveDeadlines
+from keysweep.actions.expiring import TTL_BYTES, SetTtl, TtlChange
+from keysweep.actions.inspecting import Skip
+from keysweep.actions.saving import SaveTtls, SetSavedTtl
 from keysweep.client.access import AnyTarget
 from keysweep.client.node import Node
 from keysweep.client.probes import clock_offset_s, may_run, setting, stop_touching
-from keysweep.engine.change import Mode, carry_out
-from keysweep.engine.events import Expiry, Hooks, Preview, Result
-from keysweep.engine.session import Session
-from keysweep.engine.verb import Verb, require_memory_metrics, require_scripting
+from keysweep.engine.control import Control
+from keysweep.engine.events import Result
+from keysweep.engine.job import Job
 from keysweep.errors import RefusedError
 from keysweep.keys.conditions import Fact, Facts
 from keysweep.keys.expiry import EXPIRIES_PER_SECOND, NO_EXPIRY, Rule
 from keysweep.keys.selection import Selection, as_selection
+from keysweep.operations.hooks import Hooks
+from keysweep.operations.steps.change import Mode, change
+from keysweep.operations.steps.opening import choose
+from keysweep.operations.steps.operation import (
+    Operation,
+    Plan,
+    require_memory_metrics,
+    require_scripting,
+)
 from keysweep.pace.settings import Pace
-from keysweep.sources.lists import scope_of
+from keysweep.preview.report import Expiry, Preview
+from keysweep.storage.backup_writer import BackupWriter
 from keysweep.storage.policy_file import FilePath
 
 Spread = float | Literal["auto"] | None
@@ -33,131 +42,6 @@ Backup = str | os.PathLike[str] | None
 MAX_SECONDS = 100 * 365 * 86_400
 _UNASKED_SHARE = 0.1  # of the TTL: a window this short needs no consent
 _UNASKED_AT_S = 5.0
-
-
-class _Persist(Verb):
-    needs: frozenset[Fact] = frozenset({"ttl_ms"})
-    backup_kind = "deadlines"
-    cost = 5
-
-    def __init__(self, selection: Selection, retiming: Retiming, backup: Backup) -> None:
-        selection.require_narrow()
-        super().__init__(scope_of(selection))
-        self.name = repr((retiming.rule.flags, retiming.amount_ms, retiming.is_relative))
-        self.retiming = retiming
-        self.converges = retiming.rule.flags == "nx" or retiming.amount_ms == NO_EXPIRY
-        self.is_repeatable = retiming.is_repeatable
-        self.backup_path = None if backup is None else Path(backup)
-        self.cost *= 3 if self.backup_path else 1
-        self._clock_offset_s = 0.0
-
-    def prepare(self, session: Session, plan: dict[str, int]) -> None:
-        self._clock_offset_s = clock_offset_s(session.snapshot.nodes[0].link)
-
-    @property
-    def now_ms(self) -> int:
-        return int((time.time() + self._clock_offset_s) * 1000)
-
-    def spares(self, name: bytes, facts: Facts) -> Spared | None:
-        retiming = self.retiming
-        new_ttl_ms = retiming.amount_for(name) - (0 if retiming.is_relative else self.now_ms)
-        rule = retiming.rule
-        return None if rule.allows(facts.ttl_ms, new_ttl_ms) else Spared(rule.why_skipped)
-
-    def admit(self, node: Node) -> None:
-        require_scripting(node, "a change of TTL")
-        if self.retiming.rule.adds_ttls:
-            require_memory_metrics(node, "a new TTL")
-        stop_touching(node.link)
-        if self.backup_path and not (
-            may_run(node.link, b"PERSIST") and may_run(node.link, b"PEXPIREAT", b"never")
-        ):
-            raise RefusedError(
-                f"{node.address} would not let this user restore the backup; "
-                "allow it +persist +pexpireat"
-            )
-
-    def actions(self, session: Session, node: Node) -> list[Action]:
-        conditions = self.scope.selection.conditions
-        if not self.backup:
-            return [Retime(conditions, self.retiming)]
-        settings = (conditions, self.retiming, self.backup)
-        return [SaveDeadlines(*settings), RetimeSaved(*settings)]
-
-
-class _Expire(_Persist):
-    needs_preview = True
-
-    def __init__(
-        self, selection: Selection, retiming: Retiming, backup: Backup, spread: Spread
-    ) -> None:
-        super().__init__(selection, retiming, backup)
-        self._spread = spread
-
-    @property
-    def _first_s(self) -> float:
-        return (self.retiming.amount_ms - (0 if self.retiming.is_relative else self.now_ms)) / 1000
-
-    def prepare(self, session: Session, plan: dict[str, int]) -> None:
-        super().prepare(session, plan)
-        self._frees_lazily = (
-            setting(session.snapshot.nodes[0].link, "lazyfree-lazy-expire") == "yes"
-        )
-        if self._first_s <= 0:
-            raise RefusedError(
-                "--at is in the past by the server's clock, so the keys would be deleted at once; "
-                "use delete if you mean that"
-            )
-        if self._first_s > MAX_SECONDS:
-            raise RefusedError("that is over 100 years away; a Unix time is in seconds")
-
-    def plan(self, session: Session, preview: Preview, plan: dict[str, int]) -> Preview:
-        # A sample that saw none does not show that there are none.
-        unseen = 0 if preview.exact else (preview.total or 0) * 3 // max(3, preview.examined)
-        keys = max(preview.busiest_node_changes, unseen)
-        drift_s = (preview.expected_seconds or 0) if self.retiming.is_relative else 0
-        is_slow_enough = drift_s and (session.pace.rate or math.inf) <= EXPIRIES_PER_SECOND
-        needed_s = 0 if is_slow_enough else keys / EXPIRIES_PER_SECOND
-        # A resumed run sees only the keys that are left, but all of them share the window.
-        window_s = self._window_s(max(needed_s, plan.get("window_ms", 0) / 1000), keys)
-        plan["window_ms"] = int(window_s * 1000)
-        self.retiming = replace(self.retiming, window_ms=plan["window_ms"])
-        self._warn(session, preview)
-        expiry = Expiry(
-            first_seconds=self._first_s,
-            window_seconds=window_s,
-            drift_seconds=drift_s,
-            peak_per_second=keys / max(window_s, drift_s, 1),
-        )
-        return replace(preview, expiry=expiry)
-
-    def _window_s(self, needed_s: float, keys: int) -> float:
-        if isinstance(self._spread, int | float):
-            return self._spread
-        unasked_s = self._first_s * _UNASKED_SHARE if self.retiming.is_relative else _UNASKED_AT_S
-        if self._spread is None and needed_s > unasked_s:
-            raise RefusedError(
-                f"about {keys:,} keys would expire together on one node, which stalls it; "
-                f"spreading them makes some live {math.ceil(needed_s):,} s longer than asked. "
-                "Choose: --spread auto does that, --spread D sets the window, "
-                "--spread 0 accepts the stall"
-            )
-        return needed_s
-
-    def _warn(self, session: Session, preview: Preview) -> None:
-        node = session.snapshot.nodes[0]
-        policy, limit = node.info.get("maxmemory_policy", ""), node.info.number("maxmemory")
-        if limit and self.retiming.rule.adds_ttls:
-            if policy.startswith("volatile"):
-                session.note(f"Under {policy}, a key can be evicted as soon as it has a TTL.")
-            free = limit - (node.info.number("used_memory") or 0)
-            if preview.busiest_node_changes * TTL_BYTES > free:
-                session.note("The TTLs may not fit in maxmemory; the run stops before it is full.")
-        if preview.big_keys and not self._frees_lazily:
-            session.note(
-                "Unless lazyfree-lazy-expire is on, the big keys will be freed on the main thread "
-                "when they expire, and stall the server. `delete` frees them in the background."
-            )
 
 
 def expire(
@@ -175,7 +59,10 @@ def expire(
     policy: FilePath | None = None,
     hooks: Hooks | None = None,
 ) -> Result:
-    """Give the selected keys a TTL in seconds, or a deadline. By default, only those with none."""
+    """Give the selected keys a TTL in seconds, or an expiry time.
+
+    By default, only those with none.
+    """
     if isinstance(at, datetime):
         if at.tzinfo is None:
             raise RefusedError("--at needs a time zone, as in 2030-01-31T23:00:00Z")
@@ -194,12 +81,13 @@ def expire(
         isinstance(spread, int | float) and 0 <= spread <= MAX_SECONDS
     ):
         raise RefusedError("--spread takes a duration, 0 or auto")
-    retiming = Retiming(Rule(when), math.ceil(seconds * 1000), is_relative=at is None)
+    ttl_change = TtlChange(Rule(when), math.ceil(seconds * 1000), is_relative=at is None)
     selection = as_selection(selection)
     if when == "nx" and selection.conditions.ttl_over is not None:
         raise RefusedError("by default only keys with no TTL change; with --ttl-over, add --lt")
-    verb = _Expire(selection, retiming, backup, spread)
-    return carry_out(verb, target, Mode(dry_run=dry_run, resume=resume, policy=policy), pace, hooks)
+    selection.require_narrow()
+    mode = Mode(pace=pace, hooks=hooks, dry_run=dry_run, resume=resume, policy=policy)
+    return change(_Expire(ttl_change, backup, spread), target, choose(selection), mode)
 
 
 def persist(
@@ -214,5 +102,130 @@ def persist(
     hooks: Hooks | None = None,
 ) -> Result:
     """Take away the selected keys' TTLs."""
-    verb = _Persist(as_selection(selection), Retiming.persist(), backup)
-    return carry_out(verb, target, Mode(dry_run=dry_run, resume=resume, policy=policy), pace, hooks)
+    selection = as_selection(selection)
+    selection.require_narrow()
+    mode = Mode(pace=pace, hooks=hooks, dry_run=dry_run, resume=resume, policy=policy)
+    return change(_SetTtl(TtlChange.persist(), backup), target, choose(selection), mode)
+
+
+class _SetTtl(Operation):
+    needs: frozenset[Fact] = frozenset({"ttl_ms"})
+    backup_kind = "deadlines"
+    cost = 5
+
+    def __init__(self, ttl_change: TtlChange, backup: Backup) -> None:
+        self.name = repr((ttl_change.rule.flags, ttl_change.amount_ms, ttl_change.is_relative))
+        self.ttl_change = ttl_change
+        self.converges = ttl_change.rule.flags == "nx" or ttl_change.amount_ms == NO_EXPIRY
+        self.is_repeatable = ttl_change.is_repeatable
+        self.backup_path = None if backup is None else Path(backup)
+        self.cost *= 3 if self.backup_path else 1
+        self._clock_offset_s = 0.0
+
+    def prepare(self, job: Job, control: Control, plan: Plan) -> None:
+        self._clock_offset_s = clock_offset_s(job.target.nodes[0].link)
+
+    @property
+    def now_ms(self) -> int:
+        return int((time.time() + self._clock_offset_s) * 1000)
+
+    def skips(self, key: bytes, facts: Facts) -> Skip | None:
+        ttl_change = self.ttl_change
+        new_ttl_ms = ttl_change.amount_for(key) - (0 if ttl_change.is_relative else self.now_ms)
+        rule = ttl_change.rule
+        return None if rule.allows(facts.ttl_ms, new_ttl_ms) else Skip(rule.why_skipped)
+
+    def admit(self, job: Job, node: Node) -> None:
+        require_scripting(node, "a change of TTL")
+        if self.ttl_change.rule.adds_ttls:
+            require_memory_metrics(node, "a new TTL")
+        stop_touching(node.link)
+        if self.backup_path and not (
+            may_run(node.link, b"PERSIST") and may_run(node.link, b"PEXPIREAT", b"never")
+        ):
+            raise RefusedError(
+                f"{node.address} would not let this user restore the backup; "
+                "allow it +persist +pexpireat"
+            )
+
+    def actions(self, job: Job, node: Node, backup: BackupWriter | None) -> list[Action]:
+        conditions = job.selection.conditions
+        if not backup:
+            return [SetTtl(conditions, self.ttl_change)]
+        settings = (conditions, self.ttl_change, backup)
+        return [SaveTtls(*settings), SetSavedTtl(*settings)]
+
+
+class _Expire(_SetTtl):
+    needs_preview = True
+
+    def __init__(self, ttl_change: TtlChange, backup: Backup, spread: Spread) -> None:
+        super().__init__(ttl_change, backup)
+        self._spread = spread
+
+    @property
+    def _first_s(self) -> float:
+        return (
+            self.ttl_change.amount_ms - (0 if self.ttl_change.is_relative else self.now_ms)
+        ) / 1000
+
+    def prepare(self, job: Job, control: Control, plan: Plan) -> None:
+        super().prepare(job, control, plan)
+        self._frees_lazily = setting(job.target.nodes[0].link, "lazyfree-lazy-expire") == "yes"
+        if self._first_s <= 0:
+            raise RefusedError(
+                "--at is in the past by the server's clock, so the keys would be deleted at once; "
+                "use delete if you mean that"
+            )
+        if self._first_s > MAX_SECONDS:
+            raise RefusedError("that is over 100 years away; a Unix time is in seconds")
+
+    def complete_preview(self, job: Job, control: Control, preview: Preview, plan: Plan) -> Preview:
+        # A sample that saw none does not show that there are none.
+        unseen = 0 if preview.exact else (preview.total or 0) * 3 // max(3, preview.examined)
+        keys = max(preview.busiest_node_changes, unseen)
+        drift_s = (preview.expected_seconds or 0) if self.ttl_change.is_relative else 0
+        is_slow_enough = drift_s and (job.pace.rate or math.inf) <= EXPIRIES_PER_SECOND
+        needed_s = 0 if is_slow_enough else keys / EXPIRIES_PER_SECOND
+        # A resumed run sees only the keys that are left, but all of them share the window.
+        window_s = self._window_s(max(needed_s, plan.get("window_ms", 0) / 1000), keys)
+        plan["window_ms"] = int(window_s * 1000)
+        self.ttl_change = replace(self.ttl_change, window_ms=plan["window_ms"])
+        self._warn(job, preview)
+        expiry = Expiry(
+            first_seconds=self._first_s,
+            window_seconds=window_s,
+            drift_seconds=drift_s,
+            peak_per_second=keys / max(window_s, drift_s, 1),
+        )
+        return replace(preview, expiry=expiry)
+
+    def _window_s(self, needed_s: float, keys: int) -> float:
+        if isinstance(self._spread, int | float):
+            return self._spread
+        unasked_s = self._first_s * _UNASKED_SHARE if self.ttl_change.is_relative else _UNASKED_AT_S
+        if self._spread is None and needed_s > unasked_s:
+            raise RefusedError(
+                f"about {keys:,} keys would expire together on one node, which stalls it; "
+                f"spreading them makes some live {math.ceil(needed_s):,} s longer than asked. "
+                "Choose: --spread auto does that, --spread D sets the window, "
+                "--spread 0 accepts the stall"
+            )
+        return needed_s
+
+    def _warn(self, job: Job, preview: Preview) -> None:
+        node = job.target.nodes[0]
+        policy, limit = node.info.get("maxmemory_policy", ""), node.info.number("maxmemory")
+        if limit and self.ttl_change.rule.adds_ttls:
+            if policy.startswith("volatile"):
+                job.target.note(f"Under {policy}, a key can be evicted as soon as it has a TTL.")
+            free = limit - (node.info.number("used_memory") or 0)
+            if preview.busiest_node_changes * TTL_BYTES > free:
+                job.target.note(
+                    "The TTLs may not fit in maxmemory; the run stops before it is full."
+                )
+        if preview.big_keys and not self._frees_lazily:
+            job.target.note(
+                "Unless lazyfree-lazy-expire is on, the big keys will be freed on the main thread "
+                "when they expire, and stall the server. `delete` frees them in the background."
+            )

@@ -3,70 +3,84 @@
 from dataclasses import replace
 
 from keysweep.actions import Action
-from keysweep.actions.deleting import Flush
+from keysweep.actions.deleting import WITHOUT_FLUSHDB, CountDatabase, Flush
 from keysweep.client.access import AnyTarget, access_to
 from keysweep.client.modules import count_search_indexes
 from keysweep.client.node import Node
-from keysweep.engine.change import Mode, carry_out
-from keysweep.engine.channel import Channel
-from keysweep.engine.events import Hooks, Preview, Result
-from keysweep.engine.scope import Sighting
-from keysweep.engine.session import Session
-from keysweep.engine.sources import KnownNames, Source
-from keysweep.engine.verb import Verb
+from keysweep.client.probes import is_removed
+from keysweep.engine.control import Control
+from keysweep.engine.events import Result
+from keysweep.engine.job import Job
 from keysweep.errors import RefusedError
 from keysweep.keys.policy import Protection
 from keysweep.keys.selection import Selection
+from keysweep.operations.hooks import Hooks
+from keysweep.operations.steps.change import Mode, change
+from keysweep.operations.steps.opening import choose
+from keysweep.operations.steps.operation import (
+    Operation,
+    Plan,
+)
 from keysweep.pace.settings import Pace
-from keysweep.sources.keyspace import Keyspace, other_databases
-from keysweep.storage.checkpoint import Walk
+from keysweep.preview.report import Preview
+from keysweep.sources.keyspace import WholeDatabase
+from keysweep.storage.backup_writer import BackupWriter
 from keysweep.storage.policy_file import FilePath
 
 
-class _Database(Keyspace):
-    """Previewed like any keyspace, but each node has one thing to do."""
+def flush(
+    target: AnyTarget,
+    *,
+    pace: Pace | None = None,
+    dry_run: bool = False,
+    resume: bool = False,
+    policy: FilePath | None = None,
+    hooks: Hooks | None = None,
+) -> Result:
+    """Empty the database that the target names, on every primary, with FLUSHDB ASYNC."""
+    if not access_to(target).is_db_named:
+        raise RefusedError("name the database to empty, with -n or in the URL, even if it is 0")
+    if pace and (pace.rate or pace.max_keys):
+        raise RefusedError(
+            "a flush is one command, so --rate and --max-keys cannot hold; use delete --all"
+        )
+    mode = Mode(pace=pace, hooks=hooks, dry_run=dry_run, resume=resume, policy=policy)
+    return change(_Flush(), target, choose(Selection(all=True), WholeDatabase()), mode)
 
-    def source(self, channel: Channel, walk: Walk) -> Source:
-        return KnownNames([channel.node.id.encode()])
 
-    def sight(self, session: Session, deadline: float) -> Sighting:
-        return Keyspace(Selection()).sight(session, deadline)
-
-    def why_nothing(self, session: Session, sighting: Sighting, deadline: float) -> list[str]:
-        return other_databases(session)
-
-    def __str__(self) -> str:
-        return "every key in the database"
-
-
-class _Flush(Verb):
+class _Flush(Operation):
     name = "flush"
     removes = True
 
     def respect(self, protection: Protection) -> None:
         if protection.patterns:
             raise RefusedError(
-                "a flush cannot spare the keys that the policy protects; use delete --all"
+                "a flush cannot keep the keys that the policy protects; use delete --all"
             )
 
-    def prepare(self, session: Session, plan: dict[str, int]) -> None:
+    def prepare(self, job: Job, control: Control, plan: Plan) -> None:
         """A dry run is not refused, so it says what the real one would."""
-        for node in session.snapshot.nodes:
+        for node in job.target.nodes:
             if risk := _risk_to_indexes(node):
-                session.note(f"The flush would be refused: {risk}.")
+                job.target.note(f"The flush would be refused: {risk}.")
                 return
 
-    def admit(self, node: Node) -> None:
+    def admit(self, job: Job, node: Node) -> None:
+        if is_removed(node.link, b"FLUSHDB"):
+            raise RefusedError(
+                f"{node.address} has no FLUSHDB, which has been renamed or removed. "
+                f"{WITHOUT_FLUSHDB}"
+            )
         if risk := _risk_to_indexes(node):
             raise RefusedError(risk)
 
-    def rehearsal(self, session: Session, node: Node) -> list[Action]:
-        return [Flush(for_real=False)]
+    def dry_run_actions(self, job: Job, node: Node) -> list[Action]:
+        return [CountDatabase()]
 
-    def actions(self, session: Session, node: Node) -> list[Action]:
-        return [Flush(for_real=True)]
+    def actions(self, job: Job, node: Node, backup: BackupWriter | None) -> list[Action]:
+        return [Flush()]
 
-    def plan(self, session: Session, preview: Preview, plan: dict[str, int]) -> Preview:
+    def complete_preview(self, job: Job, control: Control, preview: Preview, plan: Plan) -> Preview:
         return replace(preview, expected_seconds=0.0)
 
 
@@ -84,23 +98,3 @@ def _risk_to_indexes(node: Node) -> str | None:
             "or first drop each one that FT._LIST shows with FT.DROPINDEX"
         )
     return None
-
-
-def flush(
-    target: AnyTarget,
-    *,
-    pace: Pace | None = None,
-    dry_run: bool = False,
-    resume: bool = False,
-    policy: FilePath | None = None,
-    hooks: Hooks | None = None,
-) -> Result:
-    """Empty the database that the target names, on every primary, with FLUSHDB ASYNC."""
-    if not access_to(target).is_db_named:
-        raise RefusedError("name the database to empty, with -n or in the URL, even if it is 0")
-    if pace and (pace.rate or pace.max_keys):
-        raise RefusedError(
-            "a flush is one step, so --rate and --max-keys cannot hold; use delete --all"
-        )
-    verb = _Flush(_Database(Selection(all=True)))
-    return carry_out(verb, target, Mode(dry_run=dry_run, resume=resume, policy=policy), pace, hooks)

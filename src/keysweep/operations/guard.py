@@ -15,9 +15,10 @@ from keysweep.client.access import AnyTarget, access_to
 from keysweep.client.discovery import discover
 from keysweep.client.parallel import in_background
 from keysweep.client.roster import roster
-from keysweep.engine.events import Status, require_consent
+from keysweep.engine.events import Status
 from keysweep.errors import RefusedError
 from keysweep.keys.slots import ALL_SLOTS
+from keysweep.operations.hooks import require_consent
 
 
 def guard(

@@ -4,39 +4,20 @@ from keysweep.actions import Action
 from keysweep.actions.deleting import RemoveMembers
 from keysweep.client.access import AnyTarget
 from keysweep.client.node import Node
-from keysweep.engine.change import Mode, carry_out
-from keysweep.engine.events import Hooks, Result
-from keysweep.engine.session import Session
-from keysweep.engine.verb import Verb
+from keysweep.engine.events import Result
+from keysweep.engine.job import Job
 from keysweep.errors import RefusedError
+from keysweep.keys.policy import Protection
 from keysweep.keys.selection import Selection, as_selection, own_copy
+from keysweep.operations.hooks import Hooks
 from keysweep.operations.scan import Scan
+from keysweep.operations.steps.change import Mode, change
+from keysweep.operations.steps.opening import Chosen, choose
+from keysweep.operations.steps.operation import Operation, refuse_if_protected
 from keysweep.pace.settings import Pace
 from keysweep.sources.members import Members
+from keysweep.storage.backup_writer import BackupWriter
 from keysweep.storage.policy_file import FilePath
-
-
-class _DeleteMembers(Verb):
-    name = "delete members"
-    converges = True
-    removes = True
-
-    def __init__(self, scope: Members) -> None:
-        super().__init__(scope)
-        self._members = scope
-
-    def actions(self, session: Session, node: Node) -> list[Action]:
-        collection = self._members.collection
-        return [RemoveMembers(collection.remove if collection else b"", self._members.key)]
-
-
-def _scope(key: str | bytes, selection: Selection) -> Members:
-    if selection.is_listed or selection.conditions.needs:
-        raise RefusedError(
-            "members are selected by name only: patterns, --prefix, --exclude, --regex"
-        )
-    selection = own_copy(selection)
-    return Members(selection.text.encode(key), selection)
 
 
 def members(
@@ -48,8 +29,8 @@ def members(
     hooks: Hooks | None = None,
 ) -> Scan:
     """The selected fields of a hash, or members of a set or sorted set, each once."""
-    chosen = as_selection(selection)
-    return Scan(target, lambda: _scope(key, chosen), pace, hooks)
+    given = as_selection(selection)
+    return Scan(target, lambda: _choose(key, given)[0], pace, hooks)
 
 
 def delete_members(
@@ -66,5 +47,32 @@ def delete_members(
     """Remove the selected fields or members from one big key."""
     selection = as_selection(selection)
     selection.require_narrow()
-    verb = _DeleteMembers(_scope(key, selection))
-    return carry_out(verb, target, Mode(dry_run=dry_run, resume=resume, policy=policy), pace, hooks)
+    chosen, source = _choose(key, selection)
+    mode = Mode(pace=pace, hooks=hooks, dry_run=dry_run, resume=resume, policy=policy)
+    return change(_DeleteMembers(source), target, chosen, mode)
+
+
+def _choose(key: str | bytes, selection: Selection) -> tuple[Chosen, Members]:
+    if selection.is_listed or selection.conditions.needs:
+        raise RefusedError(
+            "members are selected by name only: patterns, --prefix, --exclude, --regex"
+        )
+    selection = own_copy(selection)
+    source = Members(selection.text.encode(key))
+    return choose(selection, source), source
+
+
+class _DeleteMembers(Operation):
+    name = "delete members"
+    converges = True
+    removes = True
+
+    def __init__(self, source: Members) -> None:
+        self._source = source
+
+    def respect(self, protection: Protection) -> None:
+        refuse_if_protected(protection, self._source.key)
+
+    def actions(self, job: Job, node: Node, backup: BackupWriter | None) -> list[Action]:
+        collection = self._source.collection
+        return [RemoveMembers(collection.remove if collection else b"", self._source.key)]

@@ -1,1 +1,130 @@
-"""What commands take their names from, and how each is previewed."""
+"""Where keys come from. A source says what to ask and reads the answer; the engine sends it."""
+
+from abc import ABC, abstractmethod
+
+from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
+from keysweep.client.node import Node
+from keysweep.errors import FailedError
+from keysweep.keys.conditions import Fact
+from keysweep.keys.selection import Selection
+from keysweep.keys.slots import ALL_SLOTS, each_slot, slot_of
+
+_KNOWN_PAGE_KEYS = 1000
+
+
+class Reader(ABC):
+    """One shard's part of a source, read page by page."""
+
+    cursor = 0  # after the last page that was accepted; the engine sets it to go on elsewhere
+    is_done = False
+    sends = True  # False if its keys are on this machine
+    scans = False  # it is SCAN or one of its kin, and so only as complete as the server makes it
+
+    def request(self, count: int) -> list[Command]:
+        """The commands that look at about `count` more keys."""
+        return []
+
+    @abstractmethod
+    def accept(self, replies: list[Reply]) -> list[bytes]:
+        """The keys in the replies."""
+
+    def fraction_at(self, cursor: int) -> float:
+        """About how much of the part lies before that cursor."""
+        return 0.0
+
+    def order(self, cursor: int) -> int | None:
+        """A number that rises as the part is read. None if its cursors cannot be compared."""
+        return cursor
+
+
+class Source(ABC):
+    whole = "the database"  # all that it holds, in a sentence
+    has_keys = True  # False if it yields members of one key, whose slots mean nothing
+    can_grow = False  # the application may add to it while it is read
+    # A scan finds a half-moved slot's keys on both of its nodes. Work on a given key must wait.
+    needs_settled_slots = False
+
+    @abstractmethod
+    def reader(self, node: Node, slots: int, selection: Selection) -> Reader:
+        """For those slots. It may yield keys that are not selected."""
+
+    def slots(self, selection: Selection) -> int:
+        """Where its selected keys can live."""
+        return selection.slots
+
+    def reach(self, selection: Selection) -> int:
+        """The slots whose nodes a command needs."""
+        return self.slots(selection)
+
+    def unchecked(self, selection: Selection) -> frozenset[Fact]:
+        """What must still be asked about a key from here, to know that it is selected."""
+        return selection.conditions.needs
+
+    @property
+    def unselected(self) -> dict[str, int]:
+        """The rows that were given and are passed over before the run, by reason."""
+        return {}
+
+    def identity(self, selection: Selection) -> str:
+        """The same text for the same run. It is part of a checkpoint's file name."""
+        return selection.identity
+
+    def describe(self, selection: Selection) -> str:
+        return str(selection)
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+class KnownKeys(Source):
+    """A few keys that are in memory."""
+
+    def __init__(self, keys: list[bytes]) -> None:
+        self._keys = keys
+
+    def in_slots(self, slots: int) -> list[bytes]:
+        if slots == ALL_SLOTS:
+            return self._keys
+        wanted = frozenset(each_slot(slots))
+        return [key for key in self._keys if slot_of(key) in wanted]
+
+    def reader(self, node: Node, slots: int, selection: Selection) -> Reader:
+        return ListReader(self.in_slots(slots))
+
+
+class ListReader(Reader):
+    sends = False
+
+    def __init__(self, keys: list[bytes]) -> None:
+        self._keys = keys
+
+    def accept(self, replies: list[Reply]) -> list[bytes]:
+        page = self._keys[self.cursor : self.cursor + _KNOWN_PAGE_KEYS]
+        self.cursor += len(page)
+        self.is_done = self.cursor >= len(self._keys)
+        return page
+
+    def fraction_at(self, cursor: int) -> float:
+        return cursor / max(1, len(self._keys))
+
+
+def read_page(reply: Reply, command: str = "SCAN") -> tuple[int, list[bytes]]:
+    """The cursor and the keys in a reply to SCAN or one of its kin."""
+    match reply:
+        case [bytes(cursor), list(keys)] if cursor.isdigit():
+            return int(cursor), keys
+        case ErrorReply(is_passing=True) | ErrorReply(is_redirect=True):
+            raise UnavailableError(f"it says {reply}")
+        case ErrorReply(code="NOPERM", denies_key=False):
+            raise FailedError(f"this user may not run {command}; allow it (+{command.lower()})")
+        case ErrorReply() if command != "SCAN":
+            raise FailedError(f"the server refuses {command}: {reply}")
+        case ErrorReply():
+            raise FailedError(
+                f"the server refuses {command} ({reply}); "
+                "if it is a proxy, connect to the servers behind it"
+            )
+    raise FailedError(
+        f"the server's answer to {command} is not a cursor and a list of keys; "
+        "if it is a proxy, connect to the servers behind it"
+    )

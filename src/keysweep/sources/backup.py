@@ -2,48 +2,127 @@
 
 import random
 from bisect import bisect_left
-from contextlib import ExitStack, closing
+from collections.abc import Callable
 from datetime import UTC, datetime
-from pathlib import Path
 
 from keysweep.actions import Held
 from keysweep.client.link import Reply
-from keysweep.client.probes import clock_offset_s
-from keysweep.engine.channel import Channel
-from keysweep.engine.scope import Scope, Sighting
-from keysweep.engine.session import Session
-from keysweep.engine.sources import KnownNames, Source
-from keysweep.errors import RefusedError
-from keysweep.keys import hints
+from keysweep.client.node import Node
 from keysweep.keys.selection import Selection
 from keysweep.keys.slots import ALL_SLOTS, each_slot, slot_of
+from keysweep.sources import ListReader, Reader, Source
 from keysweep.storage.backup_contents import Contents
 from keysweep.storage.backup_format import Record, is_entry, read_entry
 from keysweep.storage.backup_reader import BackupFile
-from keysweep.storage.checkpoint import Walk
 from keysweep.storage.dump_size import uncompressed_bytes
 
-_SAMPLE_NAMES = 5000
+_SAMPLE_KEYS = 5000
 _SAMPLE_BYTES = 4 << 20
-# MIGRATE sends a TTL and not an expiry time, so that shifts by however long the transfer takes,
-# and by the difference between the two nodes' clocks.
-_MIGRATION_MS = 1000
 
 
-class BackupFrames(Source):
-    """Each node's lane reads the whole file, and keeps the names of its own slots."""
+class Backup(Source):
+    """Its keys carry their saved values or expiry times. `read` must come before the run."""
+
+    whole = "the backup"
+    needs_settled_slots = True
+
+    def __init__(self, file: BackupFile) -> None:
+        self.file = file
+        self.contents = Contents(file)
+        self.saved = self.selected = self.largest_bytes = 0
+        self.smallest_payload = b""  # of the first frame
+        self.first_keys: list[bytes] = []
+        self.sample: list[bytes] = []  # a fair one of the selected keys, without their values
+        self.index: bytes | None = None  # that the selected keys were taken out of
+        self._sample_size = _SAMPLE_KEYS
+
+    def reach(self, selection: Selection) -> int:
+        return ALL_SLOTS  # the file may name an index in any slot
+
+    def identity(self, selection: Selection) -> str:
+        status = self.file.path.stat()
+        return repr((selection.identity, self.file.header, status.st_size, status.st_mtime_ns))
+
+    def describe(self, selection: Selection) -> str:
+        header = self.file.header
+        created = datetime.fromtimestamp(min(header.created_s, 2**32), UTC)
+        return (
+            f"{selection}, of the {'values' if header.kind == 'values' else 'TTLs'} saved on "
+            f"{created:%Y-%m-%d %H:%M} UTC from db {header.db} of {header.server}"
+        )
+
+    def reader(self, node: Node, slots: int, selection: Selection) -> Reader:
+        return _FrameReader(self.contents, slots, of_index=False)
+
+    def read(self, selection: Selection, slack_ms: int, check: Callable[[], None]) -> None:
+        """Check the whole file. `check` is called often, and may raise to end the reading."""
+        self.contents.read(slack_ms, lambda records: self._note(records, selection), check)
+        for records in self.contents.overruled():
+            check()
+            keys = [record.key for record in records if not is_entry(record)]
+            self.saved -= len(keys)
+            self.selected -= len(selection.pick(keys))
+
+    def _note(self, records: list[Record], selection: Selection) -> None:
+        if entries := list(filter(is_entry, records)):
+            if selection.pick(entry.key for entry in entries):
+                self.index = read_entry(entries[0].payload)[0]
+            records = [record for record in records if not is_entry(record)]
+        saved = {record.key: record for record in records if record.payload}
+        keys = [record.key for record in records if record.payload]
+        picked = selection.pick(keys)
+        self.saved, self.selected = self.saved + len(keys), self.selected + len(picked)
+        self.largest_bytes = max([self.largest_bytes, *(len(r.payload) for r in records)])
+        if keys and not self.first_keys:
+            self.first_keys = keys
+            self.smallest_payload = min((record.payload for record in saved.values()), key=len)
+        has_values = self.file.header.kind == "values"
+        for record in map(saved.__getitem__, self._make_room_for(picked)):
+            self.sample.append(_held(record._replace(payload=b"") if has_values else record))
+
+    def _make_room_for(self, keys: list[bytes]) -> list[bytes]:
+        """Keeps the sample fair: these keys get the share of it that they have of all so far."""
+        mean_bytes = sum(map(len, keys)) // max(1, len(keys))
+        size = self._sample_size = min(self._sample_size, 1 + _SAMPLE_BYTES // (mean_bytes or 1))
+        if self.selected <= size:
+            return keys
+        share = min(size, int(size * len(keys) / self.selected + random.random()))
+        self.sample[:] = random.sample(self.sample, min(len(self.sample), size - share))
+        return random.sample(keys, share)
+
+    def close(self) -> None:
+        self.contents.close()
+        self.file.close()
+
+
+class IndexEntries(Source):
+    """The members that a backup holds of one index."""
+
+    has_keys = False
+    needs_settled_slots = True
+
+    def __init__(self, contents: Contents, index: bytes) -> None:
+        self._contents = contents
+        self._index = index
+
+    def slots(self, selection: Selection) -> int:
+        return 1 << slot_of(self._index)
+
+    def reader(self, node: Node, slots: int, selection: Selection) -> Reader:
+        if not slots:
+            return ListReader([])  # the index's slot is half moved, and the run waits for it
+        return _FrameReader(self._contents, ALL_SLOTS, of_index=True)
+
+
+class _FrameReader(Reader):
+    """Each shard's worker reads the whole file, and keeps the keys of its own slots."""
 
     sends = False
 
-    def __init__(
-        self, contents: Contents, selection: Selection, walk: Walk, *, of_index: bool = False
-    ) -> None:
-        self.cursor = walk.cursor
+    def __init__(self, contents: Contents, slots: int, *, of_index: bool) -> None:
         self._contents = contents
-        self._selection = selection
         self._of_index = of_index
-        is_all = of_index or walk.slots == ALL_SLOTS
-        self._slots = None if is_all else frozenset(each_slot(walk.slots))
+        self._slots = None if slots == ALL_SLOTS else frozenset(each_slot(slots))
 
     def accept(self, replies: list[Reply]) -> list[bytes]:
         offsets = self._contents.offsets
@@ -53,120 +132,15 @@ class BackupFrames(Source):
         self.cursor = offsets[at] + 1
         records = [r for r in self._contents.records(offsets[at]) if is_entry(r) == self._of_index]
         if self._slots is not None:
-            records = [record for record in records if slot_of(record.name) in self._slots]
+            records = [record for record in records if slot_of(record.key) in self._slots]
         return list(map(_held, records))
 
-    def select(self, names: list[bytes]) -> list[bytes]:
-        return self._selection.pick(names)
-
     def fraction_at(self, cursor: int) -> float:
-        offsets = self._contents.offsets
-        return bisect_left(offsets, cursor) / max(1, len(offsets))
+        return self._contents.fraction_before(cursor)
 
 
 def _held(record: Record) -> bytes:
-    name = Held(record.name)
-    name.payload, name.expires_at_ms = record.payload, record.expires_at_ms
-    name.size = uncompressed_bytes(record.payload)
-    return name
-
-
-class Backup(Scope):
-    whole = "the backup"
-    is_on_server = False
-    needs_settled_slots = True
-
-    def __init__(self, path: Path, selection: Selection) -> None:
-        super().__init__(selection)
-        if selection.is_listed or selection.conditions.needs:
-            raise RefusedError(
-                "restore selects by name only: patterns, --prefix, --exclude, --regex"
-            )
-        self._closing = ExitStack()
-        self.file = self._closing.enter_context(BackupFile(path))
-        self.largest_bytes = 0
-        self._saved = self._selected = 0
-        self.some_payload = b""
-        self.sample: list[bytes] = []
-        self.index: bytes | None = None  # that the selected keys were taken out of
-        self.slack_ms = 0
-        self._others: list[bytes] = []
-        self._sample_size = _SAMPLE_NAMES
-
-    @property
-    def identity(self) -> str:
-        status = self.file.path.stat()
-        return repr((self.selection.identity, self.file.header, status.st_size, status.st_mtime_ns))
-
-    @property
-    def reach(self) -> int:
-        return ALL_SLOTS  # the file may name an index in any slot
-
-    def open(self, session: Session) -> None:
-        if session.topology.is_cluster and self.file.header.kind == "deadlines":
-            offsets_s = [clock_offset_s(node.link) for node in session.snapshot.nodes]
-            self.slack_ms = _MIGRATION_MS + round((max(offsets_s) - min(offsets_s)) * 1000)
-        contents = self._closing.enter_context(closing(Contents(self.file, self.slack_ms)))
-        contents.read(self._note, lambda: session.stop.sleep_until(0))
-        self._contents = contents
-        for records in contents.overruled():
-            session.stop.sleep_until(0)
-            names = [record.name for record in records if not is_entry(record)]
-            self._saved -= len(names)
-            self._selected -= len(self.selection.pick(names))
-
-    def _note(self, records: list[Record]) -> None:
-        if entries := list(filter(is_entry, records)):
-            if self.selection.pick(entry.name for entry in entries):
-                self.index = read_entry(entries[0].payload)[0]
-            records = [record for record in records if not is_entry(record)]
-        saved = {record.name: record for record in records if record.payload}
-        names = [record.name for record in records if record.payload]
-        picked = self.selection.pick(names)
-        self._saved, self._selected = self._saved + len(names), self._selected + len(picked)
-        self.largest_bytes = max([self.largest_bytes, *(len(r.payload) for r in records)])
-        if names and not self._others:
-            self._others = names
-            self.some_payload = min((record.payload for record in saved.values()), key=len)
-        chosen = self._make_room_for(picked)
-        self.sample += [self._light(saved[name]) for name in chosen]
-
-    def _make_room_for(self, names: list[bytes]) -> list[bytes]:
-        """Keeps the sample fair: these names get the share of it that they have of all so far."""
-        mean_bytes = sum(map(len, names)) // max(1, len(names))
-        size = self._sample_size = min(self._sample_size, 1 + _SAMPLE_BYTES // (mean_bytes or 1))
-        if self._selected <= size:
-            return names
-        share = min(size, int(size * len(names) / self._selected + random.random()))
-        self.sample[:] = random.sample(self.sample, min(len(self.sample), size - share))
-        return random.sample(names, share)
-
-    def _light(self, record: Record) -> bytes:
-        return _held(record._replace(payload=b"") if self.file.header.kind == "values" else record)
-
-    def close(self) -> None:
-        self._closing.close()
-
-    def source(self, channel: Channel, walk: Walk) -> Source:
-        return BackupFrames(self._contents, self.selection, walk)
-
-    def index_entries(self, channel: Channel, walk: Walk) -> Source:
-        if not walk.slots:
-            return KnownNames([])  # the index's slot is half moved, and the run waits for it
-        return BackupFrames(self._contents, self.selection, walk, of_index=True)
-
-    def sight(self, session: Session, deadline: float) -> Sighting:
-        names = set(self.sample) if self._selected else set()
-        weights = dict.fromkeys(names, self._selected / max(1, len(names)))
-        return Sighting(weights, is_whole=True, total=self._saved)
-
-    def why_nothing(self, session: Session, sighting: Sighting, deadline: float) -> list[str]:
-        return hints.near_misses(self.selection, self._others) if self._saved else []
-
-    def __str__(self) -> str:
-        header = self.file.header
-        created = datetime.fromtimestamp(min(header.created_s, 2**32), UTC)
-        return (
-            f"{self.selection}, of the {header.kind} saved on {created:%Y-%m-%d %H:%M} UTC "
-            f"from db {header.db} of {header.server}"
-        )
+    key = Held(record.key)
+    key.payload, key.expires_at_ms = record.payload, record.expires_at_ms
+    key.size = uncompressed_bytes(record.payload)
+    return key

@@ -1,30 +1,27 @@
 """The members of one hash, set or sorted set."""
 
-import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from keysweep.client.cursors import Cursors
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
+from keysweep.client.node import Node
 from keysweep.client.probes import stop_touching
-from keysweep.engine import looking
-from keysweep.engine.channel import Channel
-from keysweep.engine.scope import Scope, Sighting
-from keysweep.engine.session import Session
-from keysweep.engine.sources import KnownNames, Source, read_page
 from keysweep.errors import FailedError, RefusedError
-from keysweep.keys import hints
 from keysweep.keys.quoting import show
 from keysweep.keys.selection import Selection
 from keysweep.keys.slots import slot_of
-from keysweep.storage.checkpoint import Walk
+from keysweep.sources import ListReader, Reader, Source
+from keysweep.sources.keyspace import ScanReader
 
 
 @dataclass(frozen=True)
 class Collection:
+    """The commands for one type."""
+
     scan: bytes
     remove: bytes
     size: bytes
-    stride: int  # a hash's values and a sorted set's scores come between the names
+    stride: int  # a hash's values and a sorted set's scores come between the members
 
 
 _COLLECTIONS = {
@@ -34,105 +31,65 @@ _COLLECTIONS = {
 }
 
 
-class MemberWalk(Source):
-    scans = True
-
-    def __init__(
-        self, scope: "Members", collection: Collection, channel: Channel, cursor: int
-    ) -> None:
-        self.cursor = cursor
-        self._cursors = Cursors(by_slot=False, is_ordered=channel.node.is_redis_or_valkey)
-        self._selection = scope.selection
-        self._start = (collection.scan, scope.key)
-        self._stride = collection.stride
-        self._options: Command = (b"MATCH", scope.selection.server_pattern)
-        stop_touching(channel.link)
-        if collection.scan == b"HSCAN":
-            (probe,) = channel.link.ask((*self._start, 0, b"COUNT", 1, b"MATCH", b"", b"NOVALUES"))
-            if isinstance(probe, list):
-                self._stride, self._options = 1, (*self._options, b"NOVALUES")
-
-    def request(self, count: int) -> list[Command]:
-        return [(*self._start, self.cursor, b"COUNT", count, *self._options)]
-
-    def accept(self, replies: list[Reply]) -> list[bytes]:
-        self.cursor, names = read_page(replies[0], self._start[0].decode())
-        self.is_done = self.cursor == 0
-        return names[:: self._stride]
-
-    def select(self, names: list[bytes]) -> list[bytes]:
-        return self._selection.pick(names)
-
-    def fraction_at(self, cursor: int) -> float:
-        return self._cursors.fraction(cursor, [])
-
-    def order(self, cursor: int) -> int | None:
-        return self._cursors.order(cursor)
-
-
-class Members(Scope):
-    unit = "member"
+class Members(Source):
     whole = "the key"
-    is_on_server = False
+    has_keys = False
     can_grow = True
     needs_settled_slots = True
 
-    def __init__(self, key: bytes, selection: Selection, types: tuple[bytes, ...] = ()) -> None:
-        super().__init__(selection)
+    def __init__(self, key: bytes, types: tuple[bytes, ...] = tuple(_COLLECTIONS)) -> None:
         self.key = key
-        self.slots = 1 << slot_of(key)
         self.collection: Collection | None = None  # None: there is no such key
-        self._types = types or tuple(_COLLECTIONS)
-        self._size: int | None = 0
+        self.size: int | None = 0
+        self._types = types
 
-    @property
-    def identity(self) -> str:
-        return repr((self.key, self.selection.identity))
+    def slots(self, selection: Selection) -> int:
+        return 1 << slot_of(self.key)
 
-    @property
-    def container(self) -> bytes:
-        return self.key
+    def identity(self, selection: Selection) -> str:
+        return repr((self.key, selection.identity))
 
-    def open(self, session: Session) -> None:
-        holders = [node for node in session.snapshot.nodes if node.held_slots & self.slots]
+    def describe(self, selection: Selection) -> str:
+        return f"{selection}, in {show(self.key)}"
+
+    def find(self, nodes: list[Node]) -> bool:
+        """Ask for the key's type and size. False if there is no such key."""
+        holders = [node for node in nodes if node.held_slots >> slot_of(self.key) & 1]
+        if not holders:
+            raise FailedError(
+                f"the primary that holds {show(self.key)} cannot be reached; try again later"
+            )
         try:
             for node in holders:
                 stop_touching(node.link)
-                asking: list[Command] = [(b"ASKING",)] * bool(node.open_slots)
+                asking: list[Command] = [(b"ASKING",)] if node.open_slots else []
                 kind = node.link.ask(*asking, (b"TYPE", self.key))[-1]
                 if kind != b"none" and not (isinstance(kind, ErrorReply) and kind.code == "ASK"):
                     self.collection = self._collection(kind)
                     size = node.link.ask(*asking, (self.collection.size, self.key))[-1]
-                    self._size = size if isinstance(size, int) else None
-                    return
+                    self.size = size if isinstance(size, int) else None
+                    return True
         except UnavailableError as error:
-            raise FailedError(f"cannot look at {show(self.key)}: {error}") from None
-        if not holders:
-            raise FailedError(f"the primary that holds {show(self.key)} cannot be reached")
-        session.note(f"There is no key {show(self.key)} in db {session.topology.access.db}.")
+            raise FailedError(f"cannot inspect {show(self.key)}: {error}") from None
+        return False
 
     def _collection(self, kind: Reply) -> Collection:
         if isinstance(kind, ErrorReply):
-            raise FailedError(f"cannot look at {show(self.key)}: {kind}")
+            raise FailedError(f"cannot inspect {show(self.key)}: {kind}")
         if kind not in self._types:
             fitting = " or ".join(map(bytes.decode, self._types))
             raise RefusedError(f"{show(self.key)} is a {show(kind)}; this takes a {fitting}")
         return _COLLECTIONS[kind]
 
-    def source(self, channel: Channel, walk: Walk) -> Source:
-        if not self.collection or not walk.slots:
-            return KnownNames([])
-        return MemberWalk(self, self.collection, channel, walk.cursor)
-
-    def sight(self, session: Session, deadline: float) -> Sighting:
-        walked = looking.walk_briefly(session, self, (deadline - time.monotonic()) * 0.4)
-        return replace(walked, examined=int(walked.fraction * (self._size or 0)), total=self._size)
-
-    def why_nothing(self, session: Session, sighting: Sighting, deadline: float) -> list[str]:
-        everything = Members(self.key, Selection())
-        everything.collection = self.collection
-        sample = looking.walk_briefly(session, everything, 0.3, at_most=2000).weights
-        return hints.near_misses(self.selection, list(sample))
-
-    def __str__(self) -> str:
-        return f"{self.selection}, in {show(self.key)}"
+    def reader(self, node: Node, slots: int, selection: Selection) -> Reader:
+        if not self.collection or not slots:
+            return ListReader([])
+        start, stride = (self.collection.scan, self.key), self.collection.stride
+        options: Command = (b"MATCH", selection.server_pattern)
+        stop_touching(node.link)
+        if self.collection.scan == b"HSCAN":
+            (probe,) = node.link.ask((*start, 0, b"COUNT", 1, b"MATCH", b"", b"NOVALUES"))
+            if isinstance(probe, list):
+                stride, options = 1, (*options, b"NOVALUES")
+        cursors = Cursors(by_slot=False, is_ordered=node.is_redis_or_valkey)
+        return ScanReader(start, options, cursors, slots, stride)

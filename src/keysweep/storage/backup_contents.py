@@ -1,10 +1,12 @@
-"""What a backup says about each key, once its repeated and withdrawn records are resolved."""
+"""What a backup says about each key, once its repeated and cancelled records are resolved."""
 
 import hashlib
+import sqlite3
 import threading
 from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 
@@ -19,21 +21,29 @@ _Saved = tuple[int, int, bytes]  # a record's number in the file, its expiry tim
 class Contents:
     """Records are numbered from 1. What is known about them stays in a temporary file."""
 
-    def __init__(self, file: BackupFile, slack_ms: int = 0) -> None:
-        """An expiry time that has shifted by up to `slack_ms` is still the same one."""
+    def __init__(self, file: BackupFile) -> None:
         self.offsets = array("Q")
         self._file = file
-        self._slack_ms = slack_ms
+        self.slack_ms = 0
         self._firsts = array("Q", [1])  # the number of each frame's first record, and one more
         self._has_repeats = False
         self._lock = threading.Lock()
-        self._database = scratch_database()
+
+    @cached_property
+    def _database(self) -> sqlite3.Connection:
+        return scratch_database()
+
+    def fraction_before(self, offset: int) -> float:
+        return (self._firsts[bisect_left(self.offsets, offset)] - 1) / max(1, self._firsts[-1] - 1)
 
     def close(self) -> None:
         self._database.close()
 
-    def read(self, on_frame: Callable[[list[Record]], None], check: Callable[[], None]) -> None:
-        """`check` is called often, and may raise to end the reading."""
+    def read(
+        self, slack_ms: int, on_frame: Callable[[list[Record]], None], check: Callable[[], None]
+    ) -> None:
+        """An expiry time that has shifted by up to `slack_ms` is still the same one."""
+        self.slack_ms = slack_ms
         with scratch_errors():
             run = self._database.execute
             run("CREATE TABLE hashes (hash INTEGER)")
@@ -41,11 +51,11 @@ class Contents:
                 check()
                 self.offsets.append(offset)
                 self._firsts.append(self._firsts[-1] + len(records))
-                hashes = [(hash(record.name) ^ is_entry(record),) for record in records]
+                hashes = [(hash(record.key) ^ is_entry(record),) for record in records]
                 self._database.executemany("INSERT INTO hashes VALUES (?)", hashes)
                 on_frame(records)
             # A verdict with no payload drops its record. For TTLs, any other rewrites it.
-            run("CREATE TABLE verdicts (number INTEGER PRIMARY KEY, deadline INTEGER, payload)")
+            run("CREATE TABLE verdicts (number INTEGER PRIMARY KEY, expiry INTEGER, payload)")
             repeated = run(
                 "INSERT INTO verdicts (number) SELECT rowid FROM hashes WHERE hash IN "
                 "(SELECT hash FROM hashes GROUP BY hash HAVING count(*) > 1)"
@@ -58,7 +68,7 @@ class Contents:
         """Those of one frame that are to be restored."""
         records = self._file.frame(offset)
         for at, expires_at_ms, payload in self._verdicts(offset):
-            records[at] = Record(records[at].name, payload or b"", expires_at_ms, 0)
+            records[at] = Record(records[at].key, payload or b"", expires_at_ms, 0)
         return [record for record in records if record.payload]
 
     def overruled(self) -> Iterator[list[Record]]:
@@ -74,14 +84,14 @@ class Contents:
             return []
         frame = bisect_left(self.offsets, offset)
         query = (
-            "SELECT number - ?1, deadline, payload FROM verdicts WHERE number >= ?1 AND number < ?2"
+            "SELECT number - ?1, expiry, payload FROM verdicts WHERE number >= ?1 AND number < ?2"
         )
         with self._lock, scratch_errors():
             return self._database.execute(query, tuple(self._firsts[frame : frame + 2])).fetchall()
 
     def _resolve(self, check: Callable[[], None]) -> None:
         run, of_values = self._database.execute, self._file.header.kind == "values"
-        run("CREATE TABLE repeats (key BLOB, record_id INTEGER, number INTEGER, deadline, payload)")
+        run("CREATE TABLE repeats (key BLOB, record_id INTEGER, number INTEGER, expiry, payload)")
         for offset, first in zip(self.offsets, self._firsts, strict=False):
             check()
             if places := [at for at, _, _ in self._verdicts(offset)]:
@@ -116,10 +126,10 @@ class Contents:
         return saved[-1][0], last, b",".join(times)
 
     def _is_near(self, a: int, b: int) -> bool:
-        return a == b or (min(a, b) >= 0 and abs(a - b) <= self._slack_ms)
+        return a == b or (min(a, b) >= 0 and abs(a - b) <= self.slack_ms)
 
 
 def _row(number: int, record: Record, *, of_values: bool) -> tuple[bytes, int, int, int, bytes]:
-    key = hashlib.blake2b(record.name, digest_size=16).digest() + bytes([is_entry(record)])
+    key = hashlib.blake2b(record.key, digest_size=16).digest() + bytes([is_entry(record)])
     payload = record.payload[:1] if of_values else record.payload
     return key, record.record_id - _SIGN, number, record.expires_at_ms, payload

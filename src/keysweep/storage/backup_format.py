@@ -30,9 +30,9 @@ class NewerFormatError(Exception):
 
 
 class Record(NamedTuple):
-    name: bytes
-    # DUMP's output; or, for deadlines, the new deadline in decimal. Empty for a withdrawal: the
-    # change that the record with the same record_id was saved for did not happen.
+    key: bytes
+    # DUMP's output; or, for TTLs, the new expiry time in decimal. Empty for a tombstone: the
+    # change that the record with the same id was saved for did not happen.
     payload: bytes
     expires_at_ms: int  # as it was; -1 is none
     record_id: int
@@ -72,7 +72,7 @@ class Header:
         texts = self.run_id.encode(), self.server.encode()
         kind = _KINDS.index(self.kind)
         numbers = self.created_s, self.durable_bytes
-        return _sealed(_HEADER.pack(MAGIC, VERSION, kind, self.db, *texts, *numbers), 0)
+        return _with_crc(_HEADER.pack(MAGIC, VERSION, kind, self.db, *texts, *numbers), 0)
 
     @classmethod
     def decode(cls, data: bytes) -> "Header":
@@ -81,7 +81,7 @@ class Header:
         _, version, kind, db, run_id, server, *numbers = _HEADER.unpack_from(data)
         if version > VERSION:
             raise NewerFormatError
-        if data != _sealed(data[: _HEADER.size], 0) or kind >= len(_KINDS):
+        if data != _with_crc(data[: _HEADER.size], 0) or kind >= len(_KINDS):
             raise DamageError("its header is damaged")
         return cls(_KINDS[kind], db, _text(run_id), _text(server), *numbers)
 
@@ -90,17 +90,17 @@ def _text(padded: bytes) -> str:
     return "".join(filter(str.isprintable, padded.decode("ascii", "ignore")))
 
 
-def _sealed(data: bytes, offset: int) -> bytes:
+def _with_crc(data: bytes, offset: int) -> bytes:
     """The checksum starts from the offset, so bytes that were moved do not pass."""
     return data + _CRC.pack(zlib.crc32(data, offset & 0xFFFFFFFF))
 
 
 def encode_frame(records: list[Fields], offset: int) -> bytes:
-    names, payloads, deadlines, tickets = zip(*records, strict=True)
-    numbers = (len(records), *map(len, names), *map(len, payloads), *deadlines, *tickets)
-    columns = [_columns(len(records)).pack(*numbers), *names, *payloads]
+    keys, payloads, expiry_times, record_ids = zip(*records, strict=True)
+    numbers = (len(records), *map(len, keys), *map(len, payloads), *expiry_times, *record_ids)
+    columns = [_columns(len(records)).pack(*numbers), *keys, *payloads]
     body = zlib.compress(b"".join(columns), 1)
-    return _sealed(_FRAME.pack(len(body), zlib.crc32(body)), offset) + body
+    return _with_crc(_FRAME.pack(len(body), zlib.crc32(body)), offset) + body
 
 
 def _columns(count: int) -> struct.Struct:
@@ -109,7 +109,7 @@ def _columns(count: int) -> struct.Struct:
 
 def decode_frame_head(data: bytes, offset: int) -> tuple[int, int]:
     """The length and checksum of the body that follows."""
-    if len(data) < FRAME_HEAD_BYTES or data != _sealed(data[: _FRAME.size], offset):
+    if len(data) < FRAME_HEAD_BYTES or data != _with_crc(data[: _FRAME.size], offset):
         raise DamageError
     length, checksum = _FRAME.unpack_from(data)
     if length > MAX_FRAME_BYTES:
@@ -131,5 +131,5 @@ def decode_frame(body: bytes, checksum: int) -> list[Record]:
     if edges[-1] != len(data):
         raise DamageError
     texts = [data[start:end] for start, end in pairwise(edges)]
-    deadlines, tickets = numbers[2 * count : 3 * count], numbers[3 * count :]
-    return list(map(Record, texts[:count], texts[count:], deadlines, tickets))
+    expiry_times, record_ids = numbers[2 * count : 3 * count], numbers[3 * count :]
+    return list(map(Record, texts[:count], texts[count:], expiry_times, record_ids))

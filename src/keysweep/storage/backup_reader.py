@@ -25,27 +25,35 @@ _CHUNK_BYTES = 1 << 20
 
 
 class BackupFile:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.damaged_at: int | None = None  # the first flaw that is more than a torn tail
-        self._end = HEADER_BYTES
+    @classmethod
+    def open(cls, path: Path) -> Self:
         try:
-            self._fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         except OSError as error:
             raise RefusedError(f"cannot read {path}: {error.strerror}") from None
         try:
-            self.header = Header.decode(os.pread(self._fd, HEADER_BYTES, 0))
+            return cls(path, fd, Header.decode(os.pread(fd, HEADER_BYTES, 0)))
         except (OSError, DamageError, NewerFormatError) as error:
-            os.close(self._fd)
+            os.close(fd)
             if isinstance(error, NewerFormatError):
                 raise RefusedError(f"{path} is from a newer keysweep; upgrade to read it") from None
             why = error.strerror if isinstance(error, OSError) else error
             raise RefusedError(f"cannot read {path}: {why}") from None
 
+    def __init__(self, path: Path, fd: int, header: Header) -> None:
+        self.path = path
+        self.header = header
+        self.damaged_at: int | None = None  # the first flaw that is more than a torn tail
+        self._fd = fd
+        self._end = HEADER_BYTES
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         os.close(self._fd)
 
     def frames(self) -> Iterator[tuple[int, list[Record]]]:

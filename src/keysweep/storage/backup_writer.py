@@ -9,10 +9,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 from keysweep.errors import FailedError, RefusedError
 from keysweep.storage.backup_format import HEADER_BYTES, Fields, Header, encode_frame
 from keysweep.storage.backup_reader import BackupFile
+from keysweep.storage.locks import try_lock
 
 _FRAME_BYTES = 1 << 19
 
@@ -33,40 +35,45 @@ def check_backup_path(path: Path, run_id: str, *, resume: bool, was_begun: bool)
             "name another file, or continue its run with --resume"
         )
     elif path.stat().st_size:  # an empty one is from a run that was killed as it began
-        with BackupFile(path) as file:
+        with BackupFile.open(path) as file:
             if file.header.run_id != run_id:
                 raise RefusedError(f"{path} is the backup of a different run; name another file")
 
 
 class BackupWriter:
-    def __init__(self, path: Path, header: Header, *, resume: bool) -> None:
-        self._path = path.absolute()  # the program may change its directory
+    @classmethod
+    def open(cls, path: Path, header: Header, *, resume: bool) -> Self:
+        """With `resume`, an existing file is appended to, and keeps its own header."""
+        flags = os.O_RDWR | os.O_CREAT | (0 if resume else os.O_EXCL)
+        try:
+            fd = os.open(path, flags, 0o600)
+        except OSError as error:
+            raise RefusedError(f"cannot make {path}: {error.strerror}") from None
+        try:
+            if not try_lock(fd):
+                raise RefusedError(f"another process is writing {path}; wait for it to end")
+            writer = cls(path.absolute(), fd, header)  # the program may change its directory
+            writer._begin()
+        except BaseException:
+            os.close(fd)
+            raise
+        return writer
+
+    def __init__(self, path: Path, fd: int, header: Header) -> None:
+        self._path = path
+        self._fd = fd
         self._header = header
         self._lock = threading.Lock()
         self._pending: list[Fields] = []
         self._pending_bytes = 0
         self._failure: FailedError | None = None
-        flags = os.O_RDWR | os.O_CREAT | (0 if resume else os.O_EXCL)
-        try:
-            self._fd = os.open(path, flags, 0o600)
-        except OSError as error:
-            raise RefusedError(f"cannot make {path}: {error.strerror}") from None
-        try:
-            self._begin()
-        except BaseException:
-            os.close(self._fd)
-            raise
 
     def _begin(self) -> None:
-        try:
-            fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise RefusedError(f"another process is writing {self._path}") from None
         self._end = self._header.durable_bytes
         with self._writing():
             os.fchmod(self._fd, 0o600)
             if os.fstat(self._fd).st_size:
-                with BackupFile(self._path) as file:
+                with BackupFile.open(self._path) as file:
                     self._header, self._end = file.header, file.intact_end()
                 os.ftruncate(self._fd, self._end)  # no change was made for a torn tail
             self._write_header()

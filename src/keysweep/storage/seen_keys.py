@@ -33,33 +33,33 @@ class SeenKeys:
     def expect_repeats(self) -> None:
         self._expects_repeats = True
 
-    def fresh(self, names: list[bytes]) -> list[bytes]:
+    def fresh(self, keys: list[bytes]) -> list[bytes]:
         """Those that it has not been given before."""
         with self._lock:
-            self._is_empty = self._is_empty and not names
+            self._is_empty = self._is_empty and not keys
             if not self._expects_repeats:
-                return self._note(names)
+                return self._note(keys)
             with scratch_errors():
                 run = self._indexed().execute
-                return [name for name in names if run(_ADD, (hash(name), crc32(name))).rowcount]
+                return [key for key in keys if run(_ADD, (hash(key), crc32(key))).rowcount]
 
-    def repeats(self, names: list[bytes]) -> set[bytes]:
+    def repeats(self, keys: list[bytes]) -> set[bytes]:
         """Those that it has been given before. It does not note the others."""
         if self._is_empty or not self._expects_repeats:
             return set()
         with self._lock, scratch_errors():
             run, query = self._indexed().execute, "SELECT 1 FROM seen WHERE hash = ? AND crc = ?"
-            return {name for name in names if run(query, (hash(name), crc32(name))).fetchone()}
+            return {key for key in keys if run(query, (hash(key), crc32(key))).fetchone()}
 
-    def _note(self, names: list[bytes]) -> list[bytes]:
-        count = len(names)
+    def _note(self, keys: list[bytes]) -> list[bytes]:
+        count = len(keys)
         try:
             if not self._spill_error:
-                hashes = struct.pack(f"={count}q{count}I", *map(hash, names), *map(crc32, names))
+                hashes = struct.pack(f"={count}q{count}I", *map(hash, keys), *map(crc32, keys))
                 self._spill.write(_COUNT.pack(count) + hashes)
         except OSError as error:
             self._spill_error = error  # no matter, unless the scan has to start over
-        return names
+        return keys
 
     def _indexed(self) -> sqlite3.Connection:
         if self._spill_error:

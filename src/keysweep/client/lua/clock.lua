@@ -7,7 +7,7 @@ local now = now_ms()
 
 -- Redis 6.2 has no PEXPIRETIME, and its clock runs on inside a script. The sum of the time and a
 -- TTL is exact when the time is the same before and after the TTL was read.
-local function deadline_of(key, ttl)
+local function expiry_of(key, ttl)
   if ttl < 0 then return -1 end
   local after = now_ms()
   while after ~= now do

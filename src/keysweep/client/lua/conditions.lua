@@ -1,6 +1,6 @@
 -- The start of every script that changes keys. ARGV[1] to [5] are the filters; '' is none.
 -- A script answers with one letter for each key: c changed, g gone, f filtered out,
--- s spared by the rule, l too late, x not as it was saved.
+-- s skipped by the rule, l too late, x not as it was saved.
 local kind, no_ttl = ARGV[1], ARGV[2] ~= ''
 local ttl_over, idle_over, larger_than = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
 

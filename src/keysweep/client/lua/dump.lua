@@ -1,6 +1,6 @@
--- ARGV[6] is the largest value to dump, and ARGV[7] the largest that the step has made no room
+-- ARGV[6] is the largest value to dump, and ARGV[7] the largest that the batch has made no room
 -- for; ARGV[8] has a 1 for each key that it has. The answer for a key is its payload; or
--- {deadline, payload} if it has a TTL; or its size if it is too big; or {letter}.
+-- {expiry time, payload} if it has a TTL; or its size if it is too big; or {letter}.
 local limit, small, out = tonumber(ARGV[6]), tonumber(ARGV[7]), {}
 for i, key in ipairs(KEYS) do
   local letter, ttl = excluded(key)
@@ -19,7 +19,7 @@ for i, key in ipairs(KEYS) do
     elseif ttl < 0 then
       out[i] = redis.call('DUMP', key)
     else
-      out[i] = {deadline_of(key, ttl), redis.call('DUMP', key)}
+      out[i] = {expiry_of(key, ttl), redis.call('DUMP', key)}
     end
   end
 end

@@ -17,7 +17,7 @@ local letters = {}
 for i, key in ipairs(KEYS) do
   local letter, ttl = excluded(key)
   if not letter then
-    local old, expected, new = deadline_of(key, ttl), ARGV[5 + 2 * i], tonumber(ARGV[6 + 2 * i])
+    local old, expected, new = expiry_of(key, ttl), ARGV[5 + 2 * i], tonumber(ARGV[6 + 2 * i])
     if old == new then
       letter = 's'
     elseif not is_among(old, expected) then
@@ -26,7 +26,7 @@ for i, key in ipairs(KEYS) do
       letter = 'l'
     else
       letter = 'c'
-      set_deadline(key, new)
+      set_expiry(key, new)
     end
   end
   letters[i] = letter

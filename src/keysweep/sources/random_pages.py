@@ -1,4 +1,4 @@
-"""A fair sample of a node's names, from pages spread evenly over its keyspace.
+"""A fair sample of a node's keys, from pages spread evenly over its keyspace.
 
 The first pages will not do: a half-finished delete has emptied them, and in a cluster they are
 the first slots. RANDOMKEY will not either: it can loop for long among expired keys.
@@ -8,22 +8,41 @@ import random
 from bisect import bisect_right
 from itertools import accumulate
 
-from keysweep.client.cursors import Cursors
+from keysweep.client.cursors import Cursors, cursors_of
 from keysweep.client.link import Command, ErrorReply, Reply
-from keysweep.engine.sources import Source, read_page
+from keysweep.client.node import Node
+from keysweep.keys.selection import Selection
 from keysweep.keys.slots import each_slot, slot_of
+from keysweep.sources import Reader, Source, read_page
 
 _PAGE = 150  # many small pages tell more than a few large ones
-_BYTES_PER_NAME = 128  # longer names make a smaller sample
+_BYTES_PER_KEY = 128  # longer keys make a smaller sample
 _GOLDEN = 0.6180339887498949  # steps of this length cover a circle evenly, wherever they stop
 
 
 class RandomPages(Source):
-    """Keeps what it reads, with a weight for each name, and passes nothing on."""
+    """It yields no keys. Afterwards, `weights` has them."""
 
-    def __init__(self, cursors: Cursors, slots: int, keys: int | None, size: int) -> None:
+    can_grow = True
+
+    def __init__(self, keys_per_node: int) -> None:
+        self._keys_per_node = keys_per_node
+        self._readers: list[_RandomPagesReader] = []
+
+    def reader(self, node: Node, slots: int, selection: Selection) -> Reader:
+        reader = _RandomPagesReader(cursors_of(node), slots, node.keys, self._keys_per_node)
+        self._readers.append(reader)
+        return reader
+
+    def weights(self) -> dict[bytes, float]:
+        """Each sampled key, with the number of keys that it stands for."""
+        return {key: weight for each in self._readers for key, weight in each.weights().items()}
+
+
+class _RandomPagesReader(Reader):
+    def __init__(self, cursors: Cursors, slots: int, node_keys: int | None, size: int) -> None:
         self._cursors = cursors
-        self._keys = keys
+        self._node_keys = node_keys
         self._size = size
         self._slots = each_slot(slots) if cursors.by_slot else []
         self._slot_ends: list[int] = []  # the running total of the slots' sizes
@@ -31,7 +50,7 @@ class RandomPages(Source):
         self._starts: list[int] = []
         self._pages: list[tuple[float, list[bytes]]] = []
         self._asked = 0
-        self._bytes_left = size * _BYTES_PER_NAME
+        self._bytes_left = size * _BYTES_PER_KEY
 
     def request(self, count: int) -> list[Command]:
         if uncounted := self._slots[len(self._slot_ends) :][: count // 2 + 1]:
@@ -55,9 +74,9 @@ class RandomPages(Source):
             if isinstance(reply, ErrorReply) and "cursor" in str(reply):
                 self.is_done = True  # a proxy that takes only cursors of its own
                 return []
-            end, names = read_page(reply)
-            self._pages.append((self._density(start, end), names))
-            self._bytes_left -= sum(map(len, names))
+            end, keys = read_page(reply)
+            self._pages.append((self._density(start, end), keys))
+            self._bytes_left -= sum(map(len, keys))
         self.is_done = self._asked >= self._size or self._bytes_left < 0
         return []
 
@@ -67,26 +86,26 @@ class RandomPages(Source):
         before = self._slot_ends[-1] if self._slot_ends else 0
         self._slot_ends += [before + size for size in accumulate(sizes)]
         if known and len(self._slot_ends) == len(self._slots):
-            self._keys = self._slot_ends[-1]
+            self._node_keys = self._slot_ends[-1]
 
     def _density(self, start: int, end: int) -> float:
-        """How many keys of the table one name of this page stands for."""
+        """How many keys of the table one key of this page stands for."""
         if self._slots:
             return 1.0  # slots were drawn by their size
         span = (self._cursors.fraction(end, []) or 1.0) - self._cursors.fraction(start, [])
         return 1 / span if span > 0 else 1.0
 
     def weights(self) -> dict[bytes, float]:
-        """Each sampled name with the number of the node's keys that it stands for."""
+        """Each sampled key with the number of the node's keys that it stands for."""
         weights: dict[bytes, float] = {}
         wanted = set(self._slots)
-        for density, names in self._pages:
-            for name in names:
-                if len(wanted) > 64 or not wanted or slot_of(name) in wanted:
-                    weights[name] = weights.get(name, 0.0) + density
+        for density, keys in self._pages:
+            for key in keys:
+                if len(wanted) > 64 or not wanted or slot_of(key) in wanted:
+                    weights[key] = weights.get(key, 0.0) + density
         scale = (
-            self._keys / sum(weights.values())
-            if self._keys and weights
+            self._node_keys / sum(weights.values())
+            if self._node_keys and weights
             else 1 / max(1, len(self._pages))
         )
-        return {name: weight * scale for name, weight in weights.items()}
+        return {key: weight * scale for key, weight in weights.items()}

@@ -1,4 +1,4 @@
-"""What `--idle-over` must check besides the idle time that a primary reports.
+"""What a key must pass before a command's own actions: the policy, and `--idle-over`.
 
 A key is idle if neither the primary nor any replica has seen an access in the period. So each of
 them is asked, and each must have been able to record accesses. If something changes in mid-run,
@@ -8,10 +8,10 @@ the shard worker ends with UnavailableError, and the next one judges the servers
 import math
 import time
 from dataclasses import dataclass, field
-from weakref import WeakKeyDictionary
 
 from keysweep.actions import Action
 from keysweep.actions.idle import Confirm, IdleOnPrimary, IdleOnReplica, Verdicts
+from keysweep.actions.inspecting import Protect
 from keysweep.client.address import Address
 from keysweep.client.idleness import (
     IdleClock,
@@ -25,9 +25,9 @@ from keysweep.client.link import Link, UnavailableError
 from keysweep.client.node import Node
 from keysweep.client.probes import may_run
 from keysweep.client.replicas import MissingReplicaError, all_replicas
-from keysweep.engine.channel import Channel
-from keysweep.engine.scope import Scope
-from keysweep.engine.session import Session
+from keysweep.client.topology import Topology
+from keysweep.keys.conditions import Conditions
+from keysweep.keys.policy import Protection
 
 _READING_S = 0.25
 _TRIES = 3  # to read a connection's age and the time within one second
@@ -44,46 +44,74 @@ class _History:
     scripts_may_backdate: bool = False
 
 
-_histories: WeakKeyDictionary[Session, dict[str, _History]] = WeakKeyDictionary()
+class Filters:
+    """One command's. Each worker gets its own actions."""
+
+    def __init__(
+        self, topology: Topology, conditions: Conditions, protection: Protection, max_stall_s: float
+    ) -> None:
+        self.protection = protection
+        self._topology = topology
+        self._conditions = conditions
+        self._max_stall_s = max_stall_s
+        self._histories: dict[str, _History] = {}  # by node
+
+    def actions(self, node: Node) -> list[Action]:
+        return [*self.protecting(), *self.idle_checks(node)]
+
+    def protecting(self) -> list[Action]:
+        return [Protect(self.protection)] if self.protection.patterns else []
+
+    def idle_checks(self, node: Node, verdicts: Verdicts | None = None) -> list[Action]:
+        """It refuses a node whose idle times cannot be trusted.
+
+        `verdicts` is for samples: it gets an entry for each key that the actions have judged.
+        """
+        if self._conditions.idle_over is None:
+            return []
+        history = self._histories.setdefault(node.id, _History())
+        return _idle_checks(
+            self._topology, self._conditions, self._max_stall_s, node, history, verdicts
+        )
 
 
-def idle_checks(
-    session: Session, scope: Scope, node: Node, verdicts: Verdicts | None = None
+def _idle_checks(
+    topology: Topology,
+    conditions: Conditions,
+    max_stall_s: float,
+    node: Node,
+    history: _History,
+    verdicts: Verdicts | None,
 ) -> list[Action]:
-    """The read-only actions that a key must pass first. It refuses a node that is unfit.
-
-    `verdicts` is for samples: it gets an entry for each key that the actions have judged.
-    """
-    conditions = scope.selection.conditions
-    if (period_s := conditions.idle_over) is None:
-        return []
+    period_s = conditions.idle_over or 0
     if not node.is_primary:
         raise untrusted(
             node.link, f"a replica does not see its primary's reads; use {node.primary_address}"
         )
-    history = _histories.setdefault(session, {}).setdefault(node.id, _History())
     # The watch has its own connections, since those of the actions may have replies due.
-    primary = session.topology.inspect(f"{node.id} idle", node.address)
+    primary = topology.inspect(f"{node.id} idle", node.address)
     if not primary.is_primary:
         raise UnavailableError("it has become a replica")
     clock = _fit_clock(primary)
     if why := primary_flaw(primary, clock, period_s):
         raise untrusted(primary.link, why)
-    replicas = _replicas(session, primary, clock, history)
+    replicas = _replicas(topology, primary, clock, history)
     clocks = {primary.link: clock} | {each.link: _fit_clock(each) for each in replicas}
     if sum(each.count("connected_slaves") for each in clocks.values()) > len(replicas):
         raise UnavailableError("a replica has just been attached")
     synced_at = {each.link: _synced_at_s(each.link) for each in replicas}
     sync_ages = {link: clocks[link].now_s - at_s for link, at_s in synced_at.items()}
     _require_whole_history(clocks, sync_ages, period_s)
-    holdup = _holdup(clocks, sync_ages, period_s, session.pace.max_stall)
+    holdup = _holdup(clocks, sync_ages, period_s, max_stall_s)
     history.was_fit = True
     history.scripts_may_backdate |= scripts_may_backdate(primary.link, clock)
     backdated = history.scripts_may_backdate
     return [
         IdleOnPrimary(conditions, clock, verdicts, scripts_may_backdate=backdated),
         *(
-            IdleOnReplica(_channel(session, primary, link), clocks[link], period_s, at_s, verdicts)
+            IdleOnReplica(
+                _own_connection(topology, primary, link), clocks[link], period_s, at_s, verdicts
+            )
             for link, at_s in synced_at.items()
         ),
         Confirm(_Watch(clocks, holdup, None if backdated else primary.link).confirm, verdicts),
@@ -103,9 +131,9 @@ def _fit_clock(node: Node) -> IdleClock:
     return clock
 
 
-def _replicas(session: Session, primary: Node, clock: IdleClock, history: _History) -> list[Node]:
+def _replicas(topology: Topology, primary: Node, clock: IdleClock, history: _History) -> list[Node]:
     try:
-        replicas = all_replicas(session.topology, primary, history.replicas)
+        replicas = all_replicas(topology, primary, history.replicas)
     except MissingReplicaError as error:
         if history.was_fit:
             raise  # the run has begun, and waits for it
@@ -167,11 +195,11 @@ def _holdup(
     return "a replica has only just been synced" if last_sync_s < _AFTER_SYNC_S else None
 
 
-def _channel(session: Session, primary: Node, replica: Link) -> Channel:
-    node = session.topology.inspect(f"{primary.id} idle on {replica.address}", replica.address)
+def _own_connection(topology: Topology, primary: Node, replica: Link) -> Node:
+    node = topology.inspect(f"{primary.id} idle on {replica.address}", replica.address)
     if node.myself:
         node.link.ask((b"READONLY",))
-    return Channel(node, session.pace, follows=primary.info.get("master_replid"))
+    return node
 
 
 class _Watch:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain, filterfalse, repeat
 
@@ -23,34 +23,36 @@ PROTECTED = "protected by the policy"
 
 
 @dataclass(frozen=True)
-class Spared:
+class Skip:
     """Why a selected key is left as it is."""
 
     why: str
     is_failure: bool = False
 
 
-Judge = Callable[[bytes, Facts], Spared | None]
+Judge = Callable[[bytes, Facts], Skip | None]
 
 
-class Listing(Action):
-    """Passes each name on once."""
+class Deliver(Action):
+    """The last action of a listing. `fresh` drops the keys that have been delivered before."""
 
     sends = False
 
     def __init__(
-        self, fresh: Callable[[list[bytes]], list[bytes]], deliver: Callable[[list[bytes]], None]
+        self,
+        deliver: Callable[[list[bytes]], None],
+        fresh: Callable[[list[bytes]], list[bytes]] = list,
     ) -> None:
         self._fresh = fresh
         self._deliver = deliver
 
-    def commands(self, names: list[bytes]) -> list[Command]:
+    def commands(self, keys: list[bytes]) -> list[Command]:
         return []
 
-    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
-        if names := self._fresh(names):
-            self._deliver(names)
-        return Outcome(listed=len(names))
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        if keys := self._fresh(keys):
+            self._deliver(keys)
+        return Outcome(listed=len(keys))
 
 
 class Protect(Action):
@@ -61,21 +63,21 @@ class Protect(Action):
     def __init__(self, protection: Protection) -> None:
         self._covers = protection.covers
 
-    def commands(self, names: list[bytes]) -> list[Command]:
+    def commands(self, keys: list[bytes]) -> list[Command]:
         return []
 
-    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
-        onward = list(filterfalse(self._covers, names))
-        return Outcome(skipped={PROTECTED: len(names) - len(onward)}, onward=onward)
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        onward = list(filterfalse(self._covers, keys))
+        return Outcome(skipped={PROTECTED: len(keys) - len(onward)}, onward=onward)
 
 
-class _Asking(Action):
+class _Inspecting(Action):
     """Asks for some facts about each key."""
 
     def __init__(self, needs: frozenset[Fact], conditions: Conditions) -> None:
         self._needs = [fact for fact in _ASKING_FOR if fact in needs] or ["type"]
         self._asking = [_ASKING_FOR[fact] for fact in self._needs]
-        # What stands before each of a name's copies, and after the last.
+        # What stands before each of a key's copies, and after the last.
         self._heads = [pack([(*asking, b"")]).removesuffix(_EMPTY) for asking in self._asking]
         self._heads.append(b"")
         self._conditions = conditions
@@ -86,31 +88,31 @@ class _Asking(Action):
     def kind(self) -> str:
         return " ".join(self._needs)
 
-    def commands(self, names: list[bytes]) -> list[Command]:
-        each = (zip(*map(repeat, asking), names, strict=False) for asking in self._asking)
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        each = (zip(*map(repeat, asking), keys, strict=False) for asking in self._asking)
         return list(chain.from_iterable(zip(*each, strict=True)))
 
-    def packed(self, names: list[bytes]) -> bytes:
-        bulks = [b"$%d\r\n%b\r\n" % (len(name), name) for name in names]
+    def packed(self, keys: list[bytes]) -> bytes:
+        bulks = [b"$%d\r\n%b\r\n" % (len(key), key) for key in keys]
         return b"".join([bulk.join(self._heads) for bulk in bulks])
 
-    def read(self, names: list[bytes], replies: list[Reply]) -> tuple[Columns, list[bytes]]:
-        """The keys that exist and qualify, and the names that are no keys."""
+    def read(self, keys: list[bytes], replies: list[Reply]) -> tuple[Columns, list[bytes]]:
+        """The keys that exist and qualify, and those that do not exist."""
         step = len(self._needs)
         asked = {fact: replies[at::step] for at, fact in enumerate(self._needs)}
         is_any_gone = any(_GONE[fact] in column for fact, column in asked.items())
         if "type" in asked:
             asked["type"] = list(map(_type_name, asked["type"]))
-        found = Columns(names, *(asked.get(fact) or [usual] * len(names) for fact, usual in _USUAL))
+        found = Columns(keys, *(asked.get(fact) or [usual] * len(keys) for fact, usual in _USUAL))
         if not (is_any_gone or self._has_conditions):
             return found, []
         gone = {at // step for at, reply in enumerate(replies) if reply in _GONE.values()}
         passes = self._conditions.passes
         kept = [at for at, facts in enumerate(found.facts()) if at not in gone and passes(facts)]
-        return found.only(kept), [names[at] for at in gone]
+        return found.only(kept), [keys[at] for at in gone]
 
 
-class Inspect(_Asking):
+class Inspect(_Inspecting):
     """Passes on the keys that exist and qualify."""
 
     def __init__(
@@ -119,27 +121,36 @@ class Inspect(_Asking):
         conditions: Conditions,
         judge: Judge | None = None,
         *,
-        gone: Callable[[bytes], None] = lambda name: None,
+        gone: Callable[[bytes], None] = lambda key: None,
     ) -> None:
         super().__init__(needs, conditions)
         self._judge = judge
         self._gone = gone
 
-    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
-        found, gone = self.read(names, replies)
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        found, gone = self.read(keys, replies)
         outcome = Outcome(gone=len(gone), skipped=Counter(), failed=Counter())
-        outcome.ruled_out = len(names) - len(gone) - len(found.names)
-        for name in gone:
-            self._gone(name)
-        for name, known in zip(found.names, found.facts(), strict=True):
-            if spared := self._judge and self._judge(name, known):
-                (outcome.failed if spared.is_failure else outcome.skipped)[spared.why] += 1
+        outcome.ruled_out = len(keys) - len(gone) - len(found.names)
+        for key in gone:
+            self._gone(key)
+        for key, known in zip(found.names, found.facts(), strict=True):
+            if skip := self._judge and self._judge(key, known):
+                (outcome.failed if skip.is_failure else outcome.skipped)[skip.why] += 1
             else:
-                outcome.onward.append(name)
+                outcome.onward.append(key)
         return outcome
 
 
-class Measure(_Asking):
+def inspecting(
+    conditions: Conditions, needs: frozenset[Fact], judge: Judge | None = None
+) -> list[Action]:
+    """What it takes to learn those facts, and to apply the conditions and the judge to them."""
+    if "type" not in needs:
+        conditions = replace(conditions, type=None)  # the source has seen to it
+    return [Inspect(needs, conditions, judge)] if needs else []
+
+
+class Measure(_Inspecting):
     """Hands over each qualifying key once, with its facts."""
 
     def __init__(
@@ -154,20 +165,20 @@ class Measure(_Asking):
         self._fresh = fresh
         self._deliver = deliver
 
-    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
-        self.asked += len(names)
-        found, gone = self.read(names, replies)
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        self.asked += len(keys)
+        found, gone = self.read(keys, replies)
         if len(fresh := self._fresh(found.names)) < len(found.names):
-            rows = {name: at for at, name in enumerate(found.names)}
-            found = found.only([rows[name] for name in fresh])
+            rows = {key: at for at, key in enumerate(found.names)}
+            found = found.only([rows[key] for key in fresh])
         self._deliver(found)
         return Outcome(listed=len(fresh), gone=len(gone))
 
 
 @lru_cache
 def _type_name(reply: bytes) -> str:
-    name = reply.decode("ascii", "replace").lower()
-    return name if name.isprintable() else "?"
+    text = reply.decode("ascii", "replace").lower()
+    return text if text.isprintable() else "?"
 
 
 _USUAL = list(zip(_ASKING_FOR, Facts(), strict=True))

@@ -1,4 +1,4 @@
-"""Giving keys deadlines, and taking them away."""
+"""Giving keys TTLs, and taking them away."""
 
 from dataclasses import dataclass
 
@@ -14,14 +14,14 @@ TTL_BYTES = 64  # measured: 17 to 34, and the table that holds them has slack
 
 
 @dataclass(frozen=True)
-class Retiming:
+class TtlChange:
     rule: Rule
     amount_ms: int  # from now; or, if not relative, a Unix time or NO_EXPIRY
     is_relative: bool = False
     window_ms: int = 0
 
     @classmethod
-    def persist(cls) -> "Retiming":
+    def persist(cls) -> "TtlChange":
         return cls(Rule("xx"), NO_EXPIRY)
 
     @property
@@ -29,11 +29,11 @@ class Retiming:
         """Counted from now, a TTL ends later each time, which only NX and LT turn down."""
         return not self.is_relative or self.rule.flags == "nx" or "lt" in self.rule.flags
 
-    def amount_for(self, name: bytes) -> int:
-        return self.amount_ms + spread_ms(name, self.window_ms)
+    def amount_for(self, key: bytes) -> int:
+        return self.amount_ms + spread_ms(key, self.window_ms)
 
     def growth_bytes(self, keys: int) -> int:
-        return keys * TTL_BYTES * self.rule.adds_ttls
+        return keys * TTL_BYTES if self.rule.adds_ttls else 0
 
     def outcome(self, letters: str) -> Outcome:
         """Of the keys that stay as they are."""
@@ -45,28 +45,28 @@ class Retiming:
         )
 
 
-class Planning(Scripted):
-    def __init__(self, ending: str, conditions: Conditions, retiming: Retiming) -> None:
-        source = script("conditions", "clock", "deadlines", ending)
-        counting = b"in" if retiming.is_relative else b"at"
-        super().__init__(source, conditions, retiming.rule.flags.encode(), counting)
-        self.retiming = retiming
+class TtlScript(Scripted):
+    def __init__(self, ending: str, conditions: Conditions, change: TtlChange) -> None:
+        source = script("conditions", "clock", "expiry", ending)
+        counting = b"in" if change.is_relative else b"at"
+        super().__init__(source, conditions, change.rule.flags.encode(), counting)
+        self.change = change
 
-    def arguments(self, names: list[bytes]) -> list[bytes | int]:
-        return list(map(self.retiming.amount_for, names))
+    def arguments(self, keys: list[bytes]) -> list[bytes | int]:
+        return list(map(self.change.amount_for, keys))
 
 
-class Retime(Planning):
+class SetTtl(TtlScript):
     writes = True
 
-    def __init__(self, conditions: Conditions, retiming: Retiming) -> None:
-        super().__init__("retime", conditions, retiming)
+    def __init__(self, conditions: Conditions, change: TtlChange) -> None:
+        super().__init__("set_expiry", conditions, change)
 
-    def settle(self, names: list[bytes], replies: list[Reply]) -> Outcome:
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         letters = b"".join(replies).decode()
-        outcome = self.retiming.outcome(letters)
+        outcome = self.change.outcome(letters)
         outcome.changed = letters.count("c")
         return outcome
 
-    def growth_bytes(self, names: list[bytes]) -> int:
-        return self.retiming.growth_bytes(len(names))
+    def growth_bytes(self, keys: list[bytes]) -> int:
+        return self.change.growth_bytes(len(keys))

@@ -1,18 +1,18 @@
--- A deadline of -1 is none.
-local function set_deadline(key, deadline)
-  if deadline < 0 then return redis.call('PERSIST', key) end
+-- An expiry time of -1 is none.
+local function set_expiry(key, expiry)
+  if expiry < 0 then return redis.call('PERSIST', key) end
   -- Redis 7.2.0 to 7.2.4 would pass a round number on as 1.8e+12.
-  return redis.call('PEXPIREAT', key, string.format('%.0f', deadline))
+  return redis.call('PEXPIREAT', key, string.format('%.0f', expiry))
 end
 
 -- ARGV[6] is EXPIRE's flags, which Redis 6.2 lacks. ARGV[7] is 'in' if the amounts that follow,
--- one for each key, count from now. Returns the key's letter, and its old and new deadline.
+-- one for each key, count from now. Returns the key's letter, and its old and new expiry time.
 local function plan(i, key)
   local letter, ttl = excluded(key)
   if letter then return letter, 0, 0 end
   local rule = ARGV[6]
   if rule == 'nx' and ttl >= 0 then return 's', 0, 0 end
-  local old, new = deadline_of(key, ttl), ARGV[7 + i] + (ARGV[7] == 'in' and now or 0)
+  local old, new = expiry_of(key, ttl), ARGV[7 + i] + (ARGV[7] == 'in' and now or 0)
   if old < 0 then
     if rule ~= 'nx' and rule ~= 'lt' and rule ~= 'always' then return 's', 0, 0 end
   elseif (rule:find('gt') and new <= old) or (rule:find('lt') and new >= old) then
@@ -20,6 +20,6 @@ local function plan(i, key)
   elseif new == old then
     return 'u', 0, 0 -- unchanged; counting it would use up --max-keys each time a run wraps round
   end
-  -- A deadline in the past would delete the key here and now.
+  -- An expiry time in the past would delete the key here and now.
   return new >= 0 and new <= now and 'l' or 'c', old, new
 end

@@ -1,0 +1,74 @@
+"""The one way to steer a run from outside. Any thread may use it."""
+
+import math
+import threading
+import time
+from enum import Enum
+
+_NAP_S = 0.02
+
+
+class StopReason(Enum):
+    INTERRUPTED = "the run was interrupted"
+    MAX_TIME = "--max-time was reached"
+    MAX_KEYS = "--max-keys was reached"
+    FAILED = "the run failed"
+    ABANDONED = "its caller went away"
+    REPLACED = "another node has taken its place"
+
+
+class StoppedError(Exception):
+    """Unwinds a worker between two batches, or a command before its run."""
+
+    def __init__(self, reason: StopReason) -> None:
+        super().__init__(reason.value)
+        self.reason = reason
+
+
+class Control:
+    """Controls form a tree: command, run, shard worker. Stopping one stops all below it."""
+
+    def __init__(
+        self,
+        cancel: threading.Event | None = None,
+        seconds: float | None = None,
+        parent: "Control | None" = None,
+    ) -> None:
+        self._cancel = cancel
+        self._parent = parent
+        self._started_at = time.monotonic()
+        self._seconds = math.inf if seconds is None else seconds
+        self._reason: StopReason | None = None
+
+    def child(self, seconds: float | None = None) -> "Control":
+        return Control(None, seconds, self)
+
+    def stop(self, reason: StopReason) -> None:
+        self._reason = self._reason or reason
+
+    def stop_reason(self) -> StopReason | None:
+        if self._cancel and self._cancel.is_set():
+            return StopReason.INTERRUPTED
+        if self._reason is None and time.monotonic() - self._started_at >= self._seconds:
+            self._reason = StopReason.MAX_TIME
+        return (self._parent and self._parent.stop_reason()) or self._reason
+
+    def raise_if_stopped(self) -> None:
+        if reason := self.stop_reason():
+            raise StoppedError(reason)
+
+    def sleep_until(self, moment: float) -> None:
+        """Raises StoppedError as soon as there is a reason to stop."""
+        self.raise_if_stopped()
+        while (left := moment - time.monotonic()) > 0:
+            time.sleep(min(left, _NAP_S))
+            self.raise_if_stopped()
+
+    @property
+    def elapsed_s(self) -> float:
+        """Since the command began."""
+        return self._parent.elapsed_s if self._parent else time.monotonic() - self._started_at
+
+    def leave_out(self, seconds: float) -> None:
+        """Time spent waiting for a person counts neither as the run's nor against --max-time."""
+        self._started_at += seconds

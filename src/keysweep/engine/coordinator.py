@@ -1,0 +1,309 @@
+"""Keeping a worker on every primary until all are scanned, whatever happens to them.
+
+It runs on the caller's thread, and alone changes the shards. It learns about workers from the
+snapshots that they publish, and stops them through their controls.
+"""
+
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import or_
+
+from keysweep.client.link import UnavailableError
+from keysweep.client.node import Node
+from keysweep.client.parallel import in_background
+from keysweep.client.topology import Gap
+from keysweep.engine import shard as shards
+from keysweep.engine.control import Control, StoppedError, StopReason
+from keysweep.engine.counting import CountedKeys
+from keysweep.engine.events import Counts
+from keysweep.engine.job import Job
+from keysweep.engine.reporting import RunState
+from keysweep.engine.shard import NodeState, Shard, State, WorkerSnapshot
+from keysweep.engine.throttle import StalledError
+from keysweep.engine.worker import Assignment, work
+from keysweep.errors import FailedError, IncompleteError, RefusedError, unforeseen
+from keysweep.pace.quota import Quota
+from keysweep.storage.checkpoint import SavedScan
+
+_STARTED_OVER = "A restart, failover, resharding or new connection made a scan start over."
+_PASSES_WITHOUT_GAIN = 2
+_TICK_S = 0.1
+_FIRST_RETRY_S = 0.05
+_LONGEST_RETRY_S = 1.0
+_GRACE_S = 1.0  # for a worker to finish its batch, or for the last test, once told to stop
+
+
+@dataclass
+class _Worker:
+    node: Node
+    control: Control
+    published: list[WorkerSnapshot]  # the newest one, if there is one
+    future: Future[None]
+
+
+class Coordinator:
+    def __init__(
+        self,
+        job: Job,
+        control: Control,
+        saved: Mapping[str, SavedScan],
+        on_tick: Callable[[Callable[[], RunState]], None],
+    ) -> None:
+        self.has_worked_since_follow_up = False
+        self._job = job
+        self._control = control
+        self._saved = dict(saved)  # for the nodes that have not been met yet
+        self._on_tick = on_tick
+        self._quota = Quota(job.pace.rate, job.pace.max_keys, time.monotonic())
+        notes_all = job.keeps_keys or not job.source.can_grow
+        self._counted = CountedKeys(job.target.new_seen_keys(), notes_all=notes_all)
+        self._shards: dict[str, Shard] = {}
+        self._workers: dict[str, _Worker] = {}
+        self._nodes: dict[str, Node] = {}  # of the last snapshot; those with a worker are left out
+        self._gaps: list[Gap] = []
+        self._gaps_since: float | None = None
+        self._found_by_pass: list[int] = []
+        self._is_complete = False
+        self._error: FailedError | IncompleteError | None = None
+
+    def state(self) -> RunState:
+        return RunState(
+            shards={id: self._with_latest(id) for id in self._shards},
+            unmet=dict(self._saved),
+            gaps=tuple(self._gaps),
+            unknown=self._counted.unknown_by_node(),
+            passes=len(self._found_by_pass) + 1,
+            is_complete=self._is_complete,
+            stop_reason=self._control.stop_reason(),
+            error=self._error,
+        )
+
+    def scan_until_complete(self) -> bool:
+        """False if it was stopped first, or if what is left is no longer worth waiting for."""
+        # A limit that is reached after the work is done must not keep the last test from running.
+        grace_until = time.monotonic() + _GRACE_S if self._is_complete else 0.0
+        self._is_complete, retry_s = False, _FIRST_RETRY_S
+        try:
+            while not self._error:
+                was_idle = not self._workers
+                if not self._take_snapshot(grace_until):
+                    break
+                nodes, grace_until = self._start_workers(), 0.0
+                is_waiting = self._is_waiting()
+                if was_idle and not self._workers and not is_waiting:
+                    self._is_complete = self._test_completeness(nodes)
+                    break
+                has_ended = self._wait(retry_s if is_waiting else _LONGEST_RETRY_S)
+                retry_s = _FIRST_RETRY_S if has_ended else min(2 * retry_s, _LONGEST_RETRY_S)
+        finally:
+            self._end_all_workers()
+        return self._is_complete
+
+    def try_once(self) -> None:
+        """On the nodes of the last snapshot, with no recovery."""
+        self._use_snapshot()
+        try:
+            nodes = self._start_workers()
+            while self._workers and not self._control.stop_reason():
+                self._wait(_TICK_S)
+        finally:
+            self._end_all_workers()
+        for id, node in nodes.items():
+            if node.why_stale:
+                self._shards[id] = shards.given_up(self._shards[id], node.why_stale)
+        self._is_complete = self._test_completeness(nodes)
+
+    def needs_another_pass(self) -> bool:
+        """Where one pass proves nothing, passes go on until one finds nothing."""
+        scanned = [node for id, node in self._nodes.items() if self._shards[id].latest.uses_scan]
+        unknown = [node for node in scanned if not node.is_redis_or_valkey]
+        if not (self._found_in_this_pass() and (self._job.until_clean or unknown)):
+            return False
+        if unknown:
+            self._job.target.note(
+                f"{unknown[0].address} is not known to be Redis or Valkey, and its SCAN may miss "
+                "keys. So keysweep scans it again until a pass finds nothing new."
+            )
+        return True
+
+    def start_next_pass(self) -> None:
+        found = [*self._found_by_pass, self._found_in_this_pass()]
+        earlier, latest = found[:-_PASSES_WITHOUT_GAIN], found[-_PASSES_WITHOUT_GAIN:]
+        if earlier and min(latest) >= min(earlier):
+            self._error = IncompleteError(
+                f"the passes have stopped shrinking (the last found {found[-1]:,} keys): "
+                "the application is still creating them, so stop it first"
+            )
+            return
+        self._found_by_pass, self._is_complete = found, False
+        self._expect_repeats()
+        for id in self._nodes:
+            self._shards[id] = replace(shards.started_over(self._shards[id]), restarts=0)
+
+    def _found_in_this_pass(self) -> int:
+        counts = self.state().counts
+        listed = counts.skipped.get(self._job.listed_as, 0)
+        return counts.changed + counts.unknown + listed - sum(self._found_by_pass)
+
+    def follow_up(self, work: Callable[[Counts], None]) -> None:
+        self.has_worked_since_follow_up = False
+        try:
+            work(self.state().counts)
+        except (FailedError, IncompleteError) as error:
+            self._error = error
+
+    def _take_snapshot(self, grace_until: float) -> bool:
+        """False if the run was stopped first."""
+
+        def must_stop() -> bool:
+            return bool(self._control.stop_reason()) and time.monotonic() >= grace_until
+
+        if must_stop():
+            return False
+        target, busy = self._job.target, {id: each.node for id, each in self._workers.items()}
+        taking = target.start_snapshot(busy)
+        while not wait([taking], _TICK_S).done:
+            self._on_tick(self.state)
+            if must_stop():
+                return False
+        target.snapshot = taking.result()
+        self._use_snapshot()
+        # Before their successors start, or a stale value could follow the true one in a backup.
+        for id in target.snapshot.replaced:
+            self._workers[id].control.stop(StopReason.REPLACED)
+        while self._workers.keys() & set(target.snapshot.replaced) and not must_stop():
+            self._wait(_TICK_S)
+        if not self._gaps:
+            for id in self._shards.keys() - busy.keys() - self._nodes.keys():
+                self._shards[id] = shards.replaced(self._shards[id])
+        return True
+
+    def _use_snapshot(self) -> None:
+        snapshot, slots = self._job.target.snapshot, self._job.slots
+        self._nodes = {node.id: node for node in snapshot.nodes if node.held_slots & slots}
+        self._gaps = [gap for gap in snapshot.gaps if gap.slots & slots]
+        self._gaps_since = (self._gaps_since or time.monotonic()) if self._gaps else None
+
+    def _test_completeness(self, nodes: dict[str, NodeState]) -> bool:
+        gaps = reduce(or_, (gap.slots for gap in self._gaps), 0)
+        return shards.is_complete(self._shards, nodes, self._job.slots, gaps)
+
+    def _is_waiting(self) -> bool:
+        """Whether anything that is neither done nor running is still worth waiting for."""
+        if self._gaps_since and time.monotonic() - self._gaps_since <= self._job.pace.max_stall:
+            return True
+        return any(self._shards[id].state is State.WAITING for id in self._nodes)
+
+    def _start_workers(self) -> dict[str, NodeState]:
+        """Review each shard by the last snapshot, which it returns, and start those that can."""
+        job, now, is_first_round = self._job, time.monotonic(), not self._shards
+        nodes = {id: _state_of(node, job) for id, node in self._nodes.items()}
+        if any(node.open_slots for node in self._nodes.values()):
+            self._expect_repeats()  # a half-moved slot is scanned on two nodes
+        for id, node in nodes.items():
+            is_latecomer = id not in self._shards and not is_first_round
+            before = self._shards.get(id) or self._new_shard(id, node, now)
+            shard = self._shards[id] = shards.reviewed(before, node, now, job.pace.max_stall)
+            starts_over = is_latecomer or shard.scans > before.scans
+            if starts_over:
+                job.target.note(_STARTED_OVER)
+            is_retry = shard.state is State.READY and not is_first_round
+            if starts_over or is_retry:  # what came after the cursor comes again
+                self._expect_repeats()
+            if shard.state is State.READY and not self._control.stop_reason():
+                self._start_worker(id)
+        return nodes
+
+    def _new_shard(self, id: str, node: NodeState, now: float) -> Shard:
+        shard, saved = shards.new_shard(node, now), self._saved.pop(id, None)
+        return shards.resumed(shard, saved, wraps=self._job.is_repeatable) if saved else shard
+
+    def _expect_repeats(self) -> None:
+        self._counted.keys.expect_repeats()
+        if self._job.listed:
+            self._job.listed.expect_repeats()
+
+    def _start_worker(self, id: str) -> None:
+        published: list[WorkerSnapshot] = []
+
+        def publish(snapshot: WorkerSnapshot) -> None:
+            published[:] = [snapshot]
+
+        node, control, shard = self._nodes[id], self._control.child(), self._shards[id]
+        assignment = Assignment(self._job, node, shard.latest, self._quota, self._counted)
+        future = in_background(partial(work, assignment, control, publish))
+        self._workers[id] = _Worker(node, control, published, future)
+        self._shards[id] = replace(shard, state=State.RUNNING)
+        self.has_worked_since_follow_up = True
+
+    def _with_latest(self, id: str) -> Shard:
+        shard, worker = self._shards[id], self._workers.get(id)
+        if worker and worker.published:
+            return replace(shard, latest=worker.published[0], problem=None)
+        return shard
+
+    def _wait(self, seconds: float) -> bool:
+        """Wait that long, or until a worker ends, and say whether one did."""
+        until = time.monotonic() + seconds
+        while not self._control.stop_reason() and (left := until - time.monotonic()) > 0:
+            if self._workers:
+                futures = [worker.future for worker in self._workers.values()]
+                wait(futures, min(left, _TICK_S), FIRST_COMPLETED)
+            else:
+                time.sleep(min(left, _TICK_S))
+            self._on_tick(self.state)
+            if self._collect_workers():
+                return True
+        return False
+
+    def _collect_workers(self) -> bool:
+        ended = [id for id, worker in self._workers.items() if worker.future.done()]
+        for id in ended:
+            before, shard = self._shards[id].scan, self._with_latest(id)
+            if before.cursor_of and shard.scan.cursor_of != before.cursor_of:
+                shard = replace(shard, restarts=shard.restarts + 1)  # on another replica
+            self._shards[id] = self._after_worker(shard, self._workers.pop(id).future.exception())
+        return bool(ended)
+
+    def _after_worker(self, shard: Shard, error: BaseException | None) -> Shard:
+        match error:
+            case None:
+                return shards.done(shard)
+            case UnavailableError():
+                return shards.troubled(shard, str(error), time.monotonic())
+            case StalledError():
+                return shards.given_up(shard, str(error))
+            case StoppedError(reason=StopReason.MAX_KEYS):
+                self._control.stop(error.reason)
+            case StoppedError():
+                pass
+            case _:  # a refusal too: a new primary may be unfit
+                is_foreseen = isinstance(error, FailedError | RefusedError)
+                failure = FailedError(*error.args) if is_foreseen else unforeseen(error)
+                self._error = self._error or failure
+                self._control.stop(StopReason.FAILED)
+        return replace(shard, state=State.READY)
+
+    def _end_all_workers(self) -> None:
+        if self._workers:
+            self._control.stop(StopReason.ABANDONED)  # stands only if an exception led here
+            wait([worker.future for worker in self._workers.values()], _GRACE_S)
+        self._collect_workers()
+        for worker in self._workers.values():
+            worker.node.link.close()  # it is still connecting or probing, and must go no further
+
+
+def _state_of(node: Node, job: Job) -> NodeState:
+    half_moved = node.open_slots & job.slots if job.source.needs_settled_slots else 0
+    return NodeState(
+        address=str(node.address),
+        run_id=node.run_id,
+        history=node.history,
+        slots=node.held_slots & job.slots & ~half_moved,
+        half_moved_slots=half_moved,
+        why_stale=node.why_stale,
+        replication_offset=node.info.number("master_repl_offset") or 0,
+    )

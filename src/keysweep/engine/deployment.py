@@ -1,0 +1,155 @@
+"""The connected servers, and what the runs of one command share: pace, and notes for the user."""
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+
+from keysweep.client.access import Access
+from keysweep.client.discovery import discover
+from keysweep.client.info import is_following
+from keysweep.client.link import UnavailableError
+from keysweep.client.node import Node
+from keysweep.client.parallel import in_background
+from keysweep.client.topology import Gap, Snapshot, Topology
+from keysweep.engine.connection import PacedConnection
+from keysweep.engine.control import Control
+from keysweep.errors import RefusedError
+from keysweep.keys.slots import show_slots
+from keysweep.pace.settings import MIN_LATENCY_S, Pace
+from keysweep.storage.seen_keys import SeenKeys
+
+_POLL_S = 0.05
+
+
+@contextmanager
+def connect(access: Access, slots: int, pace: Pace, control: Control) -> Iterator["Deployment"]:
+    """To the primaries that hold any of these slots."""
+    access = replace(access, dialer=replace(access.dialer, give_up=control.stop_reason))
+    discovering = in_background(lambda: discover(access, slots))
+    while not wait([discovering], _POLL_S).done:
+        control.raise_if_stopped()
+    if discovering.exception():
+        control.raise_if_stopped()  # a stop, not the server, may have ended it
+    topology, snapshot = discovering.result()
+    with ExitStack() as cleanup, closing(topology):
+        if pace.scan_on == "replica":
+            _require_replicas(topology, snapshot)
+        yield Deployment(topology, snapshot, slots, pace, cleanup)
+
+
+def _require_replicas(topology: Topology, snapshot: Snapshot) -> None:
+    for node in snapshot.nodes:
+        if node.is_primary and "master_replid" not in node.info:
+            raise RefusedError(
+                "--scan-on replica needs INFO, to know that a replica is in sync; allow it (+info)"
+            )
+        if node.is_primary and not topology.replicas_of(node):
+            raise RefusedError(f"{node.address} has no replica; drop --scan-on replica")
+
+
+class Deployment:
+    """A node's connection is lent to one worker at a time. Any thread may add a note."""
+
+    def __init__(
+        self, topology: Topology, snapshot: Snapshot, slots: int, pace: Pace, cleanup: ExitStack
+    ) -> None:
+        self.topology = topology
+        self.snapshot = snapshot  # the latest
+        self.slots = slots
+        self.db = topology.access.db
+        self.shard_count = len(snapshot.nodes)
+        self._pace = pace
+        self._cleanup = cleanup
+        self._notes: dict[str, None] = {}  # in order, each once
+        self._taking: Future[Snapshot] | None = None
+        self._connections: dict[tuple[str, str | None], PacedConnection] = {}
+
+    @property
+    def nodes(self) -> list[Node]:
+        return self.snapshot.nodes
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(self._notes)
+
+    def note(self, text: str) -> None:
+        self._notes[text] = None
+
+    def note_missing_throttles(self) -> None:
+        for node in self.nodes:
+            with suppress(UnavailableError):  # the run itself will meet it, and knows what to do
+                if unseen := self.connection(node).throttle.unseen_signals:
+                    self.note(
+                        f"INFO does not show this user: {', '.join(unseen)}. keysweep cannot "
+                        "throttle for these, and goes more slowly where the load is unknown."
+                    )
+
+    def describe(self, gap: Gap) -> str:
+        slots = f" (slots {show_slots(gap.slots)})" if self.topology.is_cluster else ""
+        return f"{gap.place}{slots}: {gap.why}"
+
+    def new_seen_keys(self) -> SeenKeys:
+        """Its temporary file goes when the command ends."""
+        return self._cleanup.enter_context(closing(SeenKeys()))
+
+    def start_snapshot(self, busy: Mapping[str, Node]) -> Future[Snapshot]:
+        """On another thread, since a dead node takes seconds to fail."""
+        earlier = [self._taking] if self._taking else []  # a stopped run may have left one going
+
+        def take() -> Snapshot:
+            wait(earlier)
+            return self.topology.take_snapshot(busy)
+
+        self._taking = in_background(take)
+        return self._taking
+
+    @property
+    def connections(self) -> list[PacedConnection]:
+        return list(self._connections.values())
+
+    def connection(self, node: Node, follows: str | None = None) -> PacedConnection:
+        """What has been learnt of the node's pace lasts as long as its connection."""
+        connection = self._connections.get((node.id, follows))
+        if connection is None or connection.link is not node.link:
+            connection = PacedConnection.open(node, self._pace, self.note, follows)
+            self._connections[node.id, follows] = connection
+            if not connection.is_timed:
+                self.note(
+                    "TIME is not available, so batches are sized by their round trips, which is "
+                    "slower. Allow it (+time) for full speed."
+                )
+        connection.node = node
+        return connection
+
+    def side_connection(self, node: Node, other: Node) -> PacedConnection:
+        """For the worker of `node`: to one of its replicas, or to a primary that all share."""
+        if not other.is_primary:
+            follows = node.info.get("master_replid")
+            return PacedConnection.open(other, self._pace, self.note, follows)
+        # A request there can sit through a batch from each shard.
+        share_s = max(MIN_LATENCY_S, self._pace.max_latency / self.shard_count)
+        return PacedConnection.open(other, replace(self._pace, max_latency=share_s), self.note)
+
+    def connection_to_replica(
+        self, primary: Node, offset: int, control: Control
+    ) -> PacedConnection:
+        """To one that has applied the primary's replication stream up to that offset."""
+        replication_id = primary.info.get("master_replid")
+        problem = "it has no replica"
+        for address in self.topology.replicas_of(primary):
+            control.raise_if_stopped()
+            try:
+                replica = self.topology.inspect(f"replica {address}", address)
+            except (UnavailableError, RefusedError) as error:
+                problem = f"its replica {address} cannot be used: {error}"
+                continue
+            if not is_following(replica.info, replication_id):
+                problem = f"its replica {address} is out of sync"
+            elif (replica.info.number("slave_repl_offset") or 0) < offset:
+                problem = f"its replica {address} has not caught up yet"
+            else:
+                if replica.myself:
+                    replica.link.ask((b"READONLY",))
+                return self.connection(replica, replication_id)
+        raise UnavailableError(problem)

@@ -1,0 +1,385 @@
+"""One shard's loop, on a thread of its own. It never asks which command is running.
+
+A worker alone touches its connections, its cursor and its counts. It publishes frozen snapshots of
+them, and is steered only through its control.
+
+One write carries a batch of keys, a request for the next page, or both. Each time round, the loop
+does the first of these that it can: send, prepare a batch, or wait for the oldest replies. So our
+own work is done while the server does its, and a second write can queue behind the first.
+"""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from keysweep.actions import Action
+from keysweep.client.link import UnavailableError, pack
+from keysweep.client.node import Node
+from keysweep.engine.backlog import Backlog, Batch
+from keysweep.engine.connection import PAGE, PacedConnection
+from keysweep.engine.control import Control, StoppedError, StopReason
+from keysweep.engine.counting import CountedKeys, Tally
+from keysweep.engine.cursor import Cursor
+from keysweep.engine.job import Job
+from keysweep.engine.routing import Router
+from keysweep.engine.shard import WorkerSnapshot
+from keysweep.errors import FailedError
+from keysweep.pace.quota import Quota
+from keysweep.sources import Reader
+
+Publish = Callable[[WorkerSnapshot], None]
+
+_LOCAL_PAGE_KEYS = 1000
+_FOLLOW_UP_S = 0.7  # once told to stop
+_PERISHES_S = 1.5  # longer than any rest between batches, so only a throttle reaches it
+_PUBLISH_EVERY_S = 0.04
+_CONFIRM_TRIES = 8
+_CONFIRM_MS = 250
+
+
+@dataclass(frozen=True)
+class Assignment:
+    job: Job
+    node: Node
+    start: WorkerSnapshot
+    quota: Quota
+    counted: CountedKeys
+
+
+@dataclass(frozen=True)
+class _Connections:
+    source: PacedConnection  # where the keys come from
+    primary: PacedConnection  # where actions run; the same, unless a replica is scanned
+    elsewhere: dict[int, PacedConnection]  # by the id() of an action that runs on another node
+
+    def of(self, action: Action) -> PacedConnection:
+        return self.elsewhere.get(id(action), self.primary)
+
+    def __iter__(self) -> Iterator[PacedConnection]:
+        return iter((self.primary, self.source, *self.elsewhere.values()))
+
+
+def work(assignment: Assignment, control: Control, publish: Publish) -> None:
+    """Go on from the shard's last snapshot until all of it is covered."""
+    job, node, scan = assignment.job, assignment.node, assignment.start.scan
+    actions = [*(job.filters.actions(node) if job.filters else ()), *job.actions(node)]
+    connections = _connect(assignment, actions, control)
+    reader = job.source.reader(connections.source.node, scan.slots, job.selection)
+    worker = _Worker(assignment, actions, connections, reader, control, publish)
+    try:
+        worker.run()
+    except UnavailableError as error:
+        replica = connections.source
+        if replica.node is not node and not replica.link.is_open:
+            raise UnavailableError(f"its replica {replica.node.address}: {error}") from None
+        raise
+    if worker.has_changed_keys:
+        _wait_for_replicas(job, node, control)
+
+
+def _connect(assignment: Assignment, actions: list[Action], control: Control) -> _Connections:
+    target, node = assignment.job.target, assignment.node
+    if assignment.job.pace.scan_on == "replica" and node.is_primary:
+        offset = assignment.start.scan.replication_offset
+        source = primary = target.connection_to_replica(node, offset, control)
+        if any(action.writes or action.needs_primary for action in actions):
+            primary = target.connection(node)
+    else:
+        source = primary = target.connection(node)
+    elsewhere: dict[int, PacedConnection] = {}
+    by_link: dict[int, PacedConnection] = {}
+    for action in actions:
+        if other := action.runs_on:
+            if id(other.link) not in by_link:
+                by_link[id(other.link)] = target.side_connection(node, other)
+            elsewhere[id(action)] = by_link[id(other.link)]
+    return _Connections(source, primary, elsewhere)
+
+
+def _wait_for_replicas(job: Job, node: Node, control: Control) -> None:
+    """A failover would undo whatever no replica has received, so give them a moment."""
+    replicas = node.info.number("connected_slaves")
+    for _ in range(_CONFIRM_TRIES):
+        if not replicas or control.stop_reason():
+            return
+        (confirmed,) = node.link.ask((b"WAIT", replicas, _CONFIRM_MS))
+        if not isinstance(confirmed, int) or confirmed >= replicas:
+            return
+    job.target.note(
+        f"A replica of {node.address} has not confirmed the last changes; "
+        "a failover to it would undo them."
+    )
+
+
+class _Worker:
+    def __init__(
+        self,
+        assignment: Assignment,
+        actions: list[Action],
+        connections: _Connections,
+        reader: Reader,
+        control: Control,
+        publish: Publish,
+    ) -> None:
+        job, start, counted = assignment.job, assignment.start, assignment.counted
+        self._assignment = assignment
+        self._actions = actions
+        self._connections = connections
+        self._reader = reader
+        self._control = control
+        self._publish_to = publish
+        self._writes = any(action.writes for action in actions)
+        self._is_perishable = any(action.is_perishable for action in actions)
+        run_id, shard_count = connections.source.node.run_id, job.target.shard_count
+        self._cursor = Cursor(start.scan, reader, run_id, shard_count, time.monotonic())
+        self._backlog = Backlog(actions, assignment.quota, self._fitting, counted.keys.repeats)
+        self._router = Router(assignment.node, start.scan.slots, job.source)
+        self._tally = Tally(
+            start.counts, counted, job.listed_as, accounts_for_rows=job.accounts_for_rows
+        )
+        self._next: Batch | None = None  # packed, and waiting for its turn
+        self._in_flight: deque[tuple[PacedConnection, Batch | None, Batch | None]] = deque()
+        self._answered: list[Batch] = []
+        self._is_draining = False  # it fetches nothing until the cursor has been marked
+        self._worst_batch_s = start.worst_batch_s
+        self._fraction = self._publish_at = 0.0
+
+    @property
+    def has_changed_keys(self) -> bool:
+        return self._writes and self._tally.changed > 0
+
+    def run(self) -> None:
+        try:
+            while not self._cursor.scan.finished:
+                if self._mark_if_due() or self._send_if_possible() or self._prepare():
+                    continue
+                if self._in_flight:
+                    self._receive()
+                elif not (self._backlog.sync() or self._is_empty):
+                    self._wait_for_quota()
+        except StoppedError:
+            with suppress(UnavailableError):
+                self._stop_cleanly()
+            raise
+        finally:
+            try:
+                self._count_the_rest()
+            finally:
+                self._publish()
+                self._backlog.abandon()
+
+    def _mark_if_due(self) -> bool:
+        now = time.monotonic()
+        if now >= self._publish_at:
+            self._publish()
+        self._is_draining = self._cursor.is_mark_due(now)
+        if not (self._is_draining and self._is_empty):
+            return False
+        self._cursor.mark(now)
+        return True
+
+    @property
+    def _is_empty(self) -> bool:
+        is_holding = self._in_flight or self._next or self._answered or self._cursor.pages_waiting
+        return not is_holding and self._backlog.is_empty
+
+    def _send_if_possible(self) -> bool:
+        batch, connections = self._next, self._connections
+        connection = connections.of(batch.action) if batch and batch.action else connections.source
+        count = self._page_size(batch, connection)
+        asked_at = time.monotonic()
+        if not (batch or count) or not self._take_turn(connection, batch):
+            return False
+        if self._is_perishable and time.monotonic() > asked_at + _PERISHES_S:
+            self._take_in()
+            self._put_back_next()
+            self._backlog.start_again()
+            return True
+        page = None
+        if count and (commands := self._cursor.request(count)):
+            page = Batch(None, PAGE, count, commands=commands, packed=pack(commands))
+        elif count:
+            self._cursor.accept([])  # the source needs no server
+        if batch or page:
+            self._send(connection, batch, page)
+        return True
+
+    def _page_size(self, batch: Batch | None, connection: PacedConnection) -> int:
+        """The time that the batch leaves goes to the next page, if keys are running out."""
+        if (
+            self._is_draining
+            or self._cursor.is_at_end
+            or any(page for _, _, page in self._in_flight)
+        ):
+            return 0
+        has_keys = len(self._backlog.selected) >= self._worth_a_batch
+        if has_keys or self._cursor.pages_waiting > 1 or connection is not self._connections.source:
+            return 0
+        if not self._reader.sends:
+            return 0 if self._cursor.pages_waiting else _LOCAL_PAGE_KEYS
+        return connection.fitting(PAGE, beside=batch)
+
+    @property
+    def _worth_a_batch(self) -> int:
+        """A primary whose replica is scanned should not get a round trip for every few keys."""
+        is_same = self._connections.source is self._connections.primary
+        return 1 if is_same else self._fitting(self._actions[0])
+
+    def _fitting(self, action: Action) -> int:
+        return self._connections.of(action).fitting(action.kind)
+
+    def _take_turn(self, connection: PacedConnection, batch: Batch | None) -> bool:
+        """It waits, and can be stopped, only when nothing is in flight."""
+        is_only_scanned = connection is self._connections.source is not self._connections.primary
+        changing = self._writes and not is_only_scanned
+        growth_bytes = batch.growth_bytes if batch else 0
+        if self._in_flight:
+            return not self._control.stop_reason() and connection.take_early_turn(
+                changing=changing, growth_bytes=growth_bytes
+            )
+        connection.wait_for_turn(
+            self._control, self._is_stopped, changing=changing, growth_bytes=growth_bytes
+        )
+        return True
+
+    def _is_stopped(self) -> bool:
+        """Asked now and then during any long wait, which is when others want to know why."""
+        self._publish()
+        return bool(self._control.stop_reason())
+
+    def _send(self, connection: PacedConnection, batch: Batch | None, page: Batch | None) -> None:
+        self._in_flight.append((connection, batch, page))
+        self._next = None
+        self._cursor.count_batch()
+        connection.send([each for each in (batch, page) if each], self._is_stopped)
+        if not connection.is_timed:
+            self._receive()  # the round trip is the only measure, and must hold nothing of ours
+
+    def _receive(self) -> None:
+        connection, batch, page = self._in_flight.popleft()
+        try:
+            cost_s = connection.receive(self._is_stopped)
+        except UnavailableError:
+            if batch and not connection.link.is_open:
+                self._lose(batch)
+            raise
+        self._worst_batch_s = max(self._worst_batch_s, cost_s)
+        if batch:
+            self._answered.append(batch)
+        if page:
+            self._cursor.accept(page.replies)
+
+    def _lose(self, batch: Batch) -> None:
+        """Its reply will never come, so it may or may not have been applied."""
+        if batch.action and batch.action.writes and not batch.action.is_follow_up:
+            self._backlog.discharge(len(batch.keys), len(batch.keys))
+            if not batch.is_repeat:
+                self._assignment.counted.lose(batch.keys, self._assignment.node.id)
+
+    def _take_in(self) -> None:
+        while self._answered:
+            self._settle(self._answered.pop(0))
+        if self._cursor.pages_waiting:
+            self._backlog.selected += self._cursor.take(self._assignment.job.selection.pick)
+
+    def _prepare(self, *, is_stopping: bool = False) -> bool:
+        """Take in the replies that have come, and pack the next batch. Says if it got anywhere."""
+        backlog, has_moved = self._backlog, bool(self._cursor.pages_waiting or self._answered)
+        self._take_in()
+        enough = 1 if self._is_draining or self._cursor.is_at_end else self._worth_a_batch
+        while not self._next and (
+            batch := backlog.next_batch(
+                time.monotonic(), admits=len(backlog.selected) >= enough, is_stopping=is_stopping
+            )
+        ):
+            assert batch.action
+            has_moved = True
+            self._router.pack(batch.action, batch)
+            if batch.commands:
+                self._next = batch
+            else:
+                self._settle(batch)
+        return has_moved
+
+    def _settle(self, batch: Batch) -> None:
+        action = batch.action
+        assert action
+        keys, replies = self._router.unpack(action, batch)
+        outcome = action.settle(keys, replies)
+        self._backlog.pass_on(batch, outcome, time.monotonic())
+        if batch.turned_away:
+            action.release(batch.turned_away)
+        if not action.is_follow_up:
+            self._tally.add(keys, outcome, is_repeat=batch.is_repeat)
+        for failed in (outcome.failed, batch.failed):
+            if failed:
+                self._cursor.count_failures(failed)
+        if batch.moved_slots:
+            self._cursor.drop_slots(batch.moved_slots)
+        if batch.error:
+            raise batch.error
+
+    def _wait_for_quota(self) -> None:
+        quota = self._assignment.quota
+        if quota.is_spent:
+            raise StoppedError(StopReason.MAX_KEYS)
+        self._control.sleep_until(time.monotonic() + quota.retry_s)
+        self._take_turn(self._connections.primary, None)
+
+    def _put_back_next(self) -> None:
+        if (batch := self._next) and batch.action and not batch.action.is_follow_up:
+            self._backlog.put_back(batch)
+            self._next = None
+
+    def _stop_cleanly(self) -> None:
+        """Finish the follow-ups of what has been changed, and only then note what is done."""
+        self._take_in()
+        self._put_back_next()
+        self._control = Control(seconds=_FOLLOW_UP_S)
+        while self._next or self._prepare(is_stopping=True):
+            if self._control.stop_reason():
+                return
+            if (batch := self._next) and batch.action:
+                self._send(self._connections.of(batch.action), batch, None)
+                while self._in_flight:
+                    self._receive()
+        self._cursor.mark_stop(self._backlog.waiting())
+
+    def _count_the_rest(self) -> None:
+        """What the server has done counts, whatever has ended the worker."""
+        while self._in_flight:
+            with suppress(UnavailableError, FailedError):
+                self._receive()
+        while self._answered:
+            with suppress(UnavailableError, FailedError):
+                self._settle(self._answered.pop(0))
+        self._put_back_next()
+
+    def _publish(self) -> None:
+        cursor, primary, source = self._cursor, self._connections.primary, self._connections.source
+        self._publish_at = time.monotonic() + _PUBLISH_EVERY_S
+        self._fraction = max(self._fraction, cursor.fraction(self._backlog.count))
+        self._publish_to(
+            WorkerSnapshot(
+                scan=cursor.scan,
+                counts=self._tally.counts(cursor.failed),
+                fraction=self._fraction,
+                fraction_later=cursor.fraction_later,
+                seconds_later=cursor.fraction_later * source.seconds_to_scan(),
+                holdup=None if cursor.scan.finished else self._holdup(),
+                latency_s=primary.load.latency_s,
+                baseline_s=primary.load.baseline_s,
+                worst_batch_s=self._worst_batch_s,
+                uses_scan=self._reader.scans,
+            )
+        )
+
+    def _holdup(self) -> str | None:
+        holdups = [connection.holdup for connection in self._connections]
+        if holdup := next(filter(None, holdups), None):
+            return holdup
+        if reason := self._connections.primary.load.reason or self._connections.source.load.reason:
+            return f"slowed: {reason}"
+        return "held to --rate" if self._backlog.is_held_by_rate else None

@@ -1,0 +1,38 @@
+"""How a caller follows and steers a command."""
+
+import inspect
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from keysweep.engine.events import OnProgress
+from keysweep.errors import RefusedError
+from keysweep.preview.report import Preview
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hooks:
+    """Callbacks are made on the caller's own thread."""
+
+    on_preview: Callable[[Preview], None] | None = None
+    confirm: Callable[[Preview], bool] | None = None  # anything but True refuses the run
+    on_progress: OnProgress | None = None
+    cancel: threading.Event | None = None  # set it, from any thread, to stop within a batch
+
+
+def require_consent(answer: object) -> None:
+    """Only True is consent. A coroutine, or the text "no", is truthy too."""
+    if answer is True:
+        return
+    if inspect.iscoroutine(answer):
+        answer.close()
+        raise RefusedError(
+            "confirm is an async function, and keysweep cannot await it; nothing was changed. "
+            "Pass an ordinary function that returns True or False"
+        )
+    if answer:
+        raise RefusedError(
+            f"confirm returned a value of type {type(answer).__name__}, and only True is consent; "
+            "nothing was changed"
+        )
+    raise RefusedError("not confirmed; nothing was changed")

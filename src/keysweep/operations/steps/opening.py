@@ -1,0 +1,109 @@
+"""From a caller's arguments to a job: connect, refuse what would be wrong, and load the source."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from keysweep.actions.filters import Filters
+from keysweep.client.access import Access
+from keysweep.client.link import UnavailableError
+from keysweep.engine.control import Control, StoppedError, StopReason
+from keysweep.engine.deployment import connect
+from keysweep.engine.events import Result
+from keysweep.engine.job import Job
+from keysweep.errors import FailedError, RefusedError
+from keysweep.keys.hints import Watched
+from keysweep.keys.policy import Protection
+from keysweep.keys.quoting import show
+from keysweep.keys.selection import Selection, own_copy
+from keysweep.keys.text import KeyText
+from keysweep.operations.steps.index import read_index
+from keysweep.operations.steps.list_check import check_list
+from keysweep.pace.settings import Pace
+from keysweep.sources import Source
+from keysweep.sources.keyspace import Keyspace
+from keysweep.sources.lists import IndexedKeys, UserList
+from keysweep.sources.members import Members
+from keysweep.storage.key_lists import KeyList
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """A source, and the selection of it that one command uses."""
+
+    source: Source
+    selection: Selection
+    protection: Protection = field(default_factory=lambda: Protection([]))
+
+    def close(self) -> None:
+        self.source.close()
+
+
+def choose(selection: Selection, source: Source | None = None) -> Chosen:
+    """Unless it is given, the source is the one that the selection names. A list is read now."""
+    selection = Watched(own_copy(selection))
+    if source is None and selection.keys_from is not None:
+        source = UserList(KeyList(selection))
+        try:
+            source.read(selection)
+        except BaseException:
+            source.close()
+            raise
+    elif source is None:
+        source = Keyspace() if selection.index is None else IndexedKeys(selection.index)
+    return Chosen(source, selection)
+
+
+@contextmanager
+def open_job(
+    access: Access,
+    chosen: Chosen,
+    pace: Pace,
+    control: Control,
+    *,
+    to_change: bool = False,
+    policy_texts: Iterable[KeyText] = (),
+) -> Iterator[Job]:
+    """A job with no actions yet. Raises StoppedError if the command is stopped before its run."""
+    source, selection = chosen.source, chosen.selection
+    encoding = access.dialer.settings.get("encoding", "utf-8")
+    selection.text.require_same_in(encoding, "give keys and patterns as bytes")
+    for text in policy_texts:
+        text.require_same_in(encoding, "use ? or * for such text in the policy's patterns")
+    with connect(access, source.reach(selection), pace, control) as target:
+        filters = Filters(target.topology, selection.conditions, chosen.protection, pace.max_stall)
+        job = Job(target=target, source=source, selection=selection, pace=pace, filters=filters)
+        try:
+            for node in target.nodes:
+                if to_change and not node.is_primary:
+                    raise RefusedError(
+                        f"{node.address} is a replica; make changes on {node.primary_address}"
+                    )
+                filters.idle_checks(node)  # it may refuse
+            _load(job, control)
+            control.raise_if_stopped()
+            yield job
+        except UnavailableError as error:  # before the run, which knows how to wait
+            control.raise_if_stopped()
+            raise FailedError(
+                f"a server was lost before the run began, and nothing was changed: {error}"
+            ) from None
+
+
+def _load(job: Job, control: Control) -> None:
+    source = job.source
+    members = source.members if isinstance(source, IndexedKeys) else source
+    if isinstance(members, Members) and not members.find(job.target.nodes):
+        job.target.note(f"There is no key {show(members.key)} in db {job.target.db}.")
+    if isinstance(source, IndexedKeys):
+        read_index(job, control, source)
+    elif isinstance(source, UserList):
+        check_list(job, control, source)
+
+
+def stopped_early(error: StoppedError) -> Result:
+    return Result(
+        status="incomplete",
+        reason=f"{error} before the scan began",
+        cancelled=error.reason is StopReason.INTERRUPTED,
+    )

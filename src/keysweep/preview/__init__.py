@@ -1,0 +1,1 @@
+"""Sampling and estimates, made of short read-only runs of the engine."""

@@ -1,0 +1,230 @@
+"""What a command would change, found in about two seconds at any size. It writes nothing."""
+
+import random
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice, zip_longest
+
+from keysweep.actions import Action
+from keysweep.actions.idle import GONE, PASSED, RULED_OUT, Verdicts
+from keysweep.actions.inspecting import PROTECTED, Judge, inspecting
+from keysweep.client.node import Node
+from keysweep.engine.connection import PAGE
+from keysweep.engine.control import Control
+from keysweep.engine.job import Job
+from keysweep.errors import FailedError
+from keysweep.keys import hints
+from keysweep.keys.conditions import BIG_KEY_BYTES, Fact, Facts
+from keysweep.keys.shapes import Group, group_by_shape
+from keysweep.keys.slots import slot_of
+from keysweep.preview.report import BigKey, Preview, ServerSummary, ShapeSummary
+from keysweep.preview.sampling import Sample, facts_of, first_keys, try_checks
+from keysweep.preview.sources import sample_of, why_nothing
+from keysweep.sources.backup import Backup
+
+PREVIEW_S = 1.7
+_EXAMPLES = 2
+_LEAST_S = 0.15  # for each part of the preview, however late it is
+_USUAL_SCAN_S = 0.7e-6  # for each key, where the preview has not measured it
+_CLIENT_BATCH_S = 0.0001
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What an operation does to a selected key, as far as an estimate needs to know."""
+
+    needs: frozenset[Fact]  # for the judge
+    judge: Judge  # says why a key would be left as it is
+    cost: float  # of changing a key, in units of scanning one
+
+
+def preview(job: Job, control: Control, effect: Effect) -> Preview:
+    source, selection, target = job.source, job.selection, job.target
+    until = time.monotonic() + min(PREVIEW_S, (job.pace.max_time or float("inf")) / 5)
+    sample = sample_of(job, control, until)
+    typed = [glob.prefix for glob in selection.globs]
+    groups = group_by_shape(sample.weights, typed)
+    found, skipped, checked_share = _checked(job, control, effect, sample, groups, until)
+    if len(found) < len(sample.weights):
+        groups = [
+            Group(g.shape, keys) for g in groups if (keys := [k for k in g.names if k in found])
+        ]
+    exact = sample.is_whole and checked_share == 1
+    if job.filters:
+        skipped |= dict.fromkeys(filter(job.filters.protection.covers, found), PROTECTED)
+    big, measured = _sizes(job, control, sample, groups, until)
+    if not found:
+        advice = why_nothing(job, control, sample.others, until)
+    else:
+        advice = hints.too_wide(selection, found, exact=exact)
+        if isinstance(selection, hints.Watched):
+            advice += selection.idle_parts(exact=sample.is_whole)
+    changing = {key: weight for key, weight in found.items() if key not in skipped}
+    reasons: dict[str, float] = defaultdict(float)
+    for key, why in skipped.items():
+        reasons[why] += found[key]
+    nodes = target.nodes
+    examined = (sample.total or 0) if sample.is_whole else sample.examined
+    changes = round(sum(changing.values()))
+    return Preview(
+        servers=tuple(map(_summary, nodes)),
+        unreachable=tuple(map(target.describe, target.snapshot.gaps)),
+        is_cluster=target.topology.is_cluster,
+        db=target.db,
+        selection=source.describe(selection),
+        keys=None if any(n.keys is None for n in nodes) else sum(n.keys or 0 for n in nodes),
+        unit="key" if source.has_keys else "member",
+        whole=source.whole,
+        total=sample.total,
+        matches=round(sum(found.values())),
+        changes=changes,
+        spared={why: round(keys) for why, keys in reasons.items()},
+        busiest_node_changes=_busiest(job, changing),
+        exact=exact,
+        examined=int(examined * checked_share),
+        shapes=_shapes(groups, found, exact=exact),
+        big_keys=_big_keys(group_by_shape({*islice(found, 500), *big}, typed), big) if big else (),
+        measured=measured,
+        expected_seconds=_expected_seconds(job, effect, sample, changes),
+        max_keys=job.pace.max_keys,
+        max_time=job.pace.max_time,
+        hints=tuple(advice),
+        notes=target.notes,
+    )
+
+
+def _summary(node: Node) -> ServerSummary:
+    role = "primary" if node.is_primary else "replica"
+    return ServerSummary(address=str(node.address), product=node.product, role=role, keys=node.keys)
+
+
+def _fairly(groups: list[Group]) -> list[bytes]:
+    """In an order that is fair to every shape and every page, wherever time runs out."""
+    rounds = zip_longest(*(random.sample(group.names, len(group.names)) for group in groups))
+    return [key for key in chain.from_iterable(rounds) if key is not None]
+
+
+def _left_s(until: float) -> float:
+    return max(_LEAST_S, until - time.monotonic())
+
+
+def _checked(
+    job: Job, control: Control, effect: Effect, sample: Sample, groups: list[Group], until: float
+) -> tuple[dict[bytes, float], dict[bytes, str], float]:
+    """The keys that pass the conditions, why some would be skipped, and the share checked."""
+    weights, conditions = sample.weights, job.selection.conditions
+    if not (needs := sample.unchecked | effect.needs):
+        return weights, {}, 1.0
+    needs |= conditions.needs
+    verdicts: Verdicts = {}
+    share = 0.7 if conditions.idle_over is None else 0.3
+    try:
+        facts = facts_of(job, control, _fairly(groups), needs, _left_s(until) * share)
+        if job.filters and conditions.idle_over is not None:
+            checks = partial(job.filters.idle_checks, verdicts=verdicts)
+            try_checks(job, control, list(facts), checks, _left_s(until) * 0.7)
+    except FailedError as error:
+        job.target.note(f"The preview counts keys by their names only, since {error}.")
+        facts = {}
+    checked = len(facts) if conditions.idle_over is None else len(verdicts)
+    found, skipped = {}, {}
+    for group in groups:
+        asked = [key for key in group.names if key in facts] or group.names
+        scale = sum(map(weights.__getitem__, group.names)) / sum(map(weights.__getitem__, asked))
+        for key in asked:
+            known, verdict = facts.get(key), verdicts.get(key, PASSED)
+            if verdict in (GONE, RULED_OUT):
+                continue
+            if verdict != PASSED:
+                found[key], skipped[key] = weights[key] * scale, verdict
+            elif key not in facts or (known and conditions.passes(known)):
+                found[key] = weights[key] * scale
+                if known and (skip := effect.judge(key, known)):
+                    skipped[key] = skip.why
+    stood_for = round(sum(weights.values())) if sample.is_whole else len(weights)
+    return found, skipped, min(1.0, checked / stood_for) if stood_for else 1.0
+
+
+def _sizes(
+    job: Job, control: Control, sample: Sample, groups: list[Group], until: float
+) -> tuple[dict[bytes, Facts], int]:
+    """The big keys among the matches, and how many matches were measured."""
+    big: dict[bytes, Facts] = {}
+
+    def notice(key: bytes, facts: Facts | None) -> None:
+        if facts and facts.size >= BIG_KEY_BYTES:
+            big[key] = facts
+
+    def measuring(node: Node) -> list[Action]:
+        needs: frozenset[Fact] = job.source.unchecked(job.selection) | {"size"}
+        return inspecting(job.selection.conditions, needs, notice)
+
+    if not job.source.has_keys or isinstance(job.source, Backup):
+        return big, 0
+    try:
+        measured = 0
+        if sample.is_whole and sample.seen > len(sample.weights):
+            # The scan was quick, and kept only some keys: go again, and measure all.
+            measured = first_keys(job, control, _left_s(until), checks=measuring).seen
+        if measured < sample.seen or not measured:
+            sizes = facts_of(job, control, _fairly(groups), frozenset({"size"}), _left_s(until))
+            measured = max(measured, len(sizes))
+            for key, facts in sizes.items():
+                notice(key, facts)
+        typed = facts_of(job, control, list(big), frozenset({"type", "size"}), _left_s(until))
+        return big | {key: facts for key, facts in typed.items() if facts}, measured
+    except FailedError:
+        job.target.note("TYPE or MEMORY USAGE is not available, so big keys cannot be pointed out.")
+        return {}, 0
+
+
+def _busiest(job: Job, weights: dict[bytes, float]) -> int:
+    if not job.target.topology.is_cluster:
+        return round(sum(weights.values()))
+    slots = [(1 << slot_of(key), weight) for key, weight in weights.items()]
+    held = [node.held_slots for node in job.target.nodes]
+    return round(max(sum(weight for slot, weight in slots if slot & own) for own in held))
+
+
+def _shapes(
+    groups: list[Group], weights: dict[bytes, float], *, exact: bool
+) -> tuple[ShapeSummary, ...]:
+    shapes = [
+        ShapeSummary(
+            shape=str(group),
+            keys=max(1, round(sum(map(weights.__getitem__, group.names)))),
+            exact=exact and (len(groups) == 1 or all(weights[key] == 1 for key in group.names)),
+            masked_examples=tuple(map(group.masked, group.names[:_EXAMPLES])),
+            examples=tuple(group.names[:_EXAMPLES]),
+        )
+        for group in groups
+    ]
+    return tuple(sorted(shapes, key=lambda shape: -shape.keys))
+
+
+def _big_keys(groups: list[Group], big: dict[bytes, Facts]) -> tuple[BigKey, ...]:
+    found = [
+        BigKey(masked_name=group.masked(key), name=key, type=facts.type, bytes_used=facts.size)
+        for group in groups
+        for key in group.names
+        if (facts := big.get(key))
+    ]
+    return tuple(sorted(found, key=lambda each: -each.bytes_used))
+
+
+def _expected_seconds(job: Job, effect: Effect, sample: Sample, changes: int) -> float | None:
+    pace, target = job.pace, job.target
+    if not sample.total or not target.connections:
+        return None
+    part = min(1.0, (pace.max_keys or changes) / changes) if changes else 1.0
+    scanned = sample.total if job.source.can_grow else 0
+    units = (scanned + effect.cost * sum(sample.weights.values())) * part / len(target.nodes)
+    slowest = changes * part / pace.rate if pace.rate else 0.0
+    for connection in target.connections:
+        unit_s = connection.sizers[PAGE].mean_unit_s if sample.examined > 10_000 else 0.0
+        server_s = units * (unit_s or _USUAL_SCAN_S)
+        waiting_s = server_s / connection.budget_s * (connection.load.baseline_s + _CLIENT_BATCH_S)
+        slowest = max(slowest, server_s / connection.load.allowed, server_s + waiting_s)
+    return slowest
