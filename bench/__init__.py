@@ -1,1 +1,1 @@
-"""`make bench`: keysweep as a whole process beside the usual recipes, as ratios in one run."""
+"""`make bench`: keysweep as a whole process beside the usual methods, as ratios in one run."""

@@ -5,20 +5,20 @@ import platform
 from pathlib import Path
 
 import keysweep
-from bench import auditing, changing, deleting, hard, helpers, spread, starting
-from bench.measuring import Setup, run
+from bench import auditing, changing, deleting, helpers, startup, stress, topologies
+from bench.harness import Setup, run
 from keysweep.lab.throwaway import find_server
 
 SUITES = {
     "speed": deleting.speed,
-    "huge": hard.huge,
-    "far": hard.far,
-    "mixed": hard.mixed,
+    "huge": stress.huge,
+    "far": stress.far,
+    "mixed": stress.mixed,
     "busy": deleting.busy,
     "memory": deleting.memory,
-    "cluster": spread.cluster,
-    "replica": spread.replica,
-    "resume": spread.resume,
+    "cluster": topologies.cluster,
+    "replica": topologies.replica,
+    "resume": topologies.resume,
     "expire": changing.expire,
     "backup": changing.backup,
     "storm": changing.storm,
@@ -26,7 +26,7 @@ SUITES = {
     "audit": auditing.audit,
     "sample": auditing.sample,
     "shapeless": auditing.shapeless,
-    "startup": starting.startup,
+    "startup": startup.startup,
     "helpers": helpers.helpers,
 }
 
@@ -36,12 +36,21 @@ parser.add_argument("--server")
 parser.add_argument("--keys", type=int, default=4_000_000)
 parser.add_argument("--runs", type=int, default=3)
 parser.add_argument("--chart", type=Path, metavar="FILE.svg")
+parser.add_argument("--against", metavar="REVISION", help="speed: also run this git revision")
+parser.add_argument("--only-keysweep", action="store_true", help="speed: skip the other methods")
 arguments = parser.parse_args()
 if unknown := set(arguments.suites) - SUITES.keys():
     parser.error(f"no such suite: {unknown.pop()}")
 
 compileall.compile_dir(Path(keysweep.__file__).parent, quiet=1)  # as an installation would
-setup = Setup(find_server(arguments.server), arguments.keys, arguments.runs, arguments.chart)
+setup = Setup(
+    find_server(arguments.server),
+    arguments.keys,
+    arguments.runs,
+    arguments.chart,
+    arguments.against,
+    arguments.only_keysweep,
+)
 version = " ".join(run(f"{setup.program} --version").split()[:3])
 print(f"{version}, {os.cpu_count()} cores, Python {platform.python_version()}, ", end="")
 print(f"{setup.keys:,} keys, medians of {setup.runs}")

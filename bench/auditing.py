@@ -1,4 +1,4 @@
-"""The audit: its speed, the truth of its sample, and its memory."""
+"""The audit: its speed, the accuracy of its sample, and its memory."""
 
 import json
 import random
@@ -7,18 +7,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from bench.measuring import (
+from bench.harness import (
     KEYSWEEP,
-    Figures,
+    Measurement,
     Setup,
+    filled_server,
     interleaved,
-    latency_verdict,
-    loaded,
+    measure_work,
     peak_mb,
+    report_latency,
+    report_speed,
+    report_target,
     run,
-    speed_verdict,
-    verdict,
-    watched,
 )
 from keysweep.lab.throwaway import Throwaway
 from keysweep.lab.workload import fill
@@ -29,7 +29,7 @@ _SYLLABLES = [a + b for a in "bcdfghklmnprstvz" for b in "aeiou"]
 
 def audit(setup: Setup) -> None:
     keys = setup.keys // 4
-    with loaded(setup, keys=keys) as server:
+    with filled_server(setup, keys=keys) as server:
 
         def full() -> None:
             report = json.loads(run(f"{KEYSWEEP} audit --full --json -u {server.url}"))
@@ -40,10 +40,10 @@ def audit(setup: Setup) -> None:
             "audit --full": full,
             "redis-cli --memkeys": lambda: run(f"{setup.tool('cli')} -p {server.port} --memkeys"),
         }
-        methods = {name: partial(watched, [server], work) for name, work in works.items()}
+        methods = {name: partial(measure_work, [server], work) for name, work in works.items()}
         ours, theirs = interleaved(setup.runs, dict(methods)).values()
-    speed_verdict("speed against --memkeys", ours, theirs, 3)
-    latency_verdict("audit --full", ours)
+    report_speed("speed against --memkeys", ours, theirs, 3)
+    report_latency("audit --full", ours)
 
 
 def sample(setup: Setup) -> None:
@@ -57,13 +57,13 @@ def sample(setup: Setup) -> None:
     with Throwaway(setup.program) as server:
         for prefix, share in _SHARES.items():
             fill(server, prefix, int(setup.keys * share))
-        method: Callable[[], Figures] = partial(watched, [server], sampled)
+        method: Callable[[], Measurement] = partial(measure_work, [server], sampled)
         (figures,) = interleaved(setup.runs, {"audit": method}).values()
-    verdict("time", f"{figures.seconds:.1f} s", "at most 10 s", figures.seconds <= 10)
-    verdict(
+    report_target("time", f"{figures.seconds:.1f} s", "at most 10 s", figures.seconds <= 10)
+    report_target(
         "worst error of a shape's count", f"{max(errors):.1%}", "at most 10%", max(errors) <= 0.1
     )
-    latency_verdict("audit", figures)
+    report_latency("audit", figures)
 
 
 def _counts(node: dict[str, Any]) -> dict[str, int]:
@@ -75,11 +75,11 @@ def _counts(node: dict[str, Any]) -> dict[str, int]:
 
 def shapeless(setup: Setup) -> None:
     """Names of one to six made-up words, which no rule can tell from a schema. One run."""
-    chance = random.Random(0)
+    rng = random.Random(0)
 
     def name() -> str:
-        lengths = chance.choices((2, 3, 4, 5), k=chance.randint(1, 6))
-        return ":".join(["".join(chance.choices(_SYLLABLES, k=length)) for length in lengths])
+        lengths = rng.choices((2, 3, 4, 5), k=rng.randint(1, 6))
+        return ":".join(["".join(rng.choices(_SYLLABLES, k=length)) for length in lengths])
 
     with Throwaway(setup.program) as server:
         while (missing := setup.keys - server.call("DBSIZE")) > 0:
@@ -88,4 +88,4 @@ def shapeless(setup: Setup) -> None:
             start = time.monotonic()
             peak = peak_mb(f"{KEYSWEEP} {command} -u {server.url}")
             measure = f"peak memory of {command}, which took {time.monotonic() - start:.0f} s"
-            verdict(measure, f"{peak:.0f} MB", "under 200 MB", peak < 200)
+            report_target(measure, f"{peak:.0f} MB", "under 200 MB", peak < 200)

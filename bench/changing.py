@@ -7,19 +7,19 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from bench.measuring import (
+from bench.harness import (
     KEYSWEEP,
-    Figures,
+    Measurement,
     Setup,
+    delete_command,
     expect_keys,
+    filled_server,
     interleaved,
-    latency_verdict,
-    loaded,
+    measure_work,
+    report_latency,
+    report_speed,
+    report_target,
     run,
-    speed_verdict,
-    sweep_command,
-    verdict,
-    watched,
 )
 from keysweep.lab.throwaway import Throwaway
 from keysweep.lab.topologies import until
@@ -38,9 +38,9 @@ def _expire_command(server: Throwaway, options: str) -> str:
 def expire(setup: Setup) -> None:
     keys = setup.keys // 4
 
-    def measure(command: Callable[[Throwaway], str]) -> Figures:
-        with loaded(setup, keys=keys, matching=1) as server:
-            figures = watched([server], lambda: run(command(server)))
+    def measure(command: Callable[[Throwaway], str]) -> Measurement:
+        with filled_server(setup, keys=keys, matching=1) as server:
+            figures = measure_work([server], lambda: run(command(server)))
             if int(server.info("keyspace").record("db0")["expires"]) != keys:
                 raise SystemExit("the method left keys without a TTL")
             return figures
@@ -54,8 +54,8 @@ def expire(setup: Setup) -> None:
             ),
         },
     ).values()
-    speed_verdict("speed against the loop", ours, theirs, 2)
-    latency_verdict("expire", ours)
+    report_speed("speed against the loop", ours, theirs, 2)
+    report_latency("expire", ours)
 
 
 def backup(setup: Setup) -> None:
@@ -63,21 +63,21 @@ def backup(setup: Setup) -> None:
     with tempfile.TemporaryDirectory(dir=".") as folder:  # /tmp may be memory, with free fsyncs
         file = Path(folder, "backup")
 
-        def delete(options: str) -> Figures:
-            with loaded(setup, keys=keys, matching=1) as server:
-                figures = watched([server], lambda: run(sweep_command(server, options)))
+        def delete(options: str) -> Measurement:
+            with filled_server(setup, keys=keys, matching=1) as server:
+                figures = measure_work([server], lambda: run(delete_command(server, options)))
                 expect_keys([server], 0)
                 return figures
 
-        def restore() -> Figures:
+        def restore() -> Measurement:
             with Throwaway(setup.program) as server:
                 command = f"{KEYSWEEP} restore {file} -u {server.url} --yes"
-                figures = watched([server], lambda: run(command))
+                figures = measure_work([server], lambda: run(command))
                 expect_keys([server], keys)
             file.unlink()
             return figures
 
-        methods: dict[str, Callable[[], Figures]] = {
+        methods: dict[str, Callable[[], Measurement]] = {
             "delete": partial(delete, ""),
             "delete --backup": partial(delete, f"--backup {file}"),
             "restore": restore,
@@ -86,44 +86,44 @@ def backup(setup: Setup) -> None:
     plain = figures.pop("delete")
     for name, each in figures.items():
         ratio = each.seconds / plain.seconds
-        verdict(f"time of {name} against delete", f"{ratio:.1f}x", "at most 6x", ratio <= 6)
-        latency_verdict(name, each)
+        report_target(f"time of {name} against delete", f"{ratio:.1f}x", "at most 6x", ratio <= 6)
+        report_latency(name, each)
 
 
 def storm(setup: Setup) -> None:
-    """The spread window is 1,000 s long for a million keys, so only its start is watched."""
+    """The spread window is 1,000 s long for a million keys, so only its start is measured."""
     keys, watch_s = setup.keys // 4, 20
 
-    def measure(spread: str) -> Figures:
-        with loaded(setup, keys=keys, matching=1) as server:
+    def measure(spread: str) -> Measurement:
+        with filled_server(setup, keys=keys, matching=1) as server:
             at = time.time() + 10 + keys / 50_000
             run(_expire_command(server, f"--at {at:.0f} --spread {spread}"))
-            time.sleep(max(0.0, at - 3 - time.time()))  # the bystander's idle time comes first
+            time.sleep(max(0.0, at - 3 - time.time()))  # idle latency is measured first
 
             def wait_out() -> None:
                 until(lambda: server.call("DBSIZE") == 0 or time.time() > at + watch_s)
 
-            figures = watched([server], wait_out)
+            figures = measure_work([server], wait_out)
             if server.call("DBSIZE") == keys:
                 raise SystemExit("nothing expired")
             return figures
 
     spreads = {f"expiry after --spread {s}": partial(measure, s) for s in ("auto", "0")}
-    latency_verdict("spread expiry", next(iter(interleaved(setup.runs, dict(spreads)).values())))
+    report_latency("spread expiry", next(iter(interleaved(setup.runs, dict(spreads)).values())))
 
 
 def members(setup: Setup) -> None:
     fields = setup.keys // 4
 
-    def measure() -> Figures:
+    def measure() -> Measurement:
         with Throwaway(setup.program) as server:
             for first in range(0, fields, 100_000):
                 server.call("EVAL", _FILL_HASH, 1, "big", first, min(first + 100_000, fields))
             command = f"{KEYSWEEP} members big 'session:*' --delete -u {server.url} --yes"
-            figures = watched([server], lambda: run(command))
+            figures = measure_work([server], lambda: run(command))
             if server.call("HLEN", "big") != fields // 2:
                 raise SystemExit("the wrong number of fields is left")
             return figures
 
     (figures,) = interleaved(setup.runs, {"members --delete": measure}).values()
-    latency_verdict("members --delete", figures)
+    report_latency("members --delete", figures)

@@ -1,10 +1,10 @@
-"""Speed against the bystander's p99, as an SVG that follows the reader's colour scheme."""
+"""Speed against another client's p99, as an SVG that follows the reader's colour scheme."""
 
 import math
 from collections.abc import Mapping
 from xml.sax.saxutils import escape
 
-from bench.measuring import Figures
+from bench.harness import Measurement
 
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 760, 400, 70, 740, 56, 350
 _DECADES = ("0.1 ms", "1 ms", "10 ms", "100 ms", "1 s", "10 s")
@@ -18,7 +18,7 @@ rect { fill: #fff } line { stroke: #d8dee4 } circle { fill: #bc4c00 }
 }"""
 
 
-def chart(title: str, deleted: int, figures: Mapping[str, Figures]) -> str:
+def chart(title: str, deleted: int, figures: Mapping[str, Measurement]) -> str:
     step = 50_000
     fastest = step * math.ceil(1.05 * deleted / min(f.seconds for f in figures.values()) / step)
 
@@ -48,7 +48,7 @@ def chart(title: str, deleted: int, figures: Mapping[str, Figures]) -> str:
         at_x, at_y = x(deleted / f.seconds), y(f.p99_ms)
         parts.append(f'<circle cx="{at_x}" cy="{at_y}" r="6" class="{kind}"/>')
         anchor = "end" if at_x > _RIGHT - 90 else "middle"
-        is_below = name == "keysweep"  # its twin is close by
+        is_below = name == "keysweep"  # the --max-load 100 point is close by
         parts.append(text(at_x, at_y + (22 if is_below else -12), name, anchor, kind or "name"))
     size = f'width="{_WIDTH}" height="{_HEIGHT}"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} viewBox="0 0 {_WIDTH} {_HEIGHT}">'

@@ -5,43 +5,73 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from statistics import median
 
 from bench.chart import chart
-from bench.measuring import (
+from bench.harness import (
     KEYSWEEP,
-    Figures,
+    Measurement,
     Setup,
     command_seconds,
+    delete_command,
     expect_keys,
+    filled_server,
     interleaved,
-    latency_verdict,
-    loaded,
+    measure_work,
     peak_mb,
+    report_latency,
+    report_speed,
+    report_target,
     run,
-    speed_verdict,
-    sweep_command,
-    verdict,
-    watched,
 )
+from bench.revision import installed
 from keysweep.lab.throwaway import Throwaway
+
+_Command = Callable[[Throwaway], str]
+_MODES = {"keysweep": "", "keysweep --max-load 100": "--max-load 100"}
 
 
 def speed(setup: Setup) -> None:
-    def cli(server: Throwaway) -> str:
-        return f"{setup.tool('cli')} -p {server.port}"
-
-    def measure(command: Callable[[Throwaway], str]) -> Figures:
-        with loaded(setup) as server:
-            figures = watched([server], lambda: run(command(server)))
+    def measure(command: _Command) -> Measurement:
+        with filled_server(setup) as server:
+            figures = measure_work([server], lambda: run(command(server)))
             expect_keys([server], setup.keys - setup.keys // 2)
             return figures
 
+    with ExitStack() as stack:
+        old = stack.enter_context(installed(setup.against)) if setup.against else None
+        commands: dict[str, _Command] = {}
+        for name, options in _MODES.items():
+            commands[name] = partial(delete_command, options=options)
+            if old:
+                at_revision = f"{name} at {setup.against}"
+                commands[at_revision] = partial(delete_command, options=options, keysweep=old)
+        if not setup.only_keysweep:
+            commands |= _other_methods(setup)
+        figures = interleaved(setup.runs, {n: partial(measure, c) for n, c in commands.items()})
+    if setup.against:
+        for name in _MODES:
+            before = figures.pop(f"{name} at {setup.against}")
+            report_speed(f"speed of {name} against {setup.against}", figures[name], before, 1)
+    ours = figures["keysweep"]
+    if not setup.only_keysweep:
+        report_speed("speed against the one-liner", ours, figures["one-liner"], 2.5)
+        report_speed("speed against the paced loop", ours, figures["paced loop"], 5)
+    report_latency("other client", ours)
+    _report_full_speed(figures["keysweep --max-load 100"], figures.get("tuned pipe"))
+    if setup.chart:
+        title = f"Deleting half of {setup.keys:,} keys: lower and further right is better"
+        setup.chart.write_text(chart(title, setup.keys // 2, figures))
+
+
+def _other_methods(setup: Setup) -> dict[str, _Command]:
+    def cli(server: Throwaway) -> str:
+        return f"{setup.tool('cli')} -p {server.port}"
+
     scan = "--scan --pattern 'session:*'"
-    commands: dict[str, Callable[[Throwaway], str]] = {
-        "keysweep": sweep_command,
-        "keysweep --max-load 100": partial(sweep_command, options="--max-load 100"),
+    commands: dict[str, _Command] = {
         "KEYS + DEL": lambda s: f"{cli(s)} KEYS 'session:*' | xargs {cli(s)} DEL",
         "one-liner": lambda s: f"{cli(s)} {scan} | xargs -L 500 {cli(s)} UNLINK",
         "tuned pipe": lambda s: f"{cli(s)} {scan} --count 1000 | xargs -L 5000 {cli(s)} UNLINK",
@@ -49,30 +79,24 @@ def speed(setup: Setup) -> None:
     }
     if "--count" not in run(f"{setup.tool('cli')} --help 2>&1", codes=(0, 1)):
         del commands["tuned pipe"]  # redis-cli learnt that option in 7.2
-    figures = interleaved(setup.runs, {n: partial(measure, c) for n, c in commands.items()})
-    ours = figures["keysweep"]
-    speed_verdict("speed against the one-liner", ours, figures["one-liner"], 2.5)
-    speed_verdict("speed against the paced loop", ours, figures["paced loop"], 5)
-    latency_verdict("bystander", ours)
-    _flat_out(figures["keysweep --max-load 100"], figures.get("tuned pipe"))
-    if setup.chart:
-        title = f"Deleting half of {setup.keys:,} keys: lower and further right is better"
-        setup.chart.write_text(chart(title, setup.keys // 2, figures))
+    return commands
 
 
-def _flat_out(ours: Figures, pipe: Figures | None) -> None:
+def _report_full_speed(ours: Measurement, pipe: Measurement | None) -> None:
     ratio = ours.seconds / ours.server_s
-    measure = f"--max-load 100 against the floor, {ours.server_s:.1f} s in SCAN and UNLINK"
-    verdict(measure, f"{ratio:.2f}x", "at most 1.4x", ratio <= 1.4)
-    latency_verdict("--max-load 100", ours)
+    measure = f"--max-load 100 against the server's own {ours.server_s:.1f} s in SCAN and UNLINK"
+    report_target(measure, f"{ratio:.2f}x", "at most 1.4x", ratio <= 1.4)
+    report_latency("--max-load 100", ours)
     if pipe:
-        speed_verdict("its speed against the tuned pipe", ours, pipe, 1)
+        report_speed("its speed against the tuned pipe", ours, pipe, 1)
         share = ours.p99_ms / pipe.p99_ms
-        verdict("its p99 against the tuned pipe's", f"{share:.2f}x", "at most 0.2x", share <= 0.2)
+        report_target(
+            "its p99 against the tuned pipe's", f"{share:.2f}x", "at most 0.2x", share <= 0.2
+        )
 
 
 def busy(setup: Setup) -> None:
-    """Other clients want all of the server: how much do they lose, and does the sweep move?"""
+    """Other clients saturate the server: how much do they lose, and does the delete advance?"""
     seconds = 10
 
     def cpu_s(server: Throwaway) -> float:
@@ -80,17 +104,10 @@ def busy(setup: Setup) -> None:
         return float(cpu["used_cpu_sys"]) + float(cpu["used_cpu_user"])
 
     def measure() -> tuple[float, float, float]:
-        with loaded(setup) as server:
+        with filled_server(setup) as server:
             flags = ["-p", str(server.port), "-c", "20", "-P", "64", "-n", "2000000000", "-q"]
-            command = [
-                setup.tool("benchmark"),
-                *flags,
-                "-r",
-                "1000000",
-                "SET",
-                "hot:__rand_int__",
-                "x",
-            ]
+            load_command = ["-r", "1000000", "SET", "hot:__rand_int__", "x"]
+            command = [setup.tool("benchmark"), *flags, *load_command]
             with subprocess.Popen(command, stdout=subprocess.DEVNULL) as others:
                 try:
                     time.sleep(3)
@@ -100,7 +117,7 @@ def busy(setup: Setup) -> None:
                     ours = ("scan", "unlink", "time", "info", "type", "memory|usage", "memory")
                     spent_before = command_seconds(server, *ours)
                     result = json.loads(
-                        run(sweep_command(server, f"--max-time {seconds}s --json"), codes=(0, 3))
+                        run(delete_command(server, f"--max-time {seconds}s --json"), codes=(0, 3))
                     )
                     share = (command_seconds(server, *ours) - spent_before) / result["seconds"]
                 finally:
@@ -108,19 +125,21 @@ def busy(setup: Setup) -> None:
             return load, share, result["changed"] / result["seconds"]
 
     load, share, rate = map(median, zip(*(measure() for _ in range(setup.runs)), strict=True))
-    verdict("the others' load before the sweep", f"{load:.0%}", "over 90%", load > 0.9)
-    verdict("keysweep's share of the server's time", f"{share:.1%}", "at most 10%", share <= 0.1)
-    verdict("keys deleted meanwhile", f"{rate:,.0f} a second", "still advances", rate > 0)
+    report_target("the others' load before the delete", f"{load:.0%}", "over 90%", load > 0.9)
+    report_target(
+        "keysweep's share of the server's time", f"{share:.1%}", "at most 10%", share <= 0.1
+    )
+    report_target("keys deleted meanwhile", f"{rate:,.0f} a second", "still advances", rate > 0)
 
 
 def memory(setup: Setup) -> None:
     peaks: dict[str, list[float]] = {"scan": [], "delete": []}
     for keys in (setup.keys // 10, setup.keys):
-        with loaded(setup, keys=keys) as server:
+        with filled_server(setup, keys=keys) as server:
             peaks["scan"].append(peak_mb(f"{KEYSWEEP} scan 'session:*' -u {server.url}"))
-            peaks["delete"].append(peak_mb(sweep_command(server)))
+            peaks["delete"].append(peak_mb(delete_command(server)))
     for name, (small, large) in peaks.items():
-        verdict(
+        report_target(
             f"peak memory of {name} at {setup.keys // 10:,} and {setup.keys:,} keys",
             f"{small:.0f} and {large:.0f} MB",
             "under 100 MB, and the same",

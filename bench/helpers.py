@@ -8,7 +8,7 @@ from statistics import median
 import redis
 
 import keysweep
-from bench.measuring import Setup, expect_keys, loaded, verdict
+from bench.harness import Setup, expect_keys, filled_server, report_target
 from keysweep.app import Cache, Index, Store, Template
 from keysweep.lab.throwaway import Throwaway
 from keysweep.lab.topologies import cluster_node, form_cluster
@@ -16,7 +16,7 @@ from keysweep.lab.workload import VALUE_BYTES
 
 _VALUE = b"x" * VALUE_BYTES
 _WRITES = 200  # in a turn: short, so that a slow moment hits all methods alike
-_TURNS_A_RUN = 10
+_ROUNDS_PER_RUN = 10
 _INDEXED_KEYS = 10_000
 _BARE = "bare SET"
 
@@ -50,14 +50,14 @@ def helpers(setup: Setup) -> None:
     for where, ratios in (("one server", alone), ("a cluster", spread)):
         for name, ratio in ratios.items():
             most = 1.5 if name in unindexed else 2.5
-            verdict(f"{name}, on {where}", f"{ratio:.2f}x", f"at most {most}x", ratio <= most)
+            report_target(f"{name}, on {where}", f"{ratio:.2f}x", f"at most {most}x", ratio <= most)
     _deleting(setup)
 
 
 def _indexed_writes(store: Store) -> dict[str, _Write]:
     return {
         "indexed set": lambda n: store.set(_INDEXED, _VALUE, order=n),
-        "indexed set that prunes a name for each": lambda n: store.set(_BRIEF, _VALUE, offer=n),
+        "indexed set that also prunes one entry": lambda n: store.set(_BRIEF, _VALUE, offer=n),
     }
 
 
@@ -66,7 +66,7 @@ def _ratios(
 ) -> dict[str, float]:
     writes = {_BARE: lambda n: client.set(f"shop:user:{n}:bare", _VALUE), **writes}
     seconds: dict[str, list[float]] = {name: [] for name in writes}
-    for turn in range(setup.runs * _TURNS_A_RUN):
+    for turn in range(setup.runs * _ROUNDS_PER_RUN):
         for name, write in writes.items():
             start = time.perf_counter()
             for n in range(turn * _WRITES, (turn + 1) * _WRITES):
@@ -82,10 +82,10 @@ def _ratios(
 
 def _deleting(setup: Setup) -> None:
     few = max(1, setup.keys // 40)
-    with loaded(setup, keys=few) as small, loaded(setup) as large:
+    with filled_server(setup, keys=few) as small, filled_server(setup) as large:
         runs = [(_delete(small, few), _delete(large, setup.keys)) for _ in range(setup.runs)]
     small_s, large_s = map(median, zip(*runs, strict=True))
-    verdict(
+    report_target(
         f"Deleting {_INDEXED_KEYS:,} indexed keys among {setup.keys:,} others ({large_s:.2f} s), "
         f"against among {few:,} ({small_s:.2f} s)",
         f"{large_s / small_s:.2f}x",

@@ -57,13 +57,13 @@ def screen_of_a_delete(server, folder):
 
 
 def page_of_an_audit(server):
-    chance = random.Random(0)
+    rng = random.Random(0)
     for prefix, keys in (("shop:user:", 60), ("shop:product:", 30), ("cache:v1:page:", 25)):
         fill(server, prefix, keys * 1000)
     commands = [(b"SET", b"cache:v2:page:%d" % n, b"x" * 80, b"EX", 7000) for n in range(20_000)]
     for n in range(60_000):
-        ttl = (b"EX", chance.randint(60, 86_400)) * bool(n % 12)
-        commands.append((b"SET", b"session:%032x" % chance.getrandbits(128), b"x" * 100, *ttl))
+        ttl = (b"EX", rng.randint(60, 86_400)) if n % 12 else ()
+        commands.append((b"SET", b"session:%032x" % rng.getrandbits(128), b"x" * 100, *ttl))
     with closing(server.connect()) as link:
         link.ask(*commands)
     return keysweep.audit_page(keysweep.audit(server.url))

@@ -1,4 +1,4 @@
-"""ACL rules as values. tests/test_guard.py holds the same analysis against a real server."""
+"""ACL rules as values. test_guard.py checks the same analysis against a real server."""
 
 import pytest
 

@@ -27,7 +27,7 @@ TRIALS = {
     "acl|setuser": ["ACL SETUSER default"],
     "acl|load": ["ACL LOAD"],
 }
-BYSTANDERS = {name: [name] for name in ("GET a", "SET b 1", "ACL WHOAMI", "ACL USERS", "DBSIZE")}
+UNRELATED = {name: [name] for name in ("GET a", "SET b 1", "ACL WHOAMI", "ACL USERS", "DBSIZE")}
 
 
 @pytest.fixture
@@ -119,17 +119,17 @@ def test_random_rules_are_judged_closed_and_reverted_as_the_server_sees_them(sta
     pool = [sign + subject for subject in subjects.split() for sign in "+-"]
     pool += ["+flushdb|async", "+flushall|sync", "+keys|a", "+acl|setuser", "+acl|load"]
     pool += ["+acl|whoami", "~a*", "~*", "&news"]
-    pool += ["-acl|setuser", "-acl|load", "%R~b)", '~"q'] * is_modern
+    pool += ["-acl|setuser", "-acl|load", "%R~b)", '~"q'] if is_modern else []
     names = [f"u{n}" for n in range(150)]
     with closing(server.connect()) as link:
         for name in names:
             rules = ["on", ">pw", *chance.choices(pool, k=chance.randrange(7))]
-            for _ in range(chance.randrange(3) * is_modern):
+            for _ in range(chance.randrange(3 if is_modern else 1)):
                 rules.append(f"({' '.join(chance.sample(pool[:-1], 3))})")
             # One by one, since a server refuses some orders, such as a pattern after ~*.
             link.ask(*((b"ACL", b"SETUSER", name.encode(), rule.encode()) for rule in rules))
     listed = acl_list(server)
-    before = {name: really_allowed(server, name, TRIALS | BYSTANDERS) for name in names}
+    before = {name: really_allowed(server, name, TRIALS | UNRELATED) for name in names}
     users = guard(server.url).nodes[0].users
     judged = {user.name: {*user.can_run, *user.can_grant} & set(TRIALS) for user in users}
     assert {name: judged[name] for name in names} == {n: before[n] & set(TRIALS) for n in names}
@@ -138,7 +138,7 @@ def test_random_rules_are_judged_closed_and_reverted_as_the_server_sees_them(sta
     result = guard(server.url, apply=True)
     assert (result.open, result.changed) == (False, result.matched)
     for name in names:
-        assert really_allowed(server, name, TRIALS | BYSTANDERS) == before[name] - set(TRIALS)
+        assert really_allowed(server, name, TRIALS | UNRELATED) == before[name] - set(TRIALS)
     type_in(server, [change.revert for change in result.nodes[0].changes])
     assert acl_list(server) == listed
 
@@ -390,8 +390,11 @@ def test_renamed_commands_are_noticed(start, acl_file):
 
 
 def test_hostile_names_and_patterns_stay_text_and_revert(server):
-    selectors = ['("~a\\"b" "~it\'s" +@read)', "(resetchannels +get)"] * (server.version >= (7,))
-    selectors += ["(db=1 +keys)", "(resetdbs +keys)"] * server.is_valkey
+    selectors = []
+    if server.version >= (7,):
+        selectors += ['("~a\\"b" "~it\'s" +@read)', "(resetchannels +get)"]
+    if server.is_valkey:
+        selectors += ["(db=1 +keys)", "(resetdbs +keys)"]
     add(server, b'\x1b[2J[red]"\xff', "+keys", *selectors)
     listed = acl_list(server)
     done = apply(server, "--for", b'\x1b[2J[red]"\xff', code=3 if selectors else 0)
@@ -420,13 +423,13 @@ def test_every_replica_is_guarded_from_any_of_them_and_keeps_replicating(server,
     assert cli_json("guard", "-u", replica.url, code=3)["closed"] is False
 
 
-def test_a_stranger_at_a_replicas_address_is_left_alone(start, server, stack, acl_file):
-    stranger = start()
-    replica = server.replica(stack, acl_file(), f"replica-announce-port {stranger.port}")
+def test_another_server_at_a_replicas_address_is_left_alone(start, server, stack, acl_file):
+    other = start()
+    replica = server.replica(stack, acl_file(), f"replica-announce-port {other.port}")
     applying = ("guard", "--apply", "--yes", "-u", server.url)
     assert "--map-address" in cli(*applying, code=3).stderr
-    cli(*applying, "--map-address", f"{stranger.address}={replica.address}")
-    assert (really_allowed(stranger), really_allowed(replica)) == (THREE | GRANTS, GRANTS)
+    cli(*applying, "--map-address", f"{other.address}={replica.address}")
+    assert (really_allowed(other), really_allowed(replica)) == (THREE | GRANTS, GRANTS)
 
 
 def test_sentinel_still_fails_over_and_a_replica_that_is_down_is_missed(server, stack, acl_file):

@@ -23,7 +23,7 @@ def findings(server, selection="*"):
 def run(server, finding):
     """Through a real shell, as it would be pasted."""
     command = finding.command.replace("keysweep", shlex.join(KEYSWEEP), 1)
-    more = f" --json -u {server.url}" + " --yes" * ("keysweep scan" not in finding.command)
+    more = f" --json -u {server.url}" + ("" if "keysweep scan" in finding.command else " --yes")
     done = subprocess.run(["sh", "-c", command + more], capture_output=True, check=True)
     result = json.loads(done.stdout)
     assert result["matched"] == finding.keys
@@ -38,19 +38,19 @@ def write(server, names, **options):
 
 
 def permanent(server):
-    return {name for name, deadline in server.deadlines().items() if deadline == -1}
+    return {name for name, expiry in server.deadlines().items() if expiry == -1}
 
 
 @pytest.mark.parametrize("stem", [b"cart", b"-it's $(x) [a]*", b"\xff\n\x1b"])
 def test_a_wiped_ttl(server, stem):
     names = [stem + b":%d" % n for n in range(50)]
-    bystanders = {stem[:-1] + b"?x:count", b"other:" + stem + b":1"}
+    unrelated = {stem[:-1] + b"?x:count", b"other:" + stem + b":1"}
     write(server, names[5:], ex=3000)
-    server.put(*names[:5], *bystanders)
+    server.put(*names[:5], *unrelated)
     found = findings(server)["lost-ttl"]
     assert ("KEEPTTL" in found.reason, "--ttl 1h" in found.command) == (True, True)
     assert run(server, found)["changed"] == 5
-    assert permanent(server) == bystanders
+    assert permanent(server) == unrelated
 
 
 def test_disposable_keys_and_no_others(server):
@@ -128,7 +128,7 @@ def test_an_expiry_storm(server):
     write(server, [f"cart:{n}" for n in range(500)], ex=100)
     before = server.deadlines()
     run(server, findings(server)["expiry-storm"])
-    assert all(deadline >= before[name] for name, deadline in server.deadlines().items())
+    assert all(expiry >= before[name] for name, expiry in server.deadlines().items())
     assert findings(server) == {}
 
 
@@ -177,7 +177,7 @@ def test_maxmemory_against_the_data(server, policy, room, kinds):
 
 def test_expired_keys_that_hold_memory(program, start):
     is_old = start().version < (7,)
-    server = start(*["enable-debug-command yes"] * (not is_old))
+    server = start() if is_old else start("enable-debug-command yes")
     server.call("DEBUG", "SET-ACTIVE-EXPIRE", 0)
     write(server, [f"code:{n}" for n in range(1000)], px=1)
     server.redis.set("clock:1", 1, px=5)

@@ -42,7 +42,7 @@ def test_it_zooms_sorts_and_turns_dark(shown):
     larger, smaller = (box.bounding_box() for box in boxes.all())
     assert larger["width"] / smaller["width"] == pytest.approx(2, rel=0.2)
     assert shown.text_content("#histogram rect.none title") == "none: 900 keys"
-    shown.locator("#trail button").first.click()
+    shown.locator("#breadcrumbs button").first.click()
     assert "≤1h: 1 keys" in shown.locator("#histogram title").all_text_contents()
     assert shown.inner_text("#span [aria-pressed=true]") == "1h"
     assert [t for t in shown.locator("#timeline title").all_text_contents() if ": 1 keys" in t]

@@ -42,7 +42,7 @@ def tidy(server):
     return server
 
 
-def test_violations_are_exit_4_and_their_commands_mend_them(tidy, policy):
+def test_violations_are_exit_4_and_their_commands_fix_them(tidy, policy):
     assert "Passed: 405 keys" in cli("check", "--policy", policy, "-u", tidy.url).stdout
     tidy.put("shopping:1", "session:1", "session:2")
     tidy.redis.set("session:3", 1, ex=7200)
@@ -58,14 +58,14 @@ def test_violations_are_exit_4_and_their_commands_mend_them(tidy, policy):
     ]
     for violation in verdict["violations"]:
         words = shlex.split(violation["command"])[1:]
-        result = cli_json(*words, *["--yes"] * (words[0] != "scan"))
+        result = cli_json(*words) if words[0] == "scan" else cli_json(*words, "--yes")
         assert result["matched"] == violation["keys"]
         for name in result.get("keys", ()):
             tidy.redis.delete(name)
     cli("check", "--policy", policy, "-u", tidy.url)
 
 
-def test_a_walk_that_is_cut_short_never_passes(tidy, policy):
+def test_a_scan_that_is_cut_short_never_passes(tidy, policy):
     verdict = cli_json("check", "--policy", policy, "-u", tidy.url, "--max-keys", 100, code=3)
     assert (verdict["passed"], verdict["violations"]) == (False, [])
     assert not keysweep.check(tidy.user("~shop:* +@all"), policy).passed
@@ -78,7 +78,7 @@ def test_a_pattern_that_matches_nothing_is_pointed_out(tidy, policy):
     assert "shop:ordre:* matches no key" in cli("check", "--policy", policy, "-u", tidy.url).stderr
 
 
-def test_the_suggested_policy_passes_and_then_catches_a_lapse(tidy, policy):
+def test_the_suggested_policy_passes_and_then_catches_a_missing_ttl(tidy, policy):
     for a in "bdklmnpq":
         for name in (f"lock:{a}{b}ra" for b in "aeiou"):
             tidy.redis.set(name, 1, ex=500)
@@ -147,7 +147,7 @@ def test_as_windows_saves_it(policy):
         ('"1h"', "“1h”", "line 9"),
     ],
 )
-def test_a_slip_is_an_error_with_the_way_out(policy, old, new, complaint):
+def test_a_mistake_is_an_error_that_says_what_to_do(policy, old, new, complaint):
     policy.write_text(POLICY.replace(old, new, 1))
     with pytest.raises(RefusedError) as error:
         read_policy(policy)

@@ -11,7 +11,7 @@ from keysweep.lab.topologies import until
 from rig import spawn
 
 KEYS = 20_000
-STATIONS = ("names", "listing", "cursor", "freeing", "ttls", "lingering", "storm", "eviction")
+LESSONS = ("names", "listing", "cursor", "freeing", "ttls", "expired", "storm", "eviction")
 
 
 class Lab:
@@ -37,14 +37,14 @@ class Lab:
         assert response.status == status, response.text
         return json.loads(response.text)
 
-    def ended(self, station, method):
+    def wait_for_run(self, lesson, method):
         def run():
-            run = self.act(f"{station}/look")["runs"][method]
+            run = self.act(f"{lesson}/state")["runs"][method]
             return run["phase"] in ("done", "failed") and run
 
         return until(run)
 
-    def server_of(self, station):
-        port = self.act(f"{station}/look")["port"]
+    def server_of(self, lesson):
+        port = self.act(f"{lesson}/state")["port"]
         client = redis.Redis.from_url(f"redis://127.0.0.1:{port}?protocol=2", decode_responses=True)
         return self._stack.enter_context(client)

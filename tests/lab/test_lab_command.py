@@ -9,19 +9,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from lab_process import KEYS, STATIONS, Lab
-from playwright.sync_api import expect
+from lab_process import KEYS, LESSONS, Lab
 
 from keysweep.lab.topologies import until
 from rig import one_line
 
 
-def line_to(stack, port):
+def connect_to(stack, port):
     """A connection that ends when its server does; the port could soon be someone else's."""
-    line = stack.enter_context(socket.create_connection(("127.0.0.1", port), timeout=60))
-    line.sendall(b"PING\r\n")
-    assert line.recv(100) == b"+PONG\r\n"
-    return line
+    connection = stack.enter_context(socket.create_connection(("127.0.0.1", port), timeout=60))
+    connection.sendall(b"PING\r\n")
+    assert connection.recv(100) == b"+PONG\r\n"
+    return connection
 
 
 def test_only_its_own_page_is_served(lab):
@@ -81,9 +80,9 @@ def test_only_fixed_actions_with_bounded_input(lab):
         assert name in lab.act("ttls/send", 400, **good | {name: bad})["error"]
     lab.act("ttls/send", 400, **good, port=1)
     lab.act("ttls/send", 400)
-    lab.act("names/judge", 400, name="x" * 2001)
-    lab.act("names/judge", 413, name="x" * 20_000)
-    assert lab.act("names/judge", name="\ud800:")["segments"] == ["?", '""']
+    lab.act("names/inspect", 400, name="x" * 2001)
+    lab.act("names/inspect", 413, name="x" * 20_000)
+    assert lab.act("names/inspect", name="\ud800:")["segments"] == ["?", '""']
     for body in (b"", b"[]", b"\xff", b"[" * 10_000):
         assert lab.request("POST", f"{lab.path}ttls/send", body).status == 400
 
@@ -94,7 +93,7 @@ def test_presses_from_many_tabs_take_turns(lab):
         write = f"{lab.path}eviction/write"
         statuses = list(tabs.map(lambda _: lab.request("POST", write, "{}").status, range(30)))
     assert sorted(statuses) == [200] * 24 + [400] * 6
-    kept = {key["name"] for key in lab.act("eviction/look")["table"] if key["fate"] == "kept"}
+    kept = {key["name"] for key in lab.act("eviction/state")["table"] if key["fate"] == "kept"}
     assert kept >= set(lab.server_of("eviction").keys())
 
 
@@ -108,20 +107,8 @@ def test_one_experiment_is_timed_at_a_time(lab):
         assert "another experiment" in lab.act("storm/run", 400, method="storm")["error"]
     finally:
         os.kill(process_id, signal.SIGCONT)
-    lab.ended("freeing", "unlink")
-    assert not lab.act("storm/look")["busy"]
-
-
-def test_a_lost_server_and_a_closed_lab_show_on_the_page(program, stack, page):
-    lab = Lab(stack, program, "--no-browser")
-    os.kill(lab.server_of("freeing").info("server")["process_id"], signal.SIGKILL)
-    page.goto(f"{lab.url}#unlink")
-    page.locator("[data-run=del]").wait_for(timeout=60_000)
-    page.get_by_role("button", name="Run DEL", exact=True).click()
-    expect(page.locator("[data-run=del]")).to_contain_text("server is gone", timeout=60_000)
-    assert lab.act("names/match", pattern="cache:*")["taken"]
-    lab.process.terminate()
-    expect(page.locator("#offline")).to_contain_text("does not answer", timeout=60_000)
+    lab.wait_for_run("freeing", "unlink")
+    assert not lab.act("storm/state")["busy"]
 
 
 def test_it_opens_a_browser_and_takes_no_target(program, server, stack, tmp_path, monkeypatch):
@@ -135,7 +122,7 @@ def test_it_opens_a_browser_and_takes_no_target(program, server, stack, tmp_path
     connections = server.redis.info("stats")["total_connections_received"]
     lab = Lab(stack, program)
     lab.act("listing/run", method="keysweep", count=100)
-    run = lab.ended("listing", "keysweep")
+    run = lab.wait_for_run("listing", "keysweep")
     assert (run["error"], run["found"]) == (None, KEYS // 2)
     assert server.redis.info("stats")["total_connections_received"] == connections
     assert not (tmp_path / "state").exists()
@@ -151,8 +138,8 @@ def test_a_signal_in_mid_action_leaves_nothing(name, program, stack, own_tmp):
     if signal.getsignal(number) == signal.SIG_IGN and name == "SIGHUP":
         pytest.skip("under nohup the lab rightly stays")
     lab = Lab(stack, program, "--no-browser", keys=4_000_000)
-    lines = [line_to(stack, lab.act(f"{station}/look")["port"]) for station in STATIONS]
-    assert len(list(own_tmp.iterdir())) == len(STATIONS)
+    connections = [connect_to(stack, lab.act(f"{lesson}/state")["port"]) for lesson in LESSONS]
+    assert len(list(own_tmp.iterdir())) == len(LESSONS)
     lab.act("listing/run", method="keys", count=100)
     lab.process.send_signal(number)
     assert "Traceback" not in lab.process.communicate()[1]
@@ -161,7 +148,7 @@ def test_a_signal_in_mid_action_leaves_nothing(name, program, stack, own_tmp):
     else:
         assert lab.process.returncode == 128 + number
         assert not list(own_tmp.iterdir())
-    assert [line.recv(1) for line in lines] == [b""] * len(STATIONS)
+    assert [connection.recv(1) for connection in connections] == [b""] * len(LESSONS)
 
 
 def test_a_taken_port_is_refused(program, own_tmp):

@@ -1,16 +1,18 @@
-"""Every lesson, driven in Chromium and held against what its server did."""
+"""Every lesson, driven in Chromium and checked against what its server did."""
 
+import os
 import re
+import signal
 
 import pytest
-from lab_process import KEYS
+from lab_process import KEYS, Lab
 from playwright.sync_api import expect
 
 from keysweep.lab.topologies import until
 from rig import chromium
 
-PATIENCE_MS = 60_000
-expect.set_options(timeout=PATIENCE_MS)
+TIMEOUT_MS = 60_000
+expect.set_options(timeout=TIMEOUT_MS)
 
 
 @pytest.fixture(scope="module")
@@ -23,14 +25,14 @@ def browser():
 def visit(lab, page):
     complaints = []
     page.on("console", lambda said: "Content Security" in said.text and complaints.append(said))
-    page.set_default_timeout(PATIENCE_MS)
+    page.set_default_timeout(TIMEOUT_MS)
     page.emulate_media(reduced_motion="reduce")
 
-    def visit(lesson, station):
-        page.goto(f"{lab.url}#{lesson}")
-        card = page.locator(f"[data-station={station}]").last
+    def visit(section, lesson):
+        page.goto(f"{lab.url}#{section}")
+        card = page.locator(f"[data-lesson={lesson}]").last
         expect(card.locator(".source")).to_contain_text("port")
-        return card, lab.server_of(station)
+        return card, lab.server_of(lesson)
 
     yield visit
     page.close()
@@ -68,35 +70,35 @@ def calls(server, command):
     return server.info("commandstats").get(f"cmdstat_{command}", {}).get("calls", 0)
 
 
-def test_a_name_is_taken_apart_and_judged(visit, page):
+def test_a_name_is_taken_apart_and_checked(visit, page):
     visit("names", "names")
-    card = page.locator("[data-station=names]").first
+    card = page.locator("[data-lesson=names]").first
     expect(card.locator(".segments span")).to_have_text(["shop", "user", "42", "cart"])
-    expect(card.locator(".verdict")).to_contain_text("shop:user:<int>:cart")
-    expect(card.locator(".verdict")).to_contain_text("No finding")
+    expect(card.locator(".findings")).to_contain_text("shop:user:<int>:cart")
+    expect(card.locator(".findings")).to_contain_text("No finding")
     button(card, "cart42").press("Enter")
-    expect(card.locator(".verdict")).to_contain_text("No namespace")
+    expect(card.locator(".findings")).to_contain_text("No namespace")
     markup = "<img src=x onerror=alert(1)>"
     card.get_by_label("Key name").fill(f"user:{markup}:\u202e")
     expect(card.locator(".segments span")).to_have_text(["user", markup, r'"\xe2\x80\xae"'])
-    expect(card.locator(".verdict")).to_contain_text("Raw user input")
+    expect(card.locator(".findings")).to_contain_text("Raw user input")
     assert card.locator("img").count() == 0
 
 
-def test_a_pattern_takes_what_the_server_says(visit):
+def test_a_pattern_matches_what_the_server_says(visit):
     card, server = visit("names", "names")
-    taken = card.locator("[data-key].taken")
+    matched = card.locator("[data-key].matched")
     for pattern, count in (("session*", 5), ("session:*", 3), ("user:[^4]:*", 2), ("Session*", 0)):
         scans = calls(server, "scan")
         card.get_by_label("Pattern").fill(pattern)
-        expect(card.locator(".outcome")).to_contain_text(f"takes {count} of")
-        assert sorted(taken.all_text_contents()) == sorted(server.keys(pattern))
+        expect(card.locator(".outcome")).to_contain_text(f"matches {count} of")
+        assert sorted(matched.all_text_contents()) == sorted(server.keys(pattern))
         until(lambda scans=scans: calls(server, "scan") > scans)
     card.get_by_label("Pattern").fill("*a" * 20)
     expect(card.get_by_role("alert")).to_contain_text("6 stars at most")
 
 
-def test_keys_scan_and_keysweep_list_the_same_names(visit):
+def test_keys_scan_and_keysweep_list_the_same_keys(visit):
     card, server = visit("scan", "listing")
     found = f"{KEYS // 2:,}"
     assert run(card, "keys")[0] == found
@@ -108,11 +110,11 @@ def test_keys_scan_and_keysweep_list_the_same_names(visit):
     assert run(card, "keysweep")[0] == found
     assert calls(server, "scan") > scans
     assert (server.dbsize(), calls(server, "keys")) == (KEYS, 1)
-    assert calls(server, "get") > 0  # the bystander's
+    assert calls(server, "get") > 0  # from the latency probe
     expect(card.locator(".waits .curve")).to_have_count(3)
 
 
-def test_a_cursor_gives_empty_pages_misses_a_new_key_and_repeats_one(visit):
+def test_a_cursor_gives_empty_pages_misses_a_new_key_and_repeats_one(visit, lab):
     card, server = visit("scan", "cursor")
     send(card, "Start again", "restart")
     send(card, "Create a key behind", "create")
@@ -123,18 +125,18 @@ def test_a_cursor_gives_empty_pages_misses_a_new_key_and_repeats_one(visit):
     (behind,) = set(server.keys("cart:*")) - carts
     send(card, "Create a key ahead", "create")
     (ahead,) = set(server.keys("cart:*")) - carts - {behind}
-    while not send(card, "Step", "step")["over"]:
+    while not lab.act("cursor/step")["over"]:  # the page shows it at its next poll
         pass
     expect(last_line(card)).to_contain_text(f"It never saw {behind}.")
     expect(card.locator(".log")).to_contain_text("[]")
-    assert card.locator(".walk .red").all_text_contents() == [behind]
-    assert set(card.locator(".walk .green").all_text_contents()) == carts | {ahead}
+    assert card.locator(".scan .red").all_text_contents() == [behind]
+    assert set(card.locator(".scan .green").all_text_contents()) == carts | {ahead}
 
     send(card, "Start again", "restart")
     size = server.dbsize()
     send(card, "Grow and shrink the table", "shrink")
     expect(last_line(card)).to_contain_text("A duplicate")
-    name = re.match(r"cart:\d+", card.locator(".walk .amber").first.text_content())[0]
+    name = re.match(r"cart:\d+", card.locator(".scan .amber").first.text_content())[0]
     assert sum(name in reply for reply in card.locator(".log samp").all_text_contents()) >= 2
     assert name in server.scan(last_line(card).locator("kbd").inner_text().split()[1], count=9)[1]
     assert server.dbsize() == size
@@ -186,7 +188,7 @@ def test_what_keeps_a_ttl_and_what_wipes_it(visit):
     expect(last_line(card)).to_contain_text("(integer) -2")
 
 
-def test_the_conditions_of_expire(visit):
+def test_the_conditions_of_expire(visit, lab):
     card, server = visit("ttl", "ttls")
     send(card, "Start again", "restart")
     card.get_by_label("config:theme", exact=True).check()
@@ -196,7 +198,12 @@ def test_the_conditions_of_expire(visit):
     for ttl, flags in takes.items():
         for flag in ("NX", "XX", "GT", "LT"):
             server.set("config:theme", "dark", ex=ttl)
-            reply = send(card, f"EXPIRE {flag}", "send")["log"][-1]["reply"]
+            if ttl == 90:  # each button is pressed once, as that is slower than a plain request
+                state = send(card, f"EXPIRE {flag}", "send")
+            else:
+                state = lab.act("ttls/send", command=flag.lower(), key="config:theme", seconds=100)
+            assert state["log"][-1]["command"] == f"EXPIRE config:theme 100 {flag}"
+            reply = state["log"][-1]["reply"]
             if has_conditions:
                 assert reply == f"(integer) {int(flag in flags)}"
             if ttl != 90:
@@ -209,14 +216,14 @@ def test_the_model_repeats_by_its_threshold(visit, page):
     card = page.locator(".model")
     expect(card.locator(".source")).to_contain_text("model")
     expect(card.locator(".tile.blue")).to_have_count(60)
-    for threshold, verdict, clock in (("25%", "rests", "1.2 s"), ("10%", "goes again", "1.1 s")):
+    for threshold, next_step, clock in (("25%", "rests", "1.2 s"), ("10%", "goes again", "1.1 s")):
         button(card, "Start again").press("Enter")
         card.get_by_role("radio", name=threshold).check()
         button(card, "Let 1 s pass").press("Enter")
         expect(card.locator(".tile.amber")).to_have_count(10)
         button(card, "Step the cycle").press("Enter")
         expect(card.locator(".tile.ringed")).to_have_count(20)
-        expect(card.locator(".outcome")).to_contain_text(re.compile(f"freed 4: .* {verdict}"))
+        expect(card.locator(".outcome")).to_contain_text(re.compile(f"freed 4: .* {next_step}"))
         button(card, "Step the cycle").press("Enter")
         expect(figure(card, "Clock")).to_have_text(clock)
     overdue = int(card.locator(".tile.amber").first.get_attribute("data-at"))
@@ -229,46 +236,46 @@ def test_the_model_repeats_by_its_threshold(visit, page):
 
 
 def test_an_expired_key_reads_as_nil_and_held_memory_until_then(visit):
-    card, server = visit("expiry", "lingering")
-    crowd = send(card, "Write the reports", "plant")["crowd"]
+    card, server = visit("expiry", "expired")
+    other_keys = send(card, "Write the reports", "write")["otherKeys"]
     expect(figure(card, "Reports that KEYS shows")).to_have_text("0")
     assert server.keys("report:*") == []
-    assert server.dbsize() > crowd
+    assert server.dbsize() > other_keys
     memory = server.info("memory")["used_memory"]
     for number in range(1, 9):  # the cycle may have met any one of them
         card.locator(f"[data-number='{number}']").press("Enter")
         expect(last_line(card)).to_contain_text(f"GET report:{number} (nil)")
     expect(card.locator(".log")).to_contain_text("this read freed it")
     expect(figure(card, "Reports still in memory")).to_have_text("0")
-    assert server.dbsize() == crowd
+    assert server.dbsize() == other_keys
     assert server.info("memory")["used_memory"] < memory - 500_000
 
 
-def test_a_storm_and_spread_deadlines_expire_the_same_keys(visit, lab):
+def test_a_storm_and_spread_expiry_times_expire_the_same_keys(visit, lab):
     card, server = visit("expiry", "storm")
-    count = lab.act("storm/look")["keys"]
+    count = lab.act("storm/state")["keys"]
     for number, method in enumerate(("storm", "spread"), 1):
         assert run(card, method)[0] == f"{count:,}"
         assert (server.dbsize(), server.info("stats")["expired_keys"]) == (0, number * count)
     expect(card.locator(".left .curve")).to_have_count(2)
 
 
-def test_each_policy_has_its_own_victims(visit):
+def test_each_policy_evicts_its_own_group(visit):
     card, server = visit("eviction", "eviction")
-    victims = {"allkeys-lfu": "search", "allkeys-lru": "product", "volatile-lru": "page"}
-    for policy, family in (victims | {"volatile-ttl": "session", "noeviction": None}).items():
+    evicted = {"allkeys-lfu": "search", "allkeys-lru": "product", "volatile-lru": "page"}
+    for policy, group in (evicted | {"volatile-ttl": "session", "noeviction": None}).items():
         with card.page.expect_response("**/restart"):
             card.get_by_label(policy).check()
         expect(card.locator(".log div")).to_have_count(0)
         old = set(server.keys())
         button(card, "Write 8 keys").press("Enter")
         expect(card.locator(".log div")).to_have_count(8)
-        expect(card.locator(".tile.vacant")).to_have_count(16)
+        expect(card.locator(".tile.unwritten")).to_have_count(16)
         gone, stats = old - set(server.keys()), server.info("stats")
         assert server.info("memory")["maxmemory_policy"] == policy
-        assert {name.partition(":")[0] for name in gone} == ({family} if family else set())
+        assert {name.partition(":")[0] for name in gone} == ({group} if group else set())
         assert (stats["evicted_keys"], stats["expired_keys"]) == (len(gone), 0)
-        expect(card.locator(f"[data-family={family}] .evicted")).to_have_count(len(gone))
+        expect(card.locator(f"[data-group={group}] .evicted")).to_have_count(len(gone))
         expect(card.locator(".tile.red")).to_have_count(8 - len(server.keys("new:*")))
     expect(last_line(card)).to_contain_text("OOM")
 
@@ -296,3 +303,15 @@ def test_questions_and_themes_by_keyboard_in_a_narrow_window(visit, page):
     button(page, "Light theme").press("Enter")
     page.reload()
     expect(body).not_to_have_css("background-color", dark)
+
+
+def test_a_lost_server_and_a_closed_lab_show_on_the_page(program, stack, page):
+    lab = Lab(stack, program, "--no-browser")
+    os.kill(lab.server_of("freeing").info("server")["process_id"], signal.SIGKILL)
+    page.goto(f"{lab.url}#unlink")
+    page.locator("[data-run=del]").wait_for(timeout=60_000)
+    page.get_by_role("button", name="Run DEL", exact=True).click()
+    expect(page.locator("[data-run=del]")).to_contain_text("server is gone", timeout=60_000)
+    assert lab.act("names/match", pattern="cache:*")["matched"]
+    lab.process.terminate()
+    expect(page.locator("#offline")).to_contain_text("does not answer", timeout=60_000)

@@ -47,16 +47,18 @@ def read_aof(link: Link) -> Aof:
 
 def rewrite_aof(link: Link, is_cancelled: Callable[[], bool]) -> Aof:
     """Returns the state from just before: the new AOF holds none of those flushes."""
-    before = _when_idle(link, is_cancelled)  # a running rewrite may have begun before a flush
+    before = _wait_for_rewrite(
+        link, is_cancelled
+    )  # a running rewrite may have begun before a flush
     (reply,) = link.ask((b"BGREWRITEAOF",))
     if isinstance(reply, ErrorReply):
         raise UnavailableError(f"its AOF must be rewritten first, and BGREWRITEAOF failed: {reply}")
-    if _when_idle(link, is_cancelled).has_failed:
+    if _wait_for_rewrite(link, is_cancelled).has_failed:
         raise UnavailableError("its AOF must be rewritten first, and that failed; see its log")
     return before
 
 
-def _when_idle(link: Link, is_cancelled: Callable[[], bool]) -> Aof:
+def _wait_for_rewrite(link: Link, is_cancelled: Callable[[], bool]) -> Aof:
     while (aof := read_aof(link)).is_rewriting:
         if is_cancelled():
             raise UnavailableError("cancelled while its AOF was being rewritten")

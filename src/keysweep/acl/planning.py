@@ -1,4 +1,8 @@
-"""Judging what was read from a node: who is open, what would close them, what to beware of."""
+"""Decides which users of one node are open, and which edits would close them. No I/O.
+
+A user is open if it can run KEYS or a flush command, or can grant itself those without being an
+admin.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +22,7 @@ from keysweep.acl.rules import (
 
 
 @dataclass(frozen=True)
-class Wish:
+class UserChoice:
     users: frozenset[str]  # empty: all of them
     admins: frozenset[str]
 
@@ -26,8 +30,8 @@ class Wish:
 @dataclass(frozen=True)
 class Plan:
     acl: Acl
-    wish: Wish
-    operator: str
+    choice: UserChoice
+    current_user: str
     renamed: tuple[str, ...]
 
     @property
@@ -37,12 +41,12 @@ class Plan:
 
     @property
     def needs_saving(self) -> bool:
-        """With no edit too: an earlier one may not have been saved."""
-        return bool(self.commands) and (any(self.edits()) or not self.acl.storage.is_as_loaded)
+        """Also true without edits, if an earlier run's changes may not have been saved."""
+        return bool(self.commands) and (any(self.edits()) or not self.acl.save_state.is_as_loaded)
 
     @property
     def saves(self) -> bool:
-        return self.needs_saving and not self.acl.storage.obstacle
+        return self.needs_saving and not self.acl.save_state.why_unsavable
 
     @property
     def affects_aof_replay(self) -> bool:
@@ -56,9 +60,9 @@ class Plan:
     def rewrites_aof(self) -> bool:
         if not (self.acl.aof and self.acl.aof.may_hold_flush):
             return False
-        # Somebody may have closed `default` at run time, and ACL SAVE would make that last.
-        storage = self.acl.storage
-        is_first_save = self.saves and not (storage.is_as_loaded or storage.was_saved)
+        # Somebody may have closed `default` at run time, and ACL SAVE would make that permanent.
+        save_state = self.acl.save_state
+        is_first_save = self.saves and not (save_state.is_as_loaded or save_state.was_saved)
         defaults = (user for user in self.acl.users if user.name == "default")
         is_closed = any(len(self._allowed(u, self._flushes)) < len(self._flushes) for u in defaults)
         return self.affects_aof_replay or (is_first_save and is_closed)
@@ -69,8 +73,8 @@ class Plan:
 
     @property
     def is_changeable(self) -> bool:
-        operators = (user for user in self.acl.users if user.name == self.operator)
-        return any(user.allowed(GRANTING[:1], self.acl.categories) for user in operators)
+        current = (user for user in self.acl.users if user.name == self.current_user)
+        return any(user.allowed(GRANTING[:1], self.acl.categories) for user in current)
 
     def forbidden(self, user: User) -> list[str]:
         """No ACL rule brings a renamed command back, so with all renamed, granting is harmless."""
@@ -78,13 +82,13 @@ class Plan:
         return self.commands if may_grant else [*self.commands, *GRANTING]
 
     def edits(self) -> Iterator[tuple[User, Edit]]:
-        """Disabled users too, so that enabling one opens nothing."""
-        # Last the user that waits for the AOF: by then nobody else can put a flush into it.
+        """Includes disabled users, so that enabling one later is safe."""
+        # The user that needs a clean AOF goes last, when nobody else can add a flush to it.
         for user in sorted(filter(self._is_selected, self.acl.users), key=self.needs_clean_aof):
             if edit := closing_edit(user, self.forbidden(user), self.acl.categories):
                 yield user, edit
 
-    def verdict(self, user: User) -> GuardUser:
+    def report_user(self, user: User) -> GuardUser:
         is_active = self.acl.is_active(user)
         return GuardUser(
             name=shown(user.name),
@@ -99,7 +103,7 @@ class Plan:
 
     def notes(self) -> Iterator[str]:
         for user, _ in self.edits():
-            if user.name == self.operator and "flushdb" in self._allowed(user, self._flushes):
+            if user.name == self.current_user and "flushdb" in self._allowed(user, self._flushes):
                 yield (
                     f"Without FLUSHDB, {shown(user.name)} cannot use `keysweep flush`; "
                     "`keysweep delete --all` still works."
@@ -114,8 +118,8 @@ class Plan:
             is_anyone = user.is_enabled and not user.needs_password
             if is_anyone and self.commands and self._allowed(user, list(GRANTING)):
                 yield (
-                    f"{shown(user.name)} keeps the power to grant and has no password, so the "
-                    "guards stop accidents only. Log in as a separate admin user to close that too."
+                    f"{shown(user.name)} has no password and can still change ACLs, so anyone can "
+                    "undo the guard. To prevent that, run it as a separate admin user."
                 )
 
     def _allowed(self, user: User, commands: list[str]) -> dict[str, str]:
@@ -123,10 +127,10 @@ class Plan:
         return {command: shown(rule) for command, rule in found.items()}
 
     def _is_admin(self, user: User) -> bool:
-        return user.name == self.operator or user.name in self.wish.admins
+        return user.name == self.current_user or user.name in self.choice.admins
 
     def _is_selected(self, user: User) -> bool:
-        return not self.wish.users or user.name in self.wish.users
+        return not self.choice.users or user.name in self.choice.users
 
 
 def change_of(user: User, edit: Edit) -> AclChange:

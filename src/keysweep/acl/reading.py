@@ -1,17 +1,17 @@
-"""Asking one node for its users, and for what their rules mean there. It changes nothing."""
+"""Reads one node's ACL users and command categories. It changes nothing."""
 
 import re
 from dataclasses import dataclass
 
 from keysweep.acl.aof import Aof, read_aof, replays_as_default
 from keysweep.acl.rules import GUARDED, SLOT_FLUSHES, Categories, Selector, User
-from keysweep.acl.saving import Storage, read_storage
+from keysweep.acl.saving import SaveState, read_save_state
 from keysweep.client.info import Info, info_commands
 from keysweep.client.link import ErrorReply, Link, Reply, UnavailableError
 from keysweep.client.node import Node
 from keysweep.keys.quoting import to_bytes
 
-# CLIENT LIST holds the server for a few microseconds for each client that it prints.
+# CLIENT LIST blocks the server for a few microseconds for each client that it prints.
 _MAX_LISTED_CLIENTS = 200
 
 
@@ -21,7 +21,7 @@ class Acl:
     categories: Categories
     connected: set[str] | None  # the users with open connections, if that was found out
     slot_flushes: tuple[str, ...]  # those that this server has
-    storage: Storage
+    save_state: SaveState
     aof: Aof | None  # only if it is replayed with the rights of `default`
 
     def is_active(self, user: User) -> bool:
@@ -34,7 +34,7 @@ def read_acl(node: Node) -> Acl:
     names = _list(link, b"ACL", b"USERS")
     users = [user for name in names if (user := read_user(link, _text(name)))]
     if not users:
-        raise UnavailableError("ACL USERS names nobody")
+        raise UnavailableError("ACL USERS returned no users")
     info = Info(link.ask(*info_commands("server", "clients", "persistence")))
     categories = _categories(link)
     known = set[str]().union(*categories.values()) - set(_missing(link, SLOT_FLUSHES))
@@ -43,7 +43,7 @@ def read_acl(node: Node) -> Acl:
         categories,
         None if all(user.is_enabled for user in users) else _connected(link, info),
         tuple(command for command in SLOT_FLUSHES if command in known),
-        read_storage(node, users),
+        read_save_state(node, users),
         read_aof(link) if replays_as_default(info) else None,
     )
 
@@ -74,14 +74,14 @@ def renamed_commands(link: Link) -> tuple[str, ...]:
 
 
 def _missing(link: Link, commands: tuple[str, ...]) -> tuple[str, ...]:
-    """Renamed or removed. A node that does not tell is taken to have them all."""
+    """Renamed or removed. If COMMAND INFO fails, assume that the node has them all."""
     (reply,) = link.ask((b"COMMAND", b"INFO", *map(to_bytes, commands)))
     if not isinstance(reply, list) or len(reply) != len(commands):
         return ()
     return tuple(command for command, found in zip(commands, reply, strict=True) if found is None)
 
 
-def counted(node: Node, field: str) -> dict[str, int] | None:
+def command_counts(node: Node, field: str) -> dict[str, int] | None:
     if not any(name.startswith("cmdstat_") for name in node.info):
         return None
     commands = [*GUARDED, *(name for name in SLOT_FLUSHES if f"cmdstat_{name}" in node.info)]
@@ -89,7 +89,7 @@ def counted(node: Node, field: str) -> dict[str, int] | None:
 
 
 def _categories(link: Link) -> Categories:
-    return {  # one at a time: each is a walk of the command table
+    return {  # one at a time: each reads the whole command table
         _text(name).lower(): {_text(member).lower() for member in _list(link, b"ACL", b"CAT", name)}
         for name in _list(link, b"ACL", b"CAT")
     }
@@ -129,14 +129,14 @@ def _commands(fields: dict[str, Reply]) -> tuple[str, ...]:
 
 def _selector(fields: dict[str, Reply]) -> Selector:
     # A new selector may start with every channel and every database.
-    reach = [
+    patterns = [
         *_words(fields.get("keys", b"")),
         "resetchannels",
         *_words(fields.get("channels", b"")),
     ]
     if "databases" in fields:
-        reach += _words(fields["databases"]) or ["resetdbs"]
-    return Selector(_commands(fields), tuple(reach))
+        patterns += _words(fields["databases"]) or ["resetdbs"]
+    return Selector(_commands(fields), tuple(patterns))
 
 
 def _words(rules: bytes) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""What `guard` tells its caller. Names and rules are quoted where they are not plain text."""
+"""The result of `guard`. Names and rules are quoted where they are not plain text."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ class GuardUser:
     name: str
     enabled: bool
     active: bool  # enabled, or it may still have connections
-    admin: bool  # it is meant to keep the power to grant
+    admin: bool  # it keeps the right to change ACLs
     selected: bool
     can_run: Mapping[str, str]  # each command, with the rule that allows it
     can_grant: Mapping[str, str]

@@ -1,4 +1,4 @@
-"""What ACL rules allow, and which further rules would forbid it. Nothing here knows a server.
+"""What ACL rules allow, and which further rules would forbid it. No I/O.
 
 Commands are named as ACLs name them: `keys`, `acl|setuser`.
 """
@@ -28,7 +28,7 @@ _OTHER_ACL_SUBCOMMANDS = (
 @dataclass(frozen=True)
 class Selector:
     commands: Rules  # they begin with +@all or -@all, so they replace whatever came before
-    reach: Rules = ()  # keys, channels and databases
+    patterns: Rules = ()  # keys, channels and databases
 
     def allows(self, command: str, categories: Categories) -> str | None:
         """The rule that lets the command run, with some arguments at least."""
@@ -55,7 +55,7 @@ class Selector:
         return tuple(rules)
 
     def __str__(self) -> str:
-        return f"({as_typed([*self.reach, *self.commands])})"
+        return f"({as_typed([*self.patterns, *self.commands])})"
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,9 @@ class User:
     def fits_acl_file(self) -> bool:
         """ACL SAVE quotes nothing. The server then drops such a selector, or does not start."""
         rules = [rule for each in (self.root, *self.selectors) for rule in each.commands]
-        in_selectors = [word for each in self.selectors for word in (*each.reach, *each.commands)]
+        in_selectors = [
+            word for each in self.selectors for word in (*each.patterns, *each.commands)
+        ]
         is_split = not all(rule.startswith(("+", "-")) for rule in rules)
         return not (is_split or any(re.search(r"""["']|\)\Z""", word) for word in in_selectors))
 

@@ -1,9 +1,9 @@
-"""A policy as a list of tests that each key is put to."""
+"""A policy as a list of requirements, each of which a key can violate."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from keysweep.analysis.commands import Keys, whole_name
+from keysweep.analysis.commands import KeyPatterns, anchored
 from keysweep.keys import units
 from keysweep.keys.conditions import Conditions, Facts
 from keysweep.keys.folding import literal_regex
@@ -13,14 +13,14 @@ from keysweep.keys.quoting import show
 
 @dataclass(frozen=True, eq=False)
 class Demand:
-    """It is broken by the keys that have such a name and meet these conditions."""
+    """One requirement. A key violates it if it matches `keys` and meets `conditions`."""
 
     kind: str
     title: str
     reason: str
-    keys: Keys
+    keys: KeyPatterns
     conditions: Conditions
-    remedy: tuple[str, ...] = ("scan",)
+    remedy: tuple[str, ...] = ("scan",)  # the operation to suggest, and its options
 
 
 def demands_of(policy: Policy) -> list[Demand]:
@@ -33,9 +33,10 @@ def demands_of(policy: Policy) -> list[Demand]:
         demands.append(
             Demand(
                 "namespace",
-                "Names outside the allowed namespaces",
-                "Add the namespace to the policy, or find the writer and remove its keys.",
-                Keys((b"*",), b"(?s:^(?!%s))" % allowed),
+                "Keys outside the allowed namespaces",
+                "Add the namespace to the policy, or find the application that writes these "
+                "keys and delete them.",
+                KeyPatterns((b"*",), b"(?s:^(?!%s))" % allowed),
                 Conditions(),
             )
         )
@@ -43,24 +44,26 @@ def demands_of(policy: Policy) -> list[Demand]:
         demands += _of_rule(rule)
     if policy.max_bytes is not None:
         own = b"|".join(rule.regex for rule in policy.rules if rule.max_bytes is not None)
-        others = Keys((b"*",), b"(?s:^(?!(?:%s)\\Z))" % own if own else b"^", needs_regex=bool(own))
-        demands.append(_size("Keys", others, policy.max_bytes))
+        others = KeyPatterns(
+            (b"*",), b"(?s:^(?!(?:%s)\\Z))" % own if own else b"^", needs_regex=bool(own)
+        )
+        demands.append(_size_limit("Keys", others, policy.max_bytes))
     return demands
 
 
 def _of_rule(rule: Rule) -> list[Demand]:
     name = show(rule.match.text)
     is_glob = rule.match.glob == rule.match.text and not rule.excepted
-    keys = Keys((rule.match.glob,), whole_name(rule.regex), needs_regex=not is_glob)
+    keys = KeyPatterns((rule.match.glob,), anchored(rule.regex), needs_regex=not is_glob)
     demands = []
-    # Spread deadlines fall after the one asked for, and must stay under the maximum.
+    # --spread adds to the TTL, and the sum must stay under the maximum.
     ttl = () if rule.max_ttl_s is None else _spread_under(rule.max_ttl_s)
     if rule.require_ttl:
         demands.append(
             Demand(
                 "missing-ttl",
                 f"{name} without a TTL",
-                "Have the writer use SET ... EX, or KEEPTTL where it updates.",
+                "Make the application write them with SET ... EX, and update them with KEEPTTL.",
                 keys,
                 Conditions(no_ttl=True),
                 ("expire", *ttl) if ttl else ("scan",),
@@ -71,14 +74,14 @@ def _of_rule(rule: Rule) -> list[Demand]:
             Demand(
                 "long-ttl",
                 f"{name} with a TTL over {units.duration(rule.max_ttl_s)}",
-                "Shorten the TTL that the writer sets, or raise max_ttl.",
+                "Shorten the TTL that the application sets, or raise max_ttl in the policy.",
                 keys,
                 Conditions(ttl_over=rule.max_ttl_s),
                 ("expire", "--lt", *ttl),
             )
         )
     if rule.max_bytes is not None:
-        demands.append(_size(name, keys, rule.max_bytes))
+        demands.append(_size_limit(name, keys, rule.max_bytes))
     return demands
 
 
@@ -87,11 +90,11 @@ def _spread_under(max_ttl_s: float) -> tuple[str, ...]:
     return ("--ttl", f"{whole - whole // 10}{unit}", "--spread", f"{whole // 10}{unit}")
 
 
-def _size(name: str, keys: Keys, max_bytes: int) -> Demand:
+def _size_limit(name: str, keys: KeyPatterns, max_bytes: int) -> Demand:
     return Demand(
         "too-large",
         f"{name} larger than {units.size(max_bytes)}",
-        "Split or trim them (`keysweep members`), or raise max_size.",
+        "Split or trim them (`keysweep members`), or raise max_size in the policy.",
         keys,
         Conditions(larger_than=max_bytes),
     )
@@ -99,4 +102,6 @@ def _size(name: str, keys: Keys, max_bytes: int) -> Demand:
 
 def marker_for(demands: list[Demand]) -> Callable[[bytes, Facts], list[Demand]]:
     tests = [(d, d.conditions.passes, timed_match(d.keys.regex)) for d in demands]
-    return lambda name, facts: [d for d, passes, takes in tests if takes(name) and passes(facts)]
+    return lambda name, facts: [
+        d for d, passes, matches in tests if matches(name) and passes(facts)
+    ]

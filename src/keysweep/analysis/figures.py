@@ -17,11 +17,11 @@ def count(keys: int, error: int) -> str:
 
 
 def memory(size: int, error: int) -> str:
-    return f"{'~' * bool(error)}{units.size(size)}{_error(size, error)}"
+    return f"~{units.size(size)}{_error(size, error)}" if error else units.size(size)
 
 
 def percent(part: int, whole: int) -> str:
-    """Never rounded to all or none: one key without a TTL is the point."""
+    """Never rounded to 0% or 100%, because even one key without a TTL matters."""
     share = 100 * part / whole if whole else 0
     return "<1%" if 0 < share < 1 else ">99%" if 99 < share < 100 else f"{share:.0f}%"
 
@@ -32,7 +32,7 @@ def no_ttl(shape: ShapeReport) -> str:
         return share
     part = min(1.0, shape.no_ttl / shape.keys)
     points = math.ceil(100 * shape.keys_error / shape.keys * math.sqrt(part * (1 - part)))
-    return f"~{share}" + f" ±{points}" * bool(points)
+    return f"~{share} ±{points}" if points else f"~{share}"
 
 
 def shares(counts: Mapping[str, int], whole: int) -> str:
@@ -51,7 +51,8 @@ def ttl_bins(shape: ShapeReport) -> dict[str, int]:
 def stake(finding: Finding) -> str:
     parts = []
     if finding.keys:
-        parts.append(f"{count(finding.keys, finding.keys_error)} key{'s' * (finding.keys != 1)}")
+        noun = "key" if finding.keys == 1 else "keys"
+        parts.append(f"{count(finding.keys, finding.keys_error)} {noun}")
     if finding.cost_bytes:
         parts.append(memory(finding.cost_bytes, finding.cost_error))
     return ", ".join(parts)
@@ -70,12 +71,12 @@ def server(memory: ServerMemory) -> str:
 def basis(audit: Audit) -> str:
     measured = units.keys(sum(audit.skipped.values()))
     if audit.status != "complete":
-        return f"Incomplete: this rests on only {measured}."
+        return f"The audit is incomplete: these figures come from only {measured}."
     if audit.exact:
         return f"Every key was counted, in {units.duration(audit.seconds)}."
     return (
         f"Estimated from {measured}; ± is a 95% interval. A sample can miss rare shapes "
-        "and lone big keys; --full counts all."
+        "and single big keys; use --full to count every key."
     )
 
 

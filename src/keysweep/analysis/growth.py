@@ -13,7 +13,7 @@ from keysweep.keys.quoting import show, to_bytes
 MAX_BYTES = 200_000_000
 
 
-class _Measures(NamedTuple):
+class _Totals(NamedTuple):
     keys: int = 0
     keys_error: int = 0
     memory_bytes: int = 0
@@ -24,40 +24,40 @@ class _Measures(NamedTuple):
 class SavedAudit:
     taken_at: str
     db: int
-    shapes: dict[str, _Measures]
+    shapes: dict[str, _Totals]
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], selection: str, separator: str) -> "SavedAudit":
-        """Refuses one that counted other keys, since every difference would mislead."""
+        """Refuses an audit of another selection, since every difference would mislead."""
         try:
             with open(path, "rb") as file:
                 saved = json.loads(file.read(MAX_BYTES))
             if saved["format"] > FORMAT:
-                problem = "it needs a newer keysweep"
+                problem = "a newer keysweep wrote this file; upgrade keysweep to read it"
             elif saved["status"] != "complete":
-                problem = "that audit did not finish; give one that did"
+                problem = "that audit did not finish, so its counts are too low; use a complete one"
             elif (saved["selection"], saved["separator"]) != (selection, separator):
                 theirs = _printable(f"{saved['selection']}, split at {saved['separator']}")
-                problem = f"it is an audit of {theirs}; select the same keys"
+                problem = f"it is an audit of {theirs}; select the same keys to compare with it"
             else:
                 return cls(_printable(saved["taken_at"]), int(saved["db"]), _leaves(saved["tree"]))
         except OSError as error:
-            problem = f"cannot read it: {error.strerror}"
+            problem = f"cannot read it: {error.strerror}; check the path"
         except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError):
             problem = "it is not a saved audit; make one with `keysweep audit --json > FILE`"
         raise RefusedError(f"--since {show(os.fsencode(path))}: {problem}")
 
     def growth(self, tree: ShapeReport) -> tuple[Growth, ...]:
         now = {
-            leaf.shape: _Measures(*(getattr(leaf, name) for name in _Measures._fields))
+            leaf.shape: _Totals(*(getattr(leaf, name) for name in _Totals._fields))
             for leaf in tree.leaves()
         }
         changes = []
         for shape in now.keys() | self.shapes.keys():
-            old, new = self.shapes.get(shape, _Measures()), now.get(shape, _Measures())
-            keys_moved = abs(new.keys - old.keys) > math.hypot(old.keys_error, new.keys_error)
-            doubt = math.hypot(old.memory_error, new.memory_error)
-            if keys_moved or abs(new.memory_bytes - old.memory_bytes) > doubt:
+            old, new = self.shapes.get(shape, _Totals()), now.get(shape, _Totals())
+            keys_changed = abs(new.keys - old.keys) > math.hypot(old.keys_error, new.keys_error)
+            margin = math.hypot(old.memory_error, new.memory_error)
+            if keys_changed or abs(new.memory_bytes - old.memory_bytes) > margin:
                 changes.append(
                     Growth(
                         shape=shape,
@@ -77,9 +77,9 @@ def _printable(text: object) -> str:
     return str(text) if str(text).isprintable() else show(to_bytes(str(text)))
 
 
-def _leaves(group: Any) -> dict[str, _Measures]:
-    leaves: dict[str, _Measures] = {}
+def _leaves(group: Any) -> dict[str, _Totals]:
+    leaves: dict[str, _Totals] = {}
     for node in group["children"]:
-        measures = _Measures(*(int(node[name]) for name in _Measures._fields))
+        measures = _Totals(*(int(node[name]) for name in _Totals._fields))
         leaves |= _leaves(node) if node["children"] else {_printable(node["shape"]): measures}
     return leaves

@@ -1,4 +1,4 @@
-"""What can be wrong with one name. Names that common libraries write have no flaw."""
+"""What can be wrong with a key's name. The names that common libraries write all pass."""
 
 import re
 from dataclasses import dataclass
@@ -13,11 +13,11 @@ class Flaw:
     kind: str
     title: str
     reason: str
-    regex: bytes = b""  # found in the names that have it; empty if that depends on other names
+    regex: bytes = b""  # matches the keys with this flaw; empty if it depends on other keys
 
 
-# The gravest first: a name that is JSON also has spaces, and is reported for the former.
-IN_THE_TEXT = (
+# The most serious first: a key name that is JSON also has spaces, but is reported as JSON.
+TEXT_FLAWS = (
     Flaw(
         "serialiser-header",
         "A serialiser wrote the name",
@@ -36,14 +36,14 @@ IN_THE_TEXT = (
     Flaw(
         "url-name",
         "A URL as a name",
-        "Every query string makes a new key, so outsiders decide how many there are, and tokens "
+        "Every query string makes a new key, so visitors decide how many there are, and tokens "
         "in URLs end up in logs. Name the key by a hash of the normalised URL.",
         URL_START + rb"|/[\w.-]*\?\w+=",
     ),
     Flaw(
         "raw-input",
         "Raw user input in a name",
-        "Addresses, markup, wildcards or control characters went into the name as they came. "
+        "Email addresses, markup, wildcards or control characters went into the name unescaped. "
         "They can forge a segment or match a pattern, and personal data shows in every listing. "
         "Use an id or a hash. keysweep.app escapes all but the personal data.",
         # Celery marks priority queues with \x06\x16.
@@ -65,8 +65,8 @@ IN_THE_TEXT = (
 NO_NAMESPACE = Flaw(
     "no-namespace",
     "No namespace",
-    "Nothing says whose key it is: it can collide with another application's, and no pattern or "
-    "ACL can take just its kind. Start names with an owner, as in shop:user:42.",
+    "The key has no prefix, so it can collide with another application's, and no pattern or "
+    "ACL can select just its kind. Start each key with its owner, as in shop:user:42.",
 )
 MIXED_CASE = Flaw(
     "mixed-case",
@@ -75,14 +75,14 @@ MIXED_CASE = Flaw(
     "pattern for one misses the other. Keep to lower case.",
 )
 
-_SEARCHES = [(flaw, re.compile(flaw.regex).search) for flaw in IN_THE_TEXT]
+_SEARCHES = [(flaw, re.compile(flaw.regex).search) for flaw in TEXT_FLAWS]
 _HARMLESS = bytes(b for b in range(128) if re.match(rb"[\w:.{}|=#+,%-]", bytes([b])))
-# Celery, Sidekiq and Resque keep these at the top.
+# Celery, Sidekiq and Resque use these keys without a prefix.
 _WELL_KNOWN = re.compile(rb"celery|unacked|queues|workers|schedule|retry|dead|processes")
 
 
 def may_be_flawed(names: list[bytes]) -> bool:
-    """Usually a whole page is cleared at once."""
+    """A quick test that saves most batches the regexes."""
     is_odd = bool(b"".join(names).translate(None, _HARMLESS))
     return is_odd or max(map(len, names), default=0) > MAX_NAME_BYTES
 
@@ -92,7 +92,7 @@ def flaws_in_text(name: bytes) -> list[Flaw]:
 
 
 def lacks_namespace(segments: tuple[bytes, ...]) -> bool:
-    """Of a shape. `celery-task-meta-<uuid>` has one, though with another separator."""
+    """For a shape's segments. `celery-task-meta-<uuid>` has one, with another separator."""
     if len(segments) > 1 or segments[0] in (b"<url>", b"<json>") or _WELL_KNOWN.match(segments[0]):
         return False
     return not re.search(rb"[a-zA-Z][-_.|/#=:]", PLACEHOLDER.split(segments[0])[0])
@@ -104,10 +104,11 @@ def has_mixed_case(namespace: bytes) -> bool:
 
 
 def flaws_of(name: bytes) -> list[Flaw]:
-    """As far as one name can tell. An audit also weighs what the other names are like."""
+    """Judged from this key alone. An audit also compares it with the other keys."""
     segments = tuple(map(fold, split_name(name)))
-    return [
-        *flaws_in_text(name),
-        *[NO_NAMESPACE] * lacks_namespace(segments),
-        *[MIXED_CASE] * has_mixed_case(segments[0]),
-    ]
+    flaws = flaws_in_text(name)
+    if lacks_namespace(segments):
+        flaws.append(NO_NAMESPACE)
+    if has_mixed_case(segments[0]):
+        flaws.append(MIXED_CASE)
+    return flaws

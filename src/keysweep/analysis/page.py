@@ -1,4 +1,4 @@
-"""An audit as one offline page."""
+"""An audit as one self-contained HTML page."""
 
 import base64
 import hashlib
@@ -18,7 +18,7 @@ _SCRIPTS = ("elements.js", "treemap.js", "table.js", "charts.js", "page.js")
 def audit_page(audit: Audit) -> str:
     """HTML that loads nothing, and runs no script but its own."""
     if audit.tree is None:
-        raise RefusedError("the audit was stopped before it began, so there is nothing to show")
+        raise RefusedError("the audit was stopped before it read any key; run it again for a page")
     folder = files(__package__) / "templates"
     script = "".join((folder / name).read_text("utf-8") for name in _SCRIPTS)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)

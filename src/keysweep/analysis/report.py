@@ -1,4 +1,4 @@
-"""What an audit tells its caller. As JSON it is the saved audit, so it carries a version."""
+"""The results of `audit` and `check`. An audit can be saved as JSON, so it has a version."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class LargestKey:
 
 @dataclass(frozen=True, kw_only=True)
 class ShapeReport:
-    """One shape; or, with children, all that start alike. An error is half a 95% interval."""
+    """One shape, or a group of shapes with a common prefix. Each error is half a 95% interval."""
 
     shape: str
     keys: int
@@ -49,7 +49,7 @@ class Finding:
     shapes: tuple[str, ...] = ()
     keys: int = 0
     keys_error: int = 0
-    cost_bytes: int = 0  # the memory that is wasted or at stake
+    cost_bytes: int = 0  # the memory that is wasted or at risk
     cost_error: int = 0
     command: str | None = None  # selects just these keys; it names no server
 
@@ -71,7 +71,7 @@ class Growth:
 
 @dataclass(frozen=True, kw_only=True)
 class Audit(Result):
-    """`matched` counts the keys that were measured; the tree holds what they stand for."""
+    """`matched` counts the keys that were measured; the tree holds the estimated totals."""
 
     format: int = FORMAT
     taken_at: str = ""
@@ -84,7 +84,7 @@ class Audit(Result):
     servers: tuple[ServerMemory, ...] = ()
     tree: ShapeReport | None = None  # None if it was stopped before it began
     timeline: tuple[Expiries, ...] = ()
-    findings: tuple[Finding, ...] = ()  # the dearest first
+    findings: tuple[Finding, ...] = ()  # the highest cost first
     since: str | None = None  # when the audit that `growth` compares with was taken
     growth: tuple[Growth, ...] = ()  # changes beyond the errors, the greatest rise first
     suggested_policy: str | None = None
@@ -92,5 +92,5 @@ class Audit(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict(Result):
-    passed: bool = False  # the walk was complete, and found no violation
+    passed: bool = False  # the scan was complete, and found no violation
     violations: tuple[Finding, ...] = ()

@@ -1,4 +1,4 @@
-"""A first policy, which describes a keyspace as it is, and so passes."""
+"""`audit --suggest-policy`: a starting policy, which the keyspace passes as it is today."""
 
 import json
 import math
@@ -15,7 +15,7 @@ from keysweep.storage.policy_file import VERSION
 
 _MAX_RULES = 50
 _MAX_PROTECTED = 10
-_LEAST_LIMIT_BYTES = 1_000_000
+_MIN_LIMIT_BYTES = 1_000_000
 
 
 def suggest_policy(top: Shape[Usage], *, has_sizes: bool) -> str:
@@ -24,14 +24,14 @@ def suggest_policy(top: Shape[Usage], *, has_sizes: bool) -> str:
     lines += [f"version = {VERSION}"]
     if top.separator != b":":
         lines += [f"separator = {json.dumps(top.separator.decode('utf-8', 'replace'))}"]
-    lines += ["", "# Every name must start with one of these.", "namespaces = ["]
+    lines += ["", "# Every key must start with one of these.", "namespaces = ["]
     for text in sorted({_pattern(namespace) for namespace in _namespaces(top)}):
-        lines += [f"    {_quoted(text)}," + "  # allows any name" * (text == ID.decode())]
+        lines += [f"    {_quoted(text)}," + ("  # allows any key" if text == ID.decode() else "")]
     lines += ["]", "", "# No keysweep command changes these. The ones below never expire."]
     lines += ["protected = [", *(f"    # {_quoted(text)}," for text in _permanent(top)), "]"]
     if has_sizes:
         largest = max((usage.largest.size for _, usage in leaves), default=0)
-        limit = max(_LEAST_LIMIT_BYTES, 10 ** math.ceil(math.log10(2 * largest or 1)))
+        limit = max(_MIN_LIMIT_BYTES, 10 ** math.ceil(math.log10(2 * largest or 1)))
         lines += ["", f'max_size = "{units.size(limit).replace(" ", "")}"']
     for leaf in [leaf for leaf in leaves if _should_expire(leaf)][:_MAX_RULES]:
         lines += ["", *_rule(leaf, leaves)]
@@ -39,7 +39,7 @@ def suggest_policy(top: Shape[Usage], *, has_sizes: bool) -> str:
 
 
 def _namespaces(top: Shape[Usage]) -> list[Shape[Usage]]:
-    """Django's names start with an empty segment, and the version after it says more."""
+    """Django's keys start with an empty segment, so the version after it is the namespace."""
     shapes = []
     for shape in top.children():
         is_unnamed = not shape.text and not shape.branches[-1].load
@@ -49,7 +49,7 @@ def _namespaces(top: Shape[Usage]) -> list[Shape[Usage]]:
 
 def _permanent(top: Shape[Usage]) -> list[str]:
     return [
-        _pattern(shape) + f"{_glob(top.separator)}*" * (shape.branches[-1].load is None)
+        _pattern(shape) + (f"{_glob(top.separator)}*" if shape.branches[-1].load is None else "")
         for shape in sorted(_namespaces(top), key=lambda shape: -shape.branches[-1].keys)
         if shape.text != ID
         and not any(usage.longest_ttl_ms or looks_disposable(s) for s, usage in shape.leaves())
@@ -64,8 +64,8 @@ def _should_expire(leaf: Leaf) -> bool:
 
 def _rule(leaf: Leaf, leaves: list[Leaf]) -> list[str]:
     shape, usage = leaf
-    takes = re.compile(Pattern.parse(_pattern(shape).encode(), shape.separator).regex, re.DOTALL)
-    others = [s for s, u in leaves if u is not usage and takes.fullmatch(u.largest.name)]
+    regex = re.compile(Pattern.parse(_pattern(shape).encode(), shape.separator).regex, re.DOTALL)
+    others = [s for s, u in leaves if u is not usage and regex.fullmatch(u.largest.name)]
     lines = ["[[rule]]", f"match = {_quoted(_pattern(shape))}"]
     if others:
         lines += [f"except = [{', '.join(_quoted(_pattern(other)) for other in others)}]"]
@@ -73,7 +73,7 @@ def _rule(leaf: Leaf, leaves: list[Leaf]) -> list[str]:
     if usage.longest_ttl_ms:
         lines += [f'max_ttl = "{units.round_ttl(usage.longest_ttl_ms / 1000)}"']
     if permanent := round(usage.amount(has_ttl=False).keys):
-        why = f"# Without a TTL now: {units.keys(permanent)}. Mend that, then take this rule in."
+        why = f"# Without a TTL now: {units.keys(permanent)}. Fix that, then uncomment this rule."
         return [why, *(f"# {line}" for line in lines)]
     return lines
 
@@ -84,7 +84,7 @@ def _pattern(shape: Shape[Usage]) -> str:
     if len(shape.segments) == MAX_SEGMENTS:
         kinds = [kind.replace("<id>", "*") for kind in kinds]  # the last segment holds the rest
     text = "".join(map(str.__add__, pieces, [*kinds, ""]))
-    # The reader takes these at either end for slips.
+    # The policy reader rejects a space or separator at either end as a typo, so escape it.
     separator = re.escape(shape.separator.decode("utf-8", "replace")[-1])
     return re.sub(rf"\A |[ {separator}]\Z", lambda found: f"[\\{found[0]}]", text)
 

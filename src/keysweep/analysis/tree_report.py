@@ -1,4 +1,4 @@
-"""A census as the tree that people read: ids masked, and no level that has one entry."""
+"""The tree of shapes as it is shown: ids are masked, and groups of one are flattened."""
 
 from collections import Counter
 
@@ -53,7 +53,7 @@ def _report(
     everything, permanent = usage.amount(), usage.amount(has_ttl=False)
     types = Counter({type: round(usage.amount(type=type).keys) for type in sorted(usage.types)})
     ttls = dict.fromkeys(_TTL_BINS, 0.0)
-    for (_, ttl), amount in usage.cells.items():
+    for (_, ttl), amount in usage.by_type_and_ttl.items():
         if ttl != NO_TTL:
             ttls[_TTL_BINS[ttl]] += amount.keys
     return ShapeReport(

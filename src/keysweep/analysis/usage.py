@@ -1,4 +1,4 @@
-"""What the keys of one shape add up to."""
+"""The totals for the keys of one shape."""
 
 import math
 from collections import defaultdict
@@ -20,7 +20,7 @@ _Z_95 = 1.96
 
 @dataclass(slots=True)
 class Amount:
-    """Some keys. In a sample each stands for several: its weight."""
+    """A number of keys and their memory. A sampled key stands for `weight` keys."""
 
     keys: float = 0
     memory: float = 0
@@ -63,23 +63,23 @@ class Largest(NamedTuple):
 
 
 NO_TTL = -1
-Cell = tuple[str, int]  # a type, and an index into the TTL edges or NO_TTL
+Bin = tuple[str, int]  # a type, and an index into TTL_EDGES_S or NO_TTL
 
 
 @dataclass(slots=True)
 class Usage:
-    cells: defaultdict[Cell, Amount] = field(default_factory=lambda: defaultdict(Amount))
-    # The keys that have something to be reported: a flaw, a great size, a broken rule.
+    by_type_and_ttl: defaultdict[Bin, Amount] = field(default_factory=lambda: defaultdict(Amount))
+    # The keys with something to report: a flawed name, a large size, a broken policy rule.
     marked: defaultdict[Hashable, Amount] = field(default_factory=lambda: defaultdict(Amount))
     largest: Largest = field(default_factory=Largest)
-    # Deadlines, in milliseconds from the start of the audit; and the longest TTL as it was read.
+    # The earliest and the latest expiry time, counted from the start of the audit.
     first_ms: float = math.inf
     last_ms: float = -math.inf
     longest_ttl_ms: int = 0
 
     def extend(self, other: "Usage") -> None:
-        for cell, amount in other.cells.items():
-            self.cells[cell].extend(amount)
+        for type_and_ttl, amount in other.by_type_and_ttl.items():
+            self.by_type_and_ttl[type_and_ttl].extend(amount)
         for mark, amount in other.marked.items():
             self.marked[mark].extend(amount)
         self.largest = max(self.largest, other.largest)
@@ -89,13 +89,13 @@ class Usage:
 
     @property
     def types(self) -> set[str]:
-        return {type for type, _ in self.cells}
+        return {type for type, _ in self.by_type_and_ttl}
 
     def amount(self, *, type: str | None = None, has_ttl: bool | None = None) -> Amount:
         return total(
             *(
                 amount
-                for (its_type, ttl), amount in self.cells.items()
+                for (its_type, ttl), amount in self.by_type_and_ttl.items()
                 if type in (None, its_type) and has_ttl in (None, ttl != NO_TTL)
             )
         )

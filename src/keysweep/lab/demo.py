@@ -1,4 +1,4 @@
-"""The demo's experiment: the same sessions removed twice, while a bystander keeps notes."""
+"""The demo's experiment: delete the same keys in two ways, and measure another client's latency."""
 
 import time
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from keysweep.engine.events import Hooks, OnProgress
 from keysweep.errors import FailedError
-from keysweep.lab.bystander import Bystander, Waits
+from keysweep.lab.bystander import Latencies, probe_latency
 from keysweep.lab.throwaway import Throwaway
 from keysweep.lab.workload import fill, keys_and_del
 from keysweep.operations.delete import delete
@@ -21,7 +21,7 @@ class Trial:
     started_at: float
     seconds: float
     removed: int
-    waits: Waits
+    waits: Latencies
 
 
 def run_demo(
@@ -32,12 +32,12 @@ def run_demo(
 
         def trial(name: str, work: Callable[[], object]) -> Trial:
             before = server.call("DBSIZE")
-            with Bystander(server.port) as bystander:
+            with probe_latency(server.port) as latencies:
                 start = time.monotonic()
                 work()
                 end = time.monotonic()
             removed = before - server.call("DBSIZE")
-            return Trial(name, start, end - start, removed, bystander.waits.between(start, end))
+            return Trial(name, start, end - start, removed, latencies.between(start, end))
 
         def sweep() -> None:
             result = delete(server.url, PATTERN, hooks=Hooks(on_progress=on_progress))
@@ -51,9 +51,9 @@ def run_demo(
         fill(server, "user:", keys - sessions)
         fill(server, "session:", sessions)
         idle = trial("idle", lambda: time.sleep(_IDLE_S))
-        announce(f"Removing {PATTERN} with KEYS and DEL")
+        announce(f"Deleting {PATTERN} with KEYS and DEL")
         blocking = trial("KEYS + DEL", lambda: keys_and_del(server, PATTERN))
         announce("Loading the sessions again")
         fill(server, "session:", sessions)
-        announce(f"Removing {PATTERN} with keysweep")
+        announce(f"Deleting {PATTERN} with keysweep")
         return [idle, blocking, trial("keysweep", sweep)]

@@ -1,4 +1,4 @@
-"""A server of our own on a free loopback port, gone with its files when the block ends."""
+"""A temporary server on a free loopback port. It and its files go when the block ends."""
 
 import shutil
 import socket
@@ -21,21 +21,19 @@ Ask = Callable[..., Reply]
 
 _START_S = 30.0
 _PORT_TRIES = 5
-# Its input ends when we do, however that comes about.
-_UNDERTAKER = 'read -r _; kill -9 "$1"; rm -rf "$2"'
+# The watchdog's input closes when this process ends, even by kill -9. It then cleans up.
+_WATCHDOG = 'read -r _; kill -9 "$1"; rm -rf "$2"'
 
 
 def find_server(given: str | None = None) -> str:
     for name in [given] if given else ["redis-server", "valkey-server"]:
         if path := shutil.which(name):
             return str(Path(path).absolute())
+    problem = "neither redis-server nor valkey-server is on PATH"
+    if given:
+        problem = f"{given} is not a program"
     raise RefusedError(
-        (
-            f"{given} is not a program"
-            if given
-            else "neither redis-server nor valkey-server is on PATH"
-        )
-        + "; get one with `brew install valkey`, `apt install redis-server` or "
+        f"{problem}; get one with `brew install valkey`, `apt install redis-server` or "
         "`micromamba install -c conda-forge valkey-server`, or name one with --server"
     )
 
@@ -49,19 +47,20 @@ class Throwaway:
     def __init__(self, program: str, *settings: str, port: int | None = None) -> None:
         """Each setting is a line of the server's configuration file."""
         self.program = program
-        self.port = port or free_port()
-        self._may_move = port is None
+        self.port = port or 0  # 0: a free one is chosen at the start
         self._settings = settings
-        self._folder = tempfile.TemporaryDirectory(prefix="keysweep-")
-        self.folder = Path(self._folder.name)
         self.process: subprocess.Popen[bytes] | None = None
-        self._undertaker: subprocess.Popen[bytes] | None = None
+        self._watchdog: subprocess.Popen[bytes] | None = None
 
     @property
     def url(self) -> str:
         return f"redis://127.0.0.1:{self.port}"
 
     def __enter__(self) -> Self:
+        may_change_port = not self.port
+        self.port = self.port or free_port()
+        self._folder = tempfile.TemporaryDirectory(prefix="keysweep-")
+        self.folder = Path(self._folder.name)
         try:
             for tries_left in reversed(range(_PORT_TRIES)):
                 lines = [f"port {self.port}", "bind 127.0.0.1", 'save ""', *self._settings]
@@ -70,7 +69,7 @@ class Throwaway:
                     self.start()
                     break
                 except FailedError:
-                    if not (tries_left and self._may_move and "already in use" in self._log()):
+                    if not (tries_left and may_change_port and "already in use" in self._log()):
                         raise
                     self.port = free_port()  # someone took it between our probe and the start
         except BaseException:
@@ -84,7 +83,7 @@ class Throwaway:
 
     def start(self, *flags: str) -> None:
         """Start it, or start it again on the files that it left."""
-        self._dismiss_undertaker()
+        self._stop_watchdog()
         try:
             with (self.folder / "log").open("wb") as log:
                 self.process = subprocess.Popen(
@@ -96,25 +95,25 @@ class Throwaway:
                 )
         except OSError as error:
             raise FailedError(f"cannot run {self.program}: {error.strerror}") from None
-        self._undertaker = subprocess.Popen(
-            ["/bin/sh", "-c", _UNDERTAKER, "keysweep", str(self.process.pid), self.folder],
+        self._watchdog = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHDOG, "keysweep", str(self.process.pid), self.folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        # Its own log, not a connection, says that the port is ours and nobody else's.
+        # Wait for its log, not for a connection: another process could be on that port.
         deadline = time.monotonic() + _START_S
-        while not any(sign in self._log() for sign in ("eady to accept", "Sentinel ID")):
+        while not any(line in self._log() for line in ("eady to accept", "Sentinel ID")):
             if self.process.poll() is not None or time.monotonic() > deadline:
-                last_words = " ".join(self._log().splitlines()[-2:])
-                raise FailedError(f"{self.program} did not start as a server: {last_words}")
+                log_tail = " ".join(self._log().splitlines()[-2:])
+                raise FailedError(f"{self.program} did not start as a server: {log_tail}")
             time.sleep(0.005)
 
     def kill(self) -> None:
         if self.process:
             self.process.kill()
-            self._dismiss_undertaker()  # before the wait frees the process id for someone else
+            self._stop_watchdog()  # before the wait frees the process id for someone else
             self.process.wait()
 
     def connect(self) -> Link:
@@ -147,11 +146,11 @@ class Throwaway:
     def info(self, section: str) -> Info:
         return Info([self.call("INFO", section)])
 
-    def _dismiss_undertaker(self) -> None:
-        if undertaker := self._undertaker:
-            self._undertaker = None
-            with undertaker:
-                undertaker.kill()
+    def _stop_watchdog(self) -> None:
+        if watchdog := self._watchdog:
+            self._watchdog = None
+            with watchdog:
+                watchdog.kill()
 
     def _log(self) -> str:
         return (self.folder / "log").read_text(errors="replace")

@@ -73,15 +73,15 @@ def form_cluster(
     for at, node in enumerate(everyone):
         for port in ports[:at]:
             node.call("CLUSTER", "MEET", "127.0.0.1", port)
-    until(lambda: all(_knows(node, len(everyone)) for node in everyone))
+    until(lambda: all(_sees_all(node, len(everyone)) for node in everyone))
     pairs = list(zip(primaries, replicas, strict=False))
     for primary, replica in pairs:
         replica.call("CLUSTER", "REPLICATE", primary.call("CLUSTER", "MYID"))
     until(lambda: all(is_in_sync(*pair) for pair in pairs))
-    until(lambda: all(_knows(node, len(everyone), len(replicas)) for node in everyone))
+    until(lambda: all(_sees_all(node, len(everyone), len(replicas)) for node in everyone))
 
 
-def _knows(node: Throwaway, nodes: int, replicas: int = 0) -> bool:
+def _sees_all(node: Throwaway, nodes: int, replicas: int = 0) -> bool:
     view = node.call("CLUSTER", "NODES")
     return (
         view.count(b"\n") == nodes

@@ -1,4 +1,4 @@
-"""Filling a throwaway server, and the recipe that keysweep replaces."""
+"""Filling a throwaway server, and the KEYS and DEL approach that keysweep replaces."""
 
 from keysweep.lab.throwaway import Throwaway
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from functools import partial
 
-from keysweep.acl.planning import Wish
-from keysweep.acl.post import Post
+from keysweep.acl.node_guard import NodeGuard
+from keysweep.acl.planning import UserChoice
 from keysweep.acl.report import GuardResult
 from keysweep.acl.rules import shown
 from keysweep.client.access import AnyTarget, access_to
@@ -31,61 +31,65 @@ def guard(
 ) -> GuardResult:
     """Find who can run KEYS or a flush command, or grant them back; with `apply`, stop them.
 
-    `users` narrows the changes and the verdict. `admins`, and the user that is logged in, keep
-    the power to grant. `confirm` sees the planned changes first; only True allows them.
+    `users` limits the changes and the result to those users. `admins` and the current user keep
+    the right to change ACLs. `confirm` sees the planned changes first; only True allows them.
     """
     if not isinstance(apply, bool):
         raise RefusedError(f"apply takes True or False, not a value of type {type(apply).__name__}")
-    wish = Wish(_names(() if users is None else users), _names(admins))
-    if users is not None and not wish.users:
-        raise RefusedError("the list of users is empty; leave it out to mean all of them")
+    choice = UserChoice(_names(() if users is None else users), _names(admins))
+    if users is not None and not choice.users:
+        raise RefusedError("the list of users is empty; name a user, or leave it out to guard all")
     is_cancelled = (cancel or threading.Event()).is_set
     topology, snapshot = discover(access_to(target), ALL_SLOTS)
     with closing(topology):
-        nodes = roster(topology, snapshot)
-        reads = [in_background(partial(Post, topology, node, wish)) for node in nodes]
-        posts = [read.result() for read in reads]
-        _refuse_strangers(wish, posts)
-        found = _result(posts)
+        guards = [NodeGuard(topology, node) for node in roster(topology, snapshot)]
+        for reading in [in_background(partial(node.read, choice)) for node in guards]:
+            reading.result()
+        _refuse_unknown_users(choice, guards)
+        found = _result(guards)
         if not apply:
             return found
-        _refuse_later_flushes(posts)
-        has_writes = found.matched or any(post.plan and post.plan.saves for post in posts)
+        _refuse_later_flushes(guards)
+        has_writes = found.matched or any(node.plan and node.plan.saves for node in guards)
         if has_writes and confirm is not None:
             require_consent(confirm(found))
-        primaries = [post for post in posts if post.report.role == "primary"]
-        for post in posts:  # the primaries come first
-            post.apply(is_cancelled, primaries)
-        return _result(posts, is_cancelled=is_cancelled())
+        primaries = [node for node in guards if node.report.role == "primary"]
+        for node in guards:  # the primaries come first
+            node.apply(is_cancelled, primaries)
+        return _result(guards, is_cancelled=is_cancelled())
 
 
 def _names(given: str | Iterable[str]) -> frozenset[str]:
     return frozenset([given] if isinstance(given, str) else given)
 
 
-def _refuse_strangers(wish: Wish, posts: list[Post]) -> None:
-    known = {user.name for post in posts if post.plan for user in post.plan.acl.users}
-    if known and (strangers := (wish.users | wish.admins) - known):
-        name = min(strangers)
+def _refuse_unknown_users(choice: UserChoice, guards: list[NodeGuard]) -> None:
+    known = {user.name for node in guards if node.plan for user in node.plan.acl.users}
+    if known and (unknown := (choice.users | choice.admins) - known):
+        name = min(unknown)
         close = difflib.get_close_matches(name, known, 1)
-        way_out = f"did you mean {shown(close[0])}?" if close else "`keysweep guard` lists them"
-        raise RefusedError(f"no node that was read has a user {shown(name)}; {way_out}")
+        hint = f"did you mean {shown(close[0])}?" if close else "run `keysweep guard` to list them"
+        raise RefusedError(f"no node that was read has a user {shown(name)}; {hint}")
 
 
-def _refuse_later_flushes(posts: list[Post]) -> None:
+def _refuse_later_flushes(guards: list[NodeGuard]) -> None:
     """A rewrite of the AOF does not help against a flush that is still to come."""
-    places = [post.report.address for post in posts if post.plan and post.plan.affects_aof_replay]
-    others = sorted({user.name for post in posts for user in post.flushers if not user.selected})
-    if places and others:
+    addresses = [
+        node.report.address for node in guards if node.plan and node.plan.affects_aof_replay
+    ]
+    others = sorted(
+        {user.name for node in guards for user in node.users_who_can_flush if not user.selected}
+    )
+    if addresses and others:
         raise RefusedError(
-            f"{places[0]} replays its AOF with the rights of the user default, so with default "
+            f"{addresses[0]} replays its AOF with the rights of the user default, so with default "
             f"closed, a restart could bring back keys that {', '.join(others)} had flushed; "
             "nothing was changed. Name those users with --for too, or leave default out"
         )
 
 
-def _result(posts: list[Post], *, is_cancelled: bool = False) -> GuardResult:
-    nodes = tuple(post.report for post in posts)
+def _result(guards: list[NodeGuard], *, is_cancelled: bool = False) -> GuardResult:
+    nodes = tuple(node.report for node in guards)
     changes = [change for node in nodes for change in node.changes]
     outcomes = Counter(change.outcome for change in changes)
     unsaved = [node.address for node in nodes if node.saved is False]
@@ -96,12 +100,12 @@ def _result(posts: list[Post], *, is_cancelled: bool = False) -> GuardResult:
     elif is_cancelled:
         reason = f"cancelled with {outcomes['planned']} of {len(changes)} changes left"
     elif unread := [node.address for node in nodes if node.problem]:
-        reason = f"the users of {', '.join(unread)} are not known"
+        reason = f"the ACL of {', '.join(unread)} could not be read, so its users are not known"
     elif unsaved:
-        reason = f"the users of {', '.join(unsaved)} are not saved, so a restart may open it again"
+        reason = f"the ACL of {', '.join(unsaved)} is not saved, so a restart may undo the changes"
     else:
         status, reason = "complete", ""
-    notes = (note for post in posts if post.plan for note in post.plan.notes())
+    notes = (note for node in guards if node.plan for note in node.plan.notes())
     return GuardResult(
         status=status,
         reason=reason or None,

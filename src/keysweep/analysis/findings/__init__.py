@@ -1,1 +1,1 @@
-"""What is wrong with a keyspace. Each module judges one subject, from the same evidence."""
+"""What is wrong with a keyspace. Each module checks one subject in the same statistics."""

@@ -1,4 +1,4 @@
-"""Expiry against eviction: each server's `maxmemory` and policy, held against its data."""
+"""Whether each server's `maxmemory` and eviction policy suit its data."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ _AT_LIMIT = 0.95
 _FEW_TTLS = 0.25
 _STALE_SHARE = 0.1  # what the server's own expiry cycle aims to stay under
 _STALE_KEYS = 100
-_MAX_PLACES = 3
+_MAX_ADDRESSES = 3
 
 
 def eviction(evidence: Evidence) -> Iterator[Finding]:
@@ -24,18 +24,18 @@ def eviction(evidence: Evidence) -> Iterator[Finding]:
     yield from _stale(evidence.servers)
 
 
-def _fill(server: ServerMemory) -> float:
+def _fullness(server: ServerMemory) -> float:
     return (server.used_bytes or 0) / (server.max_bytes or 1)
 
 
 def _bytes_of(server: ServerMemory, keys: int) -> int:
-    """Were they all of the usual size."""
+    """An estimate that takes every key to be of average size."""
     return round((server.used_bytes or 0) * min(1, keys / (server.keys or 1)))
 
 
-def _places(servers: list[ServerMemory]) -> str:
-    more = f" and {len(servers) - _MAX_PLACES} more" * (len(servers) > _MAX_PLACES)
-    return ", ".join(server.address for server in servers[:_MAX_PLACES]) + more
+def _addresses(servers: list[ServerMemory]) -> str:
+    more = f" and {len(servers) - _MAX_ADDRESSES} more" if len(servers) > _MAX_ADDRESSES else ""
+    return ", ".join(server.address for server in servers[:_MAX_ADDRESSES]) + more
 
 
 def _few_ttls(servers: list[ServerMemory]) -> Iterator[Finding]:
@@ -45,22 +45,23 @@ def _few_ttls(servers: list[ServerMemory]) -> Iterator[Finding]:
             kind="volatile-few-ttls",
             severity="risk",
             title=f"{servers[0].policy} has little to evict",
-            reason=f"On {_places(servers)} it may evict only keys with a TTL, and {share:.0%} have "
-            f"one. Memory is {max(map(_fill, servers)):.0%} full; once those keys are gone, writes "
-            "fail. Give disposable keys a TTL, or use an allkeys policy if all are disposable.",
+            reason=f"On {_addresses(servers)} this policy evicts only keys with a TTL, and "
+            f"{share:.0%} of the keys have one. Memory is {max(map(_fullness, servers)):.0%} full; "
+            "once those keys are gone, writes fail. Give temporary keys a TTL, or use an allkeys "
+            "policy if every key can be rebuilt.",
             keys=sum(s.keys - s.keys_with_ttl for s in servers),
             cost_bytes=sum(_bytes_of(s, s.keys - s.keys_with_ttl) for s in servers),
         )
 
 
 def _nearly_full(servers: list[ServerMemory]) -> Iterator[Finding]:
-    if servers := [server for server in servers if _fill(server) >= _NEAR_LIMIT]:
+    if servers := [server for server in servers if _fullness(server) >= _NEAR_LIMIT]:
         yield Finding(
             kind="noeviction-near-limit",
             severity="risk",
-            title=f"Memory is {max(map(_fill, servers)):.0%} full, under noeviction",
-            reason=f"At maxmemory, writes to {_places(servers)} fail with OOM. Delete what is not "
-            "needed, raise maxmemory, or choose a policy that evicts.",
+            title=f"Memory is {max(map(_fullness, servers)):.0%} full, under noeviction",
+            reason=f"At maxmemory, writes to {_addresses(servers)} fail with OOM. Delete what is "
+            "not needed, raise maxmemory, or choose a policy that evicts.",
             cost_bytes=sum(server.used_bytes or 0 for server in servers),
         )
 
@@ -77,29 +78,28 @@ def _evictable(evidence: Evidence, servers: list[ServerMemory]) -> Iterator[Find
             kind="allkeys-permanent",
             severity="risk",
             title=f"{servers[0].policy} can evict keys that look permanent",
-            reason="No key of these shapes has a TTL, and their names do not say cache. At "
-            f"maxmemory they can go like any other; memory is {max(map(_fill, servers)):.0%} full. "
-            "If they cannot be rebuilt, use a volatile policy or move them to another server.",
+            reason="None of these keys has a TTL, and their names do not suggest a cache. At "
+            "maxmemory they can be evicted like any other key, and memory is "
+            f"{max(map(_fullness, servers)):.0%} full. If they cannot be rebuilt, use a volatile "
+            "policy or move them to another server.",
         )
 
 
 def _evicting(servers: list[ServerMemory]) -> Iterator[Finding]:
     servers = [
-        s for s in servers if s.evicted_meanwhile or (s.evicted_keys and _fill(s) >= _AT_LIMIT)
+        s for s in servers if s.evicted_meanwhile or (s.evicted_keys and _fullness(s) >= _AT_LIMIT)
     ]
     if servers:
-        lately, ever = (
-            sum(s.evicted_meanwhile for s in servers),
-            [s.evicted_keys for s in servers],
-        )
+        evicted = sum(server.evicted_keys for server in servers)
+        during_audit = sum(server.evicted_meanwhile for server in servers)
         yield Finding(
             kind="evicting",
             severity="risk",
             title="Keys are being evicted",
-            reason=f"{_places(servers)}: at maxmemory, with {units.keys(sum(ever))} evicted since "
-            f"the start and {lately:,} during this audit. Eviction takes keys before their time. "
-            "Free memory by the other findings, or raise maxmemory.",
-            keys=sum(ever),
+            reason=f"{_addresses(servers)} reached maxmemory and evicted {units.keys(evicted)} "
+            f"since starting, {during_audit:,} of them during this audit. Evicted keys are lost "
+            "before they expire. Free memory by fixing the other findings, or raise maxmemory.",
+            keys=evicted,
             cost_bytes=sum(_bytes_of(server, server.evicted_keys) for server in servers),
         )
 
@@ -113,10 +113,10 @@ def _stale(every: tuple[ServerMemory, ...]) -> Iterator[Finding]:
             kind="expired-in-memory",
             severity="waste",
             title="Expired keys still hold memory",
-            reason=f"On {_places(servers)} about this many keys were past their deadline, or "
-            "reached it during the audit. A key is freed only when it is touched or the "
-            "background cycle meets it. A walk such as `keysweep scan --count` on the primary "
-            "frees them; raising active-expire-effort keeps up with them.",
+            reason=f"On {_addresses(servers)} about this many keys had expired, or expired during "
+            "the audit. The server frees such a key only when a command touches it or the active "
+            "expiry cycle finds it. To free them now, scan the primary with `keysweep scan "
+            "--count`. To keep up in future, raise active-expire-effort.",
             keys=sum(server.expired_in_memory for server in servers),
             cost_bytes=sum(_bytes_of(server, server.expired_in_memory) for server in servers),
         )

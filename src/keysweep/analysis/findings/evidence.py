@@ -1,4 +1,4 @@
-"""What findings are made from, and how one is put together."""
+"""The input that every check gets, and helpers for building a finding."""
 
 import re
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ _DISPOSABLE = re.compile(
     rb"(?<![a-z])(?:sess(?:ions?)?|cached?|caches|te?mp|locks?|rl|rate.?limit(?:er|s)?|throttle"
     rb"|otp|nonces?|csrf|captcha|idempotency|dedupe?|celery-task-meta)(?![a-z])"
 )
-_KEPT = re.compile(rb"(?<![a-z])(?:index(?:es)?|idx|version|config|settings)(?![a-z])")
+_PERMANENT = re.compile(rb"(?<![a-z])(?:index(?:es)?|idx|version|config|settings)(?![a-z])")
 
 
 @dataclass(frozen=True)
@@ -48,23 +48,22 @@ def words_of(shape: Shape[Usage]) -> bytes:
 
 def looks_disposable(shape: Shape[Usage]) -> bool:
     words = words_of(shape)
-    return bool(_DISPOSABLE.search(words)) and not _KEPT.search(words)
+    return bool(_DISPOSABLE.search(words)) and not _PERMANENT.search(words)
 
 
 def dearest(parts: Iterable[tuple[Shape[Usage], Amount]]) -> list[tuple[Shape[Usage], Amount]]:
-    """The parts that have keys, by memory."""
+    """The parts that have keys, with the most memory first."""
     return sorted((p for p in parts if p[1].keys), key=lambda p: (-p[1].memory, -p[1].keys))
 
 
 def finding(parts: list[tuple[Shape[Usage], Amount]], **fields: Any) -> Finding:
-    """About these keys. A flaw in a name wastes none of the key's memory."""
+    """A finding about these keys. One about naming has no cost, as it wastes no memory."""
     amount = total(*(amount for _, amount in parts))
-    has_cost = fields["severity"] != "naming"
     measures = {
         "shapes": tuple(str(shape) for shape, _ in parts[:MAX_SHAPES]),
         "keys": round(amount.keys),
         "keys_error": amount.keys_error,
-        "cost_bytes": round(amount.memory) * has_cost,
-        "cost_error": amount.memory_error * has_cost,
     }
+    if fields["severity"] != "naming":
+        measures |= {"cost_bytes": round(amount.memory), "cost_error": amount.memory_error}
     return Finding(**measures | fields)

@@ -1,10 +1,10 @@
-"""Old generations of a versioned cache. The command deletes, so doubt means no finding."""
+"""Old generations of a versioned cache. The fix is a delete, so only clear cases count."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from keysweep.analysis.commands import keys_of
+from keysweep.analysis.commands import patterns_for
 from keysweep.analysis.findings.evidence import Evidence, Leaf, dearest, finding, words_of
 from keysweep.analysis.report import Finding
 from keysweep.analysis.usage import Usage
@@ -39,10 +39,10 @@ def _replaced(old: Shape[Usage], newest: Shape[Usage]) -> list[Leaf]:
     if b"cache" in words_of(old):
         is_in_use = newest.branches[-1].keys >= _IN_USE_SHARE * old.branches[-1].keys
         return list(olds.values()) if is_in_use else []
-    return [olds[tail] for tail in olds if tail in news and _succeeds(news[tail], olds[tail])]
+    return [olds[tail] for tail in olds if tail in news and _supersedes(news[tail], olds[tail])]
 
 
-def _succeeds(new: Leaf, old: Leaf) -> bool:
+def _supersedes(new: Leaf, old: Leaf) -> bool:
     """Two versions of permanent data may both be in use."""
     expiring, permanent = (old[1].amount(has_ttl=has).keys for has in (True, False))
     is_cache = expiring > permanent or b"cache" in words_of(old[0])
@@ -56,10 +56,10 @@ def _finding(
         return show(shape.text + shape.separator + b"*")
 
     shapes = [shape for shape, _ in replaced]
-    keys, texts = keys_of(shapes), tuple(map(str, shapes))
+    keys, texts = patterns_for(shapes), tuple(map(str, shapes))
     is_whole = len(replaced) == sum(len(_under(old)) for old in older)
     if is_whole and (evidence.is_exact or b"cache" in words_of(newest)):
-        keys, texts = keys_of(older, below=True), tuple(map(text, older))
+        keys, texts = patterns_for(older, below=True), tuple(map(text, older))
     return finding(
         dearest((shape, usage.amount()) for shape, usage in replaced),
         shapes=texts,

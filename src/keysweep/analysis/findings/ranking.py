@@ -1,27 +1,27 @@
-"""All findings, the dearest first."""
+"""Runs every check, and sorts the findings by cost."""
 
 from collections import Counter
 
-from keysweep.analysis.findings import eviction, generations, lifetimes, names, sizes
+from keysweep.analysis.findings import eviction, generations, key_names, sizes, ttls
 from keysweep.analysis.findings.evidence import Evidence
 from keysweep.analysis.report import Finding
 
 MAX_OF_A_KIND = 20
-_JUDGES = (
-    lifetimes.lost_ttls,
-    lifetimes.missing_ttls,
+_CHECKS = (
+    ttls.lost_ttls,
+    ttls.missing_ttls,
     generations.old_generations,
-    lifetimes.storms,
+    ttls.storms,
     sizes.big_keys,
-    sizes.eager_freeing,
+    sizes.lazy_freeing_off,
     eviction.eviction,
-    names.flawed_names,
+    key_names.flawed_names,
 )
 
 
 def ranked_findings(evidence: Evidence) -> tuple[list[Finding], int]:
-    """With the number of lesser ones that are left out."""
-    findings = [finding for judge in _JUDGES for finding in judge(evidence)]
+    """The findings, and how many smaller ones were left out."""
+    findings = [finding for check in _CHECKS for finding in check(evidence)]
     findings.sort(key=lambda f: (-f.cost_bytes, f.severity == "naming", -f.keys))
     seen: Counter[str] = Counter()
     kept = []

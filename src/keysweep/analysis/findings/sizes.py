@@ -1,10 +1,10 @@
-"""Keys so large that one command on them holds up the server."""
+"""Keys so large that one command on them blocks the server."""
 
 import math
 from collections.abc import Iterator
 
 from keysweep.analysis.census import BIG
-from keysweep.analysis.commands import keys_of
+from keysweep.analysis.commands import patterns_for
 from keysweep.analysis.findings.evidence import Evidence, dearest, finding
 from keysweep.analysis.report import Finding
 from keysweep.analysis.tree_report import largest_of
@@ -35,8 +35,8 @@ def big_keys(evidence: Evidence) -> Iterator[Finding]:
             title="Big keys",
             reason=f"The largest is {largest.name}, a {largest.type} of "
             f"{units.size(largest.memory_bytes)}. {_WHY} Split it up; `keysweep members` "
-            "trims a hash, set or sorted set gently.",
-            command=evidence.commands.write("scan", keys_of([shape]), narrowed=only),
+            "removes members from a hash, set or sorted set in small batches.",
+            command=evidence.commands.write("scan", patterns_for([shape]), narrowed=only),
         )
     counted = sum(server.big_keys or 0 for server in evidence.servers)
     if counted and not big and evidence.is_everything and not evidence.is_exact:
@@ -45,13 +45,13 @@ def big_keys(evidence: Evidence) -> Iterator[Finding]:
             severity="risk",
             title="Big keys that the sample missed",
             reason="The server itself counts this many strings of 1 MB or more and collections "
-            f"of 65,536 members or more. {_WHY} An audit with --full names them.",
+            f"of 65,536 members or more. {_WHY} Run the audit with --full to find them.",
             keys=counted,
             cost_bytes=counted * BIG_KEY_BYTES,
         )
 
 
-def eager_freeing(evidence: Evidence) -> Iterator[Finding]:
+def lazy_freeing_off(evidence: Evidence) -> Iterator[Finding]:
     """Redis's default, and harmless while every value is small."""
     settings = sorted({name for server in evidence.servers for name in server.lazy_freeing_off})
     slow = dearest(
@@ -68,6 +68,6 @@ def eager_freeing(evidence: Evidence) -> Iterator[Finding]:
             severity="risk",
             title="Lazy freeing is off",
             reason=f"These shapes hold collections of up to {units.size(slow[0][1].memory)}. When "
-            "one expires, is evicted or meets DEL, the main thread frees it piece by piece. "
+            "one expires, is evicted or is removed with DEL, every client waits while it is freed. "
             f"Set {', '.join(settings)} to yes.",
         )

@@ -14,22 +14,22 @@ function drawBars(id, bars, ticks, unit, keysPerMeasured) {
   const ceiling = power * [1, 2, 4, 6, 10].find((step) => step * power >= most);
   const [span, each] = [width - left - 16, (width - left - 16) / bars.length];
   const y = (keys) => bottom - ((bottom - top) * keys) / ceiling;
-  const parts = [drawn("text", { x: 0, y: 11 }, unit)];
+  const parts = [svgElement("text", { x: 0, y: 11 }, unit)];
   for (const keys of [0, ceiling / 2, ceiling]) {
-    parts.push(drawn("line", { x1: left, x2: left + span, y1: y(keys), y2: y(keys) }));
-    parts.push(drawn("text", { x: left - 6, y: y(keys) + 4, "text-anchor": "end" }, compact(keys)));
+    parts.push(svgElement("line", { x1: left, x2: left + span, y1: y(keys), y2: y(keys) }));
+    parts.push(svgElement("text", { x: left - 6, y: y(keys) + 4, "text-anchor": "end" }, compact(keys)));
   }
   bars.forEach(({ keys, title, kind = "" }, at) => {
     const tall = keys && Math.max(1, bottom - y(keys));
     const error = Math.ceil(2 * Math.sqrt(keys * (keysPerMeasured - 1)));
     const text = `${title}: ${keys.toLocaleString("en")} keys${error ? ` ±${error.toLocaleString("en")}` : ""}`;
     const place = { x: left + each * (at + 0.1), width: each * 0.8, y: bottom - tall, height: tall };
-    parts.push(drawn("rect", { ...place, class: kind }, drawn("title", {}, text)));
+    parts.push(svgElement("rect", { ...place, class: kind }, svgElement("title", {}, text)));
   });
   for (const [place, text] of ticks) {
-    parts.push(drawn("text", { x: left + span * place, y: bottom + 16, "text-anchor": "middle" }, text));
+    parts.push(svgElement("text", { x: left + span * place, y: bottom + 16, "text-anchor": "middle" }, text));
   }
-  byId(id).replaceChildren(drawn("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": unit }, ...parts));
+  byId(id).replaceChildren(svgElement("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": unit }, ...parts));
 }
 
 const estimated = (keysPerMeasured) => (keysPerMeasured > 1 ? ", estimated" : "");

@@ -1,5 +1,5 @@
 "use strict";
-// Key names are hostile text: they only ever become text nodes and attribute values.
+// Key names are untrusted text: they only ever become text nodes and attribute values.
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
@@ -10,7 +10,7 @@ function fill(node, attributes, children) {
 }
 const element = (tag, attributes = {}, ...children) =>
   fill(document.createElement(tag), attributes, children);
-const drawn = (tag, attributes = {}, ...children) =>
+const svgElement = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 const byId = (id) => document.getElementById(id);
 

@@ -1,24 +1,24 @@
 const { tree, timeline, hasSizes, keysPerMeasured } = JSON.parse(byId("data").textContent);
 const measures = hasSizes ? ["memory", "keys"] : ["keys"];
-let [trail, measure] = [[tree], measures[0]];
+let [breadcrumbs, measure] = [[tree], measures[0]];
 
 function zoom(nodes, takesFocus = false) {
-  trail = nodes;
-  const steps = trail.map((node, at) => element("button", {
-    "aria-pressed": at === trail.length - 1,
-    onclick: () => zoom(trail.slice(0, at + 1), true),
+  breadcrumbs = nodes;
+  const steps = breadcrumbs.map((node, at) => element("button", {
+    "aria-pressed": at === breadcrumbs.length - 1,
+    onclick: () => zoom(breadcrumbs.slice(0, at + 1), true),
   }, node.shape));
-  byId("trail").replaceChildren(...steps);
-  drawTreemap(trail.at(-1), measure, (node) => zoom([...trail, node], true));
-  drawHistogram(trail.at(-1), keysPerMeasured);
+  byId("breadcrumbs").replaceChildren(...steps);
+  drawTreemap(breadcrumbs.at(-1), measure, (node) => zoom([...breadcrumbs, node], true));
+  drawHistogram(breadcrumbs.at(-1), keysPerMeasured);
   if (takesFocus) steps.at(-1).focus({ preventScroll: true });
 }
 
 chooser("measure", measures.map((name) => `by ${name}`), 0, (at) => {
   measure = measures[at];
-  zoom(trail);
+  zoom(breadcrumbs);
 });
-addEventListener("resize", () => zoom(trail));
+addEventListener("resize", () => zoom(breadcrumbs));
 
 // The shortest span in which most of the keys expire.
 const expiring = timeline.map(({ keys }) => keys.reduce((sum, each) => sum + each, 0));

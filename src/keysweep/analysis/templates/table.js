@@ -1,6 +1,6 @@
 const COLUMNS = [
   ["Shape", "shape"], ["Keys", "keys"], ["Memory", "memory"], ["No TTL", "noTtl"],
-  ["TTLs"], ["Types"], ["Largest", "largest"], ["Its name"],
+  ["TTLs"], ["Types"], ["Largest", "largest"], ["Largest key"],
 ];
 const OPEN_ROWS = 60; // groups start open while the table is shorter than this
 
@@ -30,13 +30,13 @@ function makeTable(tree) {
   function rowsOf(node, depth, focused) {
     const isOpen = open.has(node);
     const toggle = () => (open[isOpen ? "delete" : "add"](node), drawRows(node));
-    const twist = node.children.length
-      ? element("button", { class: "twist", "aria-expanded": isOpen, "aria-label": node.shape, onclick: toggle }, isOpen ? "▾" : "▸")
-      : element("span", { class: "twist" });
-    if (node === focused) queueMicrotask(() => twist.focus());
+    const expander = node.children.length
+      ? element("button", { class: "expander", "aria-expanded": isOpen, "aria-label": node.shape, onclick: toggle }, isOpen ? "▾" : "▸")
+      : element("span", { class: "expander" });
+    if (node === focused) queueMicrotask(() => expander.focus());
     const number = (name) => element("td", { class: "number" }, node.text[name]);
     const row = element("tr", {},
-      element("td", { style: `padding-left:${8 + 16 * depth}px` }, twist, element("code", {}, node.shape)),
+      element("td", { style: `padding-left:${8 + 16 * depth}px` }, expander, element("code", {}, node.shape)),
       ...["keys", "memory", "noTtl"].map(number),
       element("td", {}, spark(node)),
       element("td", {}, node.text.types),

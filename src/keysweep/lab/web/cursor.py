@@ -1,6 +1,6 @@
 """Lesson 2: a SCAN cursor, stepped by hand.
 
-The server keeps nothing about a walk. So any cursor can be tried without using it up, which is
+The server keeps nothing about a scan. So any cursor can be tried without using it up, which is
 how the picture knows what lies ahead.
 """
 
@@ -12,20 +12,20 @@ from typing import ClassVar
 
 from keysweep.errors import FailedError, RefusedError
 from keysweep.lab.throwaway import Ask
-from keysweep.lab.web.station import Actions, State, Station, one_of
+from keysweep.lab.web.lesson import Actions, Lesson, State, one_of
 from keysweep.lab.workload import fill
 
 _PATTERN = "cart:*"
 _CARTS, _USERS = 6, 50  # fewer matches than pages, so that some pages are empty
 _COUNT = 3
-_MOST_CREATED = 8
+_MAX_CREATED = 8
 _PADDING = 4000
 _SHRINK_S = 0.5
 _TRIES = 20
 _NAME_TRIES = 900
 
 
-class HandCursor(Station):
+class ScanCursor(Lesson):
     settings = ("hz 100",)  # older servers shrink their table only on this tick
     actions: ClassVar[Actions] = {
         "step": {},
@@ -49,37 +49,39 @@ class HandCursor(Station):
 
     def step(self) -> None:
         if self._is_over:
-            raise RefusedError("the cursor is back at 0, so this walk is over; start again")
+            raise RefusedError("the cursor is back at 0, so this scan is over; start again")
         with self.server.talking() as ask:
             command = f"SCAN {self._cursor.decode()} MATCH {_PATTERN} COUNT {_COUNT}"
             page = self._advance(ask, _COUNT)
         if any(self._returned[name] > 1 for name in page):
-            note = "A duplicate: this walk has returned that key before."
+            note = "A duplicate: this scan has returned that key before."
         elif self._is_over:
             missed = [name.decode() for name in self._created if not self._returned[name]]
-            note = "Cursor 0: the walk is over."
+            note = "Cursor 0: the scan is over."
             note += f" It never saw {', '.join(missed)}." if missed else ""
         else:
             note = "" if page else "An empty page, but the cursor is not 0: keep going."
-        self._say(command, self._reply(page), note)
+        self._add_to_log(command, self._reply(page), note)
 
     def create(self, place: str) -> None:
         if self._cursor == b"0":
-            raise RefusedError("a walk must be under way: step the cursor first")
-        if len(self._created) == _MOST_CREATED:
-            raise RefusedError(f"{_MOST_CREATED} new keys fill the picture; start again")
+            raise RefusedError("no scan is under way; step the cursor first")
+        if len(self._created) == _MAX_CREATED:
+            raise RefusedError(f"{_MAX_CREATED} new keys fill the picture; start again")
         with self.server.talking() as ask:
             # A name's hash decides its place, so try names until one lands there.
             for number in range(100, 100 + _NAME_TRIES):
                 name = b"cart:%d" % number
                 if not ask("SETNX", name, "x"):
                     continue
-                if (name in _rest(ask, self._cursor)) == (place == "ahead"):
+                if (name in _remaining_keys(ask, self._cursor)) == (place == "ahead"):
                     self._created.append(name)
                     where = "behind" if place == "behind" else "ahead of"
-                    return self._say(f"SET {name.decode()} x", "OK", f"It fell {where} the cursor.")
+                    return self._add_to_log(
+                        f"SET {name.decode()} x", "OK", f"It landed {where} the cursor."
+                    )
                 ask("DEL", name)
-        raise RefusedError(f"no name fell {place}; step the cursor and try again")
+        raise RefusedError(f"no new key landed {place}; step the cursor and try again")
 
     def shrink(self) -> None:
         """Buckets merge as a table shrinks, and the cursor goes back to the start of its own."""
@@ -93,8 +95,8 @@ class HandCursor(Station):
 
     def state(self) -> State:
         with self.server.talking() as ask:
-            ahead = [] if self._is_over else _rest(ask, self._cursor)
-            behind = [name for name in _rest(ask, b"0") if name not in ahead]
+            ahead = [] if self._is_over else _remaining_keys(ask, self._cursor)
+            behind = [name for name in _remaining_keys(ask, b"0") if name not in ahead]
         keys = [
             {"name": name.decode(), "returned": self._returned[name], "new": name in self._created}
             for name in behind + ahead
@@ -109,14 +111,14 @@ class HandCursor(Station):
 
     def _shrink_after_a_match(self, ask: Ask) -> bool:
         fill(self.server, "pad:", _PADDING)
-        self._say(f"MSET pad:0 … pad:{_PADDING - 1}", "OK", "The table grows.")
+        self._add_to_log(f"MSET pad:0 … pad:{_PADDING - 1}", "OK", "The table grows.")
         for calls in itertools.count(1):
             page = self._advance(ask, 1)
             if page or self._is_over:
-                self._say(f"SCAN … COUNT 1, {calls:,} times", self._reply(page), "")
+                self._add_to_log(f"SCAN … COUNT 1, {calls:,} times", self._reply(page), "")
                 break
         removed = ask("UNLINK", *(f"pad:{n}" for n in range(_PADDING)))
-        self._say(
+        self._add_to_log(
             f"UNLINK pad:0 … pad:{_PADDING - 1}", f"(integer) {removed}", "The table shrinks."
         )
         deadline = time.monotonic() + _SHRINK_S
@@ -137,12 +139,12 @@ class HandCursor(Station):
     def _reply(self, page: list[bytes]) -> str:
         return f"cursor {self._cursor.decode()}, [{b', '.join(page).decode()}]"
 
-    def _say(self, command: str, reply: str, note: str) -> None:
+    def _add_to_log(self, command: str, reply: str, note: str) -> None:
         self._log.append({"command": command, "reply": reply, "note": note})
 
 
-def _rest(ask: Ask, cursor: bytes) -> list[bytes]:
-    """Every key that a walk would still meet, in its order."""
+def _remaining_keys(ask: Ask, cursor: bytes) -> list[bytes]:
+    """Every key that a scan would still meet, in its order."""
     names: list[bytes] = []
     while True:
         cursor, page = ask("SCAN", cursor, "COUNT", 1000)

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from keysweep.errors import RefusedError
-from keysweep.lab.web.station import Actions, State, Station, as_shown, figure, one_of
+from keysweep.lab.web.lesson import Actions, Lesson, State, format_reply, info_number, one_of
 
 _POLICIES = ("allkeys-lru", "allkeys-lfu", "volatile-lru", "volatile-ttl", "noeviction")
 _VALUE_BYTES = 250_000  # large, so that a connection's buffers hardly count
-_FAMILY_SIZE = 8
-_ROOM_BYTES = 680_000  # for two and a half keys, so that no count hangs on a few bytes
-_MOST_WRITES = 24
+_GROUP_SIZE = 8
+_FREE_BYTES = 680_000  # for two and a half keys, so that no count depends on a few bytes
+_MAX_WRITES = 24
 _DAY_MS = 86_400_000
 
 
 @dataclass(frozen=True)
-class _Family:
+class _KeyGroup:
     prefix: str
     ttl_days: int
     idle_s: int
@@ -24,15 +24,15 @@ class _Family:
 
 
 # Each is the first choice of one policy.
-_FAMILIES = (
-    _Family("product", ttl_days=0, idle_s=3600, frequency=200),
-    _Family("search", ttl_days=0, idle_s=10, frequency=1),
-    _Family("page", ttl_days=30, idle_s=600, frequency=50),
-    _Family("session", ttl_days=1, idle_s=60, frequency=20),
+_GROUPS = (
+    _KeyGroup("product", ttl_days=0, idle_s=3600, frequency=200),
+    _KeyGroup("search", ttl_days=0, idle_s=10, frequency=1),
+    _KeyGroup("page", ttl_days=30, idle_s=600, frequency=50),
+    _KeyGroup("session", ttl_days=1, idle_s=60, frequency=20),
 )
 
 
-class Eviction(Station):
+class Eviction(Lesson):
     # The server looks at every key before it chooses, and the given counts do not fade.
     settings = ("maxmemory-samples 64", "lfu-decay-time 0")
     actions: ClassVar[Actions] = {"restart": {"policy": one_of(*_POLICIES)}, "write": {}}
@@ -53,24 +53,24 @@ class Eviction(Station):
         call("DEL", "pattern")
         self._policy = policy
         self._old: list[str] = []
-        self._written: dict[str, bool] = {}  # whether the server took it
+        self._written: dict[str, bool] = {}  # whether the server accepted it
         self._log: list[State] = []
-        for family, _ in itertools.product(_FAMILIES, range(_FAMILY_SIZE)):
-            name = f"{family.prefix}:{next(self._ids)}"
-            past = ("FREQ", family.frequency) if "lfu" in policy else ("IDLETIME", family.idle_s)
-            call("RESTORE", name, family.ttl_days * _DAY_MS, payload, *past)
+        for group, _ in itertools.product(_GROUPS, range(_GROUP_SIZE)):
+            name = f"{group.prefix}:{next(self._ids)}"
+            history = ("FREQ", group.frequency) if "lfu" in policy else ("IDLETIME", group.idle_s)
+            call("RESTORE", name, group.ttl_days * _DAY_MS, payload, *history)
             self._old.append(name)
         self.state()  # a command's first use takes memory for its statistics
         call(
             "CONFIG",
             "SET",
             "maxmemory",
-            int(self.server.info("memory")["used_memory"]) + _ROOM_BYTES,
+            int(self.server.info("memory")["used_memory"]) + _FREE_BYTES,
         )
 
     def write(self) -> None:
-        if len(self._written) == _MOST_WRITES:
-            raise RefusedError(f"{_MOST_WRITES} new keys fill the picture; start again")
+        if len(self._written) == _MAX_WRITES:
+            raise RefusedError(f"{_MAX_WRITES} new keys fill the picture; start again")
         name = f"new:{next(self._ids)}"
         with self.server.talking() as ask:
             before = {*ask("KEYS", "*")}
@@ -80,7 +80,7 @@ class Eviction(Station):
         self._log.append(
             {
                 "command": f"SETRANGE {name} {_VALUE_BYTES - 1} x",
-                "reply": as_shown(reply),
+                "reply": format_reply(reply),
                 "note": f"Evicted {evicted}." if evicted else "",
             }
         )
@@ -88,17 +88,17 @@ class Eviction(Station):
     def state(self) -> State:
         with self.server.talking() as ask:
             present = {name.decode() for name in ask("KEYS", "*")}  # this counts as no use
-            fates = {
-                name: "kept" if name in present else "evicted" if was_taken else "refused"
-                for name, was_taken in (dict.fromkeys(self._old, True) | self._written).items()
+            statuses = {
+                name: "kept" if name in present else "evicted" if was_accepted else "refused"
+                for name, was_accepted in (dict.fromkeys(self._old, True) | self._written).items()
             }
             return {
                 "policy": self._policy,
-                "table": [{"name": name, "fate": fate} for name, fate in fates.items()],
-                "writesLeft": _MOST_WRITES - len(self._written),
-                "used": figure(ask, "memory", "used_memory"),
-                "limit": figure(ask, "memory", "maxmemory"),
-                "evicted": figure(ask, "stats", "evicted_keys"),
-                "expired": figure(ask, "stats", "expired_keys"),
+                "table": [{"name": name, "status": status} for name, status in statuses.items()],
+                "writesLeft": _MAX_WRITES - len(self._written),
+                "used": info_number(ask, "memory", "used_memory"),
+                "limit": info_number(ask, "memory", "maxmemory"),
+                "evicted": info_number(ask, "stats", "evicted_keys"),
+                "expired": info_number(ask, "stats", "expired_keys"),
                 "log": self._log.copy(),
             }

@@ -1,16 +1,16 @@
-"""Lesson 5, on the real server: keys that outstay their deadline, and a storm of deadlines."""
+"""Lesson 5, on the real server: expired keys that stay in memory, and an expiry storm."""
 
 import time
 from typing import ClassVar
 
 from keysweep.errors import RefusedError
-from keysweep.lab.web.station import Actions, State, Station, figure, one_of, whole_number
-from keysweep.lab.web.timed import Recording, TimedStation
+from keysweep.lab.web.lesson import Actions, Lesson, State, info_number, one_of, whole_number
+from keysweep.lab.web.timed import Recording, TimedLesson
 from keysweep.lab.workload import fill
 
-# Nothing is switched off: among this many, the cycle's 200 looks a second seldom meet a report.
-_CROWD = 100_000
-_CROWD_TTL_MS = 365 * 86_400_000
+# Active expiry stays on, but at 200 keys a second it rarely finds a report among this many.
+_OTHER_KEYS = 100_000
+_OTHER_TTL_MS = 365 * 86_400_000
 _REPORTS = 8
 _REPORT_BYTES = 1_000_000
 _REPORT_TTL_MS = 3000
@@ -20,8 +20,8 @@ _SPREAD_PER_SECOND = 2000  # at 10,000 a backlog builds up, and the cycle stalls
 _LEAD_MS = 1500
 _SAMPLE_S = 0.05
 
-# Gives the keys ARGV[1] + number deadlines from ARGV[3] ms ahead, evenly over ARGV[4] ms.
-_DEADLINES = """
+# Gives the keys ARGV[1] + number expiry times from ARGV[3] ms ahead, evenly over ARGV[4] ms.
+_SET_EXPIRY_TIMES = """
 local time, count = redis.call('TIME'), tonumber(ARGV[2])
 local first = time[1] * 1000 + math.floor(time[2] / 1000) + ARGV[3]
 for i = 0, count - 1 do
@@ -30,28 +30,30 @@ end
 """
 
 
-class Lingering(Station):
-    actions: ClassVar[Actions] = {"plant": {}, "read": {"number": whole_number(1, _REPORTS)}}
+class ExpiredKeys(Lesson):
+    actions: ClassVar[Actions] = {"write": {}, "read": {"number": whole_number(1, _REPORTS)}}
 
     def prepare(self) -> None:
-        self._deadline: float | None = None
+        self._expires_at: float | None = None
         self._read: set[int] = set()
         self._log: list[State] = []
 
-    def plant(self) -> None:
-        if self._deadline is None:
-            fill(self.server, "session:", _CROWD)
-            self.server.call("EVAL", _DEADLINES, 0, "session:", _CROWD, _CROWD_TTL_MS, 0)
+    def write(self) -> None:
+        if self._expires_at is None:
+            fill(self.server, "session:", _OTHER_KEYS)
+            self.server.call(
+                "EVAL", _SET_EXPIRY_TIMES, 0, "session:", _OTHER_KEYS, _OTHER_TTL_MS, 0
+            )
         with self.server.talking() as ask:
             for number in range(1, _REPORTS + 1):
                 ask("DEL", f"report:{number}")
                 ask("SETRANGE", f"report:{number}", _REPORT_BYTES - 1, "x")
                 ask("PEXPIRE", f"report:{number}", _REPORT_TTL_MS)
-        self._deadline = time.monotonic() + _REPORT_TTL_MS / 1000
+        self._expires_at = time.monotonic() + _REPORT_TTL_MS / 1000
         self._read, self._log, self._visible = set(), [], _REPORTS
 
     def read(self, number: int) -> None:
-        if self._deadline is None:
+        if self._expires_at is None:
             raise RefusedError("there is nothing to read yet: write the reports first")
         with self.server.talking() as ask:
             held = ask("DBSIZE")
@@ -67,21 +69,26 @@ class Lingering(Station):
         self._log = [*self._log[-_REPORTS:], entry]
 
     def state(self) -> State:
-        state = {"crowd": _CROWD, "reports": _REPORTS, "read": [*self._read], "log": self._log}
-        if self._deadline is None:
+        state = {
+            "otherKeys": _OTHER_KEYS,
+            "reports": _REPORTS,
+            "read": [*self._read],
+            "log": self._log,
+        }
+        if self._expires_at is None:
             return state | {"left": None}
         with self.server.talking() as ask:
-            # KEYS hides an expired key without freeing it. It is dear, so stop once it finds none.
+            # KEYS hides an expired key without freeing it. It is expensive, so stop at 0.
             self._visible = self._visible and len(ask("KEYS", "report:*"))
             return state | {
-                "left": self._deadline - time.monotonic(),
+                "left": self._expires_at - time.monotonic(),
                 "visible": self._visible,
-                "held": ask("DBSIZE") - _CROWD,
-                "memory": figure(ask, "memory", "used_memory"),
+                "held": ask("DBSIZE") - _OTHER_KEYS,
+                "memory": info_number(ask, "memory", "used_memory"),
             }
 
 
-class Storm(TimedStation):
+class Storm(TimedLesson):
     actions: ClassVar[Actions] = {"run": {"method": one_of("storm", "spread")}}
 
     def prepare(self) -> None:
@@ -99,17 +106,17 @@ class Storm(TimedStation):
             self.server.call("FLUSHALL")
             fill(self.server, "cache:", self._count)
             with self.server.talking() as ask:
-                expired = figure(ask, "stats", "expired_keys")
-                capped = figure(ask, "stats", "expired_time_cap_reached_count")
-                ask("EVAL", _DEADLINES, 0, "cache:", self._count, _LEAD_MS, window_ms)
-                with recording.watched():
+                expired = info_number(ask, "stats", "expired_keys")
+                capped = info_number(ask, "stats", "expired_time_cap_reached_count")
+                ask("EVAL", _SET_EXPIRY_TIMES, 0, "cache:", self._count, _LEAD_MS, window_ms)
+                with recording.measuring():
                     while left := ask("DBSIZE"):
-                        recording.note_gauge(left)
+                        recording.record_keys_left(left)
                         time.sleep(_SAMPLE_S)
-                    recording.note_gauge(0)
-                recording.facts |= {
-                    "expired": figure(ask, "stats", "expired_keys") - expired,
-                    "capped": figure(ask, "stats", "expired_time_cap_reached_count") - capped,
+                    recording.record_keys_left(0)
+                recording.results |= {
+                    "expired": info_number(ask, "stats", "expired_keys") - expired,
+                    "capped": info_number(ask, "stats", "expired_time_cap_reached_count") - capped,
                 }
 
         self.begin(method, experiment)

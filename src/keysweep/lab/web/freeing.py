@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from keysweep.client.info import Info
 from keysweep.lab.throwaway import Ask
-from keysweep.lab.web.station import Actions, State, figure, one_of
-from keysweep.lab.web.timed import Recording, TimedStation
+from keysweep.lab.web.lesson import Actions, State, info_number, one_of
+from keysweep.lab.web.timed import Recording, TimedLesson
 
 _KEY = "huge"
 _LAZY_DEL = "lazyfree-lazy-user-del"
@@ -18,7 +18,7 @@ end
 """
 
 
-class Freeing(TimedStation):
+class Freeing(TimedLesson):
     actions: ClassVar[Actions] = {"run": {"method": one_of("del", "unlink", "lazy-del")}}
 
     def prepare(self) -> None:
@@ -36,20 +36,20 @@ class Freeing(TimedStation):
             for first in range(0, self.keys, _CHUNK):
                 self.server.call("EVAL", _FILL, 1, _KEY, first, min(first + _CHUNK, self.keys) - 1)
             with self.server.talking() as ask:
-                memory = figure(ask, "memory", "used_memory")
-                lazily = figure(ask, "memory", "lazyfreed_objects")
+                memory = info_number(ask, "memory", "used_memory")
+                lazily = info_number(ask, "memory", "lazyfreed_objects")
                 spent = _seconds_in(ask, command)
-                with recording.watched():
+                with recording.measuring():
                     ask(command, _KEY)
                     answered_at = time.monotonic()
-                    while figure(ask, "memory", "lazyfree_pending_objects"):
+                    while info_number(ask, "memory", "lazyfree_pending_objects"):
                         time.sleep(0.002)
                     afterwards = time.monotonic() - answered_at
-                was_lazy = figure(ask, "memory", "lazyfreed_objects") > lazily
-                recording.facts |= {
+                was_lazy = info_number(ask, "memory", "lazyfreed_objects") > lazily
+                recording.results |= {
                     "main": _seconds_in(ask, command) - spent,
                     "background": afterwards if was_lazy else 0,
-                    "freed": memory - figure(ask, "memory", "used_memory"),
+                    "freed": memory - info_number(ask, "memory", "used_memory"),
                 }
 
         self.begin(method, experiment)

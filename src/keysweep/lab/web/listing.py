@@ -1,18 +1,18 @@
-"""Lesson 2: the same names listed by KEYS, by a SCAN loop and by keysweep."""
+"""Lesson 2: the same keys listed by KEYS, by a SCAN loop and by keysweep."""
 
 from collections.abc import Iterator
 from typing import ClassVar
 
 from keysweep.errors import FailedError
-from keysweep.lab.web.station import Actions, one_of
-from keysweep.lab.web.timed import Recording, TimedStation
+from keysweep.lab.web.lesson import Actions, one_of
+from keysweep.lab.web.timed import Recording, TimedLesson
 from keysweep.lab.workload import fill
 from keysweep.operations.scan import scan
 
 _PATTERN = "session:*"
 
 
-class Listing(TimedStation):
+class Listing(TimedLesson):
     actions: ClassVar[Actions] = {
         "run": {
             "method": one_of("keys", "scan", "keysweep"),
@@ -22,15 +22,19 @@ class Listing(TimedStation):
 
     def run(self, method: str, count: int) -> None:
         def experiment(recording: Recording) -> None:
-            recording.facts |= {"count": count, "found": 0}
+            recording.results |= {"count": count, "found": 0}
             if self.server.call("DBSIZE") != self.keys:
                 self.server.call("FLUSHALL")
                 fill(self.server, "session:", self.keys // 2)
                 fill(self.server, "user:", self.keys - self.keys // 2)
-            ways = {"keys": self._keys(), "scan": self._scan(count), "keysweep": self._keysweep()}
-            with recording.watched():
-                for page in ways[method]:
-                    recording.facts["found"] += len(page)
+            methods = {
+                "keys": self._keys(),
+                "scan": self._scan(count),
+                "keysweep": self._keysweep(),
+            }
+            with recording.measuring():
+                for page in methods[method]:
+                    recording.results["found"] += len(page)
 
         self.begin(method, experiment)
 

@@ -1,4 +1,4 @@
-"""Lesson 1: what a name is made of, and which names a pattern takes."""
+"""Lesson 1: what a key's name is made of, and which keys a pattern matches."""
 
 from typing import ClassVar
 
@@ -6,9 +6,9 @@ from keysweep.analysis.naming import flaws_of
 from keysweep.errors import RefusedError
 from keysweep.keys.quoting import show
 from keysweep.keys.shapes import shape_of
-from keysweep.lab.web.station import Actions, State, Station, text
+from keysweep.lab.web.lesson import Actions, Lesson, State, text
 
-_MOST_STARS = 6  # the matcher of older servers takes time exponential in their number
+_MAX_STARS = 6  # the matcher of older servers takes time exponential in their number
 _SAMPLE = (
     "session:9f3a1c",
     "session:b27e40",
@@ -25,8 +25,8 @@ _SAMPLE = (
 )
 
 
-class Names(Station):
-    actions: ClassVar[Actions] = {"judge": {"name": text(2000)}, "match": {"pattern": text(100)}}
+class Names(Lesson):
+    actions: ClassVar[Actions] = {"inspect": {"name": text(2000)}, "match": {"pattern": text(100)}}
 
     def prepare(self) -> None:
         self.server.call("MSET", *(word for name in _SAMPLE for word in (name, "x")))
@@ -34,7 +34,7 @@ class Names(Station):
     def state(self) -> State:
         return {"sample": _SAMPLE}
 
-    def judge(self, name: str) -> State:
+    def inspect(self, name: str) -> State:
         key = name.encode(errors="replace")
         return {
             "segments": [show(segment) for segment in key.split(b":")],
@@ -44,11 +44,11 @@ class Names(Station):
         }
 
     def match(self, pattern: str) -> State:
-        if pattern.count("*") > _MOST_STARS:
-            raise RefusedError(f"a pattern may hold {_MOST_STARS} stars at most here")
-        cursor, taken = None, set()
+        if pattern.count("*") > _MAX_STARS:
+            raise RefusedError(f"a pattern may hold {_MAX_STARS} stars at most here")
+        cursor, matched = None, set()
         with self.server.talking() as ask:
             while cursor != b"0":
                 cursor, page = ask("SCAN", cursor or 0, "MATCH", pattern.encode(errors="replace"))
-                taken |= {name.decode() for name in page}
-        return {"taken": sorted(taken)}
+                matched |= {name.decode() for name in page}
+        return {"matched": sorted(matched)}

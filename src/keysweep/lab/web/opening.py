@@ -1,4 +1,4 @@
-"""Starting the lab, and leaving nothing of it behind."""
+"""Starts the lab's servers and its web server, and cleans up afterwards."""
 
 import asyncio
 import secrets
@@ -11,23 +11,23 @@ from contextlib import ExitStack, contextmanager
 from keysweep.client.parallel import in_background
 from keysweep.errors import RefusedError
 from keysweep.lab.throwaway import Throwaway
-from keysweep.lab.web.cursor import HandCursor
+from keysweep.lab.web.cursor import ScanCursor
 from keysweep.lab.web.eviction import Eviction
-from keysweep.lab.web.expiry import Lingering, Storm
+from keysweep.lab.web.expiry import ExpiredKeys, Storm
 from keysweep.lab.web.freeing import Freeing
+from keysweep.lab.web.lesson import Lesson
 from keysweep.lab.web.listing import Listing
 from keysweep.lab.web.names import Names
 from keysweep.lab.web.site import Site
-from keysweep.lab.web.station import Station
 from keysweep.lab.web.ttls import Ttls
 
-_STATIONS: dict[str, type[Station]] = {
+_LESSONS: dict[str, type[Lesson]] = {
     "names": Names,
     "listing": Listing,
-    "cursor": HandCursor,
+    "cursor": ScanCursor,
     "freeing": Freeing,
     "ttls": Ttls,
-    "lingering": Lingering,
+    "expired": ExpiredKeys,
     "storm": Storm,
     "eviction": Eviction,
 }
@@ -35,19 +35,19 @@ _STATIONS: dict[str, type[Station]] = {
 
 @contextmanager
 def open_lab(program: str, keys: int, port: int | None) -> Iterator[tuple[str, Future[None]]]:
-    """The page's address, and the web server's work, which ends only by failing.
+    """The page's address, and a future that completes only if the web server fails.
 
     All work is on daemon threads, so the caller's thread is always free to take a signal and
     end the servers, whatever they are doing.
     """
     with ExitStack() as stack:
         listener = _listen(port or 0)
-        stopwatch = threading.Lock()
-        stations = {
-            name: kind(stack.enter_context(Throwaway(program, *kind.settings)), keys, stopwatch)
-            for name, kind in _STATIONS.items()
+        timing_lock = threading.Lock()
+        lessons = {
+            name: kind(stack.enter_context(Throwaway(program, *kind.settings)), keys, timing_lock)
+            for name, kind in _LESSONS.items()
         }
-        site = Site(stations, listener, secrets.token_urlsafe(16))
+        site = Site(lessons, listener, secrets.token_urlsafe(16))
         yield site.url, in_background(lambda: asyncio.run(site.serve()))
 
 

@@ -1,4 +1,4 @@
-"""The web server: the page's files and the stations' actions, for the page alone."""
+"""The web server: it serves the page's files, and runs the lessons' actions for that page only."""
 
 import asyncio
 import secrets
@@ -11,9 +11,10 @@ from aiohttp.typedefs import Handler
 
 from keysweep.client.parallel import in_background
 from keysweep.errors import KeysweepError, RefusedError
-from keysweep.lab.web.station import Station
+from keysweep.lab.web.lesson import Lesson
 
 _MAX_BODY_BYTES = 16_384
+_STATIC = Path(__file__).with_name("static")
 _TYPES = {
     ".html": "text/html",
     ".css": "text/css",
@@ -35,32 +36,28 @@ _HEADERS = {
 
 
 class Site:
-    def __init__(
-        self, stations: Mapping[str, Station], listener: socket.socket, token: str
-    ) -> None:
+    def __init__(self, lessons: Mapping[str, Lesson], listener: socket.socket, token: str) -> None:
         port = listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{port}/{token}/"
         self._hosts = (f"127.0.0.1:{port}", f"localhost:{port}")
-        self._stations, self._listener, self._token = stations, listener, token
-        folder = Path(__file__).with_name("static")
-        self._files = {path.name: path for path in folder.iterdir() if path.suffix in _TYPES}
+        self._lessons, self._listener, self._token = lessons, listener, token
 
     async def serve(self) -> None:
         @web.middleware
         async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-            response = await handler(request) if self._admits(request) else _stranger()
+            response = await handler(request) if self._is_allowed(request) else _forbidden()
             response.headers.update(_HEADERS)
             return response
 
         app = web.Application(middlewares=[guard], client_max_size=_MAX_BODY_BYTES)
         app.router.add_get("/{token}/{file:[^/]*}", self._file)
-        app.router.add_post("/{token}/{station}/{action}", self._action)
+        app.router.add_post("/{token}/{lesson}/{action}", self._action)
         runner = web.AppRunner(app, access_log=None)
         await runner.setup()
         await web.SockSite(runner, self._listener).start()
         await asyncio.Event().wait()
 
-    def _admits(self, request: web.Request) -> bool:
+    def _is_allowed(self, request: web.Request) -> bool:
         """Host stops DNS rebinding, Origin other pages, and the token whoever can forge both."""
         host = request.headers.get("Host")
         token = request.match_info.get("token", "")
@@ -72,7 +69,8 @@ class Site:
         )
 
     async def _file(self, request: web.Request) -> web.Response:
-        path = self._files.get(request.match_info["file"] or "index.html")
+        files = {path.name: path for path in _STATIC.iterdir() if path.suffix in _TYPES}
+        path = files.get(request.match_info["file"] or "index.html")
         if not path:
             return _error(404, "the lab has no such file")
         return web.Response(
@@ -80,9 +78,9 @@ class Site:
         )
 
     async def _action(self, request: web.Request) -> web.Response:
-        station = self._stations.get(request.match_info["station"])
+        lesson = self._lessons.get(request.match_info["lesson"])
         action = request.match_info["action"]
-        if not station or not station.offers(action):
+        if not lesson or not lesson.offers(action):
             return _error(404, "the lab has no such action")
         try:
             given = await request.json()
@@ -91,13 +89,13 @@ class Site:
         except (ValueError, LookupError, RecursionError):
             return _error(400, "the request is not JSON")
         try:
-            state = await asyncio.wrap_future(in_background(lambda: station.perform(action, given)))
+            state = await asyncio.wrap_future(in_background(lambda: lesson.perform(action, given)))
         except KeysweepError as error:
             return _error(400 if isinstance(error, RefusedError) else 502, str(error))
         return web.json_response(state)
 
 
-def _stranger() -> web.Response:
+def _forbidden() -> web.Response:
     return web.Response(status=403, text="Open the whole address that `keysweep lab` printed.\n")
 
 

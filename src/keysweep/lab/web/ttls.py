@@ -4,9 +4,9 @@ from collections import deque
 from typing import ClassVar
 
 from keysweep.client.link import Reply
-from keysweep.lab.web.station import Actions, State, Station, as_shown, one_of, whole_number
+from keysweep.lab.web.lesson import Actions, Lesson, State, format_reply, one_of, whole_number
 
-_STRING, _HASH, _LASTING = _KEYS = ("session:42", "cart:42", "config:theme")
+_STRING, _HASH, _PERMANENT = _KEYS = ("session:42", "cart:42", "config:theme")
 _LOG_LINES = 50
 
 _COMMANDS = {
@@ -22,16 +22,16 @@ _COMMANDS = {
     "pttl": "PTTL {key}",
     "del": "DEL {key}",
 }
-_DECLINED = {
+_WHY_UNCHANGED = {
     "nx": "NX sets a TTL only on a key that has none.",
     "xx": "XX changes a TTL only if there is one.",
-    "gt": "GT only lengthens a life; no TTL counts as endless.",
-    "lt": "LT only shortens a life.",
-    "persist": "It had no TTL to take away.",
+    "gt": "GT only lengthens a TTL, and a key without one counts as infinite.",
+    "lt": "LT only shortens a TTL.",
+    "persist": "It had no TTL to remove.",
 }
 
 
-class Ttls(Station):
+class Ttls(Lesson):
     actions: ClassVar[Actions] = {
         "send": {
             "command": one_of(*_COMMANDS),
@@ -51,9 +51,9 @@ class Ttls(Station):
             f"SET {_STRING} hello EX 60",
             f"HSET {_HASH} apples 1",
             f"EXPIRE {_HASH} 120",
-            f"SET {_LASTING} dark",
+            f"SET {_PERMANENT} dark",
         ):
-            reply = as_shown(self.server.call(*line.split()))
+            reply = format_reply(self.server.call(*line.split()))
             self._log.append({"command": line, "reply": reply, "note": ""})
 
     def send(self, command: str, key: str, seconds: int) -> None:
@@ -63,7 +63,7 @@ class Ttls(Station):
             words = line.split()
             before, reply, after = ask("PTTL", words[1]), ask(*words), ask("PTTL", words[1])
         note = _explain(command, reply, before, after)
-        self._log.append({"command": line, "reply": as_shown(reply), "note": note})
+        self._log.append({"command": line, "reply": format_reply(reply), "note": note})
 
     def state(self) -> State:
         with self.server.talking() as ask:
@@ -88,5 +88,5 @@ def _explain(command: str, reply: Reply, before: int, after: int) -> str:
             return "The key was gone, so this made a new one, with no TTL."
         return "It still has no TTL." if before == -1 else "A plain SET wiped the TTL."
     if reply == 0:
-        return f"Nothing changed. {_DECLINED.get(command, '')}"
-    return "The TTL is gone; the key stays." if after == -1 else "The key has a new deadline."
+        return f"Nothing changed. {_WHY_UNCHANGED.get(command, '')}"
+    return "The TTL is gone; the key stays." if after == -1 else "The key has a new expiry time."

@@ -1,10 +1,10 @@
 // Lesson 2: the keys in the table's order, and a cursor that moves through them.
 
 import { set, svg } from "./dom.js";
-import { cardsOf, connect } from "./station.js";
+import { cardsOf, connect } from "./lesson.js";
 
 const [card] = cardsOf("cursor");
-const picture = card.querySelector(".walk");
+const picture = card.querySelector(".scan");
 const ROW = 38;
 const pointer = svg("g", { class: "pointer" }, svg("path", { d: "M-10-7h12l-4.5 7v30h-3v-30z" }));
 const tiles = new Map(); // kept between draws, so that they glide to their new places

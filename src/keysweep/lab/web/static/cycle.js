@@ -16,25 +16,25 @@ class Model {
   looked = [];
   share = null; // of the last round's keys that had expired, in percent
   isRepeating = false;
-  story = "All sixty keys are alive. Let a second pass.";
-  keys = TTLS.map((ttl) => ({ deadline: ttl * TICKS_PER_SECOND, freedBy: null }));
+  message = "All sixty keys are alive. Let a second pass.";
+  keys = TTLS.map((ttl) => ({ expiresAt: ttl * TICKS_PER_SECOND, freedBy: null }));
 
-  isOverdue = (key) => !key.freedBy && key.deadline <= this.now;
+  isExpired = (key) => !key.freedBy && key.expiresAt <= this.now;
 
   wait() {
     this.now += TICKS_PER_SECOND;
     Object.assign(this, { looked: [], share: null, isRepeating: false });
-    const overdue = this.keys.filter(this.isOverdue).length;
-    this.story = `A second passed. ${overdue} keys are past their deadline and still in memory.`;
+    const expiredCount = this.keys.filter(this.isExpired).length;
+    this.message = `A second passed. ${expiredCount} keys have expired and are still in memory.`;
   }
 
   touch(at) {
     const key = this.keys[at];
-    if (this.isOverdue(key)) {
+    if (this.isExpired(key)) {
       key.freedBy = "touch";
-      this.story = "GET found the key expired, freed it and answered nil. That is lazy expiry.";
+      this.message = "GET found the key expired, freed it and answered nil. That is lazy expiry.";
     } else {
-      this.story = key.freedBy ? "GET answers nil: no such key." : "GET answers with the value.";
+      this.message = key.freedBy ? "GET answers nil: no such key." : "GET answers with the value.";
     }
   }
 
@@ -44,18 +44,18 @@ class Model {
     const places = order.filter((at) => !this.keys[at].freedBy).slice(0, ROUND);
     this.looked = places;
     if (!places.length) {
-      Object.assign(this, { share: null, isRepeating: false, story: "No key is left to look at." });
+      Object.assign(this, { share: null, isRepeating: false, message: "No key is left to look at." });
       return;
     }
     this.cursor = places.at(-1) + 1;
-    const expired = places.map((at) => this.keys[at]).filter(this.isOverdue);
+    const expired = places.map((at) => this.keys[at]).filter(this.isExpired);
     for (const key of expired) key.freedBy = "cycle";
     this.share = (100 * expired.length) / places.length;
     this.isRepeating = this.share > threshold;
-    const verdict = this.isRepeating
+    const next = this.isRepeating
       ? `more than ${threshold}%, so it goes again at once`
       : `no more than ${threshold}%, so it rests for 100 ms`;
-    this.story = `The cycle looked at ${places.length} keys and freed ${expired.length}: ${verdict}.`;
+    this.message = `The cycle looked at ${places.length} keys and freed ${expired.length}: ${next}.`;
   }
 }
 
@@ -81,10 +81,10 @@ card.prepend(html("span", { class: "source amber" }, "A model: no server here"))
 
 function draw() {
   model.keys.forEach((key, at) => {
-    const left = ((key.deadline - model.now) / TICKS_PER_SECOND).toFixed(1);
+    const left = ((key.expiresAt - model.now) / TICKS_PER_SECOND).toFixed(1);
     const [tone, face, meaning] =
       key.freedBy ? ["hollow", "", "freed"]
-      : model.isOverdue(key) ? ["amber", "0", "expired, still in memory"]
+      : model.isExpired(key) ? ["amber", "0", "expired, still in memory"]
       : ["blue", left, `${left} seconds left`];
     const ring = model.looked.includes(at) ? "ringed" : "";
     set(tiles[at], { class: `tile ${tone} ${ring}`, "aria-label": `Key ${at + 1}: ${meaning}` });
@@ -96,11 +96,11 @@ function draw() {
   const limit = `${threshold()}%`;
   set(mark, { x1: limit, x2: limit });
   set(markLabel, { x: limit }).textContent = limit;
-  card.querySelector(".outcome").textContent = model.story;
+  card.querySelector(".outcome").textContent = model.message;
   const freedBy = (cause) => model.keys.filter((key) => key.freedBy === cause).length;
   showFigures(card, {
     Clock: `${(model.now / TICKS_PER_SECOND).toFixed(1)} s`,
-    "Expired, in memory": model.keys.filter(model.isOverdue).length,
+    "Expired, in memory": model.keys.filter(model.isExpired).length,
     "Freed by a touch": freedBy("touch"),
     "Freed by the cycle": freedBy("cycle"),
   });

@@ -1,10 +1,10 @@
-// Lesson 6: four families of keys, and what each policy does to them as new ones are written.
+// Lesson 6: four groups of keys, and what each policy does to them as new ones are written.
 
 import { html, onPress, set, showFigures, svg } from "./dom.js";
-import { cardsOf, connect } from "./station.js";
+import { cardsOf, connect } from "./lesson.js";
 import { megabytes } from "./units.js";
 
-const FAMILIES = {
+const GROUPS = {
   product: "No TTL. Read very often, last an hour ago.",
   search: "No TTL. Hardly ever read, last 10 s ago.",
   page: "TTL 30 days. Read often, last 10 min ago.",
@@ -15,11 +15,11 @@ const WRITE_PAUSE_MS = matchMedia("(prefers-reduced-motion)").matches ? 0 : 140;
 const LIMIT_AT = 92; // percent of the meter's width
 
 const [card] = cardsOf("eviction");
-const shelves = {};
-for (const [family, past] of Object.entries(FAMILIES)) {
-  shelves[family] = html("div", { "data-family": family });
-  const label = html("p", {}, html("b", {}, `${family}:*`), past);
-  card.querySelector(".shelves").append(label, shelves[family]);
+const groups = {};
+for (const [group, description] of Object.entries(GROUPS)) {
+  groups[group] = html("div", { "data-group": group });
+  const label = html("p", {}, html("b", {}, `${group}:*`), description);
+  card.querySelector(".groups").append(label, groups[group]);
 }
 
 const meter = set(card.querySelector(".memory"), { height: 46 });
@@ -36,18 +36,18 @@ let latest;
 let round = 0; // a new start ends the writes that are still to come
 let restarts = 0; // under way
 
-function drawShelf(family, keys) {
-  const shelf = shelves[family];
-  while (shelf.children.length < keys.length) shelf.append(html("span", { role: "img" }));
-  keys.forEach(({ name, fate }, at) => {
+function drawGroup(group, keys) {
+  const row = groups[group];
+  while (row.children.length < keys.length) row.append(html("span", { role: "img" }));
+  keys.forEach(({ name, status }, at) => {
     const [tone, face] = {
-      kept: [family === "new" ? "green" : "blue", name?.split(":")[1]],
+      kept: [group === "new" ? "green" : "blue", name?.split(":")[1]],
       evicted: ["evicted", "×"],
       refused: ["red", "OOM"],
-      vacant: ["vacant", ""],
-    }[fate];
-    const label = name ? `${name} ${fate}` : "not written";
-    set(shelf.children[at], { class: `tile ${tone}`, "aria-label": label, title: label }).textContent = face;
+      unwritten: ["unwritten", ""],
+    }[status];
+    const label = name ? `${name} ${status}` : "not written";
+    set(row.children[at], { class: `tile ${tone}`, "aria-label": label, title: label }).textContent = face;
   });
 }
 
@@ -55,9 +55,9 @@ function draw(state) {
   latest = state;
   const { policy, table, writesLeft, used, limit } = state;
   if (!restarts) card.querySelector(`[value=${policy}]`).checked = true;
-  for (const family of Object.keys(FAMILIES)) {
-    const vacant = Array(family === "new" ? writesLeft : 0).fill({ fate: "vacant" });
-    drawShelf(family, [...table.filter(({ name }) => name.startsWith(`${family}:`)), ...vacant]);
+  for (const group of Object.keys(GROUPS)) {
+    const unwritten = Array(group === "new" ? writesLeft : 0).fill({ status: "unwritten" });
+    drawGroup(group, [...table.filter(({ name }) => name.startsWith(`${group}:`)), ...unwritten]);
   }
   title.textContent = meter.ariaLabel = `Memory used: ${megabytes(used)}`;
   limitLabel.textContent = `maxmemory ${megabytes(limit)}`;
@@ -66,7 +66,7 @@ function draw(state) {
   showFigures(card, {
     Evicted: state.evicted,
     Expired: state.expired,
-    "Writes refused": table.filter(({ fate }) => fate === "refused").length,
+    "Writes refused": table.filter(({ status }) => status === "refused").length,
   });
 }
 

@@ -1,13 +1,13 @@
-// Lesson 5, on the real server: reports that outstay their deadline, and the storm.
+// Lesson 5, on the real server: expired keys that stay in memory, and an expiry storm.
 
 import { countAxis, drawChart } from "./chart.js";
 import { html, onPress, set, showFigures } from "./dom.js";
-import { cardsOf, connect } from "./station.js";
+import { cardsOf, connect } from "./lesson.js";
 import { connectTimed } from "./timed.js";
 import { count, megabytes } from "./units.js";
 
-const [lingering] = cardsOf("lingering");
-const reports = lingering.querySelector(".reports");
+const [expired] = cardsOf("expired");
+const reports = expired.querySelector(".reports");
 
 function drawReports({ reports: length, left, read, visible, held, memory }) {
   if (!reports.firstChild) {
@@ -16,21 +16,21 @@ function drawReports({ reports: length, left, read, visible, held, memory }) {
   }
   const isWritten = left !== null;
   [...reports.children].forEach((tile, at) => {
-    const [tone, fate] =
+    const [tone, status] =
       !isWritten ? ["hollow", "not written"]
       : read.includes(at + 1) || !held ? ["hollow", "freed"]
       : left > 0 ? ["blue", `${left.toFixed(1)} s`]
       : ["amber", "expired"];
-    set(tile, { class: `tile ${tone}` }).textContent = `report:${at + 1}\n${fate}`;
+    set(tile, { class: `tile ${tone}` }).textContent = `report:${at + 1}\n${status}`;
   });
-  showFigures(lingering, {
+  showFigures(expired, {
     "Reports that KEYS shows": visible ?? "–",
     "Reports still in memory": held ?? "–",
     "The server's used_memory": isWritten ? megabytes(memory) : "–",
   });
 }
 
-const act = connect(lingering, drawReports, ({ left }) => (left > 0 ? 150 : 1000));
+const act = connect(expired, drawReports, ({ left }) => (left > 0 ? 150 : 1000));
 
 const [storm] = cardsOf("storm");
 
@@ -44,7 +44,7 @@ connectTimed(storm, {
       height: 160,
       axis: countAxis(state.keys),
       seconds,
-      lines: rows.map(({ tone, run }) => ({ tone, points: run?.gauge ?? [], isLive: run?.phase === "running" })),
+      lines: rows.map(({ tone, run }) => ({ tone, points: run?.keysLeft ?? [], isLive: run?.phase === "running" })),
       empty: "",
     }),
 });

@@ -1,7 +1,7 @@
 // Lesson 3: which thread pays for freeing one huge hash.
 
 import { hasChanged, set, svg } from "./dom.js";
-import { cardsOf } from "./station.js";
+import { cardsOf } from "./lesson.js";
 import { connectTimed } from "./timed.js";
 import { duration, megabytes } from "./units.js";
 
@@ -17,7 +17,7 @@ function drawThreads(state, rows) {
   const room = Math.max(100, picture.clientWidth - LEFT);
   const longest = Math.max(1e-6, ...rows.flatMap(({ run }) => [run?.main ?? 0, run?.background ?? 0]));
 
-  function lane(y, label, seconds, kind) {
+  function threadBar(y, label, seconds, kind) {
     const width = seconds ? Math.max(2, ((room - 70) * seconds) / longest) : 0;
     const words = seconds === undefined ? "" : seconds ? duration(seconds) : "idle";
     return [
@@ -38,8 +38,8 @@ function drawThreads(state, rows) {
     if (!hasChanged(group, room, run?.main, run?.main && longest)) return;
     set(group, { class: tone, transform: `translate(0 ${26 + at * ROW})` }).replaceChildren(
       svg("text", { class: "value", y: 13 }, name),
-      ...lane(20, "main", run?.main, ""),
-      ...lane(44, "background", run?.background, "pale"),
+      ...threadBar(20, "main", run?.main, ""),
+      ...threadBar(44, "background", run?.background, "pale"),
     );
   });
 }

@@ -1,6 +1,6 @@
 // Lesson 2: KEYS against a SCAN loop against keysweep.
 
-import { cardsOf } from "./station.js";
+import { cardsOf } from "./lesson.js";
 import { connectTimed } from "./timed.js";
 import { count, duration } from "./units.js";
 
@@ -12,6 +12,6 @@ connectTimed(card, {
     scan: (run) => (run?.count ? `SCAN COUNT ${count(run.count)}` : "SCAN loop"),
     keysweep: () => "keysweep",
   },
-  columns: { Names: (run) => count(run.found), Took: (run) => duration(run.seconds) },
+  columns: { Keys: (run) => count(run.found), Took: (run) => duration(run.seconds) },
   given: () => ({ count: Number(card.querySelector("[name=count]").value) }),
 });

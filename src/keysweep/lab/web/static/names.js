@@ -1,7 +1,7 @@
 // Lesson 1: a typed name in pieces, and a typed pattern over the sample tree.
 
 import { hasChanged, html, onPress, set, svg } from "./dom.js";
-import { cardsOf, connect } from "./station.js";
+import { cardsOf, connect } from "./lesson.js";
 
 const [nameCard, patternCard] = cardsOf("names");
 const tree = patternCard.querySelector(".tree");
@@ -20,10 +20,10 @@ function drawName({ segments, bytes, shape, flaws }) {
     }),
   );
   const finding = (tone, title, reason) => html("p", { class: tone }, html("strong", {}, title), " ", reason);
-  nameCard.querySelector(".verdict").replaceChildren(
+  nameCard.querySelector(".findings").replaceChildren(
     html("p", {}, `${bytes} bytes. The audit counts it under the shape `, html("code", {}, shape)),
     ...flaws.map(({ title, reason }) => finding("red", `${title}.`, reason)),
-    flaws.length ? "" : finding("green", "No finding.", "The audit has nothing against this name."),
+    flaws.length ? "" : finding("green", "No finding.", "The audit sees no problem with this name."),
   );
 }
 
@@ -42,7 +42,7 @@ function nodesOf(sample) {
   return [...nodes.values()];
 }
 
-function drawTree({ sample, taken }) {
+function drawTree({ sample, matched }) {
   const width = tree.clientWidth;
   const hasRoomForNames = width > 560;
   const pitch = (hasRoomForNames ? width - 200 : width + 24) / 3;
@@ -63,23 +63,23 @@ function drawTree({ sample, taken }) {
     );
   const whole = (name, row) =>
     svg("g", { "data-key": name }, svg("text", { class: "end", x: width, y: middle({ row }) + 4 }, hasRoomForNames ? name : ""));
-  const twigs = nodes.filter((node) => node.parent);
+  const children = nodes.filter((node) => node.parent);
   if (hasChanged(tree, width)) {
     set(tree, { height: sample.length * ROW }).replaceChildren(
-      ...twigs.map((node) => svg("path", { d: branch(node) })),
+      ...children.map((node) => svg("path", { d: branch(node) })),
       ...nodes.map(box),
       ...sample.map(whole),
     );
   }
-  const keysOfEach = [...twigs, ...nodes].map((node) => node.keys).concat(sample.map((name) => [name]));
+  const keysOfEach = [...children, ...nodes].map((node) => node.keys).concat(sample.map((name) => [name]));
   keysOfEach.forEach((keys, at) => {
-    tree.children[at].classList.toggle("taken", keys.some((name) => taken.includes(name)));
+    tree.children[at].classList.toggle("matched", keys.some((name) => matched.includes(name)));
   });
-  const names = taken.length ? `: ${taken.join(", ")}` : ". A pattern must match the whole name.";
-  patternCard.querySelector(".outcome").textContent = `It takes ${taken.length} of ${sample.length} keys${names}`;
+  const names = matched.length ? `: ${matched.join(", ")}` : ". A pattern must match the whole name.";
+  patternCard.querySelector(".outcome").textContent = `It matches ${matched.length} of ${sample.length} keys${names}`;
 }
 
-for (const [card, action, draw] of [[nameCard, "judge", drawName], [patternCard, "match", drawTree]]) {
+for (const [card, action, draw] of [[nameCard, "inspect", drawName], [patternCard, "match", drawTree]]) {
   const act = connect(card, draw);
   const input = card.querySelector("input");
   const ask = () => card.checkVisibility() && act(action, { [input.name]: input.value });

@@ -1,17 +1,17 @@
-// A card whose experiments run while the bystander's waits are charted.
+// A card whose experiments run while another client's latency is charted.
 
 import { drawChart, waitAxis } from "./chart.js";
 import { hasChanged, html, onPress } from "./dom.js";
-import { connect } from "./station.js";
+import { connect } from "./lesson.js";
 import { count, duration } from "./units.js";
 
-const isUnderWay = (run) => run?.phase === "loading" || run?.phase === "running";
+const isRunning = (run) => run?.phase === "loading" || run?.phase === "running";
 
 function progressOf(run) {
   if (!run) return "not run yet";
   if (run.phase === "failed") return `failed: ${run.error}`;
   if (run.phase === "loading") return "filling the server…";
-  return run.found ? `running… ${count(run.found)} names` : "running…";
+  return run.found ? `running… ${count(run.found)} keys` : "running…";
 }
 
 // `methods` gives each method's name, `columns` each heading's text for a finished run.
@@ -20,8 +20,8 @@ export function connectTimed(card, { methods, columns, height = 280, given, draw
   const results = card.querySelector(".results");
   columns = {
     ...columns,
-    "p99 wait": (run) => duration(run.p99),
-    "Worst wait": (run) => duration(run.worst),
+    "p99 latency": (run) => duration(run.p99),
+    "Worst latency": (run) => duration(run.worst),
   };
 
   function row({ method, tone, name, run }) {
@@ -46,12 +46,12 @@ export function connectTimed(card, { methods, columns, height = 280, given, draw
     const points = started.flatMap(({ run }) => run.waits);
     const seconds = Math.max(1, ...points.map(([time]) => time));
     drawChart(card.querySelector(".waits"), {
-      title: "The bystander's longest wait in each 50 ms (log scale)",
+      title: "Another client's worst latency in each 50 ms (log scale)",
       height,
       axis: waitAxis(Math.max(0, ...points.map(([, wait]) => wait))),
       seconds,
-      lines: started.map(({ tone, name, run }) => ({ tone, name, points: run.waits, isLive: isUnderWay(run) })),
-      empty: started.some(({ run }) => isUnderWay(run)) ? "Filling the server…" : "Press a button above.",
+      lines: started.map(({ tone, name, run }) => ({ tone, name, points: run.waits, isLive: isRunning(run) })),
+      empty: started.some(({ run }) => isRunning(run)) ? "Filling the server…" : "Press a button above.",
     });
     if (hasChanged(results, state.runs)) {
       const headings = Object.keys(columns).map((name) => html("th", { scope: "col" }, name));
@@ -62,7 +62,7 @@ export function connectTimed(card, { methods, columns, height = 280, given, draw
     drawMore?.(state, rows, seconds);
   }
 
-  const isLively = (state) => state.busy || Object.values(state.runs).some(isUnderWay);
-  const act = connect(card, draw, (state) => (isLively(state) ? 150 : 1000));
+  const isBusy = (state) => state.busy || Object.values(state.runs).some(isRunning);
+  const act = connect(card, draw, (state) => (isBusy(state) ? 150 : 1000));
   onPress(card, "[data-method]", ({ method }) => act("run", { method, ...given?.() }));
 }

@@ -1,7 +1,7 @@
 // Lesson 4: three keys whose rings show what PTTL says.
 
 import { html, onPress, set, svg } from "./dom.js";
-import { cardsOf, connect } from "./station.js";
+import { cardsOf, connect } from "./lesson.js";
 
 const [card] = cardsOf("ttls");
 const clocks = card.querySelector(".clocks");

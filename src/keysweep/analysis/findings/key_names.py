@@ -1,11 +1,11 @@
-"""Names that make a keyspace hard to work on. A conventional one gets no finding here."""
+"""Key names that make a keyspace hard to work with."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from keysweep.analysis import naming
-from keysweep.analysis.census import Gravest
-from keysweep.analysis.commands import Keys, keys_of
+from keysweep.analysis.census import WorstFlaw
+from keysweep.analysis.commands import KeyPatterns, patterns_for
 from keysweep.analysis.findings.evidence import Evidence, dearest, finding
 from keysweep.analysis.report import Finding
 from keysweep.analysis.usage import Amount, Usage
@@ -15,23 +15,23 @@ _QUEUE_TYPES = {"list", "set", "zset", "stream"}
 
 
 def flawed_names(evidence: Evidence) -> Iterator[Finding]:
-    for flaw in naming.IN_THE_TEXT:
-        if any(Gravest(flaw) in usage.marked for _, usage in evidence.leaves):
+    for flaw in naming.TEXT_FLAWS:
+        if any(WorstFlaw(flaw) in usage.marked for _, usage in evidence.leaves):
             parts = dearest((s, u.marked[flaw]) for s, u in evidence.leaves if flaw in u.marked)
-            yield _flawed(evidence, flaw, parts, Keys((b"*",), flaw.regex))
+            yield _flawed(evidence, flaw, parts, KeyPatterns((b"*",), flaw.regex))
     for flaw, shapes in (
         (naming.NO_NAMESPACE, _without_namespace(evidence)),
         (naming.MIXED_CASE, _in_mixed_case(evidence)),
     ):
         if parts := dearest((shape, usage.amount()) for shape, usage in shapes):
-            yield _flawed(evidence, flaw, parts, keys_of([shape for shape, _ in parts]))
+            yield _flawed(evidence, flaw, parts, patterns_for([shape for shape, _ in parts]))
 
 
 def _flawed(
     evidence: Evidence,
     flaw: naming.Flaw,
     parts: list[tuple[Shape[Usage], Amount]],
-    keys: Keys | None,
+    keys: KeyPatterns | None,
 ) -> Finding:
     command = evidence.commands.write("scan", keys)
     fields = {"kind": flaw.kind, "title": flaw.title, "reason": flaw.reason}
@@ -40,22 +40,24 @@ def _flawed(
 
 def _without_namespace(evidence: Evidence) -> Iterator[tuple[Shape[Usage], Usage]]:
     for shape, usage in evidence.leaves:
-        # Task queues go by a bare word; and `shop` beside `shop:1` is the head of a namespace.
+        # A bare word is normal for a task queue, and for `shop` when `shop:1` exists too.
         is_usual = shape.text[:1].isalpha() and (usage.types <= _QUEUE_TYPES or shape.children())
-        has_graver = any(isinstance(mark, Gravest) for mark in usage.marked) and not shape.has_ids
-        if naming.lacks_namespace(shape.segments) and not (is_usual or has_graver):
+        has_worse_flaw = (
+            any(isinstance(mark, WorstFlaw) for mark in usage.marked) and not shape.has_ids
+        )
+        if naming.lacks_namespace(shape.segments) and not (is_usual or has_worse_flaw):
             yield shape, usage
 
 
 def _in_mixed_case(evidence: Evidence) -> list[tuple[Shape[Usage], Usage]]:
-    """Second spellings of one word; and capitals in a namespace, where lower case is the rule."""
+    """The rarer spellings of a word, and mixed-case namespaces unless most are like that."""
     odd: list[Shape[Usage]] = []
     for parent in evidence.top.walk():
         spellings = defaultdict(list)
         for shape in parent.children():
             spellings[shape.segments[-1].lower()].append(shape)
         for shapes in spellings.values():
-            odd += sorted(shapes, key=_usualness)[:-1]
+            odd += sorted(shapes, key=_preference)[:-1]
     namespaces = evidence.top.children()
     mixed = [shape for shape in namespaces if naming.has_mixed_case(shape.segments[0])]
     if 2 * len(mixed) <= len(namespaces):
@@ -63,5 +65,5 @@ def _in_mixed_case(evidence: Evidence) -> list[tuple[Shape[Usage], Usage]]:
     return list({leaf[0].segments: leaf for shape in odd for leaf in shape.leaves()}.values())
 
 
-def _usualness(shape: Shape[Usage]) -> tuple[bool, int]:
+def _preference(shape: Shape[Usage]) -> tuple[bool, int]:
     return shape.segments[-1].islower(), shape.branches[-1].keys

@@ -1,4 +1,4 @@
-"""One experiment: a server to itself, so that it disturbs no other, and a fixed list of actions."""
+"""The server side of a lesson, or of one part of it: its own Redis and a fixed set of actions."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -44,18 +44,15 @@ def text(longest: int) -> Field:
     )
 
 
-class Station(ABC):
+class Lesson(ABC):
     settings: ClassVar[tuple[str, ...]] = ()  # of its server
     actions: ClassVar[Actions]  # the methods that the page may call, and their arguments
 
-    def __init__(self, server: Throwaway, keys: int, stopwatch: threading.Lock) -> None:
-        """`stopwatch` is held by the one experiment in the lab that is being timed."""
-        self.server, self.keys, self.stopwatch = server, keys, stopwatch
-        self._turn = threading.Lock()
-        self._is_prepared = False
-        info = server.info("server")
-        product = "Valkey" if "valkey_version" in info else "Redis"
-        self._title = f"{product} {info[f'{product.lower()}_version']}"
+    def __init__(self, server: Throwaway, keys: int, timing_lock: threading.Lock) -> None:
+        """`timing_lock` is shared by all lessons, so that only one is timed at a time."""
+        self.server, self.keys, self.timing_lock = server, keys, timing_lock
+        self._lock = threading.Lock()
+        self._server_name: str | None = None  # None until the lesson is prepared
 
     def prepare(self) -> None:  # noqa: B027
         """Called when the page first asks for anything."""
@@ -65,7 +62,7 @@ class Station(ABC):
         """All that the page draws. It is kept here, so every tab shows the same."""
 
     def offers(self, action: str) -> bool:
-        return action == "look" or action in self.actions
+        return action == "state" or action in self.actions
 
     def perform(self, action: str, given: object) -> State:
         fields = self.actions.get(action, {})
@@ -74,20 +71,26 @@ class Station(ABC):
         for name, field in fields.items():
             if not field.accepts(given[name]):
                 raise RefusedError(f"the {name} must be {field.wanted}")
-        with self._turn:
-            if not self._is_prepared:
+        with self._lock:
+            if self._server_name is None:
                 self.prepare()
-                self._is_prepared = True
-            answer = None if action == "look" else getattr(self, action)(**given)
-            about = {"server": self._title, "port": self.server.port}
+                self._server_name = _name_of(self.server)
+            answer = None if action == "state" else getattr(self, action)(**given)
+            about = {"server": self._server_name, "port": self.server.port}
             return self.state() | about | (answer or {})
 
 
-def figure(ask: Ask, section: str, name: str) -> int:
+def _name_of(server: Throwaway) -> str:
+    info = server.info("server")
+    product = "Valkey" if "valkey_version" in info else "Redis"
+    return f"{product} {info[f'{product.lower()}_version']}"
+
+
+def info_number(ask: Ask, section: str, name: str) -> int:
     return int(Info([ask("INFO", section)])[name])
 
 
-def as_shown(reply: Reply) -> str:
+def format_reply(reply: Reply) -> str:
     """A short reply as redis-cli prints it."""
     if reply is None:
         return "(nil)"

@@ -4,17 +4,19 @@ import sys
 import time
 from statistics import median
 
-from bench.measuring import KEYSWEEP, Setup, run, verdict
+from bench.harness import KEYSWEEP, Setup, report_target, run
 
-_TURNS_A_RUN = 10
+_ROUNDS_PER_RUN = 10
 
 
 def startup(setup: Setup) -> None:
     commands = (f"{KEYSWEEP} --help", f"{sys.executable} -c 'import typer, rich.console'")
-    turns = [list(map(_seconds, commands)) for _ in range(setup.runs * _TURNS_A_RUN)]
+    turns = [list(map(_seconds, commands)) for _ in range(setup.runs * _ROUNDS_PER_RUN)]
     ours, theirs = map(median, zip(*turns, strict=True))
     value = f"{ours / theirs:.2f}x ({ours * 1000:.0f} and {theirs * 1000:.0f} ms)"
-    verdict("--help against importing Typer and Rich", value, "at most 2x", ours <= 2 * theirs)
+    report_target(
+        "--help against importing Typer and Rich", value, "at most 2x", ours <= 2 * theirs
+    )
 
 
 def _seconds(command: str) -> float:

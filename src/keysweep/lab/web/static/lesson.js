@@ -1,4 +1,4 @@
-// A card's line to its experiment on the server: actions out, the whole state back.
+// Connects a card to its lesson on the server: it sends actions, and gets the whole state back.
 
 import { hasChanged, html, onPress } from "./dom.js";
 import { count } from "./units.js";
@@ -6,9 +6,9 @@ import { count } from "./units.js";
 const OFFLINE = "The lab does not answer. Run keysweep lab again, and open the address it prints.";
 const offline = document.querySelector("#offline");
 
-export const cardsOf = (name) => document.querySelectorAll(`[data-station=${name}]`);
+export const cardsOf = (name) => document.querySelectorAll(`[data-lesson=${name}]`);
 
-function say(element, text) {
+function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
@@ -31,7 +31,7 @@ function showLog(log, entries) {
   log.scrollTop = log.scrollHeight;
 }
 
-// `pause(state)` is the time in ms until the next look; without it the card never looks.
+// `pause(state)` is the time in ms until the next poll; without it the card never polls.
 export function connect(card, draw, pause) {
   const source = html("span", { class: "source green" }, "Real server");
   const error = html("p", { class: "error", role: "alert" });
@@ -46,18 +46,18 @@ export function connect(card, draw, pause) {
     let answer;
     try {
       const request = { method: "POST", body: JSON.stringify(given) };
-      answer = await (await fetch(`${card.dataset.station}/${action}`, request)).json();
+      answer = await (await fetch(`${card.dataset.lesson}/${action}`, request)).json();
     } catch {
-      say(offline, OFFLINE);
+      setText(offline, OFFLINE);
       return false;
     }
-    say(offline, "");
-    if (answer.error || action !== "look") say(error, answer.error ?? "");
+    setText(offline, "");
+    if (answer.error || action !== "state") setText(error, answer.error ?? "");
     if (answer.error) return false;
     state = answer;
-    say(source, card.dataset.source ?? `Real server: ${state.server}, port ${state.port}`);
+    setText(source, card.dataset.source ?? `Real server: ${state.server}, port ${state.port}`);
     for (const slot of card.querySelectorAll("[data-show]")) {
-      say(slot, count(state[slot.dataset.show]));
+      setText(slot, count(state[slot.dataset.show]));
     }
     if (log) showLog(log, state.log);
     if (card.checkVisibility()) draw(state);
@@ -69,17 +69,17 @@ export function connect(card, draw, pause) {
     const sent = queue.then(() => send(action, given));
     queue = sent.finally(() => {
       clearTimeout(timer);
-      if (pause) timer = setTimeout(look, state && !offline.textContent ? pause(state) : 2000);
+      if (pause) timer = setTimeout(poll, state && !offline.textContent ? pause(state) : 2000);
     }).catch(reportError);
     return sent;
   }
 
-  function look() {
-    if (pause && card.checkVisibility() && !document.hidden) act("look");
+  function poll() {
+    if (pause && card.checkVisibility() && !document.hidden) act("state");
   }
 
-  addEventListener("lesson", look);
-  document.addEventListener("visibilitychange", look);
+  addEventListener("lesson", poll);
+  document.addEventListener("visibilitychange", poll);
   addEventListener("resize", () => state && card.checkVisibility() && draw(state));
   onPress(card, "[data-do]", ({ do: action, ...given }) => act(action, given));
   return act;

@@ -1,4 +1,4 @@
-"""Running one method against fresh servers, and what is noted about it."""
+"""What all suites share: fresh servers, timed commands, and the printed results."""
 
 import os
 import subprocess
@@ -11,7 +11,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from statistics import median
 
-from keysweep.lab.bystander import Bystander
+from keysweep.lab.bystander import probe_latency
 from keysweep.lab.throwaway import Throwaway
 from keysweep.lab.workload import fill
 
@@ -25,6 +25,8 @@ class Setup:
     keys: int
     runs: int
     chart: Path | None = None  # where the speed suite draws its figures
+    against: str | None = None  # a git revision that the speed suite also runs
+    only_keysweep: bool = False  # the speed suite leaves out the other methods
 
     def tool(self, name: str) -> str:
         """redis-cli or redis-benchmark, from beside the server."""
@@ -33,7 +35,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Figures:
+class Measurement:
     seconds: float
     p99_ms: float
     worst_ms: float
@@ -46,13 +48,13 @@ class Figures:
         return self.p99_ms - self.idle_p99_ms
 
 
-def medians(runs: Sequence[Figures]) -> Figures:
-    return Figures(*(median(getattr(run, f.name) for run in runs) for f in fields(Figures)))
+def medians(runs: Sequence[Measurement]) -> Measurement:
+    return Measurement(*(median(getattr(run, f.name) for run in runs) for f in fields(Measurement)))
 
 
-def interleaved(runs: int, methods: dict[str, Callable[[], Figures]]) -> dict[str, Figures]:
+def interleaved(runs: int, methods: dict[str, Callable[[], Measurement]]) -> dict[str, Measurement]:
     """Each method in turn, several times over, so that a slow minute hits all of them alike."""
-    seen: dict[str, list[Figures]] = {name: [] for name in methods}
+    seen: dict[str, list[Measurement]] = {name: [] for name in methods}
     for _ in range(runs):
         for name, method in methods.items():
             seen[name].append(method())
@@ -60,7 +62,7 @@ def interleaved(runs: int, methods: dict[str, Callable[[], Figures]]) -> dict[st
             waits = f"p99 {last.p99_ms:.2f} ms, worst {last.worst_ms:.1f} ms"
             print(f"  {name}: {last.seconds:.1f} s, {waits}", file=sys.stderr)
     figures = {name: medians(each) for name, each in seen.items()}
-    print("| method | time | bystander p99 | idle p99 | worst |\n|---|---|---|---|---|")
+    print("| method | time | other client's p99 | idle p99 | worst |\n|---|---|---|---|---|")
     for name, f in figures.items():
         waits = f"{f.p99_ms:,.2f} ms | {f.idle_p99_ms:.2f} ms | {f.worst_ms:,.1f} ms"
         print(f"| {name} | {f.seconds:.1f} s | {waits} |")
@@ -68,22 +70,24 @@ def interleaved(runs: int, methods: dict[str, Callable[[], Figures]]) -> dict[st
     return figures
 
 
-def verdict(measure: str, value: str, target: str, is_met: bool) -> None:
+def report_target(measure: str, value: str, target: str, is_met: bool) -> None:
     print(f"- {measure}: **{value}** (target: {target}{'' if is_met else '; MISSED'})", flush=True)
 
 
-def latency_verdict(measure: str, figures: Figures) -> None:
+def report_latency(measure: str, figures: Measurement) -> None:
     added = figures.added_ms
-    verdict(f"{measure}, p99 above idle", f"{added:.2f} ms", "at most 1 ms", added <= 1)
+    report_target(f"{measure}, p99 above idle", f"{added:.2f} ms", "at most 1 ms", added <= 1)
 
 
-def speed_verdict(measure: str, ours: Figures, theirs: Figures, at_least: float) -> None:
+def report_speed(measure: str, ours: Measurement, theirs: Measurement, at_least: float) -> None:
     ratio = theirs.seconds / ours.seconds
-    verdict(measure, f"{ratio:.2f}x", f"at least {at_least:g}x", ratio >= at_least)
+    report_target(measure, f"{ratio:.2f}x", f"at least {at_least:g}x", ratio >= at_least)
 
 
 @contextmanager
-def loaded(setup: Setup, *, keys: int | None = None, matching: float = 0.5) -> Iterator[Throwaway]:
+def filled_server(
+    setup: Setup, *, keys: int | None = None, matching: float = 0.5
+) -> Iterator[Throwaway]:
     keys = keys or setup.keys
     with Throwaway(setup.program, "repl-diskless-sync-delay 0") as server:
         fill(server, "session:", int(keys * matching))
@@ -129,26 +133,26 @@ def peak_mb(command: str) -> float:
     return peak / (1e6 if sys.platform == "darwin" else 1e3)
 
 
-def sweep_command(server: Throwaway, options: str = "") -> str:
-    return f"{KEYSWEEP} delete 'session:*' -u {server.url} --yes {options}"
+def delete_command(server: Throwaway, options: str = "", keysweep: str = KEYSWEEP) -> str:
+    return f"{keysweep} delete 'session:*' -u {server.url} --yes {options}"
 
 
-def watched(
+def measure_work(
     servers: Sequence[Throwaway],
     work: Callable[[], object],
     *,
-    key: str = "bystander",
+    key: str = "probe",
     idle_s: float = _IDLE_S,
-) -> Figures:
-    """Do the work while a bystander uses the first server."""
-    with Bystander(servers[0].port, key) as bystander:
+) -> Measurement:
+    """Times the work, and another client's latency on the first server meanwhile."""
+    with probe_latency(servers[0].port, key) as latencies:
         time.sleep(idle_s)
         spent_s = sum(command_seconds(server, "scan", "unlink") for server in servers)
         start = time.monotonic()
         work()
         end = time.monotonic()
-    idle, during = bystander.waits.between(0, start), bystander.waits.between(start, end)
-    return Figures(
+    idle, during = latencies.between(0, start), latencies.between(start, end)
+    return Measurement(
         seconds=end - start,
         p99_ms=during.percentile(99) * 1000,
         worst_ms=during.percentile(100) * 1000,

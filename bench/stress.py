@@ -8,20 +8,20 @@ from functools import partial
 from statistics import median
 
 from bench.delay import delayed
-from bench.measuring import (
+from bench.harness import (
     KEYSWEEP,
-    Figures,
+    Measurement,
     Setup,
+    delete_command,
     expect_keys,
+    filled_server,
     interleaved,
-    latency_verdict,
-    loaded,
+    measure_work,
     peak_mb,
+    report_latency,
+    report_speed,
+    report_target,
     run,
-    speed_verdict,
-    sweep_command,
-    verdict,
-    watched,
 )
 from keysweep.lab.throwaway import Throwaway
 from keysweep.lab.workload import VALUE_BYTES
@@ -45,36 +45,38 @@ def huge(setup: Setup) -> None:
     large = int(setup.keys * 7.5)
     peaks: list[float] = []
 
-    def measure(keys: int) -> Figures:
+    def measure(keys: int) -> Measurement:
         with Throwaway(setup.program, "enable-debug-command local") as server:
             matching = int(keys * 0.95)
             for prefix, count in (("session", matching), ("user", keys - matching)):
                 populate = f"DEBUG POPULATE {count} {prefix} {VALUE_BYTES}"  # quicker than a script
                 run(f"{setup.tool('cli')} -p {server.port} {populate}")
             expect_keys([server], keys)
-            command = sweep_command(server)
-            figures = watched([server], lambda: peaks.append(peak_mb(command)), idle_s=5)
+            command = delete_command(server)
+            figures = measure_work([server], lambda: peaks.append(peak_mb(command)), idle_s=5)
             expect_keys([server], keys - matching)
             return figures
 
     sizes = {f"{keys:,} keys": partial(measure, keys) for keys in (large, large // 10)}
     ours, small = interleaved(setup.runs, dict(sizes)).values()
-    latency_verdict("bystander", ours)
+    report_latency("other client", ours)
     worse = ours.worst_ms - ours.idle_worst_ms
-    verdict("worst wait above idle's worst", f"{worse:.1f} ms", "at most 10 ms", worse <= 10)
+    report_target("worst wait above idle's worst", f"{worse:.1f} ms", "at most 10 ms", worse <= 10)
     ratio = ours.seconds / small.seconds / 10
-    verdict("time for each key, against a tenth", f"{ratio:.2f}x", "at most 1.5x", ratio <= 1.5)
+    report_target(
+        "time for each key, against a tenth", f"{ratio:.2f}x", "at most 1.5x", ratio <= 1.5
+    )
     peak = median(peaks[::2])
-    verdict("peak memory", f"{peak:.0f} MB", "under 100 MB", peak < 100)
+    report_target("peak memory", f"{peak:.0f} MB", "under 100 MB", peak < 100)
 
 
 def far(setup: Setup) -> None:
-    """The bystander stays near. Both methods take the same time for each key at any size."""
+    """Only the delete goes through the proxy. Its time for each key is the same at any size."""
     keys = setup.keys // 4
 
-    def measure(command: Callable[[int], str]) -> Figures:
-        with loaded(setup, keys=keys) as server, delayed(server.port, _ROUND_TRIP_S) as port:
-            figures = watched([server], lambda: run(command(port)))
+    def measure(command: Callable[[int], str]) -> Measurement:
+        with filled_server(setup, keys=keys) as server, delayed(server.port, _ROUND_TRIP_S) as port:
+            figures = measure_work([server], lambda: run(command(port)))
             expect_keys([server], keys - keys // 2)
             return figures
 
@@ -84,8 +86,8 @@ def far(setup: Setup) -> None:
     }
     methods = {name: partial(measure, command) for name, command in commands.items()}
     ours, theirs = interleaved(setup.runs, dict(methods)).values()
-    speed_verdict("speed against the paced loop", ours, theirs, 1.5)
-    latency_verdict("bystander", ours)
+    report_speed("speed against the paced loop", ours, theirs, 1.5)
+    report_latency("other client", ours)
 
 
 def _add_large_values(server: Throwaway, keys: int) -> None:
@@ -101,19 +103,19 @@ def mixed(setup: Setup) -> None:
     keys = setup.keys // 8
     left: list[int] = []
 
-    def measure(work: Callable[[Throwaway], object]) -> Figures:
-        with loaded(setup, keys=keys) as server:
+    def measure(work: Callable[[Throwaway], object]) -> Measurement:
+        with filled_server(setup, keys=keys) as server:
             _add_large_values(server, keys)
-            return watched([server], lambda: work(server))
+            return measure_work([server], lambda: work(server))
 
     def delete(server: Throwaway) -> None:
         before = server.call("DBSIZE")
-        run(sweep_command(server))
+        run(delete_command(server))
         expect_keys([server], before // 2)
 
     def delete_with_backup(server: Throwaway) -> None:
         with tempfile.TemporaryDirectory(dir=".") as folder:
-            command = sweep_command(server, f"--backup {folder}/backup --json")
+            command = delete_command(server, f"--backup {folder}/backup --json")
             left.append(sum(json.loads(run(command, codes=(3,)))["failed"].values()))
 
     works: dict[str, Callable[[Throwaway], object]] = {
@@ -123,5 +125,5 @@ def mixed(setup: Setup) -> None:
     }
     methods = {name: partial(measure, work) for name, work in works.items()}
     for name, figures in interleaved(setup.runs, dict(methods)).items():
-        latency_verdict(name, figures)
+        report_latency(name, figures)
     print(f"- keys that --backup left, as too large to dump within 1 ms: {max(left):,}")

@@ -1,4 +1,4 @@
-"""Keys that live too long, or end together: missing TTLs and expiry storms."""
+"""Keys that lack a TTL, and expiry storms: many keys that expire at the same time."""
 
 import math
 from collections import defaultdict
@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
 
-from keysweep.analysis.commands import keys_of
+from keysweep.analysis.census import Storm
+from keysweep.analysis.commands import patterns_for
 from keysweep.analysis.findings.evidence import (
     Evidence,
     Leaf,
@@ -16,7 +17,6 @@ from keysweep.analysis.findings.evidence import (
     words_of,
 )
 from keysweep.analysis.report import Finding
-from keysweep.analysis.timeline import Storm
 from keysweep.analysis.usage import Amount, total
 from keysweep.keys import units
 from keysweep.keys.conditions import Conditions
@@ -39,8 +39,8 @@ def lost_ttls(evidence: Evidence) -> Iterator[Finding]:
             severity="waste",
             title="Some keys have lost their TTL",
             reason=f"{evidence.count(kept.keys).capitalize()} strings of this shape have a TTL and "
-            "these have none: the mark of a plain SET, which wipes it. Mend the writer with "
-            f"SET ... EX, or with KEEPTTL where it updates. {advice}",
+            "these have none. The usual cause is a plain SET, which removes the TTL. Make the "
+            f"application write with SET ... EX, and update with KEEPTTL. {advice}",
             command=command,
         )
 
@@ -68,27 +68,27 @@ def missing_ttls(evidence: Evidence) -> Iterator[Finding]:
                 dearest((shape, usage.amount(has_ttl=False)) for shape, usage in leaves),
                 kind="no-ttl",
                 severity="waste",
-                title="Keys that look disposable have no TTL",
+                title="Keys that look temporary have no TTL",
                 reason="Their name suggests that they are temporary, but nothing will ever remove "
-                f"them. If they are, have the writer set a TTL with the value. {advice}",
+                f"them. If so, make the application set a TTL with each value. {advice}",
                 command=command,
             )
 
 
 def _backfill(evidence: Evidence, leaves: list[Leaf], only: Conditions) -> tuple[str, str | None]:
-    """What to say of the command, and the command."""
-    shape, keys = leaves[0][0], keys_of([shape for shape, _ in leaves])
+    """Advice on the suggested command, and the command."""
+    shape, keys = leaves[0][0], patterns_for([shape for shape, _ in leaves])
     write = partial(evidence.commands.write, keys=keys, narrowed=only)
     longest_s = max(usage.longest_ttl_ms for _, usage in leaves) / 1000
     is_few = leaves[0][1].amount(has_ttl=False).keys <= _NAMED_KEYS * evidence.census.usual_weight
     if longest_s and is_few and shape.branches[-1].has_words:
-        advice = "These few may be named keys among the ids, such as a counter: look at them first."
+        advice = "These few may be special keys, such as a counter, so the command only lists them."
         return advice, write("scan")
     ttl = units.round_ttl(longest_s)
     advice = "The command gives them the longest TTL that the others have."
     if not longest_s:
         ttl = "30d" if b"sess" in words_of(shape) else "7d"
-        advice = f"The command's {ttl} is a guess: put in what the application needs."
+        advice = f"The command's {ttl} is a guess: replace it with the TTL that you need."
     return advice, write("expire", options=("--ttl", ttl, "--spread", "auto"))
 
 
@@ -114,15 +114,15 @@ def _storm(evidence: Evidence, storm: Storm, nodes: int) -> Finding:
         "title": f"An expiry storm is coming in {units.duration(max(1, storm.first_s))}",
         "reason": f"Up to {units.rounded(round(storm.peak_per_second / nodes))} keys a second "
         "will expire on a node. The server then spends up to 25 ms at a time on them, and "
-        "every client waits. Have the writer add a random part to each TTL.",
+        "every client waits. Make the application add a random part to each TTL.",
     }
     if sum(amount.keys for _, amount in parts) >= 0.9 * storm.keys:
         moment = datetime.fromtimestamp(math.ceil(evidence.taken_at + last_ms / 1000), UTC)
         options = ("--at", f"{moment:%Y-%m-%dT%H:%M:%SZ}", "--gt", "--spread", "auto")
-        keys = keys_of([shape for shape, _ in parts])
+        keys = patterns_for([shape for shape, _ in parts])
         command = evidence.commands.write("expire", keys, options, narrowed=Conditions(ttl_over=0))
         return finding(parts, **fields, command=command)
-    # Its shapes hold other deadlines too, and no selection takes a stretch of time.
+    # These shapes have other expiry times too, and no filter selects a period, so no command.
     suspects = dearest((shape, usage.amount(has_ttl=True)) for shape, usage in near)
     suspects = [part for part in suspects if part[1].keys >= storm.keys / 10]
     among = total(*(amount for _, amount in suspects))
