@@ -450,15 +450,28 @@ def test_sentinel_still_fails_over_and_a_replica_that_is_down_is_missed(server, 
     assert server.address in result.reason
 
 
-def test_every_node_of_a_cluster_is_guarded_and_a_dead_one_is_missed(start_cluster, acl_file):
+def test_a_whole_cluster_is_guarded_with_the_documented_acl_and_a_dead_node_is_missed(
+    start_cluster, acl_file
+):
     cluster = start_cluster(acl_file(), shards=2, replicas=True)
     add(cluster.replicas[1], "local", "+keys")
     result = cli_json("guard", "--apply", "--yes", "-u", cluster.replicas[0].url)
     assert sorted(n["address"] for n in result["nodes"]) == sorted(n.address for n in cluster.nodes)
     assert result["changed"] == 5
     assert [really_allowed(node) for node in cluster.nodes] == [GRANTS] * 4
+
+    rules = documented("looking", "`--apply`, also", "saving, also", "in a cluster, also")
+    urls = [node.user(rules) for node in cluster.nodes]
+    for node in cluster.nodes:
+        node.call("ACL", "SETUSER", "default", "+keys")
+    result = guard(urls[0], apply=True, admins="default")
+    assert (result.closed, result.changed) == (True, 4)
+
     cluster.replicas[1].kill()
-    assert cluster.replicas[1].address in cli_json("guard", "-u", cluster.url, code=3)["reason"]
+    assert (
+        cluster.replicas[1].address
+        in cli_json("guard", "-u", urls[0], "--admin", "default", code=3)["reason"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -534,14 +547,6 @@ def test_the_documented_acl_is_enough_with_an_aof(start, acl_file):
     server = start(acl_file(), "appendonly yes")
     rules = documented("looking", "`--apply`, also", "saving, also", "with an AOF, also")
     assert guard(server.user(rules), apply=True).closed
-
-
-def test_the_documented_acl_is_enough_in_a_cluster(start_cluster, acl_file):
-    cluster = start_cluster(acl_file(), shards=2)
-    rules = documented("looking", "`--apply`, also", "saving, also", "in a cluster, also")
-    urls = [node.user(rules) for node in cluster.nodes]
-    result = guard(urls[0], apply=True)
-    assert (result.closed, result.changed) == (True, 2)
 
 
 def test_the_documented_acl_is_enough_on_the_sentinels(server, stack):

@@ -130,14 +130,16 @@ def test_on_a_replica(server, stack):
     assert not {"scan", "type", "pttl"} & server.calls().keys()
 
 
-@pytest.mark.parametrize("options", [(), ("--full",)])
-def test_a_missing_shard_is_exit_3(start_cluster, options):
+def test_a_missing_shard_is_exit_3(start_cluster):
     cluster = start_cluster("cluster-require-full-coverage no")
     cluster.fill(session=900)
-    assert cli_json("audit", "-u", cluster.url, *options)["tree"]["keys"] == 900
+    modes = [(), ("--full",)]
+    for options in modes:
+        assert cli_json("audit", "-u", cluster.url, *options)["tree"]["keys"] == 900
     cluster.nodes[2].kill()
-    audit = cli_json("audit", "-u", cluster.url, "--max-stall", "300ms", *options, code=3)
-    assert (audit["exact"], cluster.nodes[2].address in audit["reason"]) == (False, True)
+    for options in modes:
+        audit = cli_json("audit", "-u", cluster.url, "--max-stall", "300ms", *options, code=3)
+        assert (audit["exact"], cluster.nodes[2].address in audit["reason"]) == (False, True)
 
 
 def test_denied_keys_and_a_missing_memory_command_are_reported(shop, stack):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rig import cli
+from rig import chromium, cli
 
 HOSTILE = [
     "</script><script>alert(1)</script>:a",
@@ -10,6 +10,12 @@ HOSTILE = [
     "\x1b[2J\x00\u202e:c",
     "{{ 7 * 7 }}:'\"&amp;<!--",
 ]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Shared, since starting it takes longer than a test. This module runs no asyncio."""
+    yield from chromium()
 
 
 @pytest.fixture

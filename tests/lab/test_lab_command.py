@@ -93,7 +93,7 @@ def test_presses_from_many_tabs_take_turns(lab):
         write = f"{lab.path}eviction/write"
         statuses = list(tabs.map(lambda _: lab.request("POST", write, "{}").status, range(30)))
     assert sorted(statuses) == [200] * 24 + [400] * 6
-    kept = {key["name"] for key in lab.act("eviction/state")["table"] if key["fate"] == "kept"}
+    kept = {key["name"] for key in lab.act("eviction/state")["table"] if key["status"] == "kept"}
     assert kept >= set(lab.server_of("eviction").keys())
 
 

@@ -59,7 +59,7 @@ def dearest(parts: Iterable[tuple[Shape[Usage], Amount]]) -> list[tuple[Shape[Us
 def finding(parts: list[tuple[Shape[Usage], Amount]], **fields: Any) -> Finding:
     """A finding about these keys. One about naming has no cost, as it wastes no memory."""
     amount = total(*(amount for _, amount in parts))
-    measures = {
+    measures: dict[str, Any] = {
         "shapes": tuple(str(shape) for shape, _ in parts[:MAX_SHAPES]),
         "keys": round(amount.keys),
         "keys_error": amount.keys_error,
