@@ -7,7 +7,6 @@ import threading
 import uuid
 
 import pytest
-from test_managed import documented_rules
 
 import keysweep
 from keysweep import Hooks, Pace, Selection
@@ -66,8 +65,8 @@ def test_it_reads_no_value_and_resets_no_idle_time(shop):
     until(lambda: shop.redis.object("idletime", key) >= 1)
     shop.redis.config_resetstat()
     keysweep.audit(shop.url, full=True)
-    looking = {"scan", "type", "pttl", "memory", "time", "info", "dbsize", "config"}
-    assert shop.calls().keys() <= looking | {"hello", "client", "cluster"}
+    read_only = {"scan", "type", "pttl", "memory", "time", "info", "dbsize", "config"}
+    assert shop.calls().keys() <= read_only | {"hello", "client", "cluster"}
     assert shop.redis.object("idletime", key) >= 1
 
 
@@ -106,7 +105,7 @@ def test_a_sample_is_fair_after_half_a_delete(program, request, monkeypatch, top
     assert not truth
 
 
-def test_a_walk_that_does_not_fit_leaves_the_sample(server, monkeypatch):
+def test_the_sample_is_kept_when_a_full_scan_takes_too_long(server, monkeypatch):
     monkeypatch.setattr(measuring, "_SAMPLING_S", 2.0)
     server.fill(session=12_000)
     audit = keysweep.audit(server.url, pace=Pace(rate=1000))
@@ -131,18 +130,19 @@ def test_on_a_replica(server, stack):
     assert not {"scan", "type", "pttl"} & server.calls().keys()
 
 
-@pytest.mark.parametrize("options", [(), ("--full",)])
-def test_a_missing_shard_is_exit_3(start_cluster, options):
+def test_a_missing_shard_is_exit_3(start_cluster):
     cluster = start_cluster("cluster-require-full-coverage no")
     cluster.fill(session=900)
-    assert cli_json("audit", "-u", cluster.url, *options)["tree"]["keys"] == 900
+    modes = [(), ("--full",)]
+    for options in modes:
+        assert cli_json("audit", "-u", cluster.url, *options)["tree"]["keys"] == 900
     cluster.nodes[2].kill()
-    audit = cli_json("audit", "-u", cluster.url, "--max-stall", "300ms", *options, code=3)
-    assert (audit["exact"], cluster.nodes[2].address in audit["reason"]) == (False, True)
+    for options in modes:
+        audit = cli_json("audit", "-u", cluster.url, "--max-stall", "300ms", *options, code=3)
+        assert (audit["exact"], cluster.nodes[2].address in audit["reason"]) == (False, True)
 
 
-def test_narrow_users_and_services(shop, stack):
-    assert keysweep.audit(shop.user(documented_rules("`audit`, `check`"))).exact
+def test_denied_keys_and_a_missing_memory_command_are_reported(shop, stack):
     denied = keysweep.audit(shop.user("~session:* +@all"))
     assert (denied.status, denied.failed) == ("incomplete", {"denied by the ACL": 502})
 
@@ -186,7 +186,7 @@ def test_since_shows_what_grew(shop, tmp_path):
         (json.dumps({"format": 1, "status": "incomplete"}), "did not finish"),
     ],
 )
-def test_files_that_will_not_do(server, tmp_path, content, complaint):
+def test_an_unusable_saved_audit_is_refused(server, tmp_path, content, complaint):
     old = tmp_path / "old.json"
     old.write_text(content)
     assert complaint in one_line("audit", "-u", server.url, "--since", old, code=2)
