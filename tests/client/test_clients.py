@@ -239,6 +239,28 @@ def test_a_connect_function_logs_in_and_cannot_move_the_run(start):
     assert [server.client(db=db, password="hush").dbsize() for db in (0, 5)] == [0, 1]
 
 
+def test_a_connect_function_can_send_its_own_auth_and_read_errors(start):
+    server = start("requirepass hush")
+    server.client(password="hush").set("a:1", 1)
+
+    def log_in(connection):
+        connection.on_connect()
+        connection.send_command("NO-SUCH-COMMAND")
+        with pytest.raises(redis.ResponseError):
+            connection.read_response()
+        connection.send_command("AUTH", "hush")
+        assert connection.read_response() == "OK"
+
+    client = server.client(password="hush", redis_connect_func=log_in, decode_responses=True)
+    assert keysweep.delete(client, "a:*").changed == 1
+
+
+def test_a_tls_setting_that_cannot_be_applied_is_refused():
+    client = redis.Redis(HOST, free_port(), ssl=True, ssl_validate_ocsp_stapled=True)
+    with pytest.raises(RefusedError, match="ssl_validate_ocsp_stapled"):
+        keysweep.delete(client, "a:*")
+
+
 def test_select_is_noticed_without_client_info(server, stack, databases):
     server.client(db=5).set("b", 1)
     proxy = Quirk(server, lambda c, forward: unknown(c) if c[0] == b"CLIENT" else forward(c))

@@ -13,13 +13,13 @@ from quirks import Quirk, unknown
 from rig import Server, cli, cli_json, one_line
 
 
-def test_missing_brakes_are_said_once(server):
+def test_missing_throttles_are_reported_once(server):
     server.fill(session=3000)
     done = cli("delete", "session:*", "-y", "-u", server.user("~* +scan +unlink"))
     assert done.stderr.count("replica lag") == done.stderr.count("TIME is not available") == 1
 
 
-def test_one_denied_key_does_not_spare_the_rest(server):
+def test_one_denied_key_does_not_stop_the_other_deletes(server):
     server.fill(app1=500)
     server.put("app2:a")
     done = cli("delete", "app*", "-y", "-u", server.user("~app1:* +@all -@dangerous"), code=3)
@@ -56,7 +56,7 @@ def test_a_service_that_knows_only_scan_and_unlink(server, stack):
     )
 
 
-def test_a_shard_that_hides_even_hello_is_found_out(cluster, stack):
+def test_a_shard_that_hides_even_hello_is_detected(cluster, stack):
     cluster.fill(session=100)
     proxy = Quirk(
         cluster.nodes[0],
@@ -121,6 +121,23 @@ def test_mutual_tls(needs_tls, start, pem):
         cli_json("delete", "session:*", "-y", "-u", url, *trust, *identity, *name)["changed"]
         == 3000
     )
+
+
+def test_the_tls_checks_of_a_client_are_applied(needs_tls, start, pem):
+    port = free_port()
+    start(*tls_settings(pem, port)).put("a:1")
+
+    def count(host, **options):
+        client = redis.Redis(host, port, ssl=True, ssl_certfile=pem["client"], **options)
+        return keysweep.scan(client).count().matched
+
+    trusted = {"ssl_ca_data": pem["ca"].read_text(), "ssl_check_hostname": True}
+    assert count("localhost", **trusted) == 1
+    assert count("127.0.0.1", ssl_cert_reqs="none", ssl_check_hostname=False) == 1
+    with pytest.raises(keysweep.FailedError, match="mismatch"):
+        count("127.0.0.1", **trusted)
+    with pytest.raises(keysweep.FailedError, match="not trusted"):
+        count("localhost")
 
 
 def test_tls_in_a_cluster_whose_certificate_names_a_host(needs_tls, program, stack, pem):

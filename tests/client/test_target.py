@@ -122,6 +122,24 @@ def test_a_server_that_echoes_the_password_does_not_leak_it(server, stack):
     assert SECRET not in one_line("scan", "-u", proxy.url, "-a", SECRET, code=1)
 
 
+def test_a_password_for_a_server_that_has_none(server):
+    assert "has no password" in one_line("scan", "-u", server.url, "-a", SECRET, code=1)
+
+
+def test_a_proxy_whose_auth_takes_no_user_name(server, stack):
+    server.put("a:1")
+
+    def answer(command, forward):
+        if command[0] != b"AUTH":
+            return forward(command)
+        if command[1:] == [SECRET.encode()]:
+            return b"OK"
+        return Exception("ERR wrong number of arguments for 'auth' command")
+
+    url = stack.enter_context(Quirk(server, answer)).url
+    assert cli("scan", "-u", url, "--user", "ann", "-a", SECRET).stdout == "a:1\n"
+
+
 def test_a_database_that_does_not_exist(server):
     assert "database 99" in one_line("scan", "-u", server.url, "-n", 99, code=1)
 

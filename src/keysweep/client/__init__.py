@@ -1,1 +1,1 @@
-"""Everything that speaks to a server: targets, connections, topology and metrics."""
+"""Everything that talks to a server: targets, connections, topology and metrics."""

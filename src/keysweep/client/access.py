@@ -10,7 +10,7 @@ from redis.client import Pipeline
 from redis.cluster import ClusterPipeline, NodesManager
 from redis.sentinel import SentinelConnectionPool
 
-from keysweep.client import clients
+from keysweep.client import borrowed
 from keysweep.client.address import Address
 from keysweep.client.dial import Dialer
 from keysweep.client.target import Target
@@ -34,7 +34,7 @@ class Access:
 
     @property
     def identity(self) -> str:
-        """What makes two runs aim at the same place. It holds no credentials."""
+        """Equal for two runs with the same target. It holds no credentials."""
         addresses = [*self.seeds, *(address for _, address in self.sentinels)]
         return repr((sorted(map(str, addresses)), self.sentinel_name, self.db))
 
@@ -46,7 +46,7 @@ def access_to(target: AnyTarget) -> Access:
         return _from_target(target)
     if isinstance(target, Pipeline | ClusterPipeline):
         raise RefusedError(
-            "the target is a pipeline, but keysweep works at once and outside any transaction; "
+            "the target is a pipeline, but keysweep runs its commands outside any transaction; "
             "pass the client that the pipeline was made from"
         )
     if isinstance(target, redis.RedisCluster):
@@ -58,67 +58,69 @@ def access_to(target: AnyTarget) -> Access:
 
 def _from_target(target: Target) -> Access:
     if target.tls and target.addresses[0].port is None:
-        raise RefusedError("a Unix socket has no TLS; drop the TLS options")
+        raise RefusedError("a Unix socket does not use TLS; remove the TLS options")
     dialer = Dialer.of(target.login, target.tls, target.db or 0)
     access = Access(dialer, target.addresses, target.reach, is_db_named=target.db is not None)
     if target.sentinel is None:
         return access
-    watcher = Dialer.of(target.sentinel.login, target.tls, 0)
-    sentinels = tuple((watcher, address) for address in target.addresses)
+    sentinel_dialer = Dialer.of(target.sentinel.login, target.tls, 0)
+    sentinels = tuple((sentinel_dialer, address) for address in target.addresses)
     return replace(access, seeds=(), sentinel_name=target.sentinel.name, sentinels=sentinels)
 
 
 def _from_client(client: Any) -> Access:
-    pool = clients.pool_of(client)
-    dialer = clients.dialer_of(pool)
+    pool = borrowed.pool_of(client)
+    dialer = borrowed.dialer_of(pool)
     if isinstance(pool, SentinelConnectionPool):
         access = _from_sentinels(pool, dialer)
     else:
-        access = Access(dialer, (clients.address_of(pool),))
-    clients.require_same_database(client)
-    clients.require_same_keys(client, [client])
+        access = Access(dialer, (borrowed.address_of(pool),))
+    borrowed.require_same_database(client)
+    borrowed.require_same_keys(client, [client])
     return access
 
 
 def _from_sentinels(pool: Any, dialer: Dialer) -> Access:
     manager = pool.sentinel_manager
-    clients.refuse_overrides(manager, ("discover_master", "discover_slaves"))
-    clients.refuse_overrides(pool, ("get_master_address", "rotate_slaves", "make_connection"))
+    borrowed.refuse_overrides(manager, ("discover_master", "discover_slaves"))
+    borrowed.refuse_overrides(pool, ("get_master_address", "rotate_slaves", "make_connection"))
     if not pool.is_master:
         try:
             return Access(dialer, (Address(*next(pool.rotate_slaves())),))
         except redis.RedisError:
-            raise FailedError("the sentinels name no server for this client") from None
-    pools = map(clients.pool_of, manager.sentinels)
-    forced_host = manager._force_master_ip
+            raise FailedError(
+                "the sentinels know no server for this client; check its service name"
+            ) from None
+    pools = map(borrowed.pool_of, manager.sentinels)
+    forced_host = manager._force_master_ip  # redis-py has no public name for this setting
     return Access(
         dialer,
         (),
         lambda announced: Address(forced_host or announced.host, announced.port),
         sentinel_name=pool.service_name,
-        sentinels=tuple((clients.dialer_of(each), clients.address_of(each)) for each in pools),
+        sentinels=tuple((borrowed.dialer_of(each), borrowed.address_of(each)) for each in pools),
     )
 
 
 def _from_cluster(client: Any) -> Access:
     if not issubclass(type(getattr(client, "nodes_manager", None)), NodesManager):
-        raise clients.cannot_copy("it knows no nodes (is it a mock?)")
-    clients.refuse_overrides(client, ("on_connect",))
+        raise borrowed.cannot_copy("it knows no nodes (is it a mock?)")
+    borrowed.refuse_overrides(client, ("on_connect",))
     nodes = sorted(client.get_nodes(), key=lambda node: node.name)
-    senders = [client.get_redis_connection(node) for node in nodes]
-    dialer = clients.dialer_of(clients.pool_of(senders[0]))
+    node_clients = [client.get_redis_connection(node) for node in nodes]
+    dialer = borrowed.dialer_of(borrowed.pool_of(node_clients[0]))
     failures = []
-    for sender in senders:
+    for node_client in node_clients:
         try:
-            clients.require_same_database(sender)
-        except FailedError as failure:  # the run knows how to wait for a node
+            borrowed.require_same_database(node_client)
+        except FailedError as failure:  # a run can wait for one node to come back
             failures.append(failure)
-    if len(failures) == len(senders):
+    if len(failures) == len(node_clients):
         raise failures[0]
-    clients.require_same_keys(client, senders)
-    # The client's own function may also send READONLY, with which a demoted primary would answer.
-    theirs = client.user_on_connect_func
-    on_connect = {"redis_connect_func": theirs and partial(_log_in_and, theirs)}
+    borrowed.require_same_keys(client, node_clients)
+    # RedisCluster.on_connect is left out: it may send READONLY, which would hide a failover.
+    user_function = client.user_on_connect_func
+    on_connect = {"redis_connect_func": user_function and partial(_log_in_then_call, user_function)}
     remap = client.nodes_manager.address_remap or (lambda address: address)
     return Access(
         replace(dialer, settings={**dialer.settings, **on_connect}),
@@ -127,6 +129,6 @@ def _from_cluster(client: Any) -> Access:
     )
 
 
-def _log_in_and(then: Callable[[Any], None], connection: Any) -> None:
+def _log_in_then_call(function: Callable[[Any], None], connection: Any) -> None:
     connection.on_connect()
-    then(connection)
+    function(connection)

@@ -1,4 +1,4 @@
-"""The primaries of a cluster. Gossip lags, so a node counts only for what it says of itself."""
+"""The primaries of a cluster. Gossip lags, so each node is trusted only about itself."""
 
 import ipaddress
 from collections import defaultdict
@@ -9,9 +9,8 @@ from keysweep.client.access import Access
 from keysweep.client.address import Address
 from keysweep.client.link import UnavailableError
 from keysweep.client.members import Member
-from keysweep.client.membership import is_replaced, still_members
 from keysweep.client.node import Node
-from keysweep.client.parallel import Panel
+from keysweep.client.parallel import ParallelQuery
 from keysweep.client.topology import Gap, Snapshot, Topology
 from keysweep.errors import RefusedError
 
@@ -27,15 +26,15 @@ class Cluster(Topology):
         super().__init__(access)
         self._wanted = wanted_slots
         self._seed_id, self._seed = seed.id, seed.address
-        self._members = {member.id: member for member in seed.members}  # the latest hearsay
+        self._members = {member.id: member for member in seed.members}  # as gossip last had them
         self._owned_before: dict[str, int] = {}  # each primary's slots when a snapshot began
         self._is_first = True
-        self._panel = Panel(self._look)
+        self._query = ParallelQuery(self._inspect_member)
 
     def take_snapshot(self, busy: Mapping[str, Node]) -> Snapshot:
         answers: dict[str, Node | Exception] = {}
         self._owned_before = {m.id: m.slots for m in self._members.values() if m.slots}
-        # Every primary: only an importing node itself is sure to know that it holds wanted keys.
+        # Ask every primary: that a node is importing a wanted slot may be known only to itself.
         primaries = [m for m in self._members.values() if "master" in m.flags]
         self._visit(
             [*busy, *(m.id for m in primaries if m.slots or "fail" not in m.flags)], busy, answers
@@ -57,18 +56,18 @@ class Cluster(Topology):
             id
             for id, node in busy.items()
             if id not in [primary.id for primary in current]
-            and (isinstance(answers[id], Node) or is_replaced(node, current))
+            and (isinstance(answers[id], Node) or _is_replaced(node, current))
         ]
         return Snapshot(nodes, self._gaps(busy, trusted), tuple(replaced))
 
     def _trusted(self, answers: Mapping[str, Node | Exception]) -> dict[str, Node | Exception]:
         """The same answers, with an error for each node that the cluster no longer claims."""
         trusted = dict(answers)
-        ours = still_members(_nodes(answers.values()), self._owned_before)
+        ours = _still_members(_nodes(answers.values()), self._owned_before)
         for node in _nodes(answers.values()):
             if not any(node is member for member in ours):
                 trusted[node.id] = UnavailableError("it is no longer a member of this cluster")
-            elif is_replaced(node, ours):
+            elif _is_replaced(node, ours):
                 trusted[node.id] = UnavailableError("another primary has taken over its slots")
         return trusted
 
@@ -91,18 +90,18 @@ class Cluster(Topology):
     def _visit(
         self, ids: Iterable[str], busy: Mapping[str, Node], answers: dict[str, Node | Exception]
     ) -> None:
-        """Look at these nodes, then at whoever they say holds a wanted slot."""
+        """Inspect these nodes, then any node that they say holds a wanted slot."""
         while fresh := [id for id in dict.fromkeys(ids) if id not in answers]:
-            found = self._panel.answers([(id, id in busy) for id in fresh])
+            found = self._query.answers([(id, id in busy) for id in fresh])
             answers.update(zip(fresh, found, strict=True))
             trusted = self._trusted(answers)
             nodes = _nodes(trusted.values())
             self._members.update({member.id: member for node in nodes for member in node.members})
             self._members.update({node.id: node.myself for node in nodes if node.myself})
             newcomers = [m.id for m in self._members.values() if m.flags == {"master"}]
-            ids = [*self._attributed(trusted), *newcomers]
+            ids = [*self._slots_by_holder(trusted), *newcomers]
 
-    def _look(self, wanted: tuple[str, bool]) -> Node:
+    def _inspect_member(self, wanted: tuple[str, bool]) -> Node:
         member_id, is_busy = wanted
         member = self._members.get(member_id)
         if not member or not member.port:
@@ -113,19 +112,19 @@ class Cluster(Topology):
             node.link.close()
             raise WrongNodeError(
                 f"the cluster announces its node {member_id[:8]} at {address}, but another "
-                "server answers there; say where it really is with --map-address"
+                "server answers there; give its real address with --map-address"
             )
         return node
 
     def _ask_seed(self) -> None:
-        """Every address that we know may have changed, while the seed's name still leads there."""
+        """All node addresses may have changed, while the seed's host name still works."""
         with suppress(UnavailableError, RefusedError):
             seed = self.inspect("seed", self._seed)
-            if seed.id in self._members and still_members([seed], self._owned_before):
+            if seed.id in self._members and _still_members([seed], self._owned_before):
                 self._members.update({member.id: member for member in seed.members})
 
-    def _attributed(self, answers: Mapping[str, Node | Exception]) -> dict[str, int]:
-        """The wanted slots of which, in anyone's view, each node holds keys."""
+    def _slots_by_holder(self, answers: Mapping[str, Node | Exception]) -> dict[str, int]:
+        """For each node, the wanted slots in which any node says that it holds keys."""
         slots: dict[str, int] = defaultdict(int)
         for node in _nodes(answers.values()):
             for member in node.members:
@@ -140,17 +139,17 @@ class Cluster(Topology):
         return slots
 
     def _gaps(self, busy: Mapping[str, Node], answers: Mapping[str, Node | Exception]) -> list[Gap]:
-        attributed = self._attributed(answers)
+        by_holder = self._slots_by_holder(answers)
         unclaimed = unexplained = self._unclaimed([*busy.values(), *answers.values()])
         gaps = []
         for id, answer in answers.items():
             member = self._members.get(id)
-            slots = attributed.get(id, 0) | (member.slots & unclaimed if member else 0)
+            slots = by_holder.get(id, 0) | (member.slots & unclaimed if member else 0)
             if slots and not isinstance(answer, Node) and id not in busy:
                 place = str(self.address_of(member)) if member and member.port else f"node {id[:8]}"
                 gaps.append(Gap(place, slots, str(answer)))
                 unexplained &= ~slots
-        if unexplained and not busy:  # a busy node may have gained them since it was looked at
+        if unexplained and not busy:  # a busy node may have gained them since it was inspected
             gaps.append(Gap("the cluster", unexplained, "no primary serves these slots"))
         return gaps
 
@@ -172,3 +171,47 @@ def _is_ip(host: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def _still_members(nodes: list[Node], owned_before: Mapping[str, int]) -> list[Node]:
+    """The nodes that still belong to the cluster that the user named.
+
+    A cluster has no id, and a node that is reset keeps its node id and can join another cluster.
+    So membership is judged from `owned_before`: each primary's slots as they were last seen.
+    """
+    knows = {node.id: {member.id for member in node.members} for node in nodes}
+    # A node gives up its slots before it leaves, so one that still has them all has stayed.
+    kept = {n.id for n in nodes if n.id in owned_before and not owned_before[n.id] & ~_slots(n)}
+    confirmed = {id for id in kept if kept <= knows[id]}
+    if not confirmed:
+        counts = {id: slots.bit_count() for id, slots in owned_before.items()}
+        confirmed = {
+            id
+            for id, known in knows.items()
+            if 2 * sum(counts.get(each, 0) for each in known) > sum(counts.values()) or not counts
+        }
+    return [
+        node
+        for node in nodes
+        if any(
+            node.id in knows[member_id] and member_id in knows[node.id] for member_id in confirmed
+        )
+    ]
+
+
+def _is_replaced(node: Node, others: list[Node]) -> bool:
+    """Whether it claims a slot that another node has taken over, as after a freeze."""
+    return any(
+        _epoch(other) > _epoch(node)
+        and _slots(other) & _slots(node) & ~(other.open_slots | node.open_slots)
+        for other in others
+        if other.id != node.id
+    )
+
+
+def _slots(node: Node) -> int:
+    return node.myself.slots if node.myself and node.is_primary else 0
+
+
+def _epoch(node: Node) -> int:
+    return int(node.myself.epoch) if node.myself else 0

@@ -33,14 +33,14 @@ class Cursors:
         return cursor % SLOT_COUNT << 64 | _reversed(cursor >> _SLOT_BITS)
 
     def fraction(self, cursor: int, slots: list[int]) -> float:
-        """How much of a walk over these slots lies before the cursor."""
+        """The fraction of a scan of these slots that is done at this cursor."""
         if not self.by_slot:
             return _reversed(cursor) / 2**64
         inside = _reversed(cursor >> _SLOT_BITS) / 2**64
         return min(1.0, (bisect_left(slots, cursor % SLOT_COUNT) + inside) / max(1, len(slots)))
 
     def at(self, fraction: float, slot: int = 0) -> int:
-        """A cursor that far into the table: the slot's own, if it has one."""
+        """A cursor at this fraction of the hash table (the slot's table, if each slot has one)."""
         inside = _reversed(int(fraction * 2**32) << 32)
         return inside << _SLOT_BITS | slot if self.by_slot else inside
 
@@ -49,14 +49,14 @@ def cursors_of(node: Node) -> Cursors:
     if not node.myself:
         return Cursors(by_slot=False, is_ordered=node.is_redis_or_valkey)
     by_slot = _scans_slot_by_slot(node)
-    should = node.version >= ((8,) if node.product.startswith("Valkey") else (7, 4))
-    return Cursors(by_slot, is_ordered=node.is_redis_or_valkey and by_slot == should)
+    is_expected_by_slot = node.version >= ((8,) if node.product.startswith("Valkey") else (7, 4))
+    return Cursors(by_slot, is_ordered=node.is_redis_or_valkey and by_slot == is_expected_by_slot)
 
 
 def _scans_slot_by_slot(node: Node) -> bool:
     (page,) = node.link.ask((b"SCAN", 0, b"COUNT", 20))
     if not isinstance(page, list) or not page[1]:
         return False
-    slots = [slot_of(name) for name in page[1]]
+    slots = [slot_of(key) for key in page[1]]
     stays_in_slot = int(page[0]) % SLOT_COUNT == slots[-1]
     return slots == sorted(slots) and (len(set(slots)) > 1 or stays_in_slot)

@@ -1,134 +1,139 @@
-"""Opening connections with redis-py, its retries off, and saying plainly why one failed."""
+"""Opening a connection, and explaining why one could not be opened."""
 
 import socket
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import redis
-from redis.backoff import NoBackoff
-from redis.connection import AbstractConnection
-from redis.retry import Retry
 
 from keysweep.client.address import Address
-from keysweep.client.link import ErrorReply, GiveUp, Link, NeedsPasswordError, UnavailableError
+from keysweep.client.link import (
+    NOT_REDIS,
+    DroppedError,
+    ErrorReply,
+    GiveUp,
+    Link,
+    NeedsPasswordError,
+    NoReplyError,
+    UnavailableError,
+)
+from keysweep.client.login import CONNECT_TIMEOUT_S, log_in, login_error
 from keysweep.client.target import Login, Tls
-from keysweep.errors import RefusedError
-
-CONNECT_TIMEOUT_S = 5.0
-
-
-class _TlsConnection(redis.Connection):
-    """redis-py's own TLS connection cannot check another name than the one it dials."""
-
-    def __init__(self, context: ssl.SSLContext, sni: str | None, **settings: Any) -> None:
-        super().__init__(**settings)  # type: ignore[no-untyped-call]
-        self._context = context
-        self._sni = sni
-
-    def _connect(self) -> socket.socket:
-        plain = super()._connect()  # type: ignore[no-untyped-call]
-        return self._context.wrap_socket(plain, server_hostname=self._sni or self.host)
+from keysweep.client.tls import StartTls, tls_for_target
 
 
 @dataclass(frozen=True)
 class Dialer:
-    """Everything about a connection but the address."""
+    """Everything that is needed to open a connection, except the address."""
 
-    connection_class: type[AbstractConnection]
-    settings: Mapping[str, Any] = field(repr=False)
+    settings: Mapping[str, Any] = field(repr=False)  # named like redis-py's connection arguments
+    start_tls: StartTls | None = None
     give_up: GiveUp = lambda: False
 
     @classmethod
     def of(cls, login: Login, tls: Tls | None, db: int) -> "Dialer":
         settings = {"db": db, "username": login.user, "password": login.password}
-        if tls is None:
-            return cls(redis.Connection, settings)
-        return cls(_TlsConnection, settings | {"context": _context(tls), "sni": tls.sni})
+        return cls(settings, tls_for_target(tls) if tls else None)
 
     def dial(self, address: Address) -> Link:
-        settings: dict[str, Any] = dict(self.settings) | {
-            "protocol": 2,
-            "retry": Retry(NoBackoff(), 0),
-            "socket_timeout": CONNECT_TIMEOUT_S,
-            "socket_connect_timeout": CONNECT_TIMEOUT_S,
-            "encoding_errors": "surrogateescape",
-        }
-        if address.port is None:
-            kind: Callable[..., AbstractConnection] = redis.UnixDomainSocketConnection
-            settings["path"] = address.host
-        else:
-            kind = self.connection_class
-            settings |= {"host": address.host, "port": address.port, "socket_keepalive": True}
-        db = int(settings.get("db") or 0)
+        """Connect and log in. It tries once, and raises UnavailableError if that fails."""
+        start_tls = None if address.port is None else self.start_tls
+        is_tls = start_tls is not None
         try:
-            if callable(settings.get("password")):
-                settings["password"] = settings["password"]()
-            connection = kind(**settings)
-            connection.connect()  # type: ignore[no-untyped-call]
-            if settings.get("redis_connect_func"):
-                _select(connection, db)
-        except Exception as error:  # a credential provider may raise anything, and recover
-            if isinstance(error, redis.AuthenticationError) and "required" in str(error).lower():
+            sock = _open_socket(address, self.settings.get("socket_type") or socket.AF_UNSPEC)
+            if start_tls:
+                with sock:  # TLS takes over its file descriptor, so this closes it only on failure
+                    sock = start_tls(sock, address)
+        except (OSError, UnicodeError) as error:
+            raise UnavailableError(_explain_socket_error(error, is_tls)) from None
+        except Exception as error:  # a client's TLS settings may be invalid, or run its code
+            raise UnavailableError(explain(error, is_tls=is_tls)) from None
+        link = Link(sock, address, self.give_up)
+        try:
+            log_in(link, self.settings)
+        except Exception as error:  # a credential provider may raise anything, and recover later
+            link.close()
+            if _needs_password(error):
                 raise NeedsPasswordError from None
-            is_tls = kind in (_TlsConnection, redis.SSLConnection)
+            db = int(self.settings.get("db") or 0)
             raise UnavailableError(explain(error, db=db, is_tls=is_tls)) from None
-        return Link(connection, address, self.give_up)
+        return link
 
 
-def _select(connection: Any, db: int) -> None:
-    """A redis_connect_func may choose by thread or by the hour. A run stays in one database."""
-    connection.send_command("SELECT", db)
+def _needs_password(error: Exception) -> bool:
+    if isinstance(error, redis.AuthenticationError):  # from a redis_connect_func
+        return "required" in str(error).lower()
+    return isinstance(error, NeedsPasswordError)
+
+
+def _open_socket(address: Address, family: int) -> socket.socket:
+    if address.port is None:
+        return _connect(socket.AF_UNIX, address.host)
+    *others, last = socket.getaddrinfo(address.host, address.port, family, socket.SOCK_STREAM)
+    for candidate in others:
+        with suppress(OSError):
+            return _connect(candidate[0], candidate[4])
+    return _connect(last[0], last[4])
+
+
+def _connect(family: int, endpoint: Any) -> socket.socket:
+    sock = socket.socket(family, socket.SOCK_STREAM)
     try:
-        connection.read_response()
-    except redis.ResponseError:
-        if db:  # where SELECT is denied, every connection is in db 0
-            raise
+        if family != socket.AF_UNIX:
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        sock.settimeout(CONNECT_TIMEOUT_S)
+        sock.connect(endpoint)
+    except BaseException:
+        sock.close()
+        raise
+    return sock
 
 
 def explain(error: Exception, *, db: int | None = None, is_tls: bool = False) -> str:
-    if not isinstance(error, redis.RedisError | UnicodeError):
+    """Why connecting or logging in failed, on our own connection or on a redis-py client's."""
+    if isinstance(error, NoReplyError) or (
+        isinstance(error, redis.TimeoutError) and "reading" in str(error)
+    ):
+        cause = "it may be frozen" if is_tls else "it may be frozen, or need --tls"
+        return f"it does not answer; {cause}"
+    if isinstance(error, DroppedError):
+        return _with_tls_advice(str(error), is_tls)
+    if isinstance(error, UnavailableError):
+        return str(error)
+    if not isinstance(error, redis.RedisError):
         # It comes from the caller's own code, so its text may hold a password.
         return f"connecting or logging in raised {type(error).__name__}"
-    cause = error.__context__
-    text = str(ErrorReply(str(error)))
-    if isinstance(cause, ssl.SSLCertVerificationError):
-        is_name = "mismatch" in cause.verify_message
-        way_out = "give the name on it with --sni" if is_name else "give its CA with --cacert"
-        return f"its TLS certificate is not trusted ({cause.verify_message}); {way_out}"
-    if isinstance(error, redis.AuthenticationError):
-        if "without any password" in text:
-            return "it has no password, but one was given (is REDISCLI_AUTH set?)"
+    reply = ErrorReply(str(error))
+    if isinstance(error, redis.AuthenticationError) and "without any password" not in str(reply):
         return "it rejected the user name or password"
-    if isinstance(error, redis.ResponseError):
-        return f"it refused the login or database{'' if db is None else f' {db}'}: {text}"
+    if isinstance(error, redis.AuthenticationError | redis.ResponseError):
+        return str(login_error(reply, db))
     if isinstance(error, redis.InvalidResponse):
-        return "it does not speak the Redis protocol; check the port"
-    if isinstance(cause, socket.gaierror) or isinstance(error, UnicodeError):
+        return NOT_REDIS
+    if isinstance(error.__context__, OSError):
+        return _explain_socket_error(error.__context__, is_tls)
+    return _with_tls_advice(str(reply), is_tls)
+
+
+def _explain_socket_error(error: OSError | UnicodeError, is_tls: bool) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        is_wrong_name = "mismatch" in error.verify_message
+        fix = "give the name on it with --sni" if is_wrong_name else "give its CA with --cacert"
+        return f"its TLS certificate is not trusted ({error.verify_message}); {fix}"
+    if isinstance(error, socket.gaierror | UnicodeError):
         return "no such host; check the name"
-    if isinstance(cause, ConnectionRefusedError | FileNotFoundError):
+    if isinstance(error, ConnectionRefusedError | FileNotFoundError):
         return "nothing listens there; check the address"
-    if isinstance(error, redis.TimeoutError) and "reading" in text:
-        return "it does not answer" + "; it may be frozen, or need --tls" * (not is_tls)
+    if isinstance(error, TimeoutError):
+        return _with_tls_advice("connecting timed out", is_tls)
+    return _with_tls_advice(f"connecting failed ({error.strerror or error})", is_tls)
+
+
+def _with_tls_advice(problem: str, is_tls: bool) -> str:
     if is_tls:
-        return f"{text.rstrip('.')}; check that it speaks TLS, and whether it needs --cert"
-    return f"{text.rstrip('.')}; check the address, and whether it needs --tls"
-
-
-def _context(tls: Tls) -> ssl.SSLContext:
-    if tls.key and not tls.cert:
-        raise RefusedError("--key needs --cert")
-    option = "--cacert"
-    try:
-        context = ssl.create_default_context(cafile=tls.cacert)
-        if tls.cert:
-            option = "--cert or --key"
-            context.load_cert_chain(tls.cert, tls.key, password="")  # never let OpenSSL prompt
-    except OSError as error:
-        why = "not an unencrypted PEM file" if isinstance(error, ssl.SSLError) else error.strerror
-        raise RefusedError(f"cannot use the file given with {option}: {why}") from None
-    if tls.insecure:
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-    return context
+        return f"{problem.rstrip('.')}; check that it speaks TLS, and whether it needs --cert"
+    return f"{problem.rstrip('.')}; check the address, and whether it needs --tls"

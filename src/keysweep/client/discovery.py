@@ -1,4 +1,4 @@
-"""The first contact with a target. Here an unreachable server is an error, not a wait."""
+"""The first contact with a target. An unreachable server is an error here, with no retry."""
 
 from dataclasses import replace
 

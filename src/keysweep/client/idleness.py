@@ -1,10 +1,9 @@
 """Whether one server's idle times mean what `--idle-over` takes them to mean.
 
-A server keeps a 24-bit clock value with each value, and sets it on each access. Everything here
-is a way in which that can fail to happen, with the sign of it that the server gives.
+A server stores a 24-bit LRU clock with each value, and updates it on each access. Each check here
+detects one situation in which that update does not happen.
 """
 
-import hashlib
 import math
 import re
 import time
@@ -18,12 +17,13 @@ from keysweep.client.link import Command, Link, Reply
 from keysweep.client.node import Node
 from keysweep.client.scripts import script
 from keysweep.errors import RefusedError
+from keysweep.lua import script_sha
 
 CLOCK_RANGE_S = 1 << 24
 _LFU_MINUTES = 1 << 16
 _SECTIONS = ("server", "clients", "memory", "persistence", "stats", "replication", "commandstats")
-# Servers that only speak the protocol, and services that hide their workings, lack some of these.
-_NEEDED = (
+# Redis-compatible servers and some managed services lack some of these.
+_REQUIRED_FIELDS = (
     "maxmemory_policy",
     "uptime_in_seconds",
     "lru_clock",
@@ -33,8 +33,8 @@ _NEEDED = (
     "rdb_bgsave_in_progress",
 )
 _FORKS = ("rdb_bgsave", "aof_rewrite", "module_fork")
-_LONG_FORK_SHARE = 0.1  # of the period
-_AFTER_FORK_S = 2  # for keys that are in constant use to be read again
+_LONG_FORK_SHARE = 0.1  # of the --idle-over period
+_AFTER_FORK_S = 2  # time for keys in constant use to be read again
 _SHARED_LUA = ("conditions", "clock", "deadlines")
 
 
@@ -74,15 +74,15 @@ class IdleClock:
 
     @property
     def flaw(self) -> str | None:
-        """Why no idle time here can be used, on a primary or a replica."""
-        if missing := [name for name in _NEEDED if name not in self.info]:
+        """Why this server's idle times cannot be used, whether it is a primary or a replica."""
+        if missing := [name for name in _REQUIRED_FIELDS if name not in self.info]:
             return (
                 f"INFO does not show {missing[0]}, so it is not known to record every read. "
                 "Allow this user INFO (+info), or select the keys in another way"
             )
         policy = self.info["maxmemory_policy"]
         if "lfu" in policy:
-            return f"under {policy} it counts uses and keeps no idle time. Use an LRU policy"
+            return f"under {policy} it counts accesses and keeps no idle time. Use an LRU policy"
         if "lrm" in policy:
             return f"under {policy} a read does not reset the idle time. Use an LRU policy"
         if clients := self.count("tracking_clients"):
@@ -108,8 +108,10 @@ class IdleClock:
         """
         now_s = self.now_s
         minute = (now_s - idle_s) % CLOCK_RANGE_S >> 8
-        slack = 1  # either way, for the time between this reading and that of the key
-        return (now_s // 60 - minute + slack) % _LFU_MINUTES <= period_s / 60 + 1 + 2 * slack
+        tolerance = 1  # either way, for the time between this reading and that of the key
+        return (
+            now_s // 60 - minute + tolerance
+        ) % _LFU_MINUTES <= period_s / 60 + 1 + 2 * tolerance
 
     @property
     def is_forking(self) -> bool:
@@ -181,7 +183,7 @@ def listing_of(kind: bytes) -> Command:
 
 
 def ages_s(listing: Reply) -> list[int]:
-    """Of the connections in a reply to CLIENT LIST; none if that was refused."""
+    """The age of each connection in a CLIENT LIST reply. Empty if the command was refused."""
     return list(map(int, re.findall(r" age=(\d+)", text_of(listing))))
 
 
@@ -198,15 +200,15 @@ def scripts_may_backdate(link: Link, clock: IdleClock) -> bool:
         return True
     if not (cached := clock.count("number_of_cached_scripts")):
         return clock.calls("eval", "evalsha") > 0  # they have been flushed
-    (own,) = link.ask((b"SCRIPT", b"EXISTS", *_own_digests()))
+    (own,) = link.ask((b"SCRIPT", b"EXISTS", *_own_script_shas()))
     return not isinstance(own, list) or sum(own) < cached
 
 
 @cache
-def _own_digests() -> frozenset[bytes]:
+def _own_script_shas() -> frozenset[bytes]:
     """Each of keysweep's scripts is one Lua file after some of the shared ones, or a probe."""
     folder = files("keysweep.client").joinpath("lua")
     endings = [file.name[:-4] for file in folder.iterdir() if file.name.endswith(".lua")]
     starts = [s for n in range(len(_SHARED_LUA) + 1) for s in combinations(_SHARED_LUA, n)]
     sources = [b"return 1", *(script(*start, ending) for start in starts for ending in endings)]
-    return frozenset(hashlib.sha1(s, usedforsecurity=False).hexdigest().encode() for s in sources)
+    return frozenset(map(script_sha, sources))

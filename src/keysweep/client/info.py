@@ -27,14 +27,16 @@ class Info(dict[str, str]):
         """A field such as `db0:keys=1,expires=0`."""
         return dict(re.findall(r"([^=,]+)=([^,]*)", self.get(name, "")))
 
-    def numbered(self, stem: str) -> dict[int, dict[str, str]]:
+    def numbered(self, prefix: str) -> dict[int, dict[str, str]]:
         """The records `db0`, `db3`, ... or `slave0`, `slave1`, ... by their number."""
-        tails = (name[len(stem) :] for name in self if name.startswith(stem))
-        return {int(tail): self.record(stem + tail) for tail in tails if tail.isdigit()}
+        suffixes = (name[len(prefix) :] for name in self if name.startswith(prefix))
+        return {
+            int(suffix): self.record(prefix + suffix) for suffix in suffixes if suffix.isdigit()
+        }
 
 
 def counted_memory(info: Info) -> int | None:
-    """What the server holds against `maxmemory`: not the buffers of replicas and the AOF."""
+    """The memory that counts towards `maxmemory`, which excludes replica and AOF buffers."""
     used = info.number("used_memory")
     return used and used - (info.number("mem_not_counted_for_evict") or 0)
 

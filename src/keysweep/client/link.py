@@ -1,6 +1,7 @@
-"""One open connection: commands out, raw replies in.
+"""One open connection: it sends commands and returns raw replies.
 
-It never retries and never reconnects. Only the loop knows what is safe to repeat.
+It reads with hiredis directly, because redis-py's reply path takes ten times as long. It never
+retries or reconnects: only its caller knows which commands are safe to repeat.
 """
 
 import math
@@ -9,27 +10,28 @@ import secrets
 import socket
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
 
 import hiredis
-from redis.connection import AbstractConnection
 
 from keysweep.client.address import Address
 
 Command = tuple[bytes | int, ...]
 Reply = Any  # bytes, int, None, ErrorReply or a list of these
-GiveUp = Callable[[], object]  # asked now and then while a server is silent
+GiveUp = Callable[[], object]  # called four times a second while a server is silent
 T = TypeVar("T")
 
 REPLY_TIMEOUT_S = 10.0
+NOT_REDIS = "it does not speak the Redis protocol; check the port"
 _POLL_S = 0.25
 _INCOMPLETE = object()
 
-# What a server says while it is in a state that passes.
-_PASSING = ("LOADING", "BUSY", "CLUSTERDOWN", "MASTERDOWN", "READONLY", "NOREPLICAS")
+# Errors from a server that is in a temporary state.
+_TEMPORARY_ERRORS = ("LOADING", "BUSY", "CLUSTERDOWN", "MASTERDOWN", "READONLY", "NOREPLICAS")
 
-_IN_A_SCRIPT = re.compile(r"ERR Error running script .*?: -([A-Z]+) ")  # as Redis 6.2 has it
+_SCRIPT_ERROR = re.compile(r"ERR Error running script .*?: -([A-Z]+) ")  # Redis 6.2's format
 
 _pack_one: Callable[[Any], bytes] = hiredis.pack_command
 
@@ -43,27 +45,31 @@ class UnavailableError(Exception):
 
 
 class NeedsPasswordError(UnavailableError):
-    def __init__(self, way: str = "--askpass, --password-file or REDISCLI_AUTH") -> None:
-        super().__init__(f"it needs a password: use {way}")
+    def __init__(self, options: str = "--askpass, --password-file or REDISCLI_AUTH") -> None:
+        super().__init__(f"it needs a password: use {options}")
 
 
 class DroppedError(UnavailableError):
-    """The connection was closed or broke; the server may be quite well."""
+    """The connection was closed or broke; the server itself may be healthy."""
+
+
+class NoReplyError(UnavailableError):
+    """The connection is open, but the server has been silent for too long."""
 
 
 class ErrorReply(Exception):
     """An error that the server sent. It is returned among the replies, not raised."""
 
     def __init__(self, text: str) -> None:
-        # Servers echo the arguments of a command they do not know: names, or a password.
+        # Servers echo the arguments of a command they do not know: keys, or a password.
         text = text.partition(", with args beginning")[0]
         super().__init__("".join(filter(str.isprintable, text[:300])))
-        wrapped = _IN_A_SCRIPT.match(text)
+        wrapped = _SCRIPT_ERROR.match(text)
         self.code = wrapped[1] if wrapped else text.partition(" ")[0]
 
     @property
     def is_passing(self) -> bool:
-        return self.code in _PASSING
+        return self.code in _TEMPORARY_ERRORS
 
     @property
     def is_redirect(self) -> bool:
@@ -74,20 +80,18 @@ class ErrorReply(Exception):
         """An ACL forbids one of the keys, as opposed to the command."""
         text = str(self)
         about_acl = self.code == "NOPERM" or "ACL" in text or "executing the script" in text
-        return about_acl and bool(re.search(r"access .*key", text))  # a user's name comes before
+        return about_acl and bool(re.search(r"access .*key", text))  # the user name comes earlier
 
 
 class Link:
-    def __init__(self, connection: AbstractConnection, address: Address, give_up: GiveUp) -> None:
+    def __init__(self, sock: socket.socket, address: Address, give_up: GiveUp) -> None:
         self._give_up = give_up
         self.address = address
-        self.token = secrets.token_hex(8)  # stands for the process where the server names none
+        self.token = secrets.token_hex(8)  # used as the run_id if INFO shows none
         self.is_open = True
         self.bytes_sent = 0
-        self.asked_at = math.inf  # since when a reply has been due
-        self._connection = connection
-        # redis-py has dialled and logged in. Its reply path costs ten times what hiredis does.
-        self._socket: socket.socket = connection._sock  # type: ignore[assignment]
+        self.asked_at = math.inf  # when the unanswered command was sent, if there is one
+        self._socket = sock
         self._socket.settimeout(_POLL_S)
         self._reader = hiredis.Reader(replyError=ErrorReply, notEnoughData=_INCOMPLETE)
 
@@ -102,7 +106,7 @@ class Link:
         self.bytes_sent += len(packed)
         self.asked_at = time.monotonic()
         while packed:
-            packed = packed[self._patiently(self._socket.send, packed, give_up) :]
+            packed = packed[self._call_with_timeout(self._socket.send, packed, give_up) :]
 
     def receive(self, count: int, give_up: GiveUp) -> list[Reply]:
         """The next `count` replies. Any that have come after them wait for the next call."""
@@ -113,17 +117,17 @@ class Link:
                 replies += islice(iter(self._reader.gets, _INCOMPLETE), count - len(replies))
                 if len(replies) == count:
                     break
-                if not (data := self._patiently(self._socket.recv, 1 << 16, give_up)):
+                if not (data := self._call_with_timeout(self._socket.recv, 1 << 16, give_up)):
                     self.close()
                     raise DroppedError("the server closed the connection")
                 self._reader.feed(data)
         except hiredis.ProtocolError:
             self.close()
-            raise UnavailableError("it does not speak the Redis protocol") from None
+            raise UnavailableError(NOT_REDIS) from None
         self.asked_at = math.inf
         return replies
 
-    def _patiently(self, call: Callable[[Any], T], argument: object, give_up: GiveUp) -> T:
+    def _call_with_timeout(self, call: Callable[[Any], T], argument: object, give_up: GiveUp) -> T:
         silent_s = 0.0
         while True:
             try:
@@ -136,8 +140,13 @@ class Link:
             silent_s += _POLL_S
             if give_up() or silent_s >= REPLY_TIMEOUT_S:
                 self.close()
-                raise UnavailableError("it does not answer")
+                raise NoReplyError("it does not answer")
 
     def close(self) -> None:
         self.is_open = False
-        self._connection.disconnect()  # type: ignore[no-untyped-call]
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)  # wakes a thread that is waiting for a reply
+        self._socket.close()
+
+    def __del__(self) -> None:
+        self._socket.close()

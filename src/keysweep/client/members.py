@@ -18,7 +18,7 @@ class Member:
     primary_id: str | None
     epoch: str
     slots: int
-    # A node shows half-moved slots only on its own line.
+    # A node shows migrating and importing slots only on its own line.
     importing: int
     migrating: dict[str, int]  # by the id of the node that they go to
 

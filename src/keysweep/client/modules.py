@@ -1,4 +1,4 @@
-"""Harmless questions about a server's modules, which keep data that is in no key's value."""
+"""Read-only checks of a server's modules, which can keep data outside any key."""
 
 from keysweep.client.info import Info, info_commands, text_of
 from keysweep.client.link import Link, Reply

@@ -1,4 +1,4 @@
-"""What one server says about itself, found by harmless probes."""
+"""What one server says about itself, found with read-only commands."""
 
 import re
 import secrets
@@ -12,8 +12,8 @@ from keysweep.errors import RefusedError
 from keysweep.keys.slots import ALL_SLOTS
 
 _SECTIONS = ("server", "replication", "memory", "keyspace", "commandstats")
-# Commands by which keys land on a node without being new: a moving slot, a swapped database.
-_ARRIVALS = ("cmdstat_restore-asking", "cmdstat_swapdb")
+# These commands bring existing keys to a node: a slot migration, or a swapped database.
+_KEY_MOVING_COMMANDS = ("cmdstat_restore-asking", "cmdstat_swapdb")
 # Other products claim a redis_version too, and give their own beside it. rlec is Redis Software.
 _KNOWN_VERSIONS = {"redis_version", "valkey_version", "gcc_version", "rlec_version"}
 _NO_SUCH_DB = 2**31 - 2
@@ -26,7 +26,7 @@ HIDDEN_CLUSTER = (
 
 @dataclass(frozen=True)
 class Node:
-    """One look at a server."""
+    """One server, as it was when it was inspected."""
 
     link: Link
     info: Info
@@ -45,20 +45,20 @@ class Node:
 
     @property
     def run_id(self) -> str:
-        """Whose cursors are good here. Without INFO, only this connection is sure to be it."""
+        """A SCAN cursor is valid for one run_id. Without INFO, only for this connection."""
         return self.info.get("run_id") or self.link.token
 
     @property
     def history(self) -> str:
-        """Changes whenever keys may have come here behind a cursor, other than by new writes."""
-        marks = [self.info.record(name).get("calls", "0") for name in _ARRIVALS]
+        """A text that changes whenever existing keys may have moved in behind a SCAN cursor."""
+        marks = [self.info.record(name).get("calls", "0") for name in _KEY_MOVING_COMMANDS]
         marks.append(self.info.get("master_replid", ""))
         if self.why_stale:
             marks.append("stale")
         if self.myself:
             marks.append(self.myself.epoch)
             if self.myself.importing and not any(name.startswith("cmdstat_") for name in self.info):
-                marks.append(secrets.token_hex(8))  # arrivals cannot be counted: assume some
+                marks.append(secrets.token_hex(8))  # imports cannot be counted: assume some
         return " ".join(marks)
 
     @property
@@ -69,7 +69,7 @@ class Node:
 
     @property
     def why_stale(self) -> str | None:
-        """Why a replica's keys cannot be taken for its primary's."""
+        """Why this replica's keys may differ from its primary's, if they may."""
         link = self.info.get("master_link_status")
         if self.is_primary or link == "up":
             return None
@@ -85,7 +85,7 @@ class Node:
 
     @property
     def is_redis_or_valkey(self) -> bool:
-        """Whether it is known to keep SCAN's promise, unlike some compatible servers."""
+        """Whether it is known to keep SCAN's guarantees, unlike some compatible servers."""
         if "redis_version" in self.info:
             versions = {field for field in self.info if field.endswith("_version")}
             return "run_id" in self.info and versions <= _KNOWN_VERSIONS
@@ -116,12 +116,12 @@ class Node:
 
     @property
     def open_slots(self) -> int:
-        """Those that are half moved, to or from here."""
+        """The slots that are being migrated to or from this node."""
         return self.myself.importing | sum(self.myself.migrating.values()) if self.myself else 0
 
     @property
     def primary_address(self) -> str:
-        """Whom a replica follows."""
+        """The address of this replica's primary."""
         port = self.info.number("master_port")
         return str(Address(self.info["master_host"], port)) if port else "its primary"
 
@@ -164,7 +164,7 @@ def require_database(link: Link, db: int) -> None:
         link.close()
         raise RefusedError(
             f"{link.address} ignores SELECT, so a command for database {db} would run in "
-            "database 0; name database 0 if you mean that one"
+            "database 0; choose database 0 if that is the one you mean"
         )
     if back != b"OK":
         link.close()

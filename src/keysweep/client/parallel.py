@@ -14,7 +14,7 @@ from keysweep.errors import RefusedError
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
-_PATIENCE_S = 1.0  # for the others, once one has answered
+_GRACE_S = 1.0  # how long to wait for the other servers once one has answered
 
 
 def in_background(work: Callable[[], Answer]) -> Future[Answer]:
@@ -32,7 +32,7 @@ def in_background(work: Callable[[], Answer]) -> Future[Answer]:
     return future
 
 
-class Panel(Generic[Item, Answer]):
+class ParallelQuery(Generic[Item, Answer]):
     """Asks several servers at once, and does not let one that is silent hold up the rest."""
 
     def __init__(self, ask: Callable[[Item], Answer]) -> None:
@@ -40,13 +40,13 @@ class Panel(Generic[Item, Answer]):
         self._overdue: dict[Item, Future[Answer]] = {}
 
     def answers(self, items: list[Item]) -> list[Answer | UnavailableError | RefusedError]:
-        """Each answer is a fresh one, or else the error that stands in its place."""
+        """A fresh answer or an error for each item. A late answer is never used."""
         self._overdue = {item: call for item, call in self._overdue.items() if not call.done()}
         calls = {i: in_background(partial(self._ask, i)) for i in items if i not in self._overdue}
         started_at, waiting = time.monotonic(), set(calls.values())
         while waiting and all(call.exception() for call in set(calls.values()) - waiting):
             waiting = wait(waiting, return_when=FIRST_COMPLETED).not_done
-        wait(waiting, max(_PATIENCE_S, 3 * (time.monotonic() - started_at)))
+        wait(waiting, max(_GRACE_S, 3 * (time.monotonic() - started_at)))
         self._overdue |= {item: call for item, call in calls.items() if not call.done()}
         return [self._answer(None if item in self._overdue else calls[item]) for item in items]
 

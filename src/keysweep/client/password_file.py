@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,22 +13,25 @@ _RENEWAL_S = 1.0  # how long a file may be missing or empty before the first log
 _POLL_S = 0.05
 
 
-class PasswordFile:
-    """Gives the file's password each time that it is called. A pipe is read only once."""
+def PasswordFile(path: Path) -> Callable[[], str]:
+    """Read the file now, and return a function that gives its current password.
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        give_up_at = time.monotonic() + _RENEWAL_S
-        while _is_missing_or_empty(path) and time.monotonic() < give_up_at:
-            time.sleep(_POLL_S)
-        self._password = _read(path)
+    A pipe is read only once.
+    """
+    give_up_at = time.monotonic() + _RENEWAL_S
+    while _is_missing_or_empty(path) and time.monotonic() < give_up_at:
+        time.sleep(_POLL_S)
+    password = _read(path)
 
-    def __call__(self) -> str:
-        if os.path.isfile(self._path):
-            # In the middle of a renewal the last password may still do. A run retries if not.
+    def current_password() -> str:
+        nonlocal password
+        if os.path.isfile(path):
+            # During a renewal the previous password may still work. If not, the run retries.
             with suppress(RefusedError):
-                self._password = _read(self._path)
-        return self._password
+                password = _read(path)
+        return password
+
+    return current_password
 
 
 def _is_missing_or_empty(path: Path) -> bool:
@@ -44,7 +48,7 @@ def _read(path: Path) -> str:
     except OSError as error:
         raise RefusedError(f"cannot read the password file: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise RefusedError("the password file is not UTF-8; save it as that") from None
+        raise RefusedError("the password file is not UTF-8; save it as UTF-8") from None
     if len(lines) != 1:
         raise RefusedError("the password file must hold the password on one line, and nothing else")
     return lines[0]

@@ -1,4 +1,4 @@
-"""Harmless questions about what a server allows. None of them can change a key."""
+"""Probes for what a server allows. None of them can change a key."""
 
 import re
 import secrets
@@ -17,7 +17,7 @@ def setting(link: Link, name: str) -> str | None:
 
 
 def clock_offset_s(link: Link) -> float:
-    """What to add to this machine's time to get the server's; nothing if it does not tell."""
+    """What to add to this machine's time to get the server's. 0 if TIME is not available."""
     (reply,) = link.ask((b"TIME",))
     return int(reply[0]) + int(reply[1]) / 1e6 - time.time() if isinstance(reply, list) else 0.0
 
@@ -34,9 +34,9 @@ def is_info_denied(link: Link) -> bool:
     return isinstance(reply, ErrorReply) and reply.code == "NOPERM"
 
 
-def may_run(link: Link, name: bytes, *junk: bytes | int) -> bool:
+def may_run(link: Link, name: bytes, *bad_arguments: bytes | int) -> bool:
     """Tries the command on a key that cannot exist, with arguments that cannot work."""
-    command: Command = (*name.split(), _unused_name(), *junk)
+    command: Command = (*name.split(), _unused_key(), *bad_arguments)
     (reply,) = link.ask(command)
     if not isinstance(reply, ErrorReply):
         return True
@@ -49,12 +49,12 @@ def may_run(link: Link, name: bytes, *junk: bytes | int) -> bool:
 
 
 def can_load(link: Link, payload: bytes) -> bool:
-    """With a deadline in the past, the server checks the dump's version and makes no key."""
-    (reply,) = link.ask((b"RESTORE", _unused_name(), 1, payload, b"ABSTTL"))
+    """With an expiry time in the past, the server checks the dump's version and creates no key."""
+    (reply,) = link.ask((b"RESTORE", _unused_key(), 1, payload, b"ABSTTL"))
     return "payload version" not in str(reply)
 
 
-def _unused_name() -> bytes:
+def _unused_key() -> bytes:
     return b"keysweep-probe:" + secrets.token_hex(16).encode()
 
 

@@ -13,7 +13,7 @@ from keysweep.client.topology import Topology
 from keysweep.errors import RefusedError
 from keysweep.keys.quoting import to_bytes
 
-_MAP_IT = "say where it really is with --map-address"
+_MAP_ADVICE = "give its real address with --map-address"
 
 
 class MissingReplicaError(UnavailableError):
@@ -21,35 +21,35 @@ class MissingReplicaError(UnavailableError):
 
 
 def all_replicas(topology: Topology, primary: Node, met_before: Iterable[Address]) -> list[Node]:
-    """Those of its replicas too. Each is in sync, and is there once, whatever its addresses."""
+    """Includes replicas of replicas. Each is in sync, and listed once even if it has aliases."""
     found: dict[str, Node] = {}
 
-    def visit(address: Address, way_out: str) -> None:
+    def visit(address: Address, advice: str) -> None:
         try:
             node = topology.inspect(f"{primary.id} replica {address}", address)
         except (UnavailableError, RefusedError) as error:
             raise MissingReplicaError(
-                f"its replica {address} may serve reads, and cannot be asked ({error}). {way_out}"
+                f"its replica {address} may serve reads, and cannot be asked ({error}). {advice}"
             ) from None
         if not is_following(node.info, primary.info.get("master_replid")):
             raise MissingReplicaError(
                 f"its replica {address} may serve reads, and the server at that address is not "
-                f"in sync with it. {way_out}"
+                f"in sync with it. {advice}"
             )
         found.setdefault(node.run_id, node)
 
     # These sources also know the replicas that have lost their connection.
     for address in _known_to_cluster(topology, primary):
-        visit(address, f"Bring it back, remove it with CLUSTER FORGET, or {_MAP_IT}")
+        visit(address, f"Bring it back, remove it with CLUSTER FORGET, or {_MAP_ADVICE}")
     for address in _known_to_sentinels(topology.access):
-        visit(address, f"Bring it back, remove it with SENTINEL RESET, or {_MAP_IT}")
+        visit(address, f"Bring it back, remove it with SENTINEL RESET, or {_MAP_ADVICE}")
     for address in met_before:
         visit(address, "Bring it back")
     # Only the count tells that all have been found: two replicas can announce one address.
     tried = {node.address for node in found.values()}
     problem: MissingReplicaError | None = None
-    while len(found) < sum(map(_replica_count, family := [primary, *found.values()])):
-        announced = [each for node in family for each in _announced(topology.access, node)]
+    while len(found) < sum(map(_replica_count, known := [primary, *found.values()])):
+        announced = [each for node in known for each in _announced(topology.access, node)]
         if not (untried := [address for address in announced if address not in tried]):
             raise problem or MissingReplicaError(
                 "one of its replicas may serve reads, and announces no address of its own. "
@@ -57,7 +57,7 @@ def all_replicas(topology: Topology, primary: Node, met_before: Iterable[Address
             )
         tried.add(untried[0])
         try:
-            visit(untried[0], f"Wait until it is in sync, or {_MAP_IT}")
+            visit(untried[0], f"Wait until it is in sync, or {_MAP_ADVICE}")
         except MissingReplicaError as error:
             problem = error  # it may have been found under another address
     return list(found.values())

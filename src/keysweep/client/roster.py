@@ -1,4 +1,4 @@
-"""Every server of a deployment, replicas too. One that cannot be looked at is still listed."""
+"""Listing every server of a deployment, including replicas and unreachable servers."""
 
 from collections.abc import Iterable
 from contextlib import closing, suppress
@@ -16,7 +16,7 @@ from keysweep.client.topology import Snapshot, Topology
 from keysweep.errors import RefusedError
 from keysweep.keys.quoting import to_bytes
 
-_MAP_IT = "say where it really is with --map-address"
+_MAP_ADVICE = "give its real address with --map-address"
 
 
 @dataclass(frozen=True)
@@ -28,18 +28,18 @@ class Absent:
 def roster(topology: Topology, snapshot: Snapshot) -> list[Node | Absent]:
     if isinstance(topology, Cluster):
         return _members(topology, snapshot)
-    return _Family(topology).around(snapshot.nodes[0])
+    return _ReplicationTree(topology).servers(snapshot.nodes[0])
 
 
 def look_again(topology: Topology, node: Node) -> Node:
-    """The same process, over a new connection if the server has closed an idle one."""
+    """Inspect the node again, reconnecting if needed. Its run_id must not have changed."""
     fresh = topology.inspect(f"again {node.id}", node.address)
     if (fresh.id, fresh.info.get("run_id")) != (node.id, node.info.get("run_id")):
         raise UnavailableError("it has restarted, or another server answers there now")
     return fresh
 
 
-def _look(topology: Topology, address: Address, name: str) -> Node | Absent:
+def _inspect(topology: Topology, address: Address, name: str) -> Node | Absent:
     try:
         return topology.inspect(f"roster {name}", address)
     except (UnavailableError, RefusedError) as error:
@@ -47,70 +47,76 @@ def _look(topology: Topology, address: Address, name: str) -> Node | Absent:
 
 
 def _members(cluster: Cluster, snapshot: Snapshot) -> list[Node | Absent]:
-    def look(member: Member) -> Node | Absent:
+    def inspect_member(member: Member) -> Node | Absent:
         if not member.port or "noaddr" in member.flags:
             return Absent(f"node {member.id[:8]}", "the cluster knows no address for it")
-        found = _look(cluster, cluster.address_of(member), member.id)
+        found = _inspect(cluster, cluster.address_of(member), member.id)
         if isinstance(found, Node) and found.id != member.id:
-            why = f"another server than node {member.id[:8]} answers there; {_MAP_IT}"
+            why = f"another server than node {member.id[:8]} answers there; {_MAP_ADVICE}"
             return Absent(str(found.address), why)
         return found
 
     members = {member.id: member for node in snapshot.nodes for member in node.members}
     ordered = sorted(members.values(), key=lambda m: ("master" not in m.flags, m.ip, m.port))
-    return [call.result() for call in [in_background(partial(look, m)) for m in ordered]]
+    return [call.result() for call in [in_background(partial(inspect_member, m)) for m in ordered]]
 
 
-class _Family:
-    """A primary and all that follow it, directly or through another replica."""
+class _ReplicationTree:
+    """A primary and all of its replicas, including replicas of replicas."""
 
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
-        self._nodes: dict[str, Node] = {}  # by process: one server can have several addresses
+        self._nodes: dict[str, Node] = {}  # by run_id: one server can have several addresses
         self._absent: dict[str, Absent] = {}
 
-    def around(self, seed: Node) -> list[Node | Absent]:
-        line = [seed]
-        while not line[-1].is_primary and (port := line[-1].info.number("master_port")):
-            address = self._topology.access.reach(Address(line[-1].info["master_host"], port))
-            if not (above := self._relative(address, line[-1], line)):
+    def servers(self, seed: Node) -> list[Node | Absent]:
+        chain = [seed]
+        while not chain[-1].is_primary and (port := chain[-1].info.number("master_port")):
+            address = self._topology.access.reach(Address(chain[-1].info["master_host"], port))
+            if not (upstream := self._inspect_peer(address, chain[-1], chain)):
                 break
-            line.append(above)
-        for node in reversed(line):
-            self._descend(node)
+            chain.append(upstream)
+        for node in reversed(chain):
+            self._add_with_replicas(node)
         for address in self._known_to_sentinels():
-            if str(address) not in self._absent and (other := self._relative(address, seed, [])):
-                self._descend(other)
+            if str(address) not in self._absent and (
+                other := self._inspect_peer(address, seed, [])
+            ):
+                self._add_with_replicas(other)
         return [*self._nodes.values(), *self._absent.values()]
 
-    def _descend(self, node: Node) -> None:
+    def _add_with_replicas(self, node: Node) -> None:
         if node.run_id in self._nodes:
             return
         self._nodes[node.run_id] = node
         addresses = self._topology.replicas_of(node)
         if "role" not in node.info:
-            self._miss(f"any replicas of {node.address}", "INFO does not list them")
+            self._mark_absent(f"any replicas of {node.address}", "INFO does not list them")
         elif len(addresses) < (node.info.number("connected_slaves") or 0):
-            self._miss(f"a replica of {node.address}", "it announces no address")
-        met = [node]
+            self._mark_absent(f"a replica of {node.address}", "it announces no address")
+        seen = [node]
         for address in addresses:
-            if replica := self._relative(address, node, met):
-                met.append(replica)
-                self._descend(replica)
+            if replica := self._inspect_peer(address, node, seen):
+                seen.append(replica)
+                self._add_with_replicas(replica)
 
-    def _relative(self, address: Address, kin: Node, unlike: Iterable[Node]) -> Node | None:
-        """Behind NAT an announced address can lead to a stranger, or to a server met before."""
+    def _inspect_peer(
+        self, address: Address, peer: Node, distinct_from: Iterable[Node]
+    ) -> Node | None:
+        """Behind NAT an announced address can lead to an unrelated server, or a known one."""
         known = [node for node in self._nodes.values() if node.address == address]
-        found = known[0] if known else _look(self._topology, address, str(address))
+        found = known[0] if known else _inspect(self._topology, address, str(address))
         if isinstance(found, Absent):
-            self._miss(found.place, found.why)
-        elif found.run_id in [node.run_id for node in unlike]:
-            self._miss(f"the server announced at {address}", f"another answers there; {_MAP_IT}")
-        elif found.info.get("master_replid") != kin.info.get("master_replid"):
-            self._miss(
+            self._mark_absent(found.place, found.why)
+        elif found.run_id in [node.run_id for node in distinct_from]:
+            self._mark_absent(
+                f"the server announced at {address}", f"another server answers there; {_MAP_ADVICE}"
+            )
+        elif found.info.get("master_replid") != peer.info.get("master_replid"):
+            self._mark_absent(
                 str(address),
-                f"it does not share the data of {kin.address}; "
-                f"wait for its first sync, or {_MAP_IT}",
+                f"it does not share the data of {peer.address}; "
+                f"wait for its first sync, or {_MAP_ADVICE}",
             )
         else:
             return found
@@ -127,12 +133,12 @@ class _Family:
             with suppress(UnavailableError), closing(dialer.dial(address)) as link:
                 answers += [reply for reply in link.ask(question) if isinstance(reply, list)]
         if not answers:
-            self._miss("the sentinels' replicas", "no sentinel answers SENTINEL REPLICAS")
+            self._mark_absent("the sentinels' replicas", "no sentinel answers SENTINEL REPLICAS")
         replicas = [dict(zip(r[::2], r[1::2], strict=True)) for each in answers for r in each]
         announced = [
             Address(text_of(replica[b"ip"]), int(replica[b"port"])) for replica in replicas
         ]
         return list(dict.fromkeys(map(access.reach, announced)))
 
-    def _miss(self, place: str, why: str) -> None:
+    def _mark_absent(self, place: str, why: str) -> None:
         self._absent[place] = Absent(place, why)

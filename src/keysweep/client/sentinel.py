@@ -3,7 +3,7 @@
 from keysweep.client.address import Address
 from keysweep.client.dial import Dialer
 from keysweep.client.link import ErrorReply, Link, NeedsPasswordError, UnavailableError
-from keysweep.client.parallel import Panel
+from keysweep.client.parallel import ParallelQuery
 from keysweep.errors import RefusedError
 from keysweep.keys.quoting import show, to_bytes
 
@@ -12,12 +12,12 @@ class Sentinels:
     def __init__(self, name: str, sentinels: tuple[tuple[Dialer, Address], ...]) -> None:
         self._name = to_bytes(name)
         self._dialers = {address: dialer for dialer, address in sentinels}
-        self._panel = Panel(self._ask)
+        self._query = ParallelQuery(self._ask)
         self._links: dict[Address, Link] = {}
 
     def primary(self) -> Address:
         """The primary of the newest configuration that any sentinel knows."""
-        answers = self._panel.answers(list(self._dialers))
+        answers = self._query.answers(list(self._dialers))
         views = [answer for answer in answers if isinstance(answer, dict)]
         if not views:
             refusals = [answer for answer in answers if isinstance(answer, RefusedError)]
@@ -46,11 +46,13 @@ class Sentinels:
             (known,) = link.ask((b"SENTINEL", b"MASTERS"))
             names = [show(fields[1]) for fields in known] if isinstance(known, list) else []
             raise RefusedError(
-                f"the sentinel {address} watches no primary named {show(self._name)}; "
-                f"it watches: {', '.join(names) or 'none'}"
+                f"the sentinel {address} monitors no primary named {show(self._name)}; "
+                f"it monitors: {', '.join(names) or 'none'}"
             )
         if "unknown command" in str(reply):
-            raise RefusedError(f"{address} is no sentinel; give a sentinel, or drop --sentinel")
+            raise RefusedError(
+                f"{address} is not a sentinel; give a sentinel's address, or remove --sentinel"
+            )
         if reply.code == "NOAUTH":
             raise NeedsPasswordError
         raise UnavailableError(f"it says {reply}")

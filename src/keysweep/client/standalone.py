@@ -19,7 +19,7 @@ class Standalone(Topology):
         name = access.sentinel_name
         self._sentinels = Sentinels(name, access.sentinels) if name else None
         self._place = f"the primary {name}" if name else str(access.seeds[0])
-        # A replica that the user named can be read. A primary that turns into one is lost.
+        # A replica that the user named can be read. A primary that becomes one cannot.
         self._must_be_primary = bool(name)
         self._replicas: set[Address] = set()
         self._is_found = False

@@ -1,4 +1,4 @@
-"""The server and database that the user named, and how to be let in."""
+"""The server and database that the user named, and how to log in."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -12,7 +12,7 @@ DEFAULT_PORT = 6379
 DEFAULT_SENTINEL_PORT = 26379
 
 _SCHEMES = ("redis", "rediss", "valkey", "valkeys", "unix")
-_ESCAPE_IT = "percent-encode it (# is %23, / is %2F, ? is %3F, @ is %40) or use --password-file"
+_ESCAPE_ADVICE = "percent-encode it (# is %23, / is %2F, ? is %3F, @ is %40) or use --password-file"
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Tls:
 
 @dataclass(frozen=True)
 class Sentinel:
-    """Marks a target's addresses as those of sentinels that watch the primary `name`."""
+    """Marks a target's addresses as those of sentinels that monitor the primary `name`."""
 
     name: str
     login: Login = field(default_factory=Login)
@@ -46,7 +46,7 @@ class Target:
     login: Login = field(default_factory=Login)
     tls: Tls | None = None
     sentinel: Sentinel | None = None
-    # "host:port" or "host" as servers announce it, to the same as it is reached from here
+    # Maps a "host:port" or "host" that servers announce to the one that works from this machine.
     address_map: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -82,10 +82,10 @@ class Target:
                 "the URL must start with redis://, rediss://, valkey://, valkeys:// or unix://"
             )
         if "#" in rest:
-            raise RefusedError(f"the URL holds a '#'; if that is in the password, {_ESCAPE_IT}")
+            raise RefusedError(f"the URL holds a '#'; if that is in the password, {_ESCAPE_ADVICE}")
         userinfo, _, rest = ("", "", rest) if rest.startswith("/") else rest.rpartition("@")
         if stray := re.search("[/?]", userinfo):
-            raise RefusedError(f"the URL has a '{stray[0]}' before its '@'; {_ESCAPE_IT}")
+            raise RefusedError(f"the URL has a '{stray[0]}' before its '@'; {_ESCAPE_ADVICE}")
         location, _, query = rest.partition("?")
         hosts, _, path = location.partition("/")
         if scheme == "unix":

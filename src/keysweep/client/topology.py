@@ -28,7 +28,7 @@ class Snapshot:
 
 
 class Topology(ABC):
-    """Keeps one connection to each node, and looks at the nodes afresh when asked."""
+    """Keeps one connection to each node, and takes a topology snapshot when asked."""
 
     is_cluster = False
 
@@ -38,7 +38,7 @@ class Topology(ABC):
 
     @abstractmethod
     def take_snapshot(self, busy: Mapping[str, Node]) -> Snapshot:
-        """Look at the nodes afresh. The busy ones, whose connections are in use, are left out."""
+        """Inspect the nodes again. The result leaves out `busy` ones, which workers are using."""
 
     @abstractmethod
     def replicas_of(self, node: Node) -> list[Address]: ...
@@ -50,7 +50,7 @@ class Topology(ABC):
     def inspect(self, name: str, address: Address) -> Node:
         """Inspect a server, over the connection kept under `name` if that still works."""
         link = self._links.get(name)
-        # One with a reply still due belongs to a thread that has been given up on.
+        # A link that still awaits a reply is in use by a thread that timed out.
         if link and link.is_open and link.address == address and link.asked_at == math.inf:
             try:
                 return read_node(link)

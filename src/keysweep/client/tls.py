@@ -1,0 +1,92 @@
+"""Starting TLS on a socket, with a Target's settings or those of a redis-py client."""
+
+import socket
+import ssl
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import redis
+
+from keysweep.client.address import Address
+from keysweep.client.link import UnavailableError
+from keysweep.client.target import Tls
+from keysweep.errors import RefusedError
+
+StartTls = Callable[[socket.socket, Address], ssl.SSLSocket]
+
+# A client that sets any other ssl_* option is refused: ignoring one could skip a check.
+SUPPORTED_CLIENT_OPTIONS = frozenset(
+    {
+        *("ssl_certfile", "ssl_keyfile", "ssl_password"),
+        *("ssl_ca_certs", "ssl_ca_path", "ssl_ca_data"),
+        *("ssl_cert_reqs", "ssl_check_hostname", "ssl_validate_ocsp"),
+        *("ssl_include_verify_flags", "ssl_exclude_verify_flags"),
+        *("ssl_min_version", "ssl_ciphers"),
+    }
+)
+
+
+def tls_for_target(tls: Tls) -> StartTls:
+    """Reads the certificate files now, so that a bad one is refused before any connection."""
+    if tls.key and not tls.cert:
+        raise RefusedError("--key needs --cert: also give the certificate that the key belongs to")
+    option = "--cacert"
+    try:
+        context = ssl.create_default_context(cafile=tls.cacert)
+        if tls.cert:
+            option = "--cert or --key"
+            context.load_cert_chain(tls.cert, tls.key, password="")  # never let OpenSSL prompt
+    except OSError as error:
+        why = "not an unencrypted PEM file" if isinstance(error, ssl.SSLError) else error.strerror
+        raise RefusedError(f"cannot use the file given with {option}: {why}") from None
+    if tls.insecure:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return lambda plain, at: context.wrap_socket(plain, server_hostname=tls.sni or at.host)
+
+
+def tls_for_client(options: Mapping[str, Any]) -> StartTls:
+    """`options` are the client's ssl_* arguments."""
+
+    def start(plain: socket.socket, address: Address) -> ssl.SSLSocket:
+        # Like redis-py, read the files for each connection: certificates get rotated.
+        secured = _client_context(options).wrap_socket(plain, server_hostname=address.host)
+        if options.get("ssl_validate_ocsp"):
+            try:
+                _check_ocsp(secured, address, options.get("ssl_ca_certs"))
+            except BaseException:
+                secured.close()
+                raise
+        return secured
+
+    return start
+
+
+def _client_context(options: Mapping[str, Any]) -> ssl.SSLContext:
+    # This object never connects. It applies the defaults of the installed redis-py.
+    parsed: Any = redis.SSLConnection(**options)
+    context = ssl.create_default_context()
+    context.check_hostname = parsed.check_hostname
+    context.verify_mode = parsed.cert_reqs
+    for flag in options.get("ssl_include_verify_flags") or ():
+        context.verify_flags |= flag
+    for flag in options.get("ssl_exclude_verify_flags") or ():
+        context.verify_flags &= ~flag
+    if parsed.certfile or parsed.keyfile:
+        context.load_cert_chain(parsed.certfile, parsed.keyfile, parsed.certificate_password)
+    authorities = (parsed.ca_certs, parsed.ca_path, parsed.ca_data)
+    if authorities != (None, None, None):
+        context.load_verify_locations(*authorities)
+    if parsed.ssl_min_version is not None:
+        context.minimum_version = parsed.ssl_min_version
+    if parsed.ssl_ciphers:
+        context.set_ciphers(parsed.ssl_ciphers)
+    return context
+
+
+def _check_ocsp(secured: ssl.SSLSocket, address: Address, ca_certs: str | None) -> None:
+    from redis import ocsp  # it needs redis-py's optional "ocsp" dependencies
+
+    verifier: Any = ocsp.OCSPVerifier
+    if not verifier(secured, address.host, address.port, ca_certs).is_valid():
+        raise UnavailableError("its TLS certificate failed the client's OCSP check; replace it")
