@@ -2,10 +2,7 @@
 
 import math
 import re
-from datetime import datetime
-
-import durationpy
-import humanfriendly
+from datetime import datetime, timedelta
 
 from keysweep.errors import RefusedError
 from keysweep.keys.quoting import show, to_bytes
@@ -13,29 +10,77 @@ from keysweep.keys.quoting import show, to_bytes
 _ROUND_TTLS = "1m 5m 10m 15m 30m 1h 2h 6h 12h 1d 2d 7d 14d 30d 90d 365d".split()  # noqa: SIM905
 
 
+_SECOND_NS = 10**9
+_DAY_NS = 86_400 * _SECOND_NS
+_NANOSECONDS = {
+    "ns": 1,
+    "us": 1000,
+    "\N{MICRO SIGN}s": 1000,
+    "\N{GREEK SMALL LETTER MU}s": 1000,
+    "ms": 1_000_000,
+    "s": _SECOND_NS,
+    "m": 60 * _SECOND_NS,
+    "h": 3600 * _SECOND_NS,
+    "d": _DAY_NS,
+    "w": 7 * _DAY_NS,
+    "mm": 30 * _DAY_NS,
+    "y": 365 * _DAY_NS,
+}
+# Removing these turns `1 hour 30 mins` into `1h30m`.
+_UNIT_ENDINGS = re.compile(r" |(?<=m)in(ute)?s?|(?<=s)ec(ond)?s?|(?<=h)(ou)?rs?|(?<=d)ays?")
+_DURATION_TERM = re.compile(r"([\d.]+)([^\d.]+)")
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(\D*)")
+_SIZE_LETTERS = "bkmgtpezy"  # a unit's first letter gives its power of 1000 or 1024
+_BINARY_UNIT = re.compile(r"(?:[kmgtpezy]ib|(?:ki|me|gi|te|pe|ex|ze|yo)bibyte)s*")
+
+
 def parse_duration(option: str, text: str) -> float:
     """In seconds. A bare number is refused: `1` could mean a second or a millisecond."""
     try:
-        short = re.sub(r" |(?<=m)in(ute)?s?|(?<=s)ec(ond)?s?|(?<=h)(ou)?rs?|(?<=d)ays?", "", text)
-        return float(durationpy.from_str(short).total_seconds())
-    except (ValueError, OverflowError):
+        return _seconds(_UNIT_ENDINGS.sub("", text))
+    except (KeyError, ValueError, OverflowError):
         raise RefusedError(
             f"{option} {show(to_bytes(text))} is not a duration; "
             "write one like 500us, 2ms, 90s, 1h30m or 7d"
         ) from None
 
 
+def _seconds(text: str) -> float:
+    terms = text[1:] if text.startswith(("+", "-")) else text
+    if terms == "0":
+        return 0.0
+    if not terms or _DURATION_TERM.sub("", terms):
+        raise ValueError(text)
+    nanoseconds = 0.0
+    for number, unit in _DURATION_TERM.findall(terms):
+        nanoseconds += float(number) * _NANOSECONDS[unit]
+    if text.startswith("-"):
+        nanoseconds = -nanoseconds
+    return timedelta(microseconds=nanoseconds / 1000).total_seconds()
+
+
 def parse_size(option: str, text: str) -> int:
+    """In bytes. KB is 1000 bytes, and KiB is 1024."""
     try:
-        return humanfriendly.parse_size(text)
-    except (humanfriendly.InvalidSize, OverflowError):
+        return _bytes(text)
+    except (ValueError, OverflowError):
         raise RefusedError(
             f"{option} {show(to_bytes(text))} is not a size; write one like 500KB, 10MB or 1GiB"
         ) from None
 
 
+def _bytes(text: str) -> int:
+    if not (found := _SIZE.fullmatch(text.strip())):
+        raise ValueError(text)
+    number = float(found[1]) if "." in found[1] else int(found[1])
+    unit = found[2].lower() or "b"
+    base = 1024 if _BINARY_UNIT.fullmatch(unit) else 1000
+    return int(number * base ** _SIZE_LETTERS.index(unit[0]))
+
+
 def parse_moment(option: str, text: str) -> datetime | float:
-    """Unix time, or ISO 8601. Eight digits could be either, and are in the past as the former."""
+    """Unix time, or ISO 8601. Eight digits could be either, and are read as Unix time."""
     try:
         return float(text) if re.fullmatch(r"-?[0-9.]+", text) else datetime.fromisoformat(text)
     except ValueError:
@@ -74,6 +119,6 @@ def size(count: float) -> str:
 
 
 def round_ttl(seconds: float) -> str:
-    """The shortest TTL that a person would have chosen, of at least that length."""
+    """The shortest round TTL, such as 15m or 7d, that is at least this long."""
     fitting = (ttl for ttl in _ROUND_TTLS if parse_duration("", ttl) >= seconds)
     return next(fitting, f"{math.ceil(seconds / 86_400)}d")
