@@ -21,7 +21,7 @@ def make_overdue(client, names):
     client.zadd("shop:orders", dict.fromkeys(names, 1e12 + 0.5))
 
 
-def test_deleting_by_index_walks_nothing(place, client):
+def test_deleting_by_index_scans_nothing(place, client):
     store = Store(client)
     for n in range(50):
         store.set(ORDER, "x", id=n)
@@ -77,7 +77,7 @@ def test_a_whole_delete_between_the_two_steps_of_a_write(place, client, stack):
 
 
 @ON_CLUSTER
-def test_a_write_that_arrives_after_its_deadline_makes_no_key(place, client, stack):
+def test_a_write_that_arrives_after_its_expiry_time_makes_no_key(place, client, stack):
     def hold_up(command, forward):
         if command[0] == b"SET":
             until(lambda: place.nodes[0].redis.time()[0] * 1000 > int(command[-1]))
@@ -88,7 +88,7 @@ def test_a_write_that_arrives_after_its_deadline_makes_no_key(place, client, sta
     assert client.get("shop:late:1") is None
 
 
-def test_the_index_shrinks_in_bounded_steps_and_keeps_live_keys(client):
+def test_the_index_shrinks_in_bounded_batches_and_keeps_live_keys(client):
     store = Store(client)
     client.set("extended", "x", ex=9000)
     client.set("persisted", "x")
@@ -108,7 +108,7 @@ def test_the_index_stays_small_as_its_keys_expire(client):
     assert client.zcard("shop:orders") < 150
 
 
-def test_a_name_that_is_written_during_its_pruning_stays(place, client, stack):
+def test_an_entry_that_is_written_during_its_pruning_stays(place, client, stack):
     def write_meanwhile(command, forward):
         reply = forward(command)
         if command == [b"PTTL", b"shop:order:1"]:
@@ -121,7 +121,7 @@ def test_a_name_that_is_written_during_its_pruning_stays(place, client, stack):
 
 
 @ON_CLUSTER
-def test_keysweep_never_has_a_rescored_name_out_of_the_index(place, client, stack):
+def test_keysweep_never_has_a_rescored_key_out_of_the_index(place, client, stack):
     present = []
 
     def recreate(command, forward):
@@ -133,7 +133,8 @@ def test_keysweep_never_has_a_rescored_name_out_of_the_index(place, client, stac
             present.append(client.zscore("index", "k"))  # what a kill -9 would leave
         return reply
 
-    client.zadd("index", {"k": 1})
+    client.set("live:1", 1)  # an index with no live key is left untouched
+    client.zadd("index", {"k": 1, "live:1": 1})
     keysweep.delete(place.target_through(stack, recreate), Selection(index="index"))
     assert len(present) > 2
     assert set(present) == {2}
@@ -141,7 +142,7 @@ def test_keysweep_never_has_a_rescored_name_out_of_the_index(place, client, stac
 
 @ON_CLUSTER
 @pytest.mark.parametrize("last_answer", [None, "MOVED", "ASK"])
-def test_a_name_returns_to_a_plain_set_if_its_key_may_exist(place, client, stack, last_answer):
+def test_an_entry_returns_to_a_plain_set_if_its_key_may_exist(place, client, stack, last_answer):
     looks = []
 
     def recreate(command, forward):
@@ -152,13 +153,14 @@ def test_a_name_returns_to_a_plain_set_if_its_key_may_exist(place, client, stack
                 return Exception(f"{last_answer} {slot_of(b'k')} {place.nodes[0].address}")
         return reply
 
-    client.sadd("index", "k", "stale")
+    client.set("live:1", 1)  # an index with no live key is left untouched
+    client.sadd("index", "k", "stale", "live:1")
     keysweep.delete(place.target_through(stack, recreate), Selection(index="index"))
     assert (len(looks), client.smembers("index")) == (2, {b"k"})
 
 
 @ON_CLUSTER
-def test_a_name_stays_while_its_slot_is_half_moved(place, client, stack):
+def test_an_entry_stays_while_its_slot_is_migrating(place, client, stack):
     """Neither node can tell that its key is not on the other."""
     slot, source = slot_of(b"k"), place.whole.owner_of("k")
     (target,) = set(place.nodes) - {source}

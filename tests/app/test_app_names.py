@@ -36,7 +36,7 @@ def test_ordinary_ids_stay_readable():
 @example(
     [("é", ""), ("\udcc3\udca9", ""), ("😀", ""), ("\ud83d\ude00", ""), ("a\n", ""), ("a", "")]
 )
-def test_input_adds_nothing_to_a_name_and_never_shares_one(inputs):
+def test_input_adds_nothing_to_a_key_and_never_shares_one(inputs):
     names = [PAIR.key(a=a, b=b).encode() for a, b in inputs]
     assert len(set(names)) == len(inputs)
     assert all(re.fullmatch(rb"pair(:[^:{}*?\[\]\\\s]+){2}", name) for name in names)
@@ -46,7 +46,7 @@ def test_input_adds_nothing_to_a_name_and_never_shares_one(inputs):
     assert PAIR.selection(a=wanted).pick(names) == same
 
 
-def test_a_selection_takes_no_neighbour():
+def test_a_selection_matches_no_neighbour():
     others = [b"shop:user:42:cart", b"shop:user:", b"shop:user:42\n", b"shop:users:1"]
     names = [b"shop:user:42", b"shop:user:count", b"shop:user:007", *others]
     assert Template("shop:user:{id}", ttl=1).selection().pick(names) == names[:3]
@@ -100,12 +100,12 @@ def test_mistakes_are_refused(mistake, words):
         mistake()
 
 
-def test_an_index_may_sit_beside_keys_that_cannot_take_its_name():
+def test_an_index_may_sit_beside_keys_that_cannot_take_its_key():
     assert Template("a:{x:int}", ttl=1, index=Index("a:keys")).index.key() == "a:keys"
     assert Template("a:k-{x}", ttl=1, index=Index("a:i-{x}")).index.key(x="1") == "a:i-1"
 
 
-def test_importing_loads_neither_the_command_line_nor_the_loop():
+def test_importing_loads_neither_the_command_line_nor_the_engine():
     program = "import sys, keysweep.app; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert "keysweep.app.store" in loaded

@@ -77,7 +77,7 @@ def test_every_call_on_every_client(place, client, library, protocol, decodes):
     }
 
 
-def test_a_write_is_one_command_and_an_update_keeps_the_deadline(place, client):
+def test_a_write_is_one_command_and_an_update_keeps_the_expiry_time(place, client):
     store, key = Store(client), CART.key(user=1)
     store.set(CART, "a", user=1)
     writes = [node.calls() for node in place.nodes]

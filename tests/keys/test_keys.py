@@ -14,14 +14,14 @@ names = st.one_of(st.binary(max_size=12), st.text(max_size=8).map(str.encode))
 
 
 @given(names)
-def test_a_shown_name_is_printable_and_reads_back(name):
+def test_a_shown_key_is_printable_and_reads_back(name):
     shown = show(name)
     assert shown.isprintable()
     assert (unquote(shown.encode()) if shown.startswith('"') else shown.encode()) == name
 
 
 @given(st.lists(names, max_size=5))
-def test_a_page_is_shown_like_its_names(page):
+def test_a_batch_is_shown_like_its_keys(page):
     assert show_lines(page) == "".join(show(name) + "\n" for name in page).encode()
 
 
@@ -42,7 +42,7 @@ def test_quoted_form(name, shown):
 
 
 @pytest.mark.parametrize("text", [rb'"open', rb'"a"b"', rb"a\*", rb"a\x1", b"a\\"])
-def test_doubtful_quoting_is_refused(text):
+def test_ambiguous_quoting_is_refused(text):
     with pytest.raises(RefusedError):
         unquote(text)
 
@@ -132,7 +132,7 @@ def test_many_different_words_are_ids_too():
 
 
 @given(st.lists(names, max_size=30, unique=True))
-def test_every_name_is_in_one_printable_group(page):
+def test_every_key_is_in_one_printable_group(page):
     groups = group_by_shape(page)
     assert sorted(name for group in groups for name in group.names) == sorted(page)
     assert all(
@@ -161,7 +161,7 @@ def test_near_misses(typed, stored, meant):
 @pytest.mark.parametrize("typed", ["user:12345:*", "user:123467:*", "user:1234"])
 def test_a_near_miss_never_offers_another_id(typed):
     (hint,) = near_misses(Selection(typed), [b"user:12346:cart"])
-    assert hint == "Names here look like user:<int>:cart"
+    assert hint == "Keys here look like user:<int>:cart"
 
 
 def test_namespaces_with_many_keys_stay_apart():

@@ -45,7 +45,7 @@ def token(rng, length=32):
         ("user:<int>", "user:<id>"),
     ],
 )
-def test_one_name(name, shape):
+def test_one_key(name, shape):
     assert shape_of(name.encode()) == shape
 
 
@@ -72,7 +72,7 @@ def test_tokens_that_read_like_words_are_not_shown(alphabet, length, count):
     assert [str(group) for group in group_by_shape([*names, b"t:count"])] == ["t:<id>", "t:count"]
 
 
-def test_a_shape_of_tokens_takes_no_named_key_that_a_sample_has_missed():
+def test_a_shape_of_tokens_matches_no_named_key_that_a_sample_has_missed():
     rng = random.Random(0)
     ((shape, _),) = grown([f"session:{token(rng)}".encode() for _ in range(50)]).leaves()
     takes = re.compile(regex_of(shape)).fullmatch
@@ -113,7 +113,7 @@ def test_each_shape_selects_just_its_own_keys(seed, separator):
 
 
 @pytest.mark.parametrize(("choices", "depth"), [(10**9, 1), (10**9, 4), (40, 5), (4, 11)])
-def test_names_with_no_structure_make_a_bounded_tree(choices, depth):
+def test_keys_with_no_structure_make_a_bounded_tree(choices, depth):
     rng = random.Random(1)
 
     def junk():
@@ -161,5 +161,5 @@ def test_flaws(name, kind):
         "tag:café",
     ],
 )
-def test_conventional_names_have_no_flaw(name):
+def test_conventional_keys_have_no_flaw(name):
     assert flaws_of(name.encode()) == []

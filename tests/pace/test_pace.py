@@ -8,14 +8,14 @@ import pytest
 
 from keysweep import Pace, RefusedError
 from keysweep.pace.batch_size import BatchSizer, Margin
-from keysweep.pace.load import BLIND_SHARE, LoadLimit
+from keysweep.pace.load import UNKNOWN_LOAD_SHARE, LoadLimit
 from keysweep.pace.quota import Quota
 from keysweep.pace.throttles import MB, BufferLimits, MemoryThrottle, Metrics, Throttles
 
 BUDGET = 400e-6
 
 
-def steps(sizer, unit_costs):
+def batches(sizer, unit_costs):
     """The cost of each step, where keys cost that much each."""
     costs = []
     for unit_s in unit_costs:
@@ -26,41 +26,41 @@ def steps(sizer, unit_costs):
 
 
 def test_it_starts_small_and_grows_to_the_budget_without_passing_it():
-    costs = steps(BatchSizer(BUDGET), [1e-6] * 200)
+    costs = batches(BatchSizer(BUDGET), [1e-6] * 200)
     assert costs[0] <= 10e-6
     assert max(after / before for before, after in pairwise(costs)) < 1.5
     assert 0.95 * BUDGET < costs[-1] <= max(costs) <= BUDGET
 
 
-def test_it_shrinks_in_one_step_and_recovers_slowly():
+def test_it_shrinks_in_one_batch_and_recovers_slowly():
     sizer = BatchSizer(BUDGET)
-    steps(sizer, [1e-6] * 200)
-    assert max(steps(sizer, [20e-6] * 10)[1:]) <= BUDGET * 1.01
-    recovery = steps(sizer, [1e-6] * 200)
+    batches(sizer, [1e-6] * 200)
+    assert max(batches(sizer, [20e-6] * 10)[1:]) <= BUDGET * 1.01
+    recovery = batches(sizer, [1e-6] * 200)
     assert recovery[10] < BUDGET / 5
     assert recovery[-1] > 0.9 * BUDGET
 
 
-def test_it_follows_drift_and_leans_to_the_dear_side_of_noise():
+def test_it_follows_drift_and_errs_on_the_high_side_of_noise():
     noise = random.Random(1)
-    costs = steps(
+    costs = batches(
         BatchSizer(BUDGET), [1e-6 * (1 + n / 500) * noise.uniform(0.7, 1.3) for n in range(3000)]
     )
     assert max(costs) < 1.4 * BUDGET
     assert 0.7 * BUDGET < sum(costs[200:]) / 2800 < BUDGET
 
 
-def test_an_empty_stretch_does_not_prepare_a_huge_step():
-    assert max(steps(BatchSizer(BUDGET), [1e-9] * 1000 + [0.8e-6])) < 5 * BUDGET
+def test_an_empty_stretch_does_not_prepare_a_huge_batch():
+    assert max(batches(BatchSizer(BUDGET), [1e-9] * 1000 + [0.8e-6])) < 5 * BUDGET
 
 
-def test_a_key_dearer_than_the_budget_still_goes():
+def test_a_key_more_expensive_than_the_budget_still_goes():
     sizer = BatchSizer(BUDGET)
-    steps(sizer, [0.05] * 3)
+    batches(sizer, [0.05] * 3)
     assert sizer.fitting(BUDGET) == 1
 
 
-def test_rare_dear_keys_shrink_every_step_until_few_are_too_long():
+def test_rare_expensive_keys_shrink_every_batch_until_few_are_too_long():
     dice, margin, too_long = random.Random(2), Margin(0.001), []
     for _ in range(4000):
         size = int(300 * margin.scale)
@@ -120,9 +120,9 @@ def test_it_yields_to_slow_answers_that_cpu_time_does_not_explain():
     assert "slowly" in world.governor.reason
 
 
-def test_it_is_cautious_when_blind():
+def test_it_is_cautious_when_the_load_is_unknown():
     world = World(shows_cpu=False)
-    assert world.share_over(5, others=0) == pytest.approx(BLIND_SHARE, abs=0.01)
+    assert world.share_over(5, others=0) == pytest.approx(UNKNOWN_LOAD_SHARE, abs=0.01)
 
 
 def test_a_gap_earns_no_burst_and_a_spike_no_long_sleep():
@@ -172,7 +172,7 @@ CALM = Metrics(1.0, 0, 0, 0, 0, False, 0, 0)
         ({"forking": None}, "stopped reporting forks"),
     ],
 )
-def test_each_brake_comes_on_with_its_reason_and_goes_off(change, reason):
+def test_each_throttle_starts_with_its_reason_and_stops(change, reason):
     brakes = Throttles(BufferLimits(), CALM)
     assert brakes.judge(CALM, 0) is None
     assert reason in brakes.judge(replace(CALM, **change), 1)
@@ -238,7 +238,7 @@ def test_a_scan_goes_on_once_memory_is_level_and_pauses_at_the_next_climb():
     assert pauses_by_second([60, *[90] * 20, 97]) == [False, *[True] * 11, *[False] * 9, True]
 
 
-def test_a_slow_server_stays_slow_while_only_queued_steps_come_back():
+def test_a_slow_server_stays_slow_while_only_queued_batches_come_back():
     governor = LoadLimit(1.0, 0.001, 0.0001)
     governor.review(0, 0)
     for tenth, wait_s in enumerate((0.01, None, None), 1):
@@ -250,7 +250,7 @@ def test_a_slow_server_stays_slow_while_only_queued_steps_come_back():
 
 
 @pytest.mark.parametrize(("max_load", "may_queue"), [(1.0, True), (0.75, False)])
-def test_a_step_queues_behind_another_only_if_no_rest_is_owed(max_load, may_queue):
+def test_a_batch_queues_behind_another_only_if_no_sleep_is_due(max_load, may_queue):
     governor = LoadLimit(max_load, 0.001, 0.0001)
     governor.share, governor.ready_at = max_load, 5.0
     assert governor.is_due_after(5.0, 0.0003, 5.00001) == may_queue

@@ -61,6 +61,6 @@ def test_a_column_by_its_number():
     ],
     ids=range(14),
 )
-def test_doubtful_files_are_refused(data, column, cause):
+def test_ambiguous_files_are_refused(data, column, cause):
     with pytest.raises(RefusedError, match=cause):
         read(data, column)

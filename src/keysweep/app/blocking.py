@@ -1,12 +1,12 @@
-"""The store for blocking clients. It holds no logic: each method finishes one of store.py's."""
+"""The store for blocking clients. Each method runs the coroutine of the same name in store.py."""
 
 from collections.abc import Callable
 
+from keysweep.app.adapters import BlockingAdapter, BlockingClient, Stored, Value, run_blocking
 from keysweep.app.caching import Cache, Entry
-from keysweep.app.names import Field
-from keysweep.app.store import Operations
+from keysweep.app.patterns import Field
+from keysweep.app.store import BaseStore
 from keysweep.app.templates import Template
-from keysweep.app.wire import BlockingClient, BlockingWire, Stored, Value, finish
 from keysweep.keys.selection import Selection
 
 
@@ -14,42 +14,42 @@ class Store:
     """Templates and caches, over the application's own `Redis` or `RedisCluster`."""
 
     def __init__(self, client: BlockingClient) -> None:
-        self._operations = Operations(BlockingWire(client))
+        self._store = BaseStore(BlockingAdapter(client))
 
     def get(self, template: Template, /, **fields: Field) -> Stored | None:
-        return finish(self._operations.get(template, **fields))
+        return run_blocking(self._store.get(template, **fields))
 
     def set(self, template: Template, value: Value, /, **fields: Field) -> None:
-        """Write the value, with the template's whole TTL."""
-        finish(self._operations.set(template, value, **fields))
+        """Write the value, with the template's full TTL."""
+        run_blocking(self._store.set(template, value, **fields))
 
     def update(self, template: Template, value: Value, /, **fields: Field) -> bool:
-        """Replace the value and keep the deadline. If the key is gone: False, and no write."""
-        return finish(self._operations.update(template, value, **fields))
+        """Replace the value and keep the expiry time. Returns False if the key is gone."""
+        return run_blocking(self._store.update(template, value, **fields))
 
     def increment(self, template: Template, by: int = 1, /, **fields: Field) -> int:
         """The new count. The TTL runs from the first increment. It is never sent twice."""
-        return finish(self._operations.increment(template, by, **fields))
+        return run_blocking(self._store.increment(template, by, **fields))
 
     def delete(self, template: Template, /, **fields: Field) -> None:
-        finish(self._operations.delete(template, **fields))
+        run_blocking(self._store.delete(template, **fields))
 
     def cached(self, cache: Cache, load: Callable[[], Value], /, **fields: Field) -> Stored:
         """The entry's value; on a miss, what `load` gives, which is stored."""
-        return finish(self._operations.read_through(cache, load, fields))
+        return run_blocking(self._store.read_through(cache, load, fields))
 
     def lookup(self, cache: Cache, /, **fields: Field) -> Entry:
         """Read from the current generation. On a miss, compute the value and `fill` the entry."""
-        return finish(self._operations.lookup(cache, **fields))
+        return run_blocking(self._store.lookup(cache, **fields))
 
     def fill(self, entry: Entry, value: Value, /) -> None:
-        """Write to the generation of the lookup: a value from before a bump stays behind it."""
-        finish(self._operations.fill(entry, value))
+        """Write to the generation of the lookup, so a value loaded before a bump is not served."""
+        run_blocking(self._store.fill(entry, value))
 
     def bump(self, cache: Cache, /) -> int:
         """Drop every entry of the namespace, for all processes. Returns the new generation."""
-        return finish(self._operations.bump(cache))
+        return run_blocking(self._store.bump(cache))
 
     def old_generations(self, cache: Cache, /) -> Selection:
         """The namespace's entries from before the current generation, for `keysweep.delete`."""
-        return finish(self._operations.old_generations(cache))
+        return run_blocking(self._store.old_generations(cache))

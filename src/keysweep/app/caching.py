@@ -1,12 +1,12 @@
-"""Caches whose names hold a generation: `cache:v<generation>:product:42`."""
+"""Caches whose keys hold a generation: `cache:v<generation>:product:42`."""
 
 import re
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from keysweep.app.names import Pattern
+from keysweep.app.adapters import Stored
+from keysweep.app.patterns import Pattern
 from keysweep.app.templates import milliseconds
-from keysweep.app.wire import Stored
 from keysweep.errors import RefusedError
 from keysweep.keys.selection import Selection
 
@@ -34,7 +34,7 @@ class Cache:
     def before(self, generation: int) -> Selection:
         """The namespace's keys with a lower number, however many bumps follow."""
         digits = str(generation)
-        # Of the same length: `app:v1:` is somebody's API version, and was never a generation.
+        # Only numbers of the same length: `app:v1:` is an API version, not a generation.
         lower = [
             f"{digits[:at]}[0-{int(digit) - 1}][0-9]{{{len(digits) - at - 1}}}"
             for at, digit in enumerate(digits)

@@ -1,9 +1,9 @@
-"""What an application declares about its keys: their names, their TTL and their index."""
+"""What an application declares about its keys: their pattern, their TTL and their index."""
 
 import math
 from datetime import timedelta
 
-from keysweep.app.names import Field, Pattern
+from keysweep.app.patterns import Field, Pattern
 from keysweep.errors import RefusedError
 from keysweep.keys.selection import Selection
 
@@ -22,7 +22,7 @@ def milliseconds(ttl: float | timedelta) -> int:
 
 
 class Index:
-    """A sorted set of the names of keys, for `keysweep delete --index`.
+    """A sorted set that lists keys, for `keysweep delete --index`.
 
     An index with fields is one of many, so it expires after its last key. One without has no TTL,
     which keeps it from `volatile-*` eviction. `expires` overrides that.
@@ -33,7 +33,7 @@ class Index:
         self.expires = bool(self.pattern.fields) if expires is None else expires
 
     def key(self, /, **fields: Field) -> str:
-        return self.pattern.name(fields)
+        return self.pattern.key(fields)
 
     def selection(self, /, **fields: Field) -> Selection:
         """The keys that are recorded in this index."""
@@ -70,10 +70,10 @@ class Template:
             )
 
     def key(self, /, **fields: Field) -> str:
-        return self.pattern.name(fields)
+        return self.pattern.key(fields)
 
     def selection(self, /, **fields: Field) -> Selection:
-        """All the keys of this template, or those with the fields given. None of another's."""
+        """All the keys of this template, or those with the fields given. Never another's."""
         return self.pattern.selection(fields)
 
     def __repr__(self) -> str:

@@ -1,13 +1,13 @@
 """Writing a template's key with its TTL, and keeping its index.
 
-Where one script can reach the index and the key, it writes both. Across a cluster's slots:
+If the index and the key are in the same slot, one script writes both. Otherwise:
 
-1. The name goes into the index, with the key's deadline as its score.
-2. The key is written with that same deadline, as an absolute time.
+1. The key is added to the index, with its expiry time as the score.
+2. The key is written with that same expiry time, as an absolute time.
 
-A crash in between leaves a name without a key, which does no harm. Nothing takes the name out
-before its deadline, `keysweep delete --index` included, and a write that arrives later than that
-has expired already. So no key is ever outside its index.
+A crash in between leaves an index entry without a key, which is harmless. Nothing removes the entry
+before its expiry time, not even `keysweep delete --index`, and a write that arrives after that time
+has already expired. So no key is ever missing from its index.
 """
 
 from collections.abc import Mapping
@@ -15,16 +15,16 @@ from contextlib import suppress
 
 from redis import exceptions
 
-from keysweep.app.names import Field
+from keysweep.app.adapters import Adapter, Script, Stored, Value
+from keysweep.app.patterns import Field
 from keysweep.app.templates import Index, Template
-from keysweep.app.wire import Script, Stored, Value, Wire
 from keysweep.keys.slots import slot_of
 
-_COUNT = Script("counting", "count")
-_UPDATE = Script("update")
+_COUNT: Script = ("counting", "count")
+_UPDATE: Script = ("update",)
 _NO_TTL, _NO_KEY = -1, -2
-_RECORD = Script("index", "counting", "record")
-_PRUNE = Script("index", "prune")
+_RECORD: Script = ("index", "counting", "record")
+_PRUNE: Script = ("index", "prune")
 _OUTAGES = (
     exceptions.ConnectionError,
     exceptions.TimeoutError,
@@ -33,60 +33,73 @@ _OUTAGES = (
 )
 
 
-async def write(wire: Wire, template: Template, value: Value, fields: Mapping[str, Field]) -> None:
-    key = template.pattern.name(fields)
+async def write(
+    adapter: Adapter, template: Template, value: Value, fields: Mapping[str, Field]
+) -> None:
+    key = template.pattern.key(fields)
     if template.index:
-        await _write_indexed(wire, template, key, fields, b"set", value)
+        await _write_indexed(adapter, template, key, fields, b"set", value)
     elif template.ttl_ms:
-        await wire.send("SET", key, value, b"PX", template.ttl_ms)
+        await adapter.send("SET", key, value, b"PX", template.ttl_ms)
     else:
-        await wire.send("SET", key, value)
+        await adapter.send("SET", key, value)
 
 
-async def update(wire: Wire, template: Template, value: Value, fields: Mapping[str, Field]) -> bool:
-    key = template.pattern.name(fields)
+async def update(
+    adapter: Adapter, template: Template, value: Value, fields: Mapping[str, Field]
+) -> bool:
+    key = template.pattern.key(fields)
     if not template.ttl_ms:
-        return bool(await wire.send("SET", key, value, b"XX", b"KEEPTTL"))
-    if (found := await wire.run(_UPDATE, (key,), value)) == _NO_TTL:
-        await write(wire, template, value, fields)  # other code has written it, or wiped its TTL
+        return bool(await adapter.send("SET", key, value, b"XX", b"KEEPTTL"))
+    if (found := await adapter.run(_UPDATE, (key,), value)) == _NO_TTL:
+        await write(adapter, template, value, fields)  # other code has written it, or wiped its TTL
     return bool(found != _NO_KEY)
 
 
-async def count(wire: Wire, template: Template, by: int, fields: Mapping[str, Field]) -> int:
-    key = template.pattern.name(fields)
+async def count(adapter: Adapter, template: Template, by: int, fields: Mapping[str, Field]) -> int:
+    key = template.pattern.key(fields)
     if template.index:
-        return await _write_indexed(wire, template, key, fields, b"count", by)
+        return await _write_indexed(adapter, template, key, fields, b"count", by)
     if template.ttl_ms:
-        return int(await wire.run(_COUNT, (key,), by, template.ttl_ms, once=True))
-    return int(await wire.run(_COUNT, (key,), by, once=True))
+        return int(await adapter.run(_COUNT, (key,), by, template.ttl_ms, once=True))
+    return int(await adapter.run(_COUNT, (key,), by, once=True))
 
 
 async def _write_indexed(
-    wire: Wire, template: Template, key: str, fields: Mapping[str, Field], verb: bytes, value: Value
+    adapter: Adapter,
+    template: Template,
+    key: str,
+    fields: Mapping[str, Field],
+    mode: bytes,
+    value: Value,
 ) -> int:
-    """Returns the new count, if the verb is to count."""
-    index, ttl_ms, counts = template.index, template.ttl_ms, verb == b"count"
+    """Returns the new count, if the mode is b"count"."""
+    index, ttl_ms, is_counter = template.index, template.ttl_ms, mode == b"count"
     assert index
     assert ttl_ms
-    name = index.pattern.name_among(fields)
+    index_key = index.pattern.key_from_superset(fields)
     settings = (b"1" if index.expires else b"0", ttl_ms)
-    if not wire.is_cluster or slot_of(name.encode()) == slot_of(key.encode()):
-        reply = await wire.run(_RECORD, (name, key), *settings, verb, value, once=counts)
+    if not adapter.is_cluster or slot_of(index_key.encode()) == slot_of(key.encode()):
+        reply = await adapter.run(
+            _RECORD, (index_key, key), *settings, mode, value, once=is_counter
+        )
         result, *overdue = reply if isinstance(reply, list) else [reply]
     else:
-        reply = await wire.run(_RECORD, (name,), *settings, key)
+        reply = await adapter.run(_RECORD, (index_key,), *settings, key)
         result, *overdue = reply if isinstance(reply, list) else [reply]
-        if counts:
-            result = await wire.run(_COUNT, (key,), value, result, b"at", once=True)
+        if is_counter:
+            result = await adapter.run(_COUNT, (key,), value, result, b"at", once=True)
         else:
-            await wire.send("SET", key, value, b"PXAT", result)
+            await adapter.send("SET", key, value, b"PXAT", result)
     if overdue:
         with suppress(*_OUTAGES):  # the write has succeeded, and the next one prunes again
-            await _prune(wire, index, name, overdue)
+            await _prune(adapter, index, index_key, overdue)
     return int(result)
 
 
-async def _prune(wire: Wire, index: Index, name: str, overdue: list[Stored]) -> None:
-    """Each key is asked, since its TTL may have been extended, or its node's clock be behind."""
-    pairs = zip(overdue, await wire.ttls_ms(overdue), strict=True)
-    await wire.run(_PRUNE, (name,), int(index.expires), *(each for pair in pairs for each in pair))
+async def _prune(adapter: Adapter, index: Index, index_key: str, overdue: list[Stored]) -> None:
+    """Check each key's TTL first: it may have been extended, or its node's clock may be behind."""
+    pairs = zip(overdue, await adapter.ttls_ms(overdue), strict=True)
+    await adapter.run(
+        _PRUNE, (index_key,), int(index.expires), *(each for pair in pairs for each in pair)
+    )

@@ -1,1 +1,1 @@
-"""Key names as values: patterns, selections, slots, quoting and shapes. No I/O."""
+"""Keys as values: patterns, selections, slots, quoting and shapes. No I/O."""

@@ -1,4 +1,4 @@
-"""The filters that depend on a key's state. lua/conditions.lua applies the same at a change."""
+"""The filters that depend on a key's state. A Lua script checks them again during a change."""
 
 import difflib
 import math
@@ -27,7 +27,7 @@ class Facts(NamedTuple):
 
 
 class Columns(NamedTuple):
-    """The facts of many keys. Making a Facts for each takes a tenth of an audit's time."""
+    """The facts of many keys, by column. One Facts for each key would slow an audit by 10%."""
 
     names: list[bytes]
     type: list[str]
@@ -53,11 +53,14 @@ class Conditions:
     def __post_init__(self) -> None:
         for name in ("ttl_over", "idle_over", "larger_than"):
             if not 0 <= (getattr(self, name) or 0) < math.inf:
-                raise RefusedError(f"--{name.replace('_', '-')} cannot be negative")
+                raise RefusedError(f"--{name.replace('_', '-')} cannot be negative; give 0 or more")
         if self.no_ttl and self.ttl_over is not None:
             raise RefusedError("no key passes both --no-ttl and --ttl-over; run them one by one")
         if (self.idle_over or 0) > _MAX_IDLE_S:
-            raise RefusedError("a server's idle clock wraps round, so --idle-over ends at 190d")
+            raise RefusedError(
+                "--idle-over can be 190d at most, because a server's idle clock wraps around; "
+                "use a shorter period"
+            )
 
     @property
     def needs(self) -> frozenset[Fact]:
@@ -86,7 +89,11 @@ class Conditions:
 
     @property
     def words(self) -> list[str]:
-        words = [f"of type {self.type}"] * bool(self.type) + ["with no TTL"] * self.no_ttl
+        words = []
+        if self.type:
+            words.append(f"of type {self.type}")
+        if self.no_ttl:
+            words.append("with no TTL")
         for value, text in (
             (self.ttl_over, "with a TTL over {:,.10g} s"),
             (self.idle_over, "idle for over {:,.10g} s"),
@@ -98,7 +105,7 @@ class Conditions:
 
 
 def checked_type(name: str) -> str:
-    """Redis matches nothing for an unknown type and says nothing, so a typo must stop here."""
+    """Redis silently matches nothing for an unknown type, so a typo must be refused here."""
     lowered = name.lower()
     if lowered in _TYPES:
         return lowered

@@ -1,4 +1,4 @@
-"""Which keys get a deadline, and when. lua/deadlines.lua applies the same rules at a change."""
+"""Which keys get an expiry time, and which one. A Lua script applies the same rules."""
 
 from dataclasses import dataclass
 from zlib import crc32
@@ -6,10 +6,10 @@ from zlib import crc32
 from keysweep.errors import RefusedError
 
 NO_EXPIRY = -1
-# Expiry runs on the main thread, and no client can slow it. At this rate it is not felt.
+# Expiry runs on the main thread, and no client can slow it. At this rate clients do not notice.
 EXPIRIES_PER_SECOND = 1000
 
-_SPARED = {
+_SKIP_REASONS = {
     "nx": "already has a TTL",
     "xx": "has no TTL",
     "gt": "would not live longer",
@@ -27,7 +27,7 @@ class Rule:
     flags: str
 
     def __post_init__(self) -> None:
-        if self.flags not in _SPARED:
+        if self.flags not in _SKIP_REASONS:
             raise RefusedError(
                 "choose one of --nx, --xx, --gt, --lt and --always; "
                 "only --xx goes with --gt or --lt"
@@ -35,7 +35,7 @@ class Rule:
 
     @property
     def why_skipped(self) -> str:
-        return _SPARED[self.flags]
+        return _SKIP_REASONS[self.flags]
 
     @property
     def adds_ttls(self) -> bool:
@@ -48,6 +48,6 @@ class Rule:
         return self.flags != "nx" and not is_wrong_way
 
 
-def spread_ms(name: bytes, window_ms: int) -> int:
-    """A key's place in the window. It looks random, yet a repeated step finds the same one."""
-    return (crc32(name) * 0x9E3779B1 & 0xFFFFFFFF) * window_ms >> 32
+def spread_ms(key: bytes, window_ms: int) -> int:
+    """A key's offset in the window. It looks random, but a retried batch gets the same one."""
+    return (crc32(key) * 0x9E3779B1 & 0xFFFFFFFF) * window_ms >> 32

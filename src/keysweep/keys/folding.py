@@ -1,4 +1,4 @@
-"""Splitting one name into segments, and telling the ids in a segment from its words."""
+"""Splitting one key into segments, and "folding" each: replacing its ids by placeholders."""
 
 import re
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from keysweep.keys.letters import looks_random
 
-MAX_SEGMENTS = 12  # the last one holds the rest of the name
+MAX_SEGMENTS = 12  # the last one holds the rest of the key
 ID, INT, HEX, IP, IP6 = b"<id>", b"<int>", b"<hex>", b"<ip>", b"<ip6>"
 _MAX_SEGMENT_BYTES = 256
 
@@ -33,7 +33,7 @@ KINDS = {
     HEX: (rb"[0-9a-fA-F]{6,}", b"a1b2c3d"),
     ID: (rb".*", b"Zq9Xw"),
 }
-SPANNING = tuple(KINDS)[:4]  # they can hold the separator, and always fill their segment
+SPANNING = tuple(KINDS)[:4]  # these can contain the separator, and always fill their segment
 PLACEHOLDER = re.compile(b"|".join(KINDS))
 
 
@@ -61,7 +61,7 @@ _GROUPS = re.compile(
 )
 _SHORTEST_GROUPS = len("wdjb-mjht-qzpk")
 _JAVA_HEADER = re.compile(rb"(\xac\xed\x00\x05t)..", re.DOTALL)
-JAVA_FOLDED = b"\xac\xed\x00\x05t??"  # the last two bytes were the name's length
+JAVA_FOLDED = b"\xac\xed\x00\x05t??"  # the last two bytes were the key's length
 _UNPRONOUNCEABLE = re.compile(rb"[^aeiouy\d]{6}", re.IGNORECASE)
 # Base64 cuts a token into pieces that pass for words. Only plain ones before it are kept.
 _TOKEN = re.compile(
@@ -69,26 +69,26 @@ _TOKEN = re.compile(
 )
 
 
-def split_name(name: bytes, separator: bytes = b":") -> list[bytes]:
+def split_name(key: bytes, separator: bytes = b":") -> list[bytes]:
     """At each separator, except inside a URL, JSON, or an IPv6 or MAC address."""
-    if not _MAY_SPAN.search(name):
-        return name.split(separator, MAX_SEGMENTS - 1)
+    if not _MAY_SPAN.search(key):
+        return key.split(separator, MAX_SEGMENTS - 1)
     segments: list[bytes] = []
     next_segment, at = _segment_pattern(separator).match, 0
-    while at <= len(name):
-        found = next_segment(name, at) if len(segments) < MAX_SEGMENTS - 1 else None
-        segments.append(found[0] if found else name[at:])
+    while at <= len(key):
+        found = next_segment(key, at) if len(segments) < MAX_SEGMENTS - 1 else None
+        segments.append(found[0] if found else key[at:])
         at += len(segments[-1]) + len(separator)
     return segments
 
 
-def split_names(names: list[bytes], separator: bytes) -> Iterable[list[bytes]]:
-    """The same for a page, which usually holds nothing that spans."""
-    joined = b" ".join(names)
-    colons = joined.translate(None, _ALL_BUT_COLONS)  # and the spaces between the names
+def split_keys(keys: list[bytes], separator: bytes) -> Iterable[list[bytes]]:
+    """The same for a batch of keys. It is faster when none holds a URL, JSON or an address."""
+    joined = b" ".join(keys)
+    colons = joined.translate(None, _ALL_BUT_COLONS)  # and the spaces between the keys
     if b":::::" in colons or any(sign in joined for sign in (b"::", b"://", b"{", b"[")):
-        return (split_name(name, separator) for name in names)
-    return (name.split(separator, MAX_SEGMENTS - 1) for name in names)
+        return (split_name(key, separator) for key in keys)
+    return (key.split(separator, MAX_SEGMENTS - 1) for key in keys)
 
 
 @lru_cache
@@ -121,13 +121,13 @@ def _placeholder(found: re.Match[bytes]) -> bytes:
     return found[0] if is_word and not looks_random(found[0]) else ID
 
 
-def specimen(folded: bytes) -> bytes:
-    """A segment that folds to this."""
+def example_of(folded: bytes) -> bytes:
+    """An example of a segment that folds to this."""
     return PLACEHOLDER.sub(lambda found: KINDS[found[0]][1], folded)
 
 
-def narrowness(folded: bytes) -> tuple[int, ...]:
-    """Of two folded segments that both fit a value, the one that sorts first is the right one."""
+def specificity(folded: bytes) -> tuple[int, ...]:
+    """A sort key: of two folded segments that fit a value, the more specific sorts first."""
     kinds = [list(KINDS).index(kind) for kind in PLACEHOLDER.findall(folded)]
     if not kinds or (folded in KINDS and folded not in (HEX, ID)):
         return (0, *kinds)

@@ -23,8 +23,8 @@ class Glob:
     regex: bytes
     prefix: bytes  # the literal start of every match
     is_literal: bool
-    is_open_ended: bool  # asks for no particular byte anywhere, like `*` or `?*`
-    is_cheap: bool  # safe to hand to a server as MATCH
+    is_open_ended: bool  # requires no particular byte, like `*` or `?*`
+    is_cheap: bool  # safe to send to a server as MATCH
 
     @classmethod
     def parse(cls, text: bytes) -> "Glob":
@@ -41,7 +41,7 @@ class Glob:
             prefix.extend(token)
         return cls(
             text=text,
-            # Servers special-case a lone star: no other wildcard matches the empty name.
+            # Servers special-case a lone star: no other wildcard matches the empty key.
             regex=(b"(?=.)" if text not in (b"", b"*") else b"") + _regex(tokens),
             prefix=bytes(prefix),
             is_literal=len(prefix) == len(tokens),
@@ -90,21 +90,27 @@ def _tokens(text: bytes) -> list[_Token]:
 def _character_class(text: bytes, at: int) -> tuple[frozenset[int], int]:
     """The bytes accepted by the class whose body starts at `at`, and where the class ends."""
     if text.startswith(b"!", at):
-        raise _bad(text, "[!...] does not negate in Redis; write [^...], or [\\!...] for a '!'")
+        raise _bad_pattern(
+            text, "[!...] does not negate in Redis; write [^...], or [\\!...] for a '!'"
+        )
     negated = text.startswith(b"^", at)
     at += negated
     members: set[int] = set()
     while not text.startswith(b"]", at):
         left = len(text) - at
         if left == 0:
-            raise _bad(text, "a [ is never closed; write \\[ for a literal one, or use --prefix")
+            raise _bad_pattern(
+                text, "a [ is never closed; write \\[ for a literal one, or use --prefix"
+            )
         if text.startswith(b"\\", at) and left >= 2:
             members.add(text[at + 1])
             at += 2
         elif text.startswith(b"-", at + 1) and left >= 3:
             low, high = sorted((text[at], text[at + 2]))
             if high > 0x7F:
-                raise _bad(text, "a range beyond ASCII differs between servers; use --regex")
+                raise _bad_pattern(
+                    text, "a range beyond ASCII differs between servers; use --regex"
+                )
             members.update(range(low, high + 1))
             at += 3
         else:
@@ -112,11 +118,11 @@ def _character_class(text: bytes, at: int) -> tuple[frozenset[int], int]:
             at += 1
     accepted = _ANY_BYTE - members if negated else frozenset(members)
     if not accepted:
-        raise _bad(text, "a [...] in it matches nothing; write \\[\\] for literal brackets")
+        raise _bad_pattern(text, "a [...] in it matches nothing; write \\[\\] for literal brackets")
     return accepted, at + 1
 
 
-def _bad(text: bytes, why: str) -> RefusedError:
+def _bad_pattern(text: bytes, why: str) -> RefusedError:
     return RefusedError(f"bad pattern {show(text)}: {why}")
 
 

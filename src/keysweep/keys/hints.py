@@ -1,4 +1,4 @@
-"""What a selection was probably meant to be. Hints are only shown: nothing widens by itself."""
+"""Hints about what a selection was probably meant to be. They never change the selection."""
 
 import difflib
 import re
@@ -34,57 +34,60 @@ def too_wide(selection: Selection, matches: Mapping[bytes, float], *, exact: boo
         if glob.text != escape(stem) + b"*" or not stem[-1:].isalnum():
             continue
         taken, inside = (
-            round(sum(keys for name, keys in matches.items() if name.startswith(start)))
+            round(sum(count for key, count in matches.items() if key.startswith(start)))
             for start in (stem, stem + b":")
         )
         wide, narrow = as_argument(glob.text), as_argument(escape(stem) + b":*")
         if 0 < inside < taken:
             share = f"{inside:,} of these {taken:,}" if exact else "the keys inside it"
-            warnings.append(f"{wide} reaches beyond one namespace: {narrow} takes only {share}.")
+            warnings.append(f"{wide} reaches beyond one namespace: {narrow} matches only {share}.")
         elif inside and not exact:
             warnings.append(
-                f"{wide} would also take a name such as {show(stem + b'_other')}, and a sample "
-                f"can miss rare ones. {narrow} takes only the namespace seen here."
+                f"{wide} would also match a key such as {show(stem + b'_other')}, and a sample "
+                f"can miss rare ones. {narrow} matches only the namespace seen here."
             )
     return warnings
 
 
 class Watched(Selection):
-    """The same selection, noting which of its patterns and exclusions have never applied."""
+    """The same selection, but it records which patterns and exclusions have matched no key."""
 
     def __init__(self, selection: Selection) -> None:
         self.__dict__.update(own_copy(selection).__dict__)
-        self._idle_patterns = self.globs[:_MAX_WATCHED] if len(self.globs) > 1 else []
-        self._idle_excludes = [Glob.parse(text) for text in self.excludes[:_MAX_WATCHED]]
+        self._unmatched_patterns = self.globs[:_MAX_WATCHED] if len(self.globs) > 1 else []
+        self._unmatched_excludes = [Glob.parse(text) for text in self.excludes[:_MAX_WATCHED]]
 
-    def pick(self, names: Iterable[bytes]) -> list[bytes]:
-        if self._idle_patterns or self._idle_excludes:
-            names = self.matching(names)
-            self._idle_patterns = _matching_none(self._idle_patterns, names)
-            self._idle_excludes = _matching_none(self._idle_excludes, names)
-        return super().pick(names)
+    def pick(self, keys: Iterable[bytes]) -> list[bytes]:
+        if self._unmatched_patterns or self._unmatched_excludes:
+            keys = self.matching(keys)
+            self._unmatched_patterns = _matching_none(self._unmatched_patterns, keys)
+            self._unmatched_excludes = _matching_none(self._unmatched_excludes, keys)
+        return super().pick(keys)
 
     def idle_parts(self, *, exact: bool) -> list[str]:
-        """Warnings for what has been seen so far. It then stops watching."""
-        nothing = "nothing" if exact else "none of the names looked at"
-        warnings = [f"{as_argument(glob.text)} matches {nothing}." for glob in self._idle_patterns]
-        warnings += [
-            f"The exclusion {as_argument(g.text)} spares {nothing}." for g in self._idle_excludes
+        """Warnings about those that have matched no key so far. It then stops recording."""
+        nothing = "nothing" if exact else "none of the sampled keys"
+        warnings = [
+            f"{as_argument(glob.text)} matches {nothing}." for glob in self._unmatched_patterns
         ]
-        self._idle_patterns = self._idle_excludes = []
+        warnings += [
+            f"The exclusion {as_argument(g.text)} excludes {nothing}."
+            for g in self._unmatched_excludes
+        ]
+        self._unmatched_patterns = self._unmatched_excludes = []
         return warnings
 
 
-def _matching_none(globs: list[Glob], names: list[bytes]) -> list[Glob]:
-    return [glob for glob in globs if not any(map(any_of([glob]).fullmatch, names))]
+def _matching_none(globs: list[Glob], keys: list[bytes]) -> list[Glob]:
+    return [glob for glob in globs if not any(map(any_of([glob]).fullmatch, keys))]
 
 
 def near_misses(selection: Selection, sample: list[bytes]) -> list[str]:
-    """Why nothing matched, judged from a sample of the names that do exist."""
+    """Why nothing matched, judged from a sample of the keys that do exist."""
     if selection.pick(sample):
-        return ["Names match, but none of those seen passes the filters."]
+        return ["Keys match the pattern, but none of those sampled passes the filters."]
     if selection.matching(sample):
-        return ["Names match the pattern, but --exclude or --regex rules out all of those seen."]
+        return ["Keys match the pattern, but --exclude or --regex rules out all of those sampled."]
     hints: dict[bytes, str] = {}
     for glob in selection.globs[:_MAX_GLOBS]:
         for pattern, why in _guesses(glob, sample):
@@ -93,7 +96,7 @@ def near_misses(selection: Selection, sample: list[bytes]) -> list[str]:
     if hints or not sample:
         return list(hints.values())[:_MAX_HINTS]
     common = group_by_shape(sample[:2000])[:5]
-    return ["Names here look like " + ", ".join(map(str, common))]
+    return ["Keys here look like " + ", ".join(map(str, common))]
 
 
 def _finds_any(pattern: bytes, sample: list[bytes]) -> bool:
@@ -106,8 +109,8 @@ def _finds_any(pattern: bytes, sample: list[bytes]) -> bool:
 
 def _guesses(glob: Glob, sample: list[bytes]) -> Iterator[tuple[bytes, str]]:
     text = glob.text
-    # A star straight after a word or a number would also take longer ones.
-    yield text + (b":*" if text[-1:].isalnum() else b"*"), "A pattern must match the whole name."
+    # A star straight after a word or a number would also match longer ones.
+    yield text + (b":*" if text[-1:].isalnum() else b"*"), "A pattern must match the whole key."
     yield text.strip(b" \t\r\n'\""), "The quotes or spaces became part of the pattern."
     as_glob = re.sub(rb"\.[*+]|%", b"*", text.removeprefix(b"^").removesuffix(b"$"))
     yield as_glob, "Patterns are globs; --regex takes a regular expression."
@@ -119,18 +122,18 @@ def _guesses(glob: Glob, sample: list[bytes]) -> Iterator[tuple[bytes, str]]:
 
 
 def _stored_prefixes(glob: Glob, sample: list[bytes]) -> Iterator[tuple[bytes, str]]:
-    heads = Counter(name[:at] for name in sample if (at := name.find(glob.prefix)) > 0)
+    heads = Counter(key[:at] for key in sample if (at := key.find(glob.prefix)) > 0)
     for head, _ in heads.most_common(5):
         if head.startswith(_JAVA_STRING):
             pattern = _JAVA_STRING + b"??" + _without_ids(head[len(_JAVA_STRING) + 2 :])
-            yield pattern + glob.text, "These names start with the header of Java's serialiser."
+            yield pattern + glob.text, "These keys start with the header of Java's serialiser."
         elif not head[-1:].isalnum():
             yield _without_ids(head) + glob.text, "The client library stores them with a prefix."
 
 
 def _without_ids(head: bytes) -> bytes:
     if len(around_ids(re.sub(rb"\b\d\b", b"", head))) == 1:
-        return escape(head)  # a lone digit, as in Django's `:1:`, is a version and no secret
+        return escape(head)  # a lone digit, as in Django's `:1:`, is a version, not a secret
     return b"*".join(map(escape, around_ids(head)))
 
 
@@ -138,12 +141,12 @@ def _spellings(glob: Glob, sample: list[bytes]) -> Iterator[tuple[bytes, str]]:
     words = len(re.findall(rb"[0-9a-zA-Z]+", glob.prefix))
     ending = rb"[^0-9a-zA-Z]?" if not glob.prefix[-1:].isalnum() else b""
     same_length = re.compile(rb"(?:[^0-9a-zA-Z]*+[0-9a-zA-Z]++){%d}%s" % (words, ending))
-    heads = Counter(found[0] for name in sample if (found := same_length.match(name, 0, 200)))
+    heads = Counter(found[0] for key in sample if (found := same_length.match(key, 0, 200)))
     wanted = glob.prefix.lower()
     scored = [
         (difflib.SequenceMatcher(None, wanted, head.lower()).ratio(), head)
         for head, _ in heads.most_common(200)
-        # Offering an id that differs from the one typed would leak it, and tempt to delete it.
+        # Offering an id that differs from the one typed would leak it, and invite deleting it.
         if re.findall(rb"\d+", head) == re.findall(rb"\d+", wanted)
         and len(around_ids(head[len(common_start(wanted, head.lower())) :])) == 1
     ]

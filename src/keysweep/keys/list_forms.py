@@ -1,6 +1,6 @@
-"""The forms in which keys get pasted into a list, and the keys that such a row may stand for.
+"""Spotting list rows that are probably not bare keys, such as pasted redis-cli output or JSON.
 
-Any row can also be a key as it stands. Only the server can tell which reading is right.
+Such a row could also be a real key, exactly as written. Only the server can tell which it is.
 """
 
 import json
@@ -64,22 +64,22 @@ _FORMS = [
     ),
     (
         rf"\A(?:b?[{_QUOTES}]|=\")",
-        Form("has quotes round its key", "remove the quotes and whatever is outside them"),
+        Form("has quotes around its key", "remove the quotes and whatever is outside them"),
     ),
     (rf"\A{_BULLET}", Form("starts with a bullet", _ONLY_KEYS)),
     (r"\A[^,;|]+[,;|]+\Z", Form("ends in a comma, semicolon or bar", "remove it from each line")),
     (
         r"\A\S*\\[x\\nrt]",
-        Form("holds escapes such as \\x00 outside quotes", "put double quotes round such keys"),
+        Form("holds escapes such as \\x00 outside quotes", "put double quotes around such keys"),
     ),
 ]
 _ANY_FORM = re.compile("|".join(f"({pattern})" for pattern, _ in _FORMS))
-_SIGN = re.compile(rf"[ ,;|\\{_QUOTES}{_INVISIBLE}{_ODD_SPACES}]|\A(?:\d+\)|\[.*\]\Z)")
+_SUSPECT_CHARACTER = re.compile(rf"[ ,;|\\{_QUOTES}{_INVISIBLE}{_ODD_SPACES}]|\A(?:\d+\)|\[.*\]\Z)")
 _PLAIN_BYTES = bytes(range(0x21, 0x7F)).translate(None, b",;|\\\"'`)]")
 _HIDDEN = re.compile(f"[{_INVISIBLE}]")
 _ODD_SPACE = re.compile(f"[{_ODD_SPACES}]")
 _BLANK = f" {_INVISIBLE}{_ODD_SPACES}"
-_LEAD = re.compile(f"{_NUMBER}|{_COMMAND}|{_BULLET}")
+_LEADING_TEXT = re.compile(f"{_NUMBER}|{_COMMAND}|{_BULLET}")
 _SEPARATOR = re.compile(r"[\s,;|]+")
 _IN_QUOTES = re.compile(r"\"((?:[^\"\\]|\\.)*+)\"?|'([^']*+)'", re.DOTALL)
 
@@ -93,7 +93,7 @@ def form_of(row: bytes) -> Form | None:
     text = _text(row)
     if not unicodedata.is_normalized("NFC", text):
         return _DECOMPOSED
-    if not _SIGN.search(text):
+    if not _SUSPECT_CHARACTER.search(text):
         return None
     bare = text.strip(_BLANK)
     if (found := _ANY_FORM.match(bare)) and found.lastindex:
@@ -108,12 +108,12 @@ def separators_in(row: bytes) -> int:
 
 
 def other_readings(row: bytes) -> set[bytes]:
-    """Whatever the row's form, since one row can mix several."""
+    """The other keys that the row could mean. Every form is tried: a row can mix several."""
     bare = _text(row).strip(_BLANK)
     readings = set()
     visible = _ODD_SPACE.sub(" ", _HIDDEN.sub("", bare))
     for text in {bare, visible, unicodedata.normalize("NFC", visible)}:
-        rest = text[lead.end() :] if (lead := _LEAD.match(text)) else text
+        rest = text[lead.end() :] if (lead := _LEADING_TEXT.match(text)) else text
         parts = {rest, rest.rstrip(",;|"), *_SEPARATOR.split(rest), *re.split("[,;|]", rest)}
         parts |= {part for mark in " \t\n,;|" for part in rest.split(mark)}
         parts |= {part.strip(_BLANK) for part in parts}

@@ -1,4 +1,4 @@
-"""What a team has agreed about its keys. storage/policy_file.py reads it from a file."""
+"""A policy: a team's rules for its keys. storage/policy_file.py reads it from a file."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -12,7 +12,7 @@ from keysweep.keys.shape_patterns import any_segment
 from keysweep.keys.text import KeyText
 
 _MAX_SHOWN = 5
-# As wide as a reader would expect: an audit needs six digits to call something hex.
+# In a policy these match more than in an audit, which needs six digits to call something hex.
 _WIDER = {HEX: rb"[0-9a-fA-F]+", IP: b"(?:%s|%s)" % (KINDS[IP][0], KINDS[IP6][0])}
 
 
@@ -21,7 +21,7 @@ class Pattern:
     """A Redis glob that may also hold an audit's placeholders, such as `user:<int>:*`."""
 
     text: bytes
-    regex: bytes  # for a whole name, with DOTALL
+    regex: bytes  # for a whole key, with DOTALL
 
     @classmethod
     def parse(cls, text: bytes, separator: bytes) -> "Pattern":
@@ -34,7 +34,7 @@ class Pattern:
 
     @property
     def glob(self) -> bytes:
-        """Takes at least what the pattern does."""
+        """A glob that matches at least the keys that the pattern does."""
         return PLACEHOLDER.sub(b"*", self.text)
 
 
@@ -50,7 +50,7 @@ def timed_match(regex: bytes) -> Callable[[bytes], bool]:
 
 
 def matcher(patterns: list[Pattern]) -> Callable[[bytes], object]:
-    """Whether any of the patterns takes a key. A plain glob needs no time limit."""
+    """Whether any of the patterns matches a key. A plain glob needs no time limit."""
     globs = any_pattern(pattern for pattern in patterns if pattern.glob == pattern.text)
     by_glob = re.compile(globs, re.DOTALL).fullmatch
     if not (others := [pattern for pattern in patterns if pattern.glob != pattern.text]):
@@ -94,5 +94,6 @@ class Protection:
         self.covers = matcher(self.patterns)
 
     def __str__(self) -> str:
-        more = f" and {len(self.patterns) - _MAX_SHOWN} more" * (len(self.patterns) > _MAX_SHOWN)
-        return ", ".join(show(pattern.text) for pattern in self.patterns[:_MAX_SHOWN]) + more
+        shown = ", ".join(show(pattern.text) for pattern in self.patterns[:_MAX_SHOWN])
+        hidden = len(self.patterns) - _MAX_SHOWN
+        return f"{shown} and {hidden} more" if hidden > 0 else shown

@@ -1,4 +1,4 @@
-"""Key names as text, in redis-cli's quoted form wherever plain text would mislead."""
+"""Keys as text, in redis-cli's quoted form wherever plain text would mislead."""
 
 import re
 
@@ -20,23 +20,23 @@ def to_bytes(text: str | bytes) -> bytes:
     return text if isinstance(text, bytes) else text.encode("utf-8", "surrogateescape")
 
 
-def show(name: bytes) -> str:
-    """The name as it is if that is plain printable text, else quoted."""
-    text = name.decode("utf-8", "surrogateescape")
+def show(key: bytes) -> str:
+    """The key as it is if that is plain printable text, else quoted."""
+    text = key.decode("utf-8", "surrogateescape")
     if text and text.isprintable() and text == text.strip() and text[0] != '"':
         return text
-    return quote(name)
+    return quote(key)
 
 
-def quote(name: bytes) -> str:
-    return '"' + "".join([_ESCAPED[byte] for byte in name]) + '"'
+def quote(key: bytes) -> str:
+    return '"' + "".join([_ESCAPED[byte] for byte in key]) + '"'
 
 
-def show_lines(names: list[bytes]) -> bytes:
-    """One shown name a line, in UTF-8."""
-    if all(names) and not b"".join(names).translate(None, _PLAIN_ASCII):
-        return b"\n".join([*names, b""])  # the usual page needs no look at each name
-    return "".join([show(name) + "\n" for name in names]).encode()
+def show_lines(keys: list[bytes]) -> bytes:
+    """One key per line, as `show` gives it, in UTF-8."""
+    if all(keys) and not b"".join(keys).translate(None, _PLAIN_ASCII):
+        return b"\n".join([*keys, b""])  # fast path: no key needs quoting
+    return "".join([show(key) + "\n" for key in keys]).encode()
 
 
 def unquote(text: bytes) -> bytes:

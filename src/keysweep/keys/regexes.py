@@ -12,7 +12,7 @@ import regex
 from keysweep.errors import FailedError, RefusedError
 
 _USUAL_S = 0.00025  # for one key; an ordinary regex takes about a microsecond
-_SPARE_S = 1.0  # for all the keys of one batch that need longer
+_EXTRA_S = 1.0  # for all the keys of one batch that need longer
 _MAX_COPIES = 100_000  # `regex` compiles a{n} to n copies of a, at about 300 bytes each
 
 _TOKEN = re.compile(
@@ -34,7 +34,7 @@ class TimedRegex:
 
     def pick(self, keys: Iterable[bytes]) -> list[bytes]:
         """The keys in which the pattern is found. Raises FailedError if that takes too long."""
-        search, spare_s = self._search, _SPARE_S
+        search, extra_s = self._search, _EXTRA_S
         picked = []
         for key in keys:
             limit_s = _USUAL_S
@@ -45,9 +45,9 @@ class TimedRegex:
                         picked.append(key)
                     break
                 except (TimeoutError, MemoryError):
-                    spare_s -= limit_s
+                    extra_s -= limit_s
                     limit_s *= 2
-                    if limit_s > spare_s:
+                    if limit_s > extra_s:
                         raise FailedError(
                             f"{self._what} takes too long on a key of {len(key):,} bytes, because "
                             f"it can match the same text in too many ways; {self._advice}"

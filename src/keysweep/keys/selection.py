@@ -1,4 +1,4 @@
-"""Which keys a command is about."""
+"""Which keys an operation applies to."""
 
 import copy
 import os
@@ -17,7 +17,7 @@ from keysweep.keys.slots import ALL_SLOTS, hash_tag, slot_of
 from keysweep.keys.text import KeyText
 
 Text = str | bytes
-# A file's path, an open binary file, or the names themselves.
+# A file's path, an open binary file, or the keys themselves.
 KeysFrom = str | os.PathLike[str] | IO[bytes] | Iterable[Text]
 
 MAX_PATTERNS = 1000
@@ -37,7 +37,7 @@ class Selection:
 
     With no pattern and no prefix it starts from every key. Changing such a selection, or one
     whose pattern matches everything, needs `all=True`. With `keys_from` or `index` it starts
-    from the names listed there, and patterns only narrow them. Times are in seconds.
+    from the keys listed there, and patterns only narrow them. Times are in seconds.
     """
 
     def __init__(
@@ -75,7 +75,7 @@ class Selection:
         texts = [*self.patterns, *(escape(literal) + b"*" for literal in self.prefixes)]
         self.globs = [Glob.parse(text) for text in texts or [b"*"]]
         self._included = any_of(self.globs).fullmatch
-        self._takes_all = any(glob.text == b"*" for glob in self.globs)
+        self._matches_all = any(glob.text == b"*" for glob in self.globs)
         self._excluded = any_of([Glob.parse(text) for text in self.excludes]).fullmatch
         self._searched = _compiled(self.regex) if self.regex else None
 
@@ -86,19 +86,24 @@ class Selection:
 
     def _check(self) -> None:
         if len(self.patterns + self.prefixes + self.excludes) > MAX_PATTERNS:
-            raise RefusedError(f"a selection may hold {MAX_PATTERNS:,} patterns at most")
+            raise RefusedError(
+                f"a selection may hold {MAX_PATTERNS:,} patterns at most; "
+                "use fewer, or list the keys with --keys-from"
+            )
         if b"" in self.excludes or self.regex == b"":
             option = "--regex" if self.regex == b"" else "--exclude"
             raise RefusedError(f"{option} is empty (an unset shell variable?); give it a value")
         for exclude in self.excludes:
-            # Left as it is, it would spare nothing, and the keys to be kept would go.
+            # Left as it is, it would exclude nothing, and keys meant to be kept would be changed.
             if re.search(rb"\\[0-9a-zA-Z]", exclude.replace(b"\\\\", b"")):
                 raise RefusedError(
                     f"in --exclude {show(exclude)} a backslash escapes a letter, and so is lost; "
                     "double it to match a backslash, or use --quoted-input for escapes like \\x00"
                 )
         if self.keys_from is not None and self.index is not None:
-            raise RefusedError("names come from --keys-from or from --index, not from both")
+            raise RefusedError(
+                "keys come from --keys-from or from --index, not from both; remove one"
+            )
         if self.column is not None and self.keys_from is None:
             raise RefusedError("--column picks a column of the CSV file given with --keys-from")
         if self.index == b"":
@@ -117,14 +122,14 @@ class Selection:
             )
 
     def require_narrow(self) -> None:
-        """Refuse a selection that an unset shell variable or a slip could have produced."""
+        """Refuse a selection that an unset shell variable or a typo could have produced."""
         if self.all:
             return
         self.require_filled()
         if self.is_listed:
             return
         if not self.patterns + self.prefixes:
-            why = "no pattern or --prefix narrows it, so this starts from everything"
+            why = "no pattern or --prefix narrows it, so this selects everything"
         elif wide := [glob for glob in self.globs if glob.is_open_ended]:
             why = f"the pattern {show(wide[0].text)} matches nearly everything"
         else:
@@ -138,22 +143,22 @@ class Selection:
     @property
     def is_everything(self) -> bool:
         is_narrowed = self.is_listed or self.excludes or self.regex or self.conditions.needs
-        return not is_narrowed and self._takes_all
+        return not is_narrowed and self._matches_all
 
-    def matching(self, names: Iterable[bytes]) -> list[bytes]:
-        """The names that a pattern or prefix takes, before anything narrows them."""
-        return list(names if self._takes_all else filter(self._included, names))
+    def matching(self, keys: Iterable[bytes]) -> list[bytes]:
+        """The keys that a pattern or prefix matches, before exclusions and the regex."""
+        return list(keys if self._matches_all else filter(self._included, keys))
 
-    def pick(self, names: Iterable[bytes]) -> list[bytes]:
-        """The selected names. Only the server can judge the conditions."""
-        picked = self.matching(names)
+    def pick(self, keys: Iterable[bytes]) -> list[bytes]:
+        """The selected keys. Only the server can judge the conditions."""
+        picked = self.matching(keys)
         if self.excludes:
-            picked = [name for name in picked if not self._excluded(name)]
+            picked = [key for key in picked if not self._excluded(key)]
         return self._searched.pick(picked) if self._searched else picked
 
     @property
     def server_pattern(self) -> bytes:
-        """One cheap MATCH that lets every selected name through."""
+        """One cheap MATCH that lets every selected key through."""
         if len(self.globs) == 1 and self.globs[0].is_cheap:
             return self.globs[0].text
         return escape(common_start(*(glob.prefix for glob in self.globs))) + b"*"
@@ -176,6 +181,7 @@ class Selection:
         return repr((included, sorted(set(self.excludes)), self.regex, arguments, self.index))
 
     def __str__(self) -> str:
+        """Saved audits hold this text and `--since` compares it, so it must not change."""
         words = [" or ".join(show(glob.text) for glob in self.globs)]
         if self.is_listed:
             where = "the list" if self.index is None else f"the index {show(self.index)}"
@@ -197,7 +203,7 @@ def as_selection(selection: Text | Selection) -> Selection:
 
 
 def own_copy(selection: Selection) -> Selection:
-    """For one command, which may encode more text with it: a list's keys, or a separator."""
+    """A copy for one operation, which may encode more text: a list's keys, or a separator."""
     own = copy.copy(selection)
     own.text = copy.copy(selection.text)
     return own
@@ -205,7 +211,7 @@ def own_copy(selection: Selection) -> Selection:
 
 def _compiled(regex: bytes) -> TimedRegex:
     try:
-        with warnings.catch_warnings(action="error"):  # [[:digit:]] only warns, and means else
+        with warnings.catch_warnings(action="error"):  # [[:digit:]] only warns in Python
             re.compile(regex)
         advice = "anchor it with ^, and take out repeats inside repeats, such as (a+)+"
         return TimedRegex(regex, f"--regex {show(regex)}", advice)

@@ -10,36 +10,43 @@ from keysweep.keys.shapes import Shape
 
 
 def glob_of(shape: Shape[T], *, below: bool = False) -> bytes:
-    """It takes all keys of the shape, or all that are below it, and perhaps others."""
-    pieces = PLACEHOLDER.split(shape.text + shape.separator * below)
-    glob = b"*".join(map(escape, pieces)) + b"*" * below
+    """Matches all keys of the shape, or all keys below it, and possibly others."""
+    pieces = PLACEHOLDER.split(shape.text + shape.separator if below else shape.text)
+    glob = b"*".join(map(escape, pieces))
+    if below:
+        glob += b"*"
     return glob.replace(escape(JAVA_FOLDED), JAVA_FOLDED)
 
 
 def is_glob_exact(shape: Shape[T]) -> bool:
     spans = any(
-        folded in SPANNING for at in range(len(shape.segments)) for folded in _at(shape, at)
+        folded in SPANNING
+        for at in range(len(shape.segments))
+        for folded in _siblings_at(shape, at)
     )
     return not (shape.has_ids or spans or JAVA_FOLDED in shape.text)
 
 
 def regex_of(shape: Shape[T], *, below: bool = False) -> bytes:
-    """For a whole name, with DOTALL. It leaves out what the tree has put in other shapes."""
+    """For a whole key, with DOTALL. It leaves out what the tree has put in other shapes."""
     separator = folding.literal_regex(shape.separator)
-    steps = []
+    parts = []
     for at, folded in enumerate(shape.segments):
         any_id = b".*" if at == MAX_SEGMENTS - 1 else any_segment(shape.separator)
         branch = shape.branches[at + 1]
-        step = _either((folded, *branch.also), _as_long(any_id, folded, branch), separator)
-        if taken := tuple(_rivals(shape, at, below=below)):
-            others = _either(taken, any_id, separator)
-            step = b"(?!%s(?:%s|\\Z))%s" % (others, separator, step)
-        steps.append(step)
-    return separator.join(steps) + (separator + b".*") * below
+        part = _any_of(
+            (folded, *branch.merged), _with_token_length(any_id, folded, branch), separator
+        )
+        if taken := tuple(_competing_siblings(shape, at, below=below)):
+            others = _any_of(taken, any_id, separator)
+            part = b"(?!%s(?:%s|\\Z))%s" % (others, separator, part)
+        parts.append(part)
+    regex = separator.join(parts)
+    return regex + separator + b".*" if below else regex
 
 
-def _as_long(any_id: bytes, folded: bytes, branch: Branch[T]) -> bytes:
-    """A sample can miss `session:config` among the tokens, and its length keeps it out."""
+def _with_token_length(any_id: bytes, folded: bytes, branch: Branch[T]) -> bytes:
+    """Match only ids as long as the tokens, in case the sample missed a `session:config`."""
     if not branch.has_tokens or PLACEHOLDER.findall(folded) != [ID]:
         return any_id
     around = len(folded) - len(ID)
@@ -52,25 +59,25 @@ def any_segment(separator: bytes) -> bytes:
     return b"[^%s]*" % text if len(separator) == 1 else b"(?:(?!%s).)*" % text
 
 
-def _rivals(shape: Shape[T], at: int, *, below: bool) -> Iterator[bytes]:
+def _competing_siblings(shape: Shape[T], at: int, *, below: bool) -> Iterator[bytes]:
     """The siblings of one segment that would fit it, but have their own shapes."""
     own, length = shape.segments[at], len(shape.segments) - at - 1
     if own in SPANNING:
         return
-    for folded, sibling in _at(shape, at).items():
-        example = folding.specimen(folded)
+    for folded, sibling in _siblings_at(shape, at).items():
+        example = folding.example_of(folded)
         if folded in SPANNING:
             example = example.partition(shape.separator)[0]
         elif not (below or _ends_after(sibling, length)):
             continue
-        is_narrower = folding.narrowness(folded) < folding.narrowness(own) or folded in SPANNING
+        is_narrower = folding.specificity(folded) < folding.specificity(own) or folded in SPANNING
         if sibling is not shape.branches[at + 1] and is_narrower and folding.fits(own, example):
             yield folded
 
 
-def _at(shape: Shape[T], at: int) -> dict[bytes, Branch[T]]:
+def _siblings_at(shape: Shape[T], at: int) -> dict[bytes, Branch[T]]:
     children = shape.branches[at].children
-    return {folded: c for main, c in children.items() for folded in (main, *c.also)}
+    return {folded: c for main, c in children.items() for folded in (main, *c.merged)}
 
 
 def _ends_after(branch: Branch[T], segments: int) -> bool:
@@ -79,7 +86,7 @@ def _ends_after(branch: Branch[T], segments: int) -> bool:
     return any(_ends_after(child, segments - 1) for child in branch.children.values())
 
 
-def _either(choices: tuple[bytes, ...], any_id: bytes, separator: bytes) -> bytes:
+def _any_of(choices: tuple[bytes, ...], any_id: bytes, separator: bytes) -> bytes:
     regexes = [folding.segment_regex(folded, any_id) for folded in choices]
     if IP6 in choices:  # as in splitting, it takes all the groups that it can
         regexes[choices.index(IP6)] = b"(?>%s(?=%s|\\Z))" % (KINDS[IP6][0], separator)

@@ -1,8 +1,9 @@
-"""Names sorted into a tree of shapes, one segment a level, in bounded memory.
+"""Grouping keys into a tree of shapes, one level for each segment, in bounded memory.
 
-A segment is an id if it looks like one (folding.py), or if it is one of too many that stand in
-the same place, like user names. Such a place is closed: it takes no new words after that, so a
-word that has its own branch has had all of its keys.
+A segment is an id if it looks like one (folding.py). It is also an id if its position has many
+different values, as in `user:ann`, `user:bob`, ...; these are grouped as `user:<id>`. From then on
+the parent is "collapsed": it gets no new branches for words, so the count of a word that does have
+its own branch is always complete.
 """
 
 import re
@@ -16,115 +17,115 @@ from keysweep.keys.folding import HEX, ID, INT, IP, IP6, KINDS, PLACEHOLDER
 from keysweep.keys.glob import common_start
 
 MAX_BRANCHES = 8000  # past this, only the chains of `<id>` under them can be added
-_TIDY_EVERY = 2000  # new branches
+_COMPACT_EVERY = 2000  # new branches
 _MAX_SIBLINGS = 12
 _MAX_NAMESPACES = 48  # a shared server has dozens
 _MIXED_SIBLINGS = 30  # beside words with many keys, fewer than this are a schema
 _MANY_SIBLINGS = 100
 _MANY_NAMESPACES = 1000
 _FEW_KEYS = 4
-_TOKEN_SLACK = 2  # bytes by which the tokens of one kind may differ in length
+_TOKEN_LENGTH_TOLERANCE = 2  # bytes by which the tokens of one kind may differ in length
 _LONG_WORD = re.compile(rb"[a-zA-Z]{16,}")  # few words are that long, and most secrets are
-_OUTLIER = 20  # times the keys of the usual sibling
+_OUTLIER = 20  # times the median key count of the siblings
 _WIDENINGS = ((INT, HEX), (HEX, ID), (INT, ID))
 
 
-class Load(Protocol):
-    """What is kept about the keys of one shape."""
+class ShapeData(Protocol):
+    """The data that is collected about the keys of one shape."""
 
     def extend(self, other: Self, /) -> None: ...
 
 
-T = TypeVar("T", bound=Load)
+T = TypeVar("T", bound=ShapeData)
 
 
 class Branch(Generic[T]):
     __slots__ = (
-        *("also", "children", "has_words", "is_closed", "is_id", "is_varied"),
-        *("keys", "load", "longest", "shortest", "stem"),
+        *("merged", "children", "has_words", "is_collapsed", "is_id", "is_varied"),
+        *("keys", "load", "longest", "shortest", "prefix"),
     )
 
     def __init__(self, first: bytes, *, is_id: bool) -> None:
         self.children: dict[bytes, Branch[T]] = {}
-        self.load: T | None = None  # of the names that end here
+        self.load: T | None = None  # of the keys that end here
         self.keys = 0  # here and below
         self.is_id = is_id
-        self.is_closed = False
-        self.stem = first[:64]  # what all of its segments start with
+        self.is_collapsed = False
+        self.prefix = first[:64]  # what all of its segments start with
         self.is_varied = False
         self.shortest = self.longest = len(first)
-        self.has_words = False  # some of its segments look like words, and may be no ids at all
-        self.also: tuple[bytes, ...] = ()  # folded segments that were taken for this one
+        self.has_words = False  # some of its segments look like words, and may not be ids
+        self.merged: tuple[bytes, ...] = ()  # other folded segments that were merged into this one
 
     @property
     def has_tokens(self) -> bool:
-        """Its segments are several, and all of about one length."""
-        return self.keys > _FEW_KEYS and self.longest - self.shortest <= _TOKEN_SLACK
+        """Whether it has several segments, all of about the same length."""
+        return self.keys > _FEW_KEYS and self.longest - self.shortest <= _TOKEN_LENGTH_TOLERANCE
 
-    def see(self, segment: bytes) -> None:
-        self.stem, self.is_varied = common_start(self.stem, segment), True
+    def narrow_prefix(self, segment: bytes) -> None:
+        self.prefix, self.is_varied = common_start(self.prefix, segment), True
 
-    def stretch(self, shortest: int, longest: int) -> None:
+    def note_lengths(self, shortest: int, longest: int) -> None:
         self.shortest, self.longest = min(self.shortest, shortest), max(self.longest, longest)
 
     def size(self) -> int:
         return 1 + sum(child.size() for child in self.children.values())
 
-    def home(self, segment: bytes) -> bytes:
-        """Where a value goes that gets no branch of its own."""
+    def id_branch_for(self, segment: bytes) -> bytes:
+        """The id branch for a value that gets no branch of its own."""
         ids = (folded for folded, child in self.children.items() if child.is_id)
         fitting = (folded for folded in ids if folding.fits(folded, segment))
-        return min(fitting, key=folding.narrowness, default=ID)
+        return min(fitting, key=folding.specificity, default=ID)
 
-    def close(self, values: Iterable[bytes]) -> None:
-        self.is_closed = True
+    def collapse(self, values: Iterable[bytes]) -> None:
+        self.is_collapsed = True
         leaving = [(v, self.children.pop(v)) for v in list(values) if v not in KINDS]
         for folded, child in leaving:
-            self.adopt(folded, child)
+            self.add_child(folded, child)
 
-    def adopt(self, folded: bytes, child: "Branch[T]") -> None:
-        if self.is_closed and folded not in self.children and folded not in KINDS:
-            folded = self.home(folding.specimen(folded))
+    def add_child(self, folded: bytes, child: "Branch[T]") -> None:
+        if self.is_collapsed and folded not in self.children and folded not in KINDS:
+            folded = self.id_branch_for(folding.example_of(folded))
             child.has_words, child.is_id = child.has_words or not child.is_id, True
-        if (twin := self.children.setdefault(folded, child)) is not child:
-            twin._absorb(child)
+        if (existing := self.children.setdefault(folded, child)) is not child:
+            existing._merge(child)
 
-    def _absorb(self, other: "Branch[T]") -> None:
+    def _merge(self, other: "Branch[T]") -> None:
         self.keys += other.keys
         self.is_varied |= other.is_varied
         self.has_words |= other.has_words
-        self.stretch(other.shortest, other.longest)
-        if other.stem != self.stem:
-            self.see(other.stem)
+        self.note_lengths(other.shortest, other.longest)
+        if other.prefix != self.prefix:
+            self.narrow_prefix(other.prefix)
         if self.load is None:
             self.load = other.load
         elif other.load is not None:
             self.load.extend(other.load)
-        if other.is_closed:  # its `<id>` may hold any word that it has no branch for
-            self.close(self.children.keys() - other.children.keys())
+        if other.is_collapsed:  # its `<id>` may hold any word that it has no branch for
+            self.collapse(self.children.keys() - other.children.keys())
         for folded, child in other.children.items():
-            self.adopt(folded, child)
+            self.add_child(folded, child)
 
 
 class ShapeTree(Generic[T]):
     def __init__(
         self, new_load: Callable[[], T], separator: bytes = b":", words: Iterable[bytes] = ()
     ) -> None:
-        """`words` are known to be no secrets, whatever they look like."""
+        """`words` are never treated as ids, whatever they look like."""
         self.separator = separator
         self.root: Branch[T] = Branch(b"", is_id=False)
         self._new_load = new_load
         self._words = frozenset(word for word in words if not PLACEHOLDER.search(word))
         self._size = 1
-        self._tidy_at = _TIDY_EVERY
+        self._compact_at = _COMPACT_EVERY
         self._is_full = False
 
-    def place(self, names: list[bytes]) -> Iterator[T]:
-        """The load of each name's shape. It is good until the next one is asked for."""
+    def place(self, keys: list[bytes]) -> Iterator[T]:
+        """Add the keys, and yield the data of each one's shape. Each is valid until the next."""
         root = self.root
-        for segments in folding.split_names(names, self.separator):
-            if self._size > self._tidy_at:
-                self._make_room()
+        for segments in folding.split_keys(keys, self.separator):
+            if self._size > self._compact_at:
+                self._compact()
             branch = root
             for segment in segments:
                 child = branch.children.get(segment)
@@ -148,20 +149,20 @@ class ShapeTree(Generic[T]):
         is_word = segment in self._words or is_version
         folded = segment if is_word else folding.fold(segment)
         if folded not in parent.children:
-            folded = self._admit(parent, folded, segment)
+            folded = self._add_branch(parent, folded, segment)
         child = parent.children[folded]
-        if not segment.startswith(child.stem):
-            child.see(segment)
+        if not segment.startswith(child.prefix):
+            child.narrow_prefix(segment)
         if not child.shortest <= len(segment) <= child.longest:
-            child.stretch(len(segment), len(segment))
+            child.note_lengths(len(segment), len(segment))
         return child
 
-    def _admit(self, parent: Branch[T], folded: bytes, segment: bytes) -> bytes:
+    def _add_branch(self, parent: Branch[T], folded: bytes, segment: bytes) -> bytes:
         is_word = not PLACEHOLDER.search(folded)
         if self._is_full and parent is not self.root:
-            parent.is_closed, folded = True, folded if folded in folding.SPANNING else b""
-        if parent.is_closed and folded not in KINDS:
-            folded = parent.home(segment)
+            parent.is_collapsed, folded = True, folded if folded in folding.SPANNING else b""
+        if parent.is_collapsed and folded not in KINDS:
+            folded = parent.id_branch_for(segment)
         if folded not in parent.children:
             parent.children[folded] = Branch(segment, is_id=bool(PLACEHOLDER.search(folded)))
             self._size += 1
@@ -169,53 +170,54 @@ class ShapeTree(Generic[T]):
         child.has_words |= is_word and child.is_id
         return folded
 
-    def _make_room(self) -> None:
-        def tidy(branch: Branch[T], depth: int) -> None:
+    def _compact(self) -> None:
+        def compact(branch: Branch[T], depth: int) -> None:
             if len(branch.children) >= (_MANY_SIBLINGS if depth else _MANY_NAMESPACES):
-                _close_if_values(branch, depth)
+                _collapse_if_ids(branch, depth)
             for child in branch.children.values():
-                tidy(child, depth + 1)
+                compact(child, depth + 1)
 
-        tidy(self.root, 0)
+        compact(self.root, 0)
         self._size = self.root.size()
         self._is_full |= self._size > MAX_BRANCHES
-        self.root.is_closed |= self._is_full and len(self.root.children) >= _MANY_NAMESPACES
-        self._tidy_at = self._size + _TIDY_EVERY
+        self.root.is_collapsed |= self._is_full and len(self.root.children) >= _MANY_NAMESPACES
+        self._compact_at = self._size + _COMPACT_EVERY
 
     def finish(self) -> Branch[T]:
-        """Settle which segments are ids. No name may be placed after this."""
-        _settle(self.root, 0)
+        """Decide which segments are ids. No key may be added after this."""
+        _finalize(self.root, 0)
         return self.root
 
 
-def _settle(branch: Branch[T], depth: int) -> None:
+def _finalize(branch: Branch[T], depth: int) -> None:
     if lookalikes := dict.fromkeys([*_lookalikes(branch), *_long_lookalikes(branch)]):
-        branch.close(lookalikes)
-    _close_if_values(branch, depth)
-    branch.is_closed = False
+        branch.collapse(lookalikes)
+    _collapse_if_ids(branch, depth)
+    branch.is_collapsed = False
     children = branch.children
     # A few random ids are all digits, or all hex digits, by chance.
     for narrow, wide in _WIDENINGS:
         for folded in [folded for folded in children if narrow in folded]:
-            twin = children.get(widened := folded.replace(narrow, wide))
+            existing = children.get(widened := folded.replace(narrow, wide))
             is_nearest = (
                 wide == HEX or INT not in folded or folded.replace(INT, HEX) not in children
             )
-            if twin and is_nearest and twin.keys > 4 * children[folded].keys:
-                twin.also += (folded,) * (wide != ID)
-                branch.adopt(widened, children.pop(folded))
+            if existing and is_nearest and existing.keys > 4 * children[folded].keys:
+                if wide != ID:
+                    existing.merged += (folded,)
+                branch.add_child(widened, children.pop(folded))
     if IP6 in children:
-        branch.adopt(IP, children.pop(IP6))
-        children[IP].also += (IP6,)
+        branch.add_child(IP, children.pop(IP6))
+        children[IP].merged += (IP6,)
     for folded in list(children):
-        if (named := _with_stem(folded, children[folded])) not in children:
+        if (named := _with_common_word(folded, children[folded])) not in children:
             children[named] = children.pop(folded)
     for child in children.values():
-        _settle(child, depth + 1)
+        _finalize(child, depth + 1)
 
 
-def _close_if_values(branch: Branch[T], depth: int) -> None:
-    """A value has few keys under it, or very many siblings like it."""
+def _collapse_if_ids(branch: Branch[T], depth: int) -> None:
+    """Merge the children that look like ids: each has few keys, and there are many."""
     counts = {folded: child.keys for folded, child in branch.children.items()}
     if len(counts) <= (_MAX_SIBLINGS if depth else _MAX_NAMESPACES):
         return
@@ -225,7 +227,7 @@ def _close_if_values(branch: Branch[T], depth: int) -> None:
     values = [folded for folded, keys in counts.items() if keys <= few or folded == ID]
     has_words = any(keys > few and not branch.children[f].is_id for f, keys in counts.items())
     if len(values) > (_MIXED_SIBLINGS if has_words else _MAX_SIBLINGS):
-        branch.close(values)
+        branch.collapse(values)
 
 
 def _lookalikes(branch: Branch[T]) -> list[bytes]:
@@ -237,7 +239,7 @@ def _lookalikes(branch: Branch[T]) -> list[bytes]:
         for folded, child in branch.children.items():
             is_rare = 4 * child.keys < tokens.keys and (child.is_id or child.keys <= _MAX_SIBLINGS)
             is_as_long = tokens.shortest <= child.shortest and child.longest <= tokens.longest
-            if is_rare and is_as_long and folding.fits(pattern, folding.specimen(folded)):
+            if is_rare and is_as_long and folding.fits(pattern, folding.example_of(folded)):
                 found.append(folded)
     return found
 
@@ -255,10 +257,10 @@ def _long_lookalikes(branch: Branch[T]) -> list[bytes]:
     return [folded for folded, length in words.items() if length in lengths]
 
 
-def _with_stem(folded: bytes, branch: Branch[T]) -> bytes:
+def _with_common_word(folded: bytes, branch: Branch[T]) -> bytes:
     """Some libraries join a word and an id with nothing between, as in `sessions.cache<id>`."""
     head = folded.removesuffix(ID)
     if head == folded or not branch.is_varied or branch.keys <= _FEW_KEYS:
         return folded
-    word = re.match(rb"[a-z]{2,16}(?![a-z])", branch.stem[len(head) :])
-    return head + word[0] + ID if word and branch.stem.startswith(head) else folded
+    word = re.match(rb"[a-z]{2,16}(?![a-z])", branch.prefix[len(head) :])
+    return head + word[0] + ID if word and branch.prefix.startswith(head) else folded

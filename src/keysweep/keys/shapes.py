@@ -1,4 +1,7 @@
-"""Names with their ids folded away, such as `user:<int>:cart`. Ids can be secrets; shapes not."""
+"""Shapes. A shape is a key with its ids replaced by placeholders, such as `user:<int>:cart`.
+
+Ids can be secrets, such as session tokens. Shapes are safe to show.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -10,12 +13,12 @@ from keysweep.keys.folding import PLACEHOLDER, split_name
 from keysweep.keys.quoting import show
 from keysweep.keys.shape_tree import Branch, ShapeTree, T
 
-_MAX_MARKS = 40
+_MAX_MASKED_BYTES = 40
 
 
 @dataclass(frozen=True)
 class Shape(Generic[T]):
-    """A place in a finished tree."""
+    """A node of a finished ShapeTree, with the path that leads to it."""
 
     separator: bytes
     segments: tuple[bytes, ...]
@@ -48,12 +51,12 @@ class Shape(Generic[T]):
             yield from child.walk()
 
     def leaves(self) -> "list[tuple[Shape[T], T]]":
-        """The shapes at which names end, here and below, with their loads."""
+        """The shapes at which keys end, here and below, each with its collected data."""
         return [(s, load) for s in self.walk() if (load := s.branches[-1].load) is not None]
 
-    def masked(self, name: bytes) -> str:
-        """A member with the right length and punctuation, but a # for each byte of its ids."""
-        pairs = zip(split_name(name, self.separator), self.segments, strict=False)
+    def masked(self, key: bytes) -> str:
+        """A key of this shape, with a # for each byte of its ids. Punctuation is kept."""
+        pairs = zip(split_name(key, self.separator), self.segments, strict=False)
         return show(self.separator.join(_masked(segment, folded) for segment, folded in pairs))
 
 
@@ -65,16 +68,16 @@ class Group:
     def __str__(self) -> str:
         return str(self.shape)
 
-    def masked(self, name: bytes) -> str:
-        return self.shape.masked(name)
+    def masked(self, key: bytes) -> str:
+        return self.shape.masked(key)
 
 
-def group_by_shape(names: Iterable[bytes], typed: Iterable[bytes] = ()) -> list[Group]:
-    """The names in groups of one shape each, largest first. What the user typed is no secret."""
-    names = list(names)
+def group_by_shape(keys: Iterable[bytes], typed: Iterable[bytes] = ()) -> list[Group]:
+    """The keys in groups of one shape each, largest first. `typed` text is never masked."""
+    keys = list(keys)
     tree = ShapeTree[list[bytes]](list, words=typed_words(typed, b":"))
-    for name, members in zip(names, tree.place(names), strict=True):
-        members.append(name)
+    for key, members in zip(keys, tree.place(keys), strict=True):
+        members.append(key)
     groups = [Group(shape, members) for shape, members in Shape.top(tree).leaves()]
     return sorted(groups, key=lambda group: (-len(group.names), group.shape.segments))
 
@@ -84,13 +87,13 @@ def typed_words(starts: Iterable[bytes], separator: bytes) -> list[bytes]:
     return [segment for start in starts for segment in split_name(start, separator)[:-1]]
 
 
-def shape_of(name: bytes) -> str:
-    """As far as one name can tell: only its siblings would show that a word is a value."""
-    return str(group_by_shape([name])[0])
+def shape_of(key: bytes) -> str:
+    """The shape of a key on its own. An id that looks like a word is found only among others."""
+    return str(group_by_shape([key])[0])
 
 
 def around_ids(text: bytes) -> list[bytes]:
-    """The pieces of a name, or of its start, that lie between its ids."""
+    """The pieces of a key, or of its start, that lie between its ids."""
     return PLACEHOLDER.split(b":".join(map(folding.fold, split_name(text))))
 
 
@@ -99,5 +102,7 @@ def _masked(segment: bytes, folded: bytes) -> bytes:
     if not rest:
         return segment
     hidden = segment[len(head) : len(segment) - len(rest[-1])]
-    marks = re.sub(rb"[^-.@]", b"#", hidden[:_MAX_MARKS])  # stars would pass for a pattern
-    return head + marks + b"..." * (len(hidden) > _MAX_MARKS) + rest[-1]
+    marks = re.sub(rb"[^-.@]", b"#", hidden[:_MAX_MASKED_BYTES])  # stars would pass for a pattern
+    if len(hidden) > _MAX_MASKED_BYTES:
+        marks += b"..."
+    return head + marks + rest[-1]

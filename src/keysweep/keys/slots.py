@@ -8,13 +8,13 @@ SLOT_COUNT = 16384
 ALL_SLOTS = (1 << SLOT_COUNT) - 1
 
 
-def hash_tag(name: bytes) -> bytes | None:
-    tag, closed, _ = name.partition(b"{")[2].partition(b"}")
+def hash_tag(key: bytes) -> bytes | None:
+    tag, closed, _ = key.partition(b"{")[2].partition(b"}")
     return tag if tag and closed else None
 
 
-def slot_of(name: bytes) -> int:
-    return crc_hqx(name if 0x7B not in name else hash_tag(name) or name, 0) & 0x3FFF
+def slot_of(key: bytes) -> int:
+    return crc_hqx(key if 0x7B not in key else hash_tag(key) or key, 0) & 0x3FFF
 
 
 def slot_range(first: int, last: int) -> int:

@@ -1,4 +1,4 @@
-"""The one place where text that names keys becomes bytes."""
+"""The one place where keys and patterns given as text become bytes."""
 
 import codecs
 import string
@@ -19,7 +19,7 @@ class KeyText:
             return text
         if not isinstance(text, str):
             raise RefusedError(f"a key or pattern must be str or bytes, not {type(text).__name__}")
-        self._has_text |= text != "*"  # the default, which takes every key in any encoding
+        self._has_text |= text != "*"  # the default, which matches every key in any encoding
         self._has_non_ascii |= not text.isascii()
         try:
             return to_bytes(text)
@@ -28,12 +28,12 @@ class KeyText:
                 "a key or pattern holds half of a surrogate pair; give it as bytes"
             ) from None
 
-    def require_same_in(self, encoding: str, way_out: str) -> None:
+    def require_same_in(self, encoding: str, advice: str) -> None:
         """Refuse if a client with this encoding would write other bytes for any text so far."""
         name = codecs.lookup(encoding).name
         keeps_ascii = string.printable.encode(encoding, "replace") == string.printable.encode()
         if name != "utf-8" and (self._has_non_ascii or (self._has_text and not keeps_ascii)):
             raise RefusedError(
                 f"the client writes keys as {name} and keysweep reads text as UTF-8, so the same "
-                f"text would name different keys; {way_out}"
+                f"text would name different keys; {advice}"
             )

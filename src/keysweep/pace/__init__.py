@@ -1,1 +1,1 @@
-"""How much work a step may do, and when. Measurements in, decisions out; no clock."""
+"""How large a batch may be, and when to send it. Pure functions of measurements; no clock."""

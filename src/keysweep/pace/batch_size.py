@@ -1,29 +1,30 @@
-"""How many keys fit in a step.
+"""How many keys fit in a batch.
 
-Another client waits for at most the one step that the server is busy with, so a step's size
-sets the latency that we add. Resting between steps changes only the load.
+Another client waits for at most the one batch that the server is running, so the batch size sets
+the latency that we add. Sleeping between batches changes only the load.
 """
 
 _FIRST_SIZE = 10
 MAX_SIZE = 10_000  # bounds our own memory, however generous the budget
-_GROWTH = 0.06  # of the gap to a cheaper measurement, closed by each full step
-_FIRST_GROWTH = 0.3  # the same, until a step has filled half of its budget
-_CAUTION = 0.35  # of the gap to a dearer one
-_OVERRUN = 1.5  # a step this far past its budget is believed at once
-# Emptied stretches of a table cost next to nothing, and say nothing of what comes after them.
+# Each batch moves the cost estimate this fraction of the way towards what it measured.
+_GAIN_IF_CHEAPER = 0.06
+_FIRST_GAIN_IF_CHEAPER = 0.3  # until a batch has used half of its time budget
+_GAIN_IF_MORE_EXPENSIVE = 0.35
+_OVERRUN = 1.5  # a batch this many times over its budget replaces the estimate outright
+# Emptied parts of a hash table cost almost nothing to scan, and do not predict what follows.
 _CHEAPEST_UNIT_S = 0.2e-6
-_CUT = 0.15  # after each step that was too long
-_TOLERATED = 0.005
-_LEAST_SCALE = 0.25  # smaller steps are mostly overhead, and cannot split a dear key anyway
+_SHRINK = 0.15  # after each batch that took too long
+_TOLERATED_SHARE = 0.005  # of the batches may take too long
+_MIN_SCALE = 0.25  # smaller batches are mostly overhead, and cannot split an expensive key anyway
 
 
 class BatchSizer:
-    """Learns what one unit of one kind of work costs the server, leaning to the dear side."""
+    """Estimates the server time for one unit of one kind of work, erring on the high side."""
 
     def __init__(self, budget_s: float) -> None:
         self._budget_s = budget_s
         self.unit_s = budget_s / _FIRST_SIZE
-        self._growth = _FIRST_GROWTH
+        self._gain_if_cheaper = _FIRST_GAIN_IF_CHEAPER
         self._units = 0
         self._spent_s = 0.0
 
@@ -39,20 +40,22 @@ class BatchSizer:
         self._spent_s += cost_s
         measured_s = cost_s / units
         if cost_s > self._budget_s / 2:
-            self._growth = _GROWTH
+            self._gain_if_cheaper = _GAIN_IF_CHEAPER
         if cost_s > _OVERRUN * self._budget_s:
             gain = 1.0
         else:
             # A small batch is mostly fixed overhead, so it counts for less.
             weight = min(1.0, units * self.unit_s / self._budget_s)
-            gain = weight * (_CAUTION if measured_s > self.unit_s else self._growth)
+            gain = weight * (
+                _GAIN_IF_MORE_EXPENSIVE if measured_s > self.unit_s else self._gain_if_cheaper
+            )
         unit_s = self.unit_s + gain * (measured_s - self.unit_s)
         self.unit_s = min(max(unit_s, _CHEAPEST_UNIT_S), self._budget_s)
 
 
 class Margin:
-    """Where a few keys cost far more than the rest, a step of the right mean size is often too
-    long. This shrinks every step until about one in two hundred is.
+    """When a few keys are far more expensive than the rest, a batch of the right average size
+    often takes too long. This shrinks all batches until only about one in 200 does.
     """
 
     def __init__(self, too_long_s: float) -> None:
@@ -61,6 +64,6 @@ class Margin:
 
     def record(self, cost_s: float) -> None:
         if cost_s > self._too_long_s:
-            self.scale = max(_LEAST_SCALE, self.scale * (1 - _CUT))
+            self.scale = max(_MIN_SCALE, self.scale * (1 - _SHRINK))
         else:
-            self.scale = min(1.0, self.scale * (1 + _CUT * _TOLERATED))
+            self.scale = min(1.0, self.scale * (1 + _SHRINK * _TOLERATED_SHARE))

@@ -1,13 +1,13 @@
-"""What share of a server's time a run may take, and so how long it rests between steps."""
+"""What share of a server's time a run may take, and so how long it sleeps between batches."""
 
 from statistics import median
 
-CREEP_SHARE = 0.03  # taken even from a saturated server, so that a run always ends
-BLIND_SHARE = 0.25  # the most that is taken when the others' load cannot be seen
+MIN_SHARE = 0.03  # taken even from a saturated server, so that a run always ends
+UNKNOWN_LOAD_SHARE = 0.25  # the limit when the load from other clients cannot be read
 _FIRST_SHARE = 0.2
 _SATURATED = 0.95
 _CATCH_UP_S = 0.002  # sleeps overshoot; this much lost time may be made up
-_LONGEST_REST_S = 1.0
+_MAX_SLEEP_S = 1.0
 _NOISE_S = 0.001  # smaller rises in waiting time come from our own machine as often as not
 
 
@@ -27,34 +27,34 @@ class LoadLimit:
         self._last: tuple[float, float | None] | None = None
 
     def record(self, started_at: float, cost_s: float, wait_s: float | None) -> None:
-        """Charge one step: its server time, and the rest of its round trip if that is known."""
+        """Account for one batch: its server time, and the rest of its round trip if known."""
         self._spent_s += cost_s
         if wait_s is not None:
             self._waits_s.append(wait_s)
-        self.ready_at = min(self._due(started_at, cost_s), started_at + cost_s + _LONGEST_REST_S)
+        self.ready_at = min(self._due(started_at, cost_s), started_at + cost_s + _MAX_SLEEP_S)
 
     def is_due_after(self, started_at: float, cost_s: float, now: float) -> bool:
-        """Whether no rest will be owed when a step that is under way, at such a cost, has ended."""
+        """Whether the next batch may follow at once, if the one in flight costs `cost_s`."""
         return self._due(started_at, cost_s) <= now + cost_s
 
     def _due(self, started_at: float, cost_s: float) -> float:
         return max(self.ready_at, started_at - _CATCH_UP_S) + cost_s / self.share
 
     def review(self, now: float, cpu_s: float | None) -> None:
-        """Set the share anew, from the CPU time that the server's main thread has used."""
+        """Recompute the share from the CPU time that the server's main thread has used."""
         last, self._last = self._last, (now, cpu_s)
         spent_s, self._spent_s = self._spent_s, 0.0
         if last is None or now <= last[0]:
             return
         elapsed_s = now - last[0]
-        allowed, self.reason = min(BLIND_SHARE, self._max_share), None
+        allowed, self.reason = min(UNKNOWN_LOAD_SHARE, self._max_share), None
         if cpu_s is not None and last[1] is not None:
             allowed = self._left_by_others((cpu_s - last[1]) / elapsed_s, spent_s / elapsed_s)
         if self._is_answering_slowly():
             # CPU time misses a server that is short of CPU itself, or waiting for its disk.
             allowed = min(allowed, self.share / 2)
             self.reason = self.reason or "the server answers more slowly than at the start"
-        self.allowed = max(allowed, min(CREEP_SHARE, self._max_share))
+        self.allowed = max(allowed, min(MIN_SHARE, self._max_share))
         self.share = min(self.allowed, self.share * 2)
 
     def _left_by_others(self, busy: float, ours: float) -> float:
@@ -67,12 +67,12 @@ class LoadLimit:
         return left
 
     def _is_answering_slowly(self) -> bool:
-        if len(self._waits_s) < 3:  # queued steps tell nothing, and no news is not good news
+        if len(self._waits_s) < 3:  # too few samples (pipelined batches give none): no change
             return self._was_slow
         self.latency_s = median(self._waits_s)
         self._waits_s.clear()
         self.baseline_s = min(self.baseline_s, self.latency_s)
-        # A distant server's round trips wander by a share of their length.
+        # A distant server's round trips vary in proportion to their length.
         tolerated_s = max(self._max_latency_s, _NOISE_S, self.baseline_s / 2)
         self._was_slow = self.latency_s > self.baseline_s + tolerated_s
         return self._was_slow

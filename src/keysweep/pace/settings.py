@@ -12,10 +12,10 @@ MAX_LATENCY_S = 10.0
 
 @dataclass(frozen=True, kw_only=True)
 class Pace:
-    """How hard a run may press the server, and when it must end. Times are in seconds."""
+    """How much load a run may put on the server, and when it must end. Times are in seconds."""
 
     max_latency: float = 0.001  # what it may add to other clients' p99
-    max_load: float = 75  # percent of the main thread that may be busy, everyone counted
+    max_load: float = 75  # percent of the main thread that may be busy, counting all clients
     rate: float | None = None  # keys a second, over all nodes
     max_keys: int | None = None
     max_time: float | None = None

@@ -1,4 +1,4 @@
-"""When a run must pause because something behind the server cannot keep up."""
+"""Throttles: when a run must pause because replicas, disk, subscribers or memory fall behind."""
 
 import math
 from collections import deque
@@ -9,26 +9,26 @@ MB = 1 << 20
 _ACK_S = 1.5
 _MAX_OVERDUE_BYTES = 4 * MB
 _MAX_LAZYFREE_OBJECTS = 200  # each is a big value; small ones are freed inline
-_FSYNC_CALM_S = 3.0
-# Small keys share pages, which all fall empty at the end of a large delete. jemalloc's thread then
-# gives them back holding a lock that the main thread needs, for as long as the pace of it asks.
+_FSYNC_PAUSE_S = 3.0
+# Small keys share pages, which all become empty at the end of a large delete. jemalloc's thread
+# returns them while holding a lock that the main thread needs: the more pages, the longer.
 _EMPTIED_BYTES_PER_S = 120 * MB
 _MAX_EMPTIED_BYTES = 250 * MB
 _TABLE_GROWTH_BYTES = 20  # for each key with a TTL: their table doubles in one allocation
-# Of a hard limit: how much may be sent before INFO shows what came of it. A short key's keyspace
+# The share of a hard limit that may be sent before INFO shows the effect. A short key's keyspace
 # events are up to ten times its length.
 _UNSEEN_SHARE = 1 / 16
 _MANY_EXPIRING_KEYS = 1000
 # Shares of maxmemory.
 _NEARLY_FULL_FREE = 0.25
-_SMALLEST_CLIMB, _LARGEST_CLIMB = 0.02, 0.05
+_MIN_RISE, _MAX_RISE = 0.02, 0.05
 _NEW_PEAK = 0.0005
-_LEVEL_S = 10.0
+_STABLE_S = 10.0  # memory with no new peak for this long is stable
 
 
 @dataclass(frozen=True)
 class Metrics:
-    """One reading of a server. None means that the server does not tell."""
+    """Server metrics at one moment. None means that the server does not report that one."""
 
     cpu_s: float | None = None
     written_bytes: int | None = None  # of the replication stream
@@ -79,20 +79,20 @@ def room_bytes(metrics: Metrics) -> float:
 
 
 class Throttles:
-    """For changes."""
+    """The throttles for a run that changes keys."""
 
     def __init__(self, limits: BufferLimits, first: Metrics) -> None:
         self._limits = limits
         self._never_seen = unseen_signals(first)
         self._written: deque[tuple[float, int]] = deque()
         self._delayed_fsyncs = first.delayed_fsyncs or 0
-        self._fsync_calm_at = 0.0
+        self._fsync_pause_until = 0.0
         self._slack: tuple[float, int] | None = None
         self._emptied_bytes = 0.0
 
     @property
     def bytes_between_readings(self) -> int:
-        """How much may be sent before the buffers need another look."""
+        """How much may be sent before the metrics must be read again."""
         return min(self._limits.replica_bytes, self._limits.subscriber_bytes) // 32
 
     def seconds_to_send(self, sent_bytes: int, metrics: Metrics) -> float:
@@ -110,7 +110,7 @@ class Throttles:
             self._subscribers(metrics),
             self._lazyfree(metrics),
             self._allocator(metrics, now),
-            "a fork is saving the data, and changes would copy its pages" * bool(metrics.forking),
+            self._fork(metrics),
         )
         return next(filter(None, reasons), None)
 
@@ -134,9 +134,9 @@ class Throttles:
     def _fsync(self, metrics: Metrics, now: float) -> str | None:
         delayed = metrics.delayed_fsyncs or 0
         if delayed > self._delayed_fsyncs:
-            self._fsync_calm_at = now + _FSYNC_CALM_S
+            self._fsync_pause_until = now + _FSYNC_PAUSE_S
         self._delayed_fsyncs = delayed
-        return "the disk is delaying AOF fsyncs" if now < self._fsync_calm_at else None
+        return "the disk is delaying AOF fsyncs" if now < self._fsync_pause_until else None
 
     def _subscribers(self, metrics: Metrics) -> str | None:
         buffered = metrics.subscriber_buffer_bytes or 0
@@ -149,13 +149,18 @@ class Throttles:
             return f"a client has {buffered / MB:.1f} MB of unread output, and may be {who}"
         return f"{who} is {buffered / MB:.1f} MB behind"
 
+    def _fork(self, metrics: Metrics) -> str | None:
+        if metrics.forking:
+            return "a fork is saving the data, and changes would copy its pages"
+        return None
+
     def _lazyfree(self, metrics: Metrics) -> str | None:
         if (pending := metrics.lazyfree_objects or 0) > _MAX_LAZYFREE_OBJECTS:
             return f"{pending:,} big values are waiting to be freed"
         return None
 
     def _allocator(self, metrics: Metrics, now: float) -> str | None:
-        """Slack falls when shared pages empty. A large value has its own, and changes none."""
+        """Slack falls when shared pages become empty. Large values have their own pages."""
         if metrics.slack_bytes is None:
             return None
         then, before = self._slack or (now, metrics.slack_bytes)
@@ -172,7 +177,7 @@ class MemoryThrottle:
 
     SCAN removes the expired keys that it passes. Active expiry goes through the keys in the same
     order, so behind a scan it finds few and slows down, while they pile up everywhere else:
-    https://github.com/redis/redis/issues/15411. Only a climb counts, since a cache is always full.
+    https://github.com/redis/redis/issues/15411. Only a rise counts, since a cache is always full.
     """
 
     def __init__(self, first: Metrics) -> None:
@@ -184,12 +189,12 @@ class MemoryThrottle:
         free, limit = metrics.free_bytes, metrics.maxmemory_bytes
         if self._usual_free_bytes is None:
             self._usual_free_bytes = free
-        if free is None or not self._has_climbed(free, metrics):
+        if free is None or not self._has_risen(free, metrics):
             self._peak = None
             return None
         if self._peak is None or free < self._peak[1] - limit * _NEW_PEAK:
             self._peak = now, free
-        if now - self._peak[0] > _LEVEL_S:
+        if now - self._peak[0] > _STABLE_S:
             # It neither rises nor falls without the scan, so this is what the data needs now.
             self._usual_free_bytes, self._peak = free, None
             return None
@@ -198,11 +203,11 @@ class MemoryThrottle:
             "a primary from reclaiming expired keys; scan a replica instead (--scan-on replica)"
         )
 
-    def _has_climbed(self, free: int, metrics: Metrics) -> bool:
+    def _has_risen(self, free: int, metrics: Metrics) -> bool:
         limit = metrics.maxmemory_bytes
-        climb = (self._usual_free_bytes or 0) - free
+        rise = (self._usual_free_bytes or 0) - free
         return (
             metrics.keys_with_ttl >= _MANY_EXPIRING_KEYS
             and free < limit * _NEARLY_FULL_FREE
-            and climb > min(max(free, limit * _SMALLEST_CLIMB), limit * _LARGEST_CLIMB)
+            and rise > min(max(free, limit * _MIN_RISE), limit * _MAX_RISE)
         )

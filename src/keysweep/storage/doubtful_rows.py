@@ -1,6 +1,7 @@
-"""The rows of a list that could be read in more than one way, kept on disk and grouped by form."""
+"""The ambiguous rows of a key list, kept on disk and grouped by what is odd about them."""
 
 import hashlib
+import sqlite3
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ class Row(NamedTuple):
 
 
 class Group(NamedTuple):
-    """Keys that hold one space must not vouch for a row that holds two such keys."""
+    """Rows that are judged together. A key with one space says nothing about a row with three."""
 
     form: Form
     separators: int
@@ -34,9 +35,7 @@ class DoubtfulRows:
         self._digests: dict[Group, hashlib._Hash] = {}
         self._table: list[Row] = []
         self._table_bytes = 0
-        self._database = scratch_database()
-        self._database.execute("CREATE TABLE doubtful (number INTEGER, line INTEGER, key BLOB)")
-        self._database.execute("CREATE INDEX by_group ON doubtful (number)")
+        self._database: sqlite3.Connection | None = None  # most lists never need one
 
     @property
     def groups(self) -> list[Group]:
@@ -54,18 +53,18 @@ class DoubtfulRows:
             if is_exact:
                 return
             separators = min(list_forms.separators_in(key), _MANY_SEPARATORS)
-        row = (self._note(Group(form, separators), key), line, key)
+        row = (self._add_to_group(Group(form, separators), key), line, key)
         with scratch_errors():
-            self._database.execute("INSERT INTO doubtful VALUES (?, ?, ?)", row)
+            self._open_database().execute("INSERT INTO doubtful VALUES (?, ?, ?)", row)
 
     def see_cells(self, line: int, key: bytes, cells: list[str]) -> None:
         if len(self._table) < _TABLE_ROWS and self._table_bytes < _TABLE_BYTES and len(cells) > 1:
             others = {cell.strip().encode() for cell in cells} - {key.strip(), b""}
             self._table.append(Row(line, key, others))
             self._table_bytes += sum(map(len, cells)) + len(cells)
-            self._note(Group(OTHER_COLUMN, 0), key)
+            self._add_to_group(Group(OTHER_COLUMN, 0), key)
 
-    def _note(self, group: Group, key: bytes) -> int:
+    def _add_to_group(self, group: Group, key: bytes) -> int:
         if group not in self._numbers:
             self._numbers[group] = len(self._numbers)
             self._digests[group] = hashlib.sha256()
@@ -80,7 +79,7 @@ class DoubtfulRows:
         size = 0
         query = "SELECT line, key FROM doubtful WHERE number = ? ORDER BY rowid"
         with scratch_errors():
-            for line, key in self._database.execute(query, (self._numbers[group],)):
+            for line, key in self._open_database().execute(query, (self._numbers[group],)):
                 batch.append(Row(line, key, list_forms.other_readings(key)))
                 size += len(key)
                 if len(batch) == _BATCH_ROWS or size >= _BATCH_BYTES:
@@ -90,4 +89,12 @@ class DoubtfulRows:
             yield batch
 
     def close(self) -> None:
-        self._database.close()
+        if self._database:
+            self._database.close()
+
+    def _open_database(self) -> sqlite3.Connection:
+        if self._database is None:
+            self._database = scratch_database()
+            self._database.execute("CREATE TABLE doubtful (number INTEGER, line INTEGER, key BLOB)")
+            self._database.execute("CREATE INDEX by_group ON doubtful (number)")
+        return self._database

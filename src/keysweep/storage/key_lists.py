@@ -20,7 +20,7 @@ _DATABASE = re.compile(r"(?i)(?:db ?)?([0-9]{1,9})(?:[.,]0+)?")
 
 
 class KeyList:
-    """One reading of a selection's `keys_from`, and what it leaves for the server to decide."""
+    """Reads a selection's `keys_from` once, and collects the rows that the server must check."""
 
     def __init__(self, selection: Selection) -> None:
         self.doubtful = DoubtfulRows()
@@ -52,7 +52,7 @@ class KeyList:
             if is_table and self._selection.column is None:
                 raise RefusedError("say which column of the file holds the keys, with --column")
             opening = opened_path(source, use)
-        elif hasattr(source, "readable"):  # tempfile's wrapper is no io.IOBase
+        elif hasattr(source, "readable"):  # tempfile's wrapper is not an io.IOBase
             opening = borrowed_file(cast(IO[bytes], source), use)
         else:
             yield from self._of_items(cast(Iterable[Text], source))
@@ -66,13 +66,13 @@ class KeyList:
             ) from None
         except UnicodeDecodeError:
             raise RefusedError(
-                "the --keys-from file is not UTF-8; save it as that, and write other bytes in the "
+                "the --keys-from file is not UTF-8; save it as UTF-8, and write other bytes in the "
                 'quoted form, such as "a\\xff"'
             ) from None
 
     def _of_items(self, items: Iterable[Text]) -> Iterator[bytes]:
         if self._selection.column is not None:
-            raise RefusedError("column picks a column of a CSV file, and keys_from is no file")
+            raise RefusedError("column picks a column of a CSV file, and keys_from is not a file")
         for number, item in enumerate(each_item(items, self._selection.list_use), 1):
             key = self._encode(item)
             self.doubtful.see(number, key, is_exact=isinstance(item, bytes))
@@ -116,7 +116,7 @@ class KeyList:
                 f"line {line:,} of the list has no number in its database column; fill it in, "
                 "or give that column another heading if it does not mean a Redis database"
             )
-        if len(self._databases) < 2:  # one of any two is not the target
+        if len(self._databases) < 2:  # two are enough: one of them is not the target
             self._databases.setdefault(int(number[1]), line)
 
     def _key(self, line: int, text: str) -> bytes:

@@ -1,4 +1,4 @@
-"""Lists whose doubtful rows proved to be keys before they were deleted.
+"""Remembers the lists whose ambiguous rows were confirmed as keys before they were deleted.
 
 Once `a b` is deleted and `b` is left, the server can no longer show that the row was one key.
 Each entry is an empty file that is named by a hash. Losing one can only cause a refusal.

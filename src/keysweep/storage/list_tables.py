@@ -30,10 +30,12 @@ def table_rows(lines: Iterator[str], column: str) -> Iterator[TableRow]:
     head = list(islice(lines, _HEAD_LINES))
     find = _by_number if re.fullmatch("[1-9][0-9]{0,3}", column) else _by_name
     skipped, delimiter, header, at = find(head, column)
-    # Spaces round the header's cells show that they are layout, and not part of the keys.
+    # Spaces around the header's cells show that they are layout, and not part of the keys.
     pads_left = any(cell.startswith(" ") for cell in header)
     pads_right = any(cell.endswith(" ") for cell in header)
-    databases = [n for n, cell in enumerate(header) if n != at and _is(_DATABASE_HEADING, cell)]
+    databases = [
+        n for n, cell in enumerate(header) if n != at and _is_heading(_DATABASE_HEADING, cell)
+    ]
     rows = csv.reader(
         chain(head[skipped:], lines), delimiter=delimiter, strict=True, skipinitialspace=pads_left
     )
@@ -45,7 +47,7 @@ def table_rows(lines: Iterator[str], column: str) -> Iterator[TableRow]:
             if len(row) != len(header):
                 raise RefusedError(
                     f"line {number:,} of the list has {len(row)} columns, not {len(header)}, so "
-                    "its key is not certain; fix or remove it, and put quotes round any key "
+                    "its key is not certain; fix or remove it, and put quotes around any key "
                     "that holds the delimiter"
                 )
             key = row[at].rstrip(" ") if pads_right else row[at]
@@ -54,7 +56,7 @@ def table_rows(lines: Iterator[str], column: str) -> Iterator[TableRow]:
         raise RefusedError(f"line {skipped + rows.line_num:,} of the list: {error}") from None
 
 
-def _is(heading: re.Pattern[str], cell: str) -> bool:
+def _is_heading(heading: re.Pattern[str], cell: str) -> bool:
     return bool(heading.fullmatch(re.sub(r"[\s_.#()\"-]", "", cell).casefold()))
 
 
@@ -106,7 +108,9 @@ def _by_number(head: list[str], column: str) -> tuple[int, str, list[str], int]:
         raise RefusedError(f"--column {column} is past the last of the list's {width} columns")
     at, header = int(column) - 1, [""] * width
     first = _cells(lines[0], even[0]) if lines else header
-    if _is(_KEY_HEADING, first[at]) or any(_is(_DATABASE_HEADING, cell) for cell in first):
+    if _is_heading(_KEY_HEADING, first[at]) or any(
+        _is_heading(_DATABASE_HEADING, cell) for cell in first
+    ):
         raise RefusedError(
             "the list's first row looks like a header, which --column with a number would read "
             "as a key; name the column by its heading, adding a header row if there is none"

@@ -21,7 +21,7 @@ MAX_BYTES = 1_000_000
 MAX_PATTERNS = 10_000
 _SETTINGS = ("version", "separator", "namespaces", "protected", "max_size", "rule")
 _RULE_SETTINGS = ("match", "except", "require_ttl", "max_ttl", "max_size")
-_OTHER_WORDS = {"pattern": "match", "shape": "match", "exclude": "except", "ttl": "max_ttl"}
+_SYNONYMS = {"pattern": "match", "shape": "match", "exclude": "except", "ttl": "max_ttl"}
 _PLACEHOLDERS = [kind.decode() for kind in KINDS if kind != IP6]
 
 FilePath = str | os.PathLike[str]
@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 
 def protection_in_force(given: FilePath | None) -> Protection:
-    """Of the given file and of KEYSWEEP_POLICY: naming one does not lift the other."""
+    """The keys that the given file or KEYSWEEP_POLICY protects. Both always apply."""
     paths = (given, os.environ.get("KEYSWEEP_POLICY"))
     if paths[1] == "":
         raise RefusedError(
@@ -58,7 +58,7 @@ def _document(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise RefusedError(f"cannot read it: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise RefusedError("it is not UTF-8; save it as that") from None
+        raise RefusedError("it is not UTF-8; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
         raise RefusedError(
             f"it is not valid TOML: {error}; `keysweep audit --suggest-policy` writes an example"
@@ -70,10 +70,10 @@ class _Table:
         self._values = values
         for name in values.keys() - known:
             if name in _SETTINGS:
-                raise RefusedError(f"{name} must stand above the first [[rule]]")
+                raise RefusedError(f"{name} must be above the first [[rule]]")
             if name in _RULE_SETTINGS:
                 raise RefusedError(f"{name} belongs under a [[rule]] heading")
-            meant = _meant(_OTHER_WORDS.get(name, name), known)
+            meant = _suggestion(_SYNONYMS.get(name, name), known)
             raise RefusedError(f"unknown setting {show(to_bytes(name))}: {meant}")
 
     def get(self, name: str, kind: type[T], example: str) -> T | None:
@@ -103,7 +103,7 @@ class _Table:
         return texts
 
 
-def _meant(word: str, known: Iterable[str]) -> str:
+def _suggestion(word: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(word.lower(), list(known), 1)
     return f"did you mean {close[0]}?" if close else f"use {', '.join(known)}"
 
@@ -151,8 +151,8 @@ def _rule(number: int, values: object, separator: str) -> Rule:
         max_ttl_s = table.amount("max_ttl", parse_duration, "30d")
         require_ttl = table.get("require_ttl", bool, "require_ttl = true")
         rule = Rule(
-            match=_whole_names([match], separator)[0],
-            excepted=_whole_names(table.texts("except") or [], separator),
+            match=_whole_key_patterns([match], separator)[0],
+            excepted=_whole_key_patterns(table.texts("except") or [], separator),
             require_ttl=max_ttl_s is not None if require_ttl is None else require_ttl,
             max_ttl_s=max_ttl_s,
             max_bytes=table.max_bytes(),
@@ -171,16 +171,18 @@ def _protected(texts: list[str], separator: str) -> tuple[Pattern, ...]:
         replace(pattern, regex=pattern.regex + below)
         if re.fullmatch(r"[\w.-]+", text) and separator not in text
         else pattern
-        for text, pattern in zip(texts, _whole_names(texts, separator), strict=True)
+        for text, pattern in zip(texts, _whole_key_patterns(texts, separator), strict=True)
     )
 
 
-def _whole_names(texts: list[str], separator: str) -> tuple[Pattern, ...]:
+def _whole_key_patterns(texts: list[str], separator: str) -> tuple[Pattern, ...]:
     for text in texts:
         if not text or text.endswith(separator) or text != text.strip():
-            meant = text.strip() + "*" * text.strip().endswith(separator)
+            meant = text.strip()
+            if meant.endswith(separator):
+                meant += "*"
             raise RefusedError(
-                f"a pattern must match the whole name, which {show(text.encode())} hardly does; "
+                f"a pattern must match the whole key, so {show(text.encode())} looks wrong; "
                 + (f"did you mean {show(meant.encode())}?" if meant else "fill it in")
             )
     return _patterns(texts, separator)
@@ -189,5 +191,5 @@ def _whole_names(texts: list[str], separator: str) -> tuple[Pattern, ...]:
 def _patterns(texts: list[str], separator: str) -> tuple[Pattern, ...]:
     for word in re.findall(r"<\w+>", "\n".join(texts)):
         if word not in _PLACEHOLDERS:
-            raise RefusedError(f"unknown placeholder {word}: {_meant(word, _PLACEHOLDERS)}")
+            raise RefusedError(f"unknown placeholder {word}: {_suggestion(word, _PLACEHOLDERS)}")
     return tuple(Pattern.parse(text.encode(), separator.encode()) for text in texts)

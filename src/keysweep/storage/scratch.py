@@ -1,4 +1,4 @@
-"""A private, temporary SQLite file, for sets of names too large to keep in memory."""
+"""A private, temporary SQLite file, for sets of keys too large to keep in memory."""
 
 import sqlite3
 from collections.abc import Iterator

@@ -1,8 +1,8 @@
--- With the key as KEYS[2], ARGV goes on: TTL, 'set' or 'count', value. Else: TTL, the key's name.
--- Returns the count or else the deadline; in a list with overdue names, if it is time to prune.
+-- With the key as KEYS[2], ARGV continues: TTL, 'set' or 'count', value. Else: TTL, the key's name.
+-- Returns the count or else the expiry time; in a list with overdue keys, if it is time to prune.
 local WORTH_PRUNING, MOST_PRUNED = 50, 100
 local key = KEYS[2]
-local result = enter(key or ARGV[3], tonumber(ARGV[2]))
+local result = add_to_index(key or ARGV[3], tonumber(ARGV[2]))
 if key and ARGV[3] == 'set' then
   redis.call('SET', key, ARGV[4], 'PXAT', result)
 elseif key then

@@ -1,14 +1,11 @@
-"""The four redis-py clients behind one set of coroutines.
+"""One async interface over redis-py's four clients: blocking or asyncio, cluster or not.
 
-Those of a blocking client never suspend, so the logic above is written once, with `await`, and
-`finish` runs it without an event loop.
+With a blocking client these coroutines never suspend. So the store's logic is written once, with
+`await`, and `run_blocking` runs it without an event loop.
 """
 
-import hashlib
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine
-from importlib.resources import files
 from typing import Any, TypeVar
 
 import redis
@@ -16,6 +13,7 @@ import redis.asyncio
 from redis.exceptions import NoScriptError
 
 from keysweep.errors import RefusedError
+from keysweep.lua import load_script, script_sha
 
 T = TypeVar("T")
 
@@ -25,47 +23,41 @@ BlockingClient = redis.Redis | redis.RedisCluster
 AsyncClient = redis.asyncio.Redis | redis.asyncio.RedisCluster
 
 
-class Script:
-    """Files of lua/ as one script. Each call in them takes one key, and that key is declared."""
-
-    def __init__(self, *names: str) -> None:
-        folder = files("keysweep.app").joinpath("lua")
-        source = b"".join(folder.joinpath(f"{name}.lua").read_bytes() for name in names)
-        self.source = re.sub(rb"(?m)^\s*--.*\n", b"", source)
-        self.digest = hashlib.sha1(self.source, usedforsecurity=False).hexdigest().encode()
+Script = tuple[str, ...]  # the files in app/lua/ that are joined into one script
 
 
-class Wire(ABC):
+class Adapter(ABC):
     def __init__(self, client: Any) -> None:
         if hasattr(type(client), "execute"):
             raise RefusedError("a store needs each reply at once; give it a client, not a pipeline")
         if getattr(client, "connection", None) or getattr(client, "single_connection_client", None):
-            raise RefusedError("a store draws on the client's pool; drop single_connection_client")
+            raise RefusedError("a store uses the client's pool; remove single_connection_client")
         self.client = client
         self.is_cluster = isinstance(client, redis.RedisCluster | redis.asyncio.RedisCluster)
 
     @abstractmethod
     async def reply(self, called: Any) -> Any:
-        """The outcome of a call that has just been made on the client or one of its parts."""
+        """The result of a call on the client, awaited if the client is async."""
 
     async def send(self, *command: Value) -> Any:
-        """For commands that are safe to repeat, as the client may after a lost reply."""
+        """For commands that are safe to repeat: the client may retry after a lost reply."""
         return await self.reply(self.client.execute_command(*command))
 
     async def run(
         self, script: Script, keys: tuple[str, ...], *arguments: Value, once: bool = False
     ) -> Any:
+        source = load_script("keysweep.app", *script)
         send = self._send_once if once else self.send
         try:
-            return await send("EVALSHA", script.digest, len(keys), *keys, *arguments)
+            return await send("EVALSHA", script_sha(source), len(keys), *keys, *arguments)
         except NoScriptError:  # nothing has run, and EVAL leaves the script on that node
-            return await send("EVAL", script.source, len(keys), *keys, *arguments)
+            return await send("EVAL", source, len(keys), *keys, *arguments)
 
     async def _send_once(self, *command: Value) -> Any:
         """A script, without the client's retries: a lost reply raises."""
         client = self.client
         if self.is_cluster:
-            await self._learn_slots()
+            await self._load_slot_map()
             # Given a node, the client follows redirections but sends nothing a second time.
             node = client.get_node_from_key(command[3])
             return await self.reply(client.execute_command(*command, target_nodes=node))
@@ -81,16 +73,16 @@ class Wire(ABC):
             await self.reply(client.connection_pool.release(connection))
 
     @abstractmethod
-    async def _learn_slots(self) -> None: ...
+    async def _load_slot_map(self) -> None: ...
 
-    async def ttls_ms(self, names: list[Stored]) -> list[int]:
+    async def ttls_ms(self, keys: list[Stored]) -> list[int]:
         pipeline = self.client.pipeline(transaction=False)
-        for name in names:
-            pipeline.pttl(name)
+        for key in keys:
+            pipeline.pttl(key)
         return list(await self.reply(pipeline.execute()))
 
 
-class BlockingWire(Wire):
+class BlockingAdapter(Adapter):
     def __init__(self, client: BlockingClient) -> None:
         if not isinstance(client, BlockingClient):
             raise RefusedError("Store takes a Redis or RedisCluster; for asyncio, use AsyncStore")
@@ -99,11 +91,11 @@ class BlockingWire(Wire):
     async def reply(self, called: Any) -> Any:
         return called
 
-    async def _learn_slots(self) -> None:
+    async def _load_slot_map(self) -> None:
         """A blocking client has done that in its constructor."""
 
 
-class AsyncWire(Wire):
+class AsyncAdapter(Adapter):
     def __init__(self, client: AsyncClient) -> None:
         if not isinstance(client, AsyncClient):
             raise RefusedError("AsyncStore takes a client of redis.asyncio; for others, use Store")
@@ -112,14 +104,14 @@ class AsyncWire(Wire):
     async def reply(self, called: Any) -> Any:
         return await called
 
-    async def _learn_slots(self) -> None:
+    async def _load_slot_map(self) -> None:
         await self.client.initialize()
 
 
-def finish(steps: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine that awaits only a BlockingWire."""
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that awaits only a BlockingAdapter."""
     try:
-        steps.send(None)
+        coroutine.send(None)
     except StopIteration as end:
         result: T = end.value
         return result
