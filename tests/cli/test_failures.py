@@ -98,7 +98,7 @@ def test_a_failure_of_the_guard_is_one_object(server):
     assert (done.returncode, json.loads(done.stdout)["status"]) == (1, "failed")
 
 
-def test_a_page_that_cannot_be_written_is_told_in_the_one_object(server, tmp_path):
+def test_a_page_that_cannot_be_written_is_reported_in_the_one_object(server, tmp_path):
     server.fill(a=5)
     page = tmp_path / "page.html"
     done = cli("audit", "-u", server.url, "--json", "--html", page, code=1, max_file_bytes=12_000)

@@ -74,7 +74,7 @@ def test_the_hint_to_flush_names_the_server(server, start):
     assert (server.names(), other.names()) == (set(), {b"a:1"})
 
 
-def test_an_audit_of_a_replica_aims_no_change_at_it(server, stack):
+def test_an_audit_of_a_replica_suggests_changes_for_its_primary(server, stack):
     server.fill(session=5)
     report = cli_json("audit", "-u", server.replica(stack).url)
     assert "primary" in " ".join(report["notes"])

@@ -1,12 +1,12 @@
 """The command line on a terminal, and the commands that need no target."""
 
 import os
-import subprocess
+import re
 
 import pytest
 
 from keysweep.lab.topologies import until
-from rig import KEYSWEEP, cli, on_a_terminal, one_line, spawn
+from rig import on_a_terminal, one_line, spawn
 
 
 @pytest.mark.parametrize(
@@ -20,23 +20,28 @@ def test_it_asks_and_only_yes_deletes(server, stack, answer, code, left):
     assert ("baseline" in screen) == (left == 0)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "question"),
+    [
+        (["delete", "a:*", "--exclude", "a:1"], "Delete 4 keys (a:*, except a:1) in db 0 of {}?"),
+        (["delete", "a:*", "--max-keys", "2"], "Delete up to 2 of 5 keys (a:*) in db 0 of {}?"),
+        (["expire", "a:*", "--ttl", "8h"], "Set a TTL of 8h on 5 keys (a:*) in db 0 of {}?"),
+        (["flush", "-n", "0"], "Flush 8 keys (every key in the database) in db 0 of {}?"),
+    ],
+)
+def test_the_question_says_what_how_many_and_where(server, stack, arguments, question):
+    server.fill(a=5, b=3)
+    _, screen = on_a_terminal(stack, [*arguments, "-u", server.url], b"[y/N]", b"n\n")
+    words = re.sub(r"\x1b\[[\d;]*m", "", screen).split()
+    assert f"{question.format(server.address)} [y/N]" in " ".join(words)
+
+
 def test_askpass(start, stack):
     server = start("requirepass hush")
     arguments = ["scan", "--count", "-u", server.url, "--askpass"]
     exited, screen = on_a_terminal(stack, arguments, b"Password:", b"hush\n")
     assert exited == 0
     assert "hush" not in screen
-
-
-def test_version_help_and_completion():
-    assert subprocess.check_output([*KEYSWEEP, "--version"]).startswith(b"keysweep 0.")
-    assert "--max-latency" in cli("delete", "--help").stdout
-    asking = {
-        "_KEYSWEEP_COMPLETE": "complete_bash",
-        "COMP_WORDS": "keysweep delete --dr",
-        "COMP_CWORD": "2",
-    }
-    assert cli(env=os.environ | asking).stdout == "--dry-run\n"
 
 
 def test_the_demo_draws_both_and_leaves_nothing(program, own_tmp, state_dir, stack):

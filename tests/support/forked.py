@@ -14,10 +14,9 @@ from keysweep.cli.main import main
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
-        *(f"keysweep.cli.{name}" for name in ("main", *SUMMARIES)),
+        "keysweep.cli.main",
+        *(f"keysweep.cli.commands.{name}" for name in SUMMARIES),
         *(f"keysweep.operations.{name}" for name in ("delete", "expire", "scan")),
-        "pydantic.type_adapter",
-        "typer._adapters",
     ]
 )
 

@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and a closed terminal all ask a run to stop at its next step."""
+"""Ctrl-C, SIGTERM and a closed terminal all ask a run to stop before its next batch."""
 
 import os
 import signal
@@ -11,7 +11,7 @@ _SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
 ]
 _GRACE_S = 3.0
-_LAST_WORDS_S = 1.0
+_REPORT_S = 1.0
 
 
 class Interrupted(BaseException):
@@ -27,11 +27,11 @@ class Interrupts:
         self.exit_code = 128 + signal.SIGINT
         self._is_gentle = False
         self._is_held = False
-        self._last_words: Callable[[], None] = lambda: None
+        self._on_forced_exit: Callable[[], None] = lambda: None
 
-    def install(self, last_words: Callable[[], None]) -> None:
-        """`last_words` is called, on another thread, if the process has to be ended by force."""
-        self._last_words = last_words
+    def install(self, on_forced_exit: Callable[[], None]) -> None:
+        """`on_forced_exit` is called, on another thread, if a run does not stop in time."""
+        self._on_forced_exit = on_forced_exit
         for number in _SIGNALS:
             if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 signal.signal(number, self._handle)
@@ -69,9 +69,11 @@ class Interrupts:
 
     def _exit_by_force(self) -> None:
         try:
-            speaker = threading.Thread(target=self._last_words, daemon=True)  # it may block too
-            speaker.start()
-            speaker.join(_LAST_WORDS_S)
+            reporter = threading.Thread(
+                target=self._on_forced_exit, daemon=True
+            )  # it may block too
+            reporter.start()
+            reporter.join(_REPORT_S)
         finally:
             os._exit(self.exit_code)
 

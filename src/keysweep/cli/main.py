@@ -9,19 +9,20 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import NoReturn
 
-import typer
+import click
 
-from keysweep.cli import terminal
-from keysweep.cli.commands import SUMMARIES, program
 from keysweep.cli.exits import EXIT_CODES
 from keysweep.cli.interrupts import Interrupted, interrupts
-from keysweep.cli.outcome import outcome
+from keysweep.cli.program import program
+from keysweep.cli.views import terminal
+from keysweep.cli.views.outcome import outcome
 from keysweep.errors import KeysweepError, RefusedError, unforeseen
 
 
 def main() -> NoReturn:
-    interrupts.install(last_words=_not_stopped_in_time)
-    gc.disable()  # imports make no garbage; priority.py turns it on again for a run
+    KeysweepError.names_flags = True
+    interrupts.install(on_forced_exit=_not_stopped_in_time)
+    gc.disable()  # imports make no garbage; runs.py turns it on again for a run
     if not (sys.stdout and sys.stderr):
         sys.exit("keysweep: standard output is closed; send it to /dev/null instead")
     outcome.wants_json = "--json" in takewhile("--".__ne__, sys.argv)
@@ -32,9 +33,11 @@ def main() -> NoReturn:
 
 
 def _run() -> int:
-    named = [word for word in sys.argv[1:] if not word.startswith("-")][:1]
-    app = program(SUMMARIES if "_KEYSWEEP_COMPLETE" in os.environ else named)
-    code: int = app(prog_name="keysweep", standalone_mode=False) or 0
+    try:
+        code: int = program.main(prog_name="keysweep", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        terminal.err.print(error.format_message())
+        return EXIT_CODES["refused"]
     interrupts.hold()
     outcome.print_json()
     return code
@@ -49,20 +52,18 @@ def _exit_code_of(run: Callable[[], int]) -> int:
     except SystemExit:
         raise
     except Interrupted as interruption:
-        _give_up("incomplete", "interrupted", cancelled=True)
+        _report_failure("incomplete", "interrupted", cancelled=True)
         return interruption.exit_code
     except BaseException as error:
-        status, reason = _judge(error)
-    # Only here are the frames let go, with whatever has used up the memory.
-    if reason:
-        _give_up(status, reason)
+        status, reason = _status_and_reason(error)
+    # Outside the except block the traceback is freed, with whatever has used up the memory.
+    _report_failure(status, reason)
     return EXIT_CODES[status]
 
 
-def _judge(error: BaseException) -> tuple[str, str]:
-    if isinstance(error, typer.TyperException):
-        message = error.format_message().strip()
-        return "refused", message and f"{message} (see --help)"
+def _status_and_reason(error: BaseException) -> tuple[str, str]:
+    if isinstance(error, click.ClickException):
+        return "refused", f"{error.format_message()} (see --help)"
     if isinstance(error, KeysweepError):
         is_refused = isinstance(error, RefusedError) and not any(outcome.changes)
         return "refused" if is_refused else "failed", str(error)
@@ -75,10 +76,10 @@ def _judge(error: BaseException) -> tuple[str, str]:
 
 def _not_stopped_in_time() -> None:
     reason = "interrupted, and ended without waiting for the last batch, which is not counted"
-    _give_up("incomplete", reason, cancelled=True)
+    _report_failure("incomplete", reason, cancelled=True)
 
 
-def _give_up(status: str, reason: str, *, cancelled: bool = False) -> None:
+def _report_failure(status: str, reason: str, *, cancelled: bool = False) -> None:
     reason = re.sub(r"://.*@", "://***@", reason)  # a usage error can quote a misplaced URL
     outcome.fail(status, reason, cancelled=cancelled)
     with suppress(Exception):  # each stream gets its chance, whatever is wrong with the other

@@ -1,33 +1,65 @@
-"""The options that aim a printed command at the same server, from any shell and folder."""
+"""Commands printed for pasting. They must reach the same server from any shell and folder."""
 
 import os
 import re
 import shlex
 from collections.abc import Iterable
+from dataclasses import replace
 
-import typer
-
-from keysweep import Target
-from keysweep.cli.target_options import PANEL, url_from_environment
+from keysweep import Finding, Target
+from keysweep.cli.options import Given
+from keysweep.cli.options.target import TARGET, url_from_environment
 
 _PASSWORD_IN_URL = re.compile(r"://(?!/)(?:(?P<user>[^:]*):)?.*@", re.DOTALL)
-_PLACES = ("urls", "hosts", "ports", "sockets")
+_SERVER_OPTIONS = ("url", "host", "port", "socket")
 _PASSWORD_FILES = ("password_file", "sentinel_password_file")
-_PATHS = ("sockets", "cacert", "cert", "key", *_PASSWORD_FILES)
+_PATHS = ("socket", "cacert", "cert", "key", *_PASSWORD_FILES)
 
 
-def target_words(context: typer.Context, target: Target) -> list[str]:
-    """They name the server and the database, and hold no password."""
-    given = dict(context.params)
-    if not any(given.get(name) for name in _PLACES):
-        given["urls"] = [url_from_environment()]
+def undo_command(given: Given, target: Target, without_backup: str) -> str:
+    """The preview's line on how to undo a change, or on why that cannot be done."""
+    if given["backup"] is None:
+        return f"none: {without_backup} without --backup FILE"
+    server = target_words(given, target)
+    command = join(["keysweep", "restore", str(given["backup"].absolute()), *server])
+    if target.login.password and not {"--askpass", "--password-file"} & set(server):
+        return f"{command}\n(the password is left out: give it as you did now, or add --askpass)"
+    return command
+
+
+def with_server(
+    findings: Iterable[Finding],
+    server: list[str],
+    *,
+    primary: list[str] | None = None,
+    policy: str | None = None,
+) -> tuple[Finding, ...]:
+    """Add the server to each finding's command. One that changes keys also gets the policy."""
+    to_change = primary or server
+    if policy:
+        to_change = [*to_change, "--policy", os.path.join(os.getcwd(), policy)]
+
+    def complete(command: str) -> str:
+        return f"{command} {join(to_change if changes_keys(command) else server)}"
+
+    return tuple(replace(f, command=f.command and complete(f.command)) for f in findings)
+
+
+def changes_keys(command: str | None) -> bool:
+    return command is not None and not command.startswith("keysweep scan")
+
+
+def target_words(given: Given, target: Target) -> list[str]:
+    """The options that name the server and the database. They hold no password."""
+    if not any(given[name] for name in _SERVER_OPTIONS):
+        given = {**given, "url": url_from_environment()}
     words = ["-n", "0"] if target.db is None else []
-    for option in context.command.params:
+    for option in TARGET.options:
         name = option.name or ""
-        if getattr(option, "rich_help_panel", None) != PANEL or name == "password":
+        if name == "password":
             continue
-        value = given.get(name)
-        for each in value if isinstance(value, list | tuple) else [value]:
+        value = given[name]
+        for each in value if isinstance(value, tuple) else [value]:
             if each is True:
                 words.append(option.opts[0])
             elif each is not None and each is not False:

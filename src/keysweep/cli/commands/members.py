@@ -1,0 +1,59 @@
+from typing import Any
+
+import keysweep
+from keysweep.cli.commands import command
+from keysweep.cli.options import COUNT, Argument, Option
+from keysweep.cli.options.change import change_options, read_mode
+from keysweep.cli.options.pace import PACE, read_pace
+from keysweep.cli.options.selection import BY_PATTERN, PATTERNS, read_key, read_patterns
+from keysweep.cli.options.target import TARGET, read_target
+from keysweep.cli.runs import run_change, run_listing
+from keysweep.cli.views.wording import Wording
+
+
+@command(
+    examples={
+        "List the members of the set queue:seen that match a pattern": (
+            "keysweep members queue:seen 'job:2024-*' -u redis://localhost"
+        ),
+        "Show a preview, ask, then delete those members": (
+            "keysweep members queue:seen 'job:2024-*' --delete -u redis://localhost"
+        ),
+    },
+    arguments=[
+        Argument(
+            "big_key",
+            "KEY",
+            help="A hash, set or sorted set. The patterns and selection options apply to its "
+            "members, or to a hash's fields.",
+        ),
+        PATTERNS,
+    ],
+    options=[
+        COUNT,
+        Option("--delete", help="Delete the selected members, instead of listing them."),
+        *change_options("members --delete would remove"),
+    ],
+    groups=[BY_PATTERN, TARGET, PACE],
+    common="--url --db --count --delete --dry-run --yes",
+)
+def members(big_key: str, delete: bool, **given: Any) -> int:
+    target, pace = read_target(given), read_pace(given)
+    key, selection = read_key(given, big_key), read_patterns(given)
+    if not delete:
+        return run_listing(
+            lambda hooks: keysweep.members(target, key, selection, pace=pace, hooks=hooks), given
+        )
+    if given["count"]:
+        raise keysweep.RefusedError(
+            "--count does not go with --delete; to count what --delete would remove, use --dry-run"
+        )
+    undo = "none: deleted members cannot be brought back"
+    return run_change(
+        lambda hooks: keysweep.delete_members(
+            target, key, selection, pace=pace, **read_mode(given), hooks=hooks
+        ),
+        given,
+        Wording(label="Delete", verb="delete", done="deleted", undo=undo, unit="member"),
+        selection,
+    )

@@ -1,0 +1,27 @@
+from typing import Any
+
+import keysweep
+from keysweep.cli.commands import command
+from keysweep.cli.options import COUNT, JSON
+from keysweep.cli.options.pace import PACE, read_pace
+from keysweep.cli.options.selection import PATTERNS, SELECTION, read_selection
+from keysweep.cli.options.target import TARGET, read_target
+from keysweep.cli.runs import run_listing
+
+
+@command(
+    examples={
+        "List the keys that match, each once": ("keysweep scan 'session:*' -u redis://localhost"),
+        "Count the keys that have no TTL": ("keysweep scan --no-ttl --count -u redis://localhost"),
+        "Find big hashes": ("keysweep scan --type hash --larger-than 10MB -u redis://localhost"),
+    },
+    arguments=[PATTERNS],
+    options=[COUNT, JSON],
+    groups=[SELECTION, TARGET, PACE],
+    common="--url --db --count --json",
+)
+def scan(**given: Any) -> int:
+    selection, target, pace = read_selection(given), read_target(given), read_pace(given)
+    return run_listing(
+        lambda hooks: keysweep.scan(target, selection, pace=pace, hooks=hooks), given
+    )

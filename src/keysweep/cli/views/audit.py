@@ -1,0 +1,155 @@
+"""An audit on the terminal: the tree, what has grown, and the findings."""
+
+import heapq
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from keysweep import Audit, ShapeReport
+from keysweep.analysis import figures
+from keysweep.cli.views.findings import show_findings
+from keysweep.cli.views.terminal import cut, err, out, row
+from keysweep.keys import units
+
+_MAX_ROWS = 40
+_MAX_SERVERS = 6
+_MAX_GROWTH = 15
+_PIPE_WIDTH = 200
+_NAMED_KEY_BYTES = 100_000  # smaller ones are not worth the line
+
+
+def show_audit(audit: Audit) -> None:
+    if audit.tree is None:
+        return
+    servers = [figures.server(server) for server in audit.servers]
+    if len(servers) > _MAX_SERVERS:
+        servers[_MAX_SERVERS - 1 :] = [f"and {len(servers) - _MAX_SERVERS + 1} more"]
+    row(out, "Server", "\n".join(servers))
+    row(out, "Audit", Text.assemble((audit.selection, "bold"), f" in db {audit.db}"))
+    row(out, "", figures.basis(audit).replace(". A", ".\nA"))
+    if audit.tree.keys:
+        _show_tree(audit.tree, has_sizes=audit.has_sizes)
+    else:
+        out.print("\nNo key matches." if audit.exact else "\nNo key in the sample matches.")
+    if audit.since:
+        _show_growth(audit)
+    if audit.findings:
+        out.print(
+            f"\n{units.keys(len(audit.findings), 'finding')}, most costly first", style="bold"
+        )
+        show_findings(audit.findings)
+    elif audit.tree.keys:
+        out.print("\nNo findings.", style="bold green")
+
+
+def show_suggested_policy(audit: Audit) -> None:
+    out.out(audit.suggested_policy or "", end="")
+
+
+def show_page_path(path: Path) -> None:
+    err.print(f"The page is in {path}")
+
+
+def _worth_showing(tree: ShapeReport) -> set[int]:
+    """The rows with the largest share of the keys or the memory, each after its parent."""
+
+    def entry(shape: ShapeReport) -> tuple[float, int, ShapeReport]:
+        share = max(shape.keys / tree.keys, shape.memory_bytes / (tree.memory_bytes or 1))
+        return -share, id(shape), shape
+
+    chosen: set[int] = set()
+    waiting = [entry(tree)]
+    while waiting and len(chosen) < _MAX_ROWS:
+        shape = heapq.heappop(waiting)[2]
+        chosen.add(id(shape))
+        for child in shape.children:
+            heapq.heappush(waiting, entry(child))
+    return chosen
+
+
+def _rows(
+    shape: ShapeReport, chosen: set[int], lead: str = "", under: str = ""
+) -> Iterator[tuple[str, str, ShapeReport | int]]:
+    """Lines that lead to the row and that pass under it; a shape, or how many are left out."""
+    yield lead, under, shape
+    shown = [child for child in shape.children if id(child) in chosen]
+    hidden = sum(len(child.leaves()) for child in shape.children if id(child) not in chosen)
+    if hidden == 1:  # it takes no more room than a line about it
+        shown, hidden = list(shape.children), 0
+    for child in shown:
+        is_last = child is shown[-1] and not hidden
+        lines = ("└─ ", "   ") if is_last else ("├─ ", "│  ")
+        yield from _rows(child, chosen, under + lines[0], under + lines[1])
+    if hidden:
+        yield under + "└─ ", "", hidden
+
+
+def _show_tree(tree: ShapeReport, *, has_sizes: bool) -> None:
+    rows = list(_rows(tree, _worth_showing(tree)))
+    shapes = [(lead, shape) for lead, _, shape in rows if isinstance(shape, ShapeReport)]
+    heads = ("keys", "memory", "no TTL")
+    columns = zip(heads, *(_cells(shape, has_sizes) for _, shape in shapes), strict=True)
+    widths = [max(map(len, column)) + 2 for column in columns]
+    room = (out.width if out.is_terminal else _PIPE_WIDTH) - sum(widths)
+    first = min(max(cell_len(lead + cut(s.shape)) for lead, s in shapes), max(room, 20))
+    details = [_details(shape, has_sizes) for _, shape in shapes if not shape.children]
+    is_wide = not out.is_terminal or first + max(map(len, details), default=0) + 2 <= room
+
+    def numbers(cells: tuple[str, ...]) -> str:
+        return "".join(cell.rjust(width) for cell, width in zip(cells, widths, strict=True))
+
+    out.print(f"\n{'shape':<{first}}{numbers(heads)}", style="dim")
+    for lead, under, shape in rows:
+        if isinstance(shape, int):
+            out.print(
+                f"{lead}{units.keys(shape, 'smaller shape')}, in --json and --html", style="dim"
+            )
+            continue
+        line = Text.assemble(
+            (lead, "dim"), (cut(shape.shape), "bold" if shape.children else "cyan")
+        )
+        if line.cell_len > first:
+            out.print(line)
+            line = Text(under, "dim")
+        line = Text.assemble(line, " " * (first - line.cell_len), numbers(_cells(shape, has_sizes)))
+        if not shape.children:
+            line.append(("  " if is_wide else f"\n{under}  ") + _details(shape, has_sizes), "dim")
+        out.print(line)
+
+
+def _cells(shape: ShapeReport, has_sizes: bool) -> tuple[str, ...]:
+    return (
+        figures.count(shape.keys, shape.keys_error),
+        figures.memory(shape.memory_bytes, shape.memory_error) if has_sizes else "?",
+        figures.no_ttl(shape),
+    )
+
+
+def _details(shape: ShapeReport, has_sizes: bool) -> str:
+    parts = [figures.shares(shape.types, shape.keys)]
+    if shape.no_ttl < shape.keys:
+        parts.append(f"TTL {figures.shares(figures.ttl_bins(shape), shape.keys)}")
+    if (largest := shape.largest) and has_sizes and largest.name != shape.shape:
+        is_named = largest.memory_bytes >= _NAMED_KEY_BYTES or "#" not in largest.name
+        size = f"largest {units.size(largest.memory_bytes)}"
+        parts.append(f"{size} {cut(largest.name)}" if is_named else size)
+    return "; ".join(parts)
+
+
+def _show_growth(audit: Audit) -> None:
+    out.print(f"\nSince {audit.since}", style="bold")
+    if not audit.growth:
+        out.print(
+            "No shape has changed" + ("." if audit.exact else " by more than the sampling error.")
+        )
+    for growth in audit.growth[:_MAX_GROWTH]:
+        keys = figures.change(growth.keys_before, growth.keys)
+        memory = figures.change(growth.memory_bytes_before, growth.memory_bytes, is_memory=True)
+        state = "  (gone)" if not growth.keys else "  (new)" if not growth.keys_before else ""
+        style = "yellow" if growth.memory_bytes > growth.memory_bytes_before else "green"
+        numbers = (f"{keys:>14} keys {memory:>10}  ", style)
+        out.print(Text.assemble(numbers, (cut(growth.shape), "cyan"), state))
+    if rest := audit.growth[_MAX_GROWTH:]:
+        out.print(f"and {len(rest):,} that grew less, or shrank", style="dim")

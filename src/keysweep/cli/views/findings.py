@@ -1,0 +1,41 @@
+"""Findings and violations on the terminal."""
+
+import textwrap
+from collections.abc import Iterable
+
+from rich.text import Text
+
+from keysweep import Finding, Verdict
+from keysweep.analysis import figures
+from keysweep.cli.views.terminal import cut, out
+from keysweep.keys import units
+
+_COLOURS = {"risk": "red", "waste": "yellow", "naming": "blue"}
+_MAX_SHAPES = 5
+_INDENT = " " * 4
+
+
+def show_verdict(verdict: Verdict) -> None:
+    checked = units.keys(verdict.matched - verdict.gone - sum(verdict.failed.values()))
+    if verdict.passed:
+        out.print(f"Passed: {checked} checked, and none breaks the policy.", style="bold green")
+        return
+    broken = units.keys(len(verdict.violations), "violation")
+    part = "" if verdict.status == "complete" else ", which is not all of them"
+    out.print(f"Not passed: {broken} in {checked}{part}.", style="bold red")
+    show_findings(verdict.violations)
+
+
+def show_findings(findings: Iterable[Finding]) -> None:
+    for number, finding in enumerate(findings, 1):
+        title = (finding.title, f"bold {_COLOURS[finding.severity]}")
+        out.print(Text.assemble(f"\n{number:>2}. ", title, "  ", (figures.stake(finding), "dim")))
+        for shape in finding.shapes[:_MAX_SHAPES]:
+            out.print(_INDENT + cut(shape), style="cyan")
+        if len(finding.shapes) > _MAX_SHAPES:
+            out.print(f"{_INDENT}and more", style="cyan")
+        width = max(40, min(out.width, 100))
+        reason = textwrap.fill(finding.reason, width - len(_INDENT), break_on_hyphens=False)
+        out.print(textwrap.indent(reason, _INDENT))
+        if finding.command:  # on one line, so that it can be copied
+            out.print(Text.assemble(_INDENT, ("$ ", "dim"), (finding.command, "bold")))

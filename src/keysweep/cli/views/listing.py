@@ -1,0 +1,33 @@
+"""The output of `scan` and `members`."""
+
+import os
+import select
+import sys
+from collections.abc import Iterable
+
+from keysweep import Result
+from keysweep.cli.views import terminal
+from keysweep.cli.views.outcome import outcome
+from keysweep.keys.quoting import show, show_lines
+
+
+def show_keys(pages: Iterable[list[bytes]], *, as_json: bool) -> None:
+    for page in pages:
+        if as_json:
+            outcome.print_keys(map(show, page))
+        else:
+            _write_whole_lines(show_lines(page))
+
+
+def show_count(result: Result) -> None:
+    if result.status != "failed":
+        terminal.out.out(str(result.matched))
+
+
+def _write_whole_lines(lines: bytes) -> None:
+    """In pieces that a pipe takes atomically, so that its reader never gets half of a key."""
+    at = 0
+    while at < len(lines):
+        end = lines.rfind(b"\n", at, at + select.PIPE_BUF) + 1 or lines.index(b"\n", at) + 1
+        with terminal.writing():
+            at += os.write(sys.stdout.fileno(), lines[at:end])

@@ -1,0 +1,90 @@
+"""What a command has done so far, so that it reports that exactly once, however it ends."""
+
+import json
+import os
+import sys
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+import keysweep  # its names load when first used, which keeps --help quick
+from keysweep.cli.interrupts import interrupts
+from keysweep.cli.views import terminal
+
+_COUNTS = ("matched", "changed", "gone", "skipped", "failed", "unknown", "nodes", "seconds")
+
+
+class Outcome:
+    def __init__(self) -> None:
+        self.wants_json = False
+        self.is_dry_run = False
+        self.progress: keysweep.Progress | None = None
+        self._result: Any = None
+        self._more: dict[str, object] = {}
+        self._failure: dict[str, object] = {}
+        self._has_keys = False
+        self._is_printed = False
+        self._writing = threading.RLock()  # the last-resort exit comes on another thread
+
+    def keep(self, result: object, **more: object) -> None:
+        """The JSON is printed last of all, so that a later failure can still be reported in it."""
+        self._result, self._more = result, more
+
+    def keep_progress(self, progress: "keysweep.Progress") -> None:
+        self.progress = progress
+
+    @property
+    def changes(self) -> tuple[int, int]:
+        """How many changes were made, and how many more were sent with no reply."""
+        counts = self._result or self.progress
+        return (counts.changed, counts.unknown) if counts else (0, 0)
+
+    def fail(self, status: str, reason: str, *, cancelled: bool) -> None:
+        self._failure = {"status": status, "reason": reason, "cancelled": cancelled}
+
+    def print_keys(self, keys: Iterable[str]) -> None:
+        """Stream them as the object's first field."""
+        listed = json.dumps(list(keys))[1:-1]
+        with interrupts.held(), self._writing:
+            if listed and not self._is_printed:
+                _write((", " if self._has_keys else '{"keys": [') + listed)
+                self._has_keys = True
+
+    def print_json(self) -> None:
+        with interrupts.held(), self._writing:
+            if self._is_printed or not self.wants_json or not (self._result or self._failure):
+                return
+            fields = self._fields()
+            if self._has_keys:
+                fields.pop("keys", None)
+            text = json.dumps(fields)
+            self._is_printed = True
+            with suppress(BrokenPipeError):  # losing the reader must not change the exit code
+                _write(("], " + text[1:] if self._has_keys else text) + "\n")
+
+    def _fields(self) -> dict[str, Any]:
+        fields = asdict(self._result or self._so_far()) | self._more | self._failure
+        if self._failure:
+            fields |= dict.fromkeys(fields.keys() & {"passed", "closed"}, False)
+        return fields
+
+    def _so_far(self) -> "keysweep.Result":
+        counts = {name: getattr(self.progress, name) for name in _COUNTS} if self.progress else {}
+        return keysweep.Result(
+            **counts,
+            status="failed",
+            dry_run=self.is_dry_run,
+            would_change=counts.get("skipped", {}).get("dry run", 0),
+        )
+
+
+def _write(text: str) -> None:
+    data = memoryview(text.encode())
+    with terminal.writing():
+        while data:
+            data = data[os.write(sys.stdout.fileno(), data) :]
+
+
+outcome = Outcome()

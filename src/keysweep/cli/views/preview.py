@@ -1,0 +1,149 @@
+"""The preview, as a person reads it before saying yes."""
+
+from functools import partial
+
+from rich.text import Text
+
+from keysweep import Preview
+from keysweep.cli.views.terminal import BLOCKS, cut, err, hint, note, row
+from keysweep.engine.events import Expiry
+from keysweep.keys import units
+from keysweep.keys.expiry import EXPIRIES_PER_SECOND
+from keysweep.keys.quoting import show
+
+_MAX_SERVERS = 6
+_MAX_SHAPES = 10
+_MAX_BIG_KEYS = 5
+_COUNT_WIDTH = 20
+_CURVE_WIDTH = 40
+
+_row = partial(row, err)
+
+
+def show_preview(preview: Preview, *, label: str, undo: str | None, show_keys: bool) -> None:
+    _row("Server", _servers(preview))
+    _row(
+        "Database",
+        f"db {preview.db}" + ("" if preview.keys is None else f", {units.keys(preview.keys)}"),
+    )
+    if preview.unreachable:
+        _row("Missing", Text("\n".join(preview.unreachable), "bold red"))
+    _row(label, Text(preview.selection, "bold"))
+    _row("Matches", _matches(preview))
+    if preview.shapes:
+        err.print(_shapes(preview, show_keys))
+    if preview.spared:
+        lines = [f"{_count(preview, count)}: {why}" for why, count in preview.spared.items()]
+        _row("Skips", "\n".join(lines))
+    if preview.overwrites:
+        newer = f"{_count(preview, preview.overwrites)} written since the backup"
+        _row("Replaces", Text(newer, "bold red"))
+    if preview.expiry and preview.changes:
+        _row("Expiry", _expiry(preview.expiry))
+    if preview.measured:
+        _row("Big keys", _big_keys(preview, show_keys))
+    if preview.expected_seconds is not None and (preview.matches or not preview.exact):
+        _row("Time", _time(preview, preview.expected_seconds))
+    if undo and (preview.matches or not preview.exact):
+        _row("Undo", undo)
+    for text in preview.hints:
+        hint(text)
+    for text in preview.notes:
+        note(text)
+
+
+def _servers(preview: Preview) -> str:
+    lines = [f"{server.address}  {server.product}, {server.role}" for server in preview.servers]
+    if len(lines) > _MAX_SERVERS:
+        lines[_MAX_SERVERS - 1 :] = [f"and {len(lines) - _MAX_SERVERS + 1} more"]
+    if preview.is_cluster:
+        lines.insert(0, f"a cluster, {units.keys(len(preview.servers), 'shard')} reached")
+    return "\n".join(lines)
+
+
+def _count(preview: Preview, count: int) -> str:
+    if preview.exact:
+        return units.keys(count, preview.unit)
+    return f"~{units.rounded(count)} {preview.unit if count == 1 else preview.unit + 's'}"
+
+
+def _matches(preview: Preview) -> Text:
+    sampled = units.keys(preview.examined, preview.unit)
+    if not preview.matches:
+        if preview.exact:
+            return Text(f"none in the whole of {preview.whole}")
+        return Text(f"none among the {sampled} sampled; the rest may hold some")
+    text = Text(_count(preview, preview.matches), "bold")
+    if preview.total:
+        share = min(1.0, preview.matches / preview.total)
+        percent = "under 1%" if share < 0.01 else f"{'' if preview.exact else '~'}{share:.0%}"
+        is_alarming = share > 0.9 and preview.total == preview.keys
+        size = "" if preview.total == preview.keys else f"'s {preview.total:,}"
+        text.append(f", {percent} of {preview.whole}{size}", "bold red" if is_alarming else "")
+    return text.append(" (counted)" if preview.exact else " (estimated from a sample)", "dim")
+
+
+def _expiry(expiry: Expiry) -> Text:
+    """Expiries a second over time: the --spread window, widened by the length of the run."""
+    ramp_s, length_s = (
+        min(expiry.window_seconds, expiry.drift_seconds),
+        expiry.window_seconds + expiry.drift_seconds,
+    )
+    moments = [length_s * (at + 0.5) / _CURVE_WIDTH for at in range(_CURVE_WIDTH)]
+    heights = [min(1.0, min(t, length_s - t) / ramp_s) if ramp_s else 1.0 for t in moments]
+    first, last = f"in {units.duration(expiry.first_seconds)}", f"{units.duration(length_s)} later"
+    is_storm = expiry.peak_per_second > 2 * EXPIRIES_PER_SECOND
+    spread = f"spread over {units.duration(expiry.window_seconds)}"
+    text = Text(f"{spread if expiry.window_seconds else 'not spread'}, at most about ")
+    rate = f"{units.rounded(max(1, round(expiry.peak_per_second)))} a second on a node"
+    if is_storm:
+        text.append(f"{rate}; other clients will notice", "bold red")
+    else:
+        text.append(rate)
+    for line, floor in ((1, " "), (0, "▁")):
+        bars = "".join(BLOCKS[min(8, max(0, round(16 * height) - 8 * line))] for height in heights)
+        text.append(f"\n{floor * 4}{bars}{floor * 4}", "red" if is_storm else "green")
+    return text.append(f"\n    {first}{last:>{_CURVE_WIDTH - len(first)}}", "dim")
+
+
+def _shapes(preview: Preview, show_keys: bool) -> Text:
+    def count(keys: int, *, exact: bool) -> str:
+        return f"{f'{keys:,}' if exact else f'~{units.rounded(keys)}':>{_COUNT_WIDTH}}  "
+
+    shown = preview.shapes[:_MAX_SHAPES]
+    width = max(len(cut(shape.shape)) for shape in shown)
+    lines = []
+    for shape in shown:
+        examples = map(show, shape.examples) if show_keys else shape.masked_examples
+        others = [cut(example) for example in dict.fromkeys(examples) if example != shape.shape]
+        lines.append(
+            Text.assemble(count(shape.keys, exact=shape.exact), (cut(shape.shape), "cyan"))
+        )
+        if others and _COUNT_WIDTH + width + len(others[0]) + 4 <= err.width:
+            lines[-1].append(" " * (width - len(cut(shape.shape)) + 2) + others.pop(0), "dim")
+        lines += [Text(" " * (_COUNT_WIDTH + 2) + example, "dim") for example in others]
+    if rest := preview.shapes[_MAX_SHAPES:]:
+        keys = count(sum(shape.keys for shape in rest), exact=all(shape.exact for shape in rest))
+        lines.append(Text(f"{keys}in {len(rest)} more shapes"))
+    return Text("\n").join(lines)
+
+
+def _time(preview: Preview, seconds: float) -> str:
+    text = "under a second" if seconds < 1 else f"about {units.duration(round(seconds))}"
+    if preview.max_time and seconds > preview.max_time:
+        return f"{text}, but --max-time stops it after {units.duration(preview.max_time)}"
+    if preview.max_keys and preview.changes > preview.max_keys:
+        return f"{text}, until --max-keys stops it at {preview.max_keys:,}"
+    return text
+
+
+def _big_keys(preview: Preview, show_keys: bool) -> Text:
+    is_all = preview.exact and preview.measured >= preview.matches
+    among = "" if is_all else f" among the {preview.measured:,} measured"
+    if not preview.big_keys:
+        return Text(f"none{among}")
+    lines = [f"{len(preview.big_keys):,} of 1 MB or more{among}"]
+    for key in preview.big_keys[:_MAX_BIG_KEYS]:
+        name = show(key.name) if show_keys else key.masked_name
+        lines.append(f"{units.size(key.bytes_used):>9}  {key.type}  {cut(name)}")
+    return Text("\n".join(lines), "yellow")

@@ -1,0 +1,85 @@
+"""Asking before a change. The preview may have scrolled away, so the question stands alone."""
+
+import os
+import sys
+import textwrap
+from contextlib import suppress
+from typing import IO
+
+from keysweep import GuardResult, Preview, RefusedError
+from keysweep.cli.interrupts import interrupts
+from keysweep.cli.views import terminal
+from keysweep.cli.views.wording import Wording
+from keysweep.keys import units
+
+_MAX_SELECTION = 300  # characters; a thousand patterns would push the rest off the screen
+_MAX_LISTED = 3
+
+
+def require_keyboard(instead: str, *, stdin_is_taken: bool = False) -> IO[bytes]:
+    if sys.stderr.isatty():  # else the question would go unseen
+        if stdin_is_taken:
+            with suppress(OSError):
+                return open(os.ttyname(sys.stderr.fileno()), "rb")
+        if sys.stdin and sys.stdin.isatty():
+            return sys.stdin.buffer
+    raise RefusedError(
+        "there is no terminal to ask for confirmation on; "
+        f"add --yes to go ahead, or {instead} to see what would change"
+    )
+
+
+def confirm_change(keyboard: IO[bytes], wording: Wording, preview: Preview) -> bool:
+    verb = wording.verb[0].upper() + wording.verb[1:]
+    selection = terminal.cut(preview.selection, _MAX_SELECTION)
+    question = f"{verb} {_how_many(preview)} ({selection}) in {_where(preview)}"
+    if preview.overwrites:
+        question += f", overwriting {_count(preview, preview.overwrites)} written since the backup"
+    return _ask(keyboard, f"{question}?")
+
+
+def confirm_acl_changes(keyboard: IO[bytes], plan: GuardResult) -> bool:
+    users = sorted({change.user for node in plan.nodes for change in node.changes})
+    nodes = [node.address for node in plan.nodes if node.changes or node.needs_saving]
+    if not users:
+        return _ask(keyboard, f"Save the current ACL users of {_first_few(nodes)}?")
+    return _ask(
+        keyboard,
+        f"Change the ACL rules of {units.keys(len(users), 'user')} ({_first_few(users)}) "
+        f"on {_first_few(nodes)}, to block KEYS, FLUSHDB and FLUSHALL?",
+    )
+
+
+def _how_many(preview: Preview) -> str:
+    if preview.max_keys and preview.changes > preview.max_keys:
+        return f"up to {preview.max_keys:,} of {_count(preview, preview.changes)}"
+    if not preview.changes and not preview.exact:  # the sample had none, but the rest may
+        return f"an unknown number of {preview.unit}s"
+    return _count(preview, preview.changes)
+
+
+def _count(preview: Preview, count: int) -> str:
+    if preview.exact:
+        return units.keys(count, preview.unit)
+    return f"about {units.rounded(count)} {preview.unit if count == 1 else preview.unit + 's'}"
+
+
+def _where(preview: Preview) -> str:
+    servers = _first_few([server.address for server in preview.servers])
+    if not preview.is_cluster:
+        return f"db {preview.db} of {servers}"
+    uncounted = ", and any on the shards that could not be reached" if preview.unreachable else ""
+    return f"db {preview.db} of the cluster at {servers}{uncounted}"
+
+
+def _first_few(names: list[str]) -> str:
+    shown, rest = ", ".join(names[:_MAX_LISTED]), names[_MAX_LISTED:]
+    return f"{shown} and {len(rest)} more" if rest else shown
+
+
+def _ask(keyboard: IO[bytes], question: str) -> bool:
+    width = max(20, terminal.err.width - len(" yes"))
+    text = textwrap.fill(f"{question} [y/N]", width, break_on_hyphens=False, break_long_words=False)
+    with interrupts.gently(False):
+        terminal.err.print(f"\n{text} ", end="", style="bold")
+        return keyboard.readline().strip().lower() in (b"y", b"yes")

@@ -1,0 +1,74 @@
+"""A run's result as a summary, and its notes."""
+
+from rich.text import Text
+
+from keysweep import Result
+from keysweep.cli.views import terminal
+from keysweep.cli.views.wording import Wording
+from keysweep.keys import units
+
+
+def show_summary(result: Result, wording: Wording) -> None:
+    if result.dry_run:
+        count = units.keys(result.would_change, wording.unit)
+        headline = f"Dry run: would {wording.verb} {count}. Nothing was changed."
+    else:
+        headline = f"{wording.done.capitalize()} {units.keys(result.changed, wording.unit)}."
+    if result.status != "complete":
+        headline = f"{result.status.capitalize()}. {headline}"
+    terminal.out.print(Text(headline, "bold green" if result.status == "complete" else "bold red"))
+    if not result.dry_run or result.matched != result.would_change:
+        _row("matched", f"{result.matched:,} = {' + '.join(_terms(result, wording.done))}")
+    passes = f" in {result.passes} passes" if result.passes > 1 else ""
+    resumed = ", continuing an earlier run" if result.resumed else ""
+    _row("time", units.duration(result.seconds) + passes + resumed)
+    _row("slowest batch", f"{units.duration(result.worst_step_seconds)} of server time")
+    _show_memory(result.freed_bytes, result.rss_freed_bytes)
+
+
+def _show_memory(used: int | None, rss: int | None) -> None:
+    """Memory that the server can use again is not yet memory that the machine has back."""
+    if not used or used < 0:
+        return
+    _row("used memory", f"about {units.size(used)} freed inside the server, for new keys")
+    if rss is None:
+        _row("RSS", "not known, so the operating system may have got none of it back")
+    elif rss <= 0:
+        _row("RSS", "has not fallen: the operating system has got nothing back so far")
+    else:
+        _row("RSS", f"fell by about {units.size(rss)}, which the operating system has got back")
+
+
+def _terms(result: Result, done_word: str) -> list[str]:
+    done = (
+        f"{result.would_change:,} to change"
+        if result.dry_run
+        else f"{result.changed:,} {done_word}"
+    )
+    terms = [done, f"{result.gone:,} already gone"]
+    terms += [f"{n:,} skipped ({why})" for why, n in result.skipped.items() if why != "dry run"]
+    terms += [f"{count:,} failed ({why})" for why, count in result.failed.items()]
+    if result.unknown:
+        terms.append(f"{result.unknown:,} unknown (the reply was lost)")
+    return terms
+
+
+def _row(label: str, value: str) -> None:
+    terminal.out.print(Text.assemble((f"  {label:<15}", "dim"), value))
+
+
+def show_notes(result: Result) -> None:
+    """What the user must know or do next. It goes to stderr, with --json too."""
+    for text in result.notes:
+        terminal.note(text)
+    if result.created_meanwhile:
+        terminal.note(
+            "The application is still creating matching keys: a short check after the scan "
+            f"found {result.created_meanwhile:,}. "
+            "Stop whatever writes them, then run this command again. "
+            "`delete --until-clean` repeats the scan by itself."
+        )
+    if result.reason:
+        terminal.error(result.reason)
+    if result.resumable:
+        terminal.err.print("To continue from here, run the same command with --resume.")
