@@ -51,6 +51,7 @@ bench: .venv/installed
 
 docs: .venv/installed
 	$(BIN)/python scripts/write_reference.py
+	$(SERVER) && $(BIN)/python scripts/refresh_manual.py --server "$$server"
 
 format: .venv/installed
 	$(BIN)/ruff check --fix-only .

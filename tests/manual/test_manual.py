@@ -1,43 +1,45 @@
-"""The manual's commands and examples work, page by page, against a real server."""
+"""The manual's examples run against a real server, and print what their pages show."""
 
-import os
 import re
-import shlex
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from keysweep.cli.commands import SUMMARIES
-from rig import cli
-from scene import start_sentinels
+from scripts.refresh_manual import CUT, PAGES, ROOT, has_examples, run_page, shortened
 from scripts.write_reference import PAGE, reference
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# These run for long or install things. tests/test_installed.py and CI itself run them.
-RUN_ELSEWHERE = ("make ", "pip ", "uv ", "keysweep lab", "keysweep demo")
-ASKS = re.compile(
-    r"keysweep (delete|expire|persist|restore|flush|members .*--delete|guard --apply)"
-)
+NUMBER = r"\d[\d,.]*"
+# What differs between runs, machines and servers, and what is compared in its place.
+VARYING = [
+    (r"\\\n", ""),  # where a command is wrapped depends on the length of its paths
+    (r"(?m)^( *)(used memory|RSS) .*\n(\1 +.*\n)*", ""),  # shown only if memory fell
+    (r"(?m)^Big keys .*\n", ""),  # measured only while the preview has time
+    (r"\d{4}-\d\d-\d\d \d\d:\d\d", "DATE"),
+    (r"(?m)^[ ▁▂▃▄▅▆▇█]+$", ""),  # the curve of expiries
+    (r"(Redis|Valkey) \d+\.\d+\.\d+", "SERVER"),
+    (rf"under a second|(about )?\b({NUMBER} ?(µs|us|ms|s|m|h|d))+\b", "TIME"),
+    (rf"\b{NUMBER} [kMG]?B\b", "SIZE"),
+    (rf"about {NUMBER}", "about N"),
+    # The commands that flush a cluster slot are on some servers only.
+    (r",\s+can\s+run\s+(TRIMSLOTS|SFLUSH|CLUSTER\s+FLUSHSLOT)\s+by\s+\+@all", ""),
+    (r" [-+](trimslots|sflush|cluster\|flushslot)", ""),
+]
 
 
-def blocks(page):
-    return re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page.read_text())
+def stable(output):
+    for pattern, replacement in VARYING:
+        output = re.sub(pattern, replacement, output)
+    return " ".join(output.split())
 
 
-def commands(block):
-    lines = re.findall(r"(?m)^\$ (.*)", block.replace("\\\n", ""))
-    return [line for line in lines if not line.startswith(RUN_ELSEWHERE)]
+def agrees(documented, printed):
+    parts = (re.escape(part.strip()) for part in stable(documented).split(CUT))
+    return re.fullmatch(".*".join(parts), stable(printed)) is not None
 
 
-def stock(server, folder):
-    """What the examples speak of."""
-    server.fill(session=300, user=100, report=20, cart=20, config=3)
-    server.redis.sadd("user:42:keys", "user:1")
-    server.redis.sadd("queue:seen", "job:2024-01", "job:2025-01")
-    (folder / "export.csv").write_text("key,owner\nuser:2,ann\n")
+def was_sampled(output):
+    """On a very busy machine a preview runs out of time, and estimates what it would count."""
+    return re.search(r"~\d|looked at", output) is not None
 
 
 def test_each_command_is_in_the_manual_and_the_reference_is_fresh():
@@ -60,36 +62,34 @@ def test_links_lead_somewhere():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in linked] == []
 
 
-def has_examples(page):
-    return any(kind == "python" or (kind == "console" and commands(b)) for kind, b in blocks(page))
-
-
 @pytest.mark.parametrize("text", [*filter(has_examples, PAGES)], ids=lambda page: page.name)
-def test_the_examples_run(text, server, stack, tmp_path, monkeypatch):
-    stock(server, tmp_path)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("KEYSWEEP_URL", server.url)
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    places = {"127.0.0.1:7000": server.address, "-p 7001": f"-p {server.port}"}
-    if "--sentinel main" in text.read_text():
-        server.replica(stack)
-        sentinels, _ = start_sentinels(stack, server, "watch")
-        places["s1:26379,s2:26379,s3:26379"] = ",".join(f"127.0.0.1:{s.port}" for s in sentinels)
-        monkeypatch.setenv("KEYSWEEP_SENTINEL_AUTH", "watch")
-    names = {}
-    for kind, block in blocks(text):
-        for written, real in places.items():
-            block = block.replace(written, real)
-        if kind == "toml":
-            Path("policy.toml").write_text(block)
-        if kind == "python":
-            exec(block, names)
-        for line in commands(block) if kind == "console" else ():
-            if line.startswith("export "):
-                monkeypatch.setenv(*line.removeprefix("export ").split("="))
-                continue
-            line = ASKS.sub(r"\g<0> --yes", line) if "--yes" not in line else line
-            if re.search(r"[|>$]|&&", re.sub("'.*?'", "", line)):
-                subprocess.run(["sh", "-c", line], check=True)
-            else:
-                cli(*shlex.split(line, comments=True)[1:])
+def test_the_examples_print_what_the_page_shows(text, program):
+    for example in run_page(text, program):
+        assert was_sampled(example.printed) or agrees(example.documented, example.printed), (
+            f"run `make docs`: {example.command} now prints\n{example.printed}"
+        )
+
+
+def test_an_example_with_another_exit_code_fails(program, tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("```console\n$ exit 4\n$ echo $?\n4\n$ exit 3\n```\n")
+    with pytest.raises(AssertionError, match="`exit 3` exits 3, not 0"):
+        run_page(page, program)
+    page.write_text("```console\n$ true\n$ echo $?\n4\n```\n")
+    with pytest.raises(AssertionError, match="`true` exits 0, not 4"):
+        run_page(page, program)
+
+
+def test_words_and_counts_are_compared_but_not_times_sizes_or_versions():
+    documented = "Redis 8.8.0\nDeleted 600 keys in 1.2 s, 30 kB.\n"
+    assert agrees(documented, "Valkey 9.1.0\nDeleted 600 keys in 340 ms, 1.5 MB.\n")
+    assert not agrees(documented, documented.replace("600", "599"))
+    assert not agrees(documented, documented.replace("Deleted", "Removed"))
+    assert not agrees(documented, documented + "One more line.\n")
+
+
+def test_a_long_output_is_cut_and_the_rest_still_compared():
+    printed = "".join(f"key:{number}\n" for number in range(100))
+    assert CUT in shortened(printed)
+    assert agrees(shortened(printed), printed)
+    assert not agrees(shortened(printed), printed.replace("key:99", "other"))
