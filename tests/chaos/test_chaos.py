@@ -39,6 +39,7 @@ class Trial:
     def __init__(self, stack, servers, record):
         self._stack, self._servers, self._record = stack, servers, record
         self._started = time.monotonic()
+        self._wrong_keys = set()
         self.broken = []
 
     def see_through(self, command, options, dice, *, stops):
@@ -97,7 +98,11 @@ class Trial:
             examples = "; ".join(f"{key!r} {how}" for key, how in list(evidence.items())[:3])
             self.broken.append(f"{promise} in {run.words[0]} ({len(evidence)}): {examples}")
             self._log(self.broken[-1])
-            self._record(promise, len(evidence) if promise == "wrong keys" else 1)
+            if promise == "wrong keys":  # each counts once, however many invocations follow
+                self._record(promise, len(evidence.keys() - self._wrong_keys))
+                self._wrong_keys.update(evidence)
+            else:
+                self._record(promise, 1)
         return code
 
     def _log(self, *words):
