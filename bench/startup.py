@@ -10,12 +10,12 @@ _ROUNDS_PER_RUN = 10
 
 
 def startup(setup: Setup) -> None:
-    commands = (f"{KEYSWEEP} --help", f"{sys.executable} -c 'import typer, rich.console'")
+    commands = (f"{KEYSWEEP} --help", f"{sys.executable} -c 'import click, rich.console'")
     turns = [list(map(_seconds, commands)) for _ in range(setup.runs * _ROUNDS_PER_RUN)]
     ours, theirs = map(median, zip(*turns, strict=True))
     value = f"{ours / theirs:.2f}x ({ours * 1000:.0f} and {theirs * 1000:.0f} ms)"
     report_target(
-        "--help against importing Typer and Rich", value, "at most 2x", ours <= 2 * theirs
+        "--help against importing Click and Rich", value, "at most 2x", ours <= 2 * theirs
     )
 
 

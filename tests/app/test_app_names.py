@@ -109,4 +109,4 @@ def test_importing_loads_neither_the_command_line_nor_the_engine():
     program = "import sys, keysweep.app; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert "keysweep.app.store" in loaded
-    assert not loaded & {"keysweep.cli", "keysweep.engine", "keysweep.client", "typer", "rich"}
+    assert not loaded & {"keysweep.cli", "keysweep.engine", "keysweep.client", "click", "rich"}

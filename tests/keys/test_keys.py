@@ -80,7 +80,7 @@ def test_many_stars_cost_neither_side_exponential_time():
     ids=str,
 )
 def test_selections_that_need_all(selection):
-    with pytest.raises(RefusedError, match="--all"):
+    with pytest.raises(RefusedError, match="all=True"):
         selection.require_narrow()
 
 

@@ -70,7 +70,7 @@ def test_restore_selects_counts_the_expired_and_spares_newer_keys(server, undo):
     assert (result["changed"], sorted(result["skipped"].values())) == (1, [1, 1])
     assert server.redis.mget("k:a1", "k:a2", "k:b") == [b"x", b"newer", None]
     shown = cli("restore", undo, "--replace", "-u", server.url, "--yes").stderr
-    for part in (f"at {server.address}", "Spares    1 key: has expired", "Replaces  2 keys"):
+    for part in (f"at {server.address}", "Skips     1 key: has expired", "Replaces  2 keys"):
         assert part in shown
     assert server.redis.mget("k:a2", "k:b", "k:a brief") == [b"x", b"x", b"newer"]
 

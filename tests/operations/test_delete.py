@@ -71,7 +71,7 @@ def test_a_large_keyspace_and_its_summary(server):
     done = cli("delete", "session:*", "-u", server.url, "--yes")
     assert "Deleted 60,000 keys." in done.stdout
     assert "60,000 = 60,000 deleted + 0 already gone" in done.stdout
-    assert "worst step" in done.stdout
+    assert "slowest batch" in done.stdout
     assert "MB freed" in done.stdout
     assert "still creating" not in done.stderr
     assert (server.redis.dbsize(), server.names("session:*")) == (60_000, set())

@@ -269,5 +269,5 @@ def test_a_batch_queues_behind_another_only_if_no_sleep_is_due(max_load, may_que
     ],
 )
 def test_bad_limits_are_refused(bad):
-    with pytest.raises(RefusedError, match=next(iter(bad)).replace("_", "-")):
+    with pytest.raises(RefusedError, match=next(iter(bad))):
         Pace(**bad)

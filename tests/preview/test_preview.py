@@ -42,7 +42,7 @@ def test_a_missing_colon_is_obvious(server):
     text = shown(server, "session*")
     for group in ("1  session:<int>", "1  sessions_index", "1  session_config"):
         assert group in text
-    assert "'session:*' takes only 1 of these 3" in text
+    assert "'session:*' matches only 1 of these 3" in text
 
 
 def test_two_strays_among_many_sessions_are_seen(server, unhurried):
@@ -51,14 +51,14 @@ def test_two_strays_among_many_sessions_are_seen(server, unhurried):
     found = preview_of(server.url, "session*")
     shapes = {shape.shape: shape.keys for shape in found.shapes}
     assert shapes == {"session:<int>": 100_000, "sessions_index": 1, "session_config": 1}
-    assert "takes only 100,000 of these 100,002" in found.hints[0]
+    assert "matches only 100,000 of these 100,002" in found.hints[0]
 
 
 def test_a_sample_warns_of_strays_that_it_cannot_see(server, sampled):
     server.fill(session=50_000)
     found = preview_of(server.url, "session*")
     assert not found.exact
-    assert "'session:*' takes only the namespace" in found.hints[0]
+    assert "'session:*' matches only the namespace" in found.hints[0]
 
 
 def test_the_suggestion_for_javas_header_works(server):
@@ -166,7 +166,7 @@ def test_parts_of_a_selection_that_apply_to_nothing_are_pointed_out(server):
     server.put("abc:1", "abc:keep", "abc:tmp", "def:1")
     text = shown(server, "abc:*", "dfe:*", "--exclude", "abc:kep", "--exclude", "*:tmp")
     assert "'dfe:*' matches nothing" in text
-    assert "The exclusion abc:kep spares nothing" in text
+    assert "The exclusion abc:kep excludes nothing" in text
     assert text.count("hint:") == 2
 
 

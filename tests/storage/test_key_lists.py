@@ -46,7 +46,7 @@ def test_a_column_by_its_number():
     [
         ("a\n".encode("utf-16"), None, "UTF-8"),
         ("a\n".encode("utf-16-le"), None, "line 1"),
-        (b"a\nb\tc\n", None, "line 2.*--column"),
+        (b"a\nb\tc\n", None, "line 2.*`column`"),
         (b'a\n"b\n', None, "line 2"),
         (b"a" * 2_000_000, None, "characters or more"),
         (b"id,name\n1,a\n", "key", "no column is headed"),

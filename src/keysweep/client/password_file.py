@@ -13,7 +13,7 @@ _RENEWAL_S = 1.0  # how long a file may be missing or empty before the first log
 _POLL_S = 0.05
 
 
-def PasswordFile(path: Path) -> Callable[[], str]:
+def read_password_file(path: Path) -> Callable[[], str]:
     """Read the file now, and return a function that gives its current password.
 
     A pipe is read only once.

@@ -9,7 +9,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
+from keysweep.storage.checkpoint import state_folder
 
 _MAX_ENTRIES = 1000
 
@@ -29,5 +29,4 @@ def remember(identity: str) -> None:
 
 
 def _path(identity: str) -> Path:
-    folder = os.environ.get("KEYSWEEP_STATE_DIR") or platformdirs.user_state_dir("keysweep")
-    return Path(folder, "lists", hashlib.sha256(identity.encode()).hexdigest()[:24])
+    return state_folder() / "lists" / hashlib.sha256(identity.encode()).hexdigest()[:24]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from keysweep import Address, Login, RefusedError, Sentinel, Target, Tls
 from keysweep.cli.options import FILE_PATH, Given, Option, OptionGroup
-from keysweep.client.password_file import PasswordFile
+from keysweep.client.password_file import read_password_file
 from keysweep.client.target import DEFAULT_PORT, DEFAULT_SENTINEL_PORT
 
 TARGET = OptionGroup(
@@ -122,7 +122,9 @@ def _read_sentinel(given: Given) -> Sentinel | None:
                 "add --sentinel NAME"
             )
         return None
-    password = PasswordFile(path) if path else os.environ.get("KEYSWEEP_SENTINEL_AUTH") or None
+    password = (
+        read_password_file(path) if path else os.environ.get("KEYSWEEP_SENTINEL_AUTH") or None
+    )
     return Sentinel(name, Login(user, password))
 
 
@@ -139,7 +141,7 @@ def _read_login(given: Given) -> Login:
             raise RefusedError(
                 "no password was typed, or it is not valid text; try again, or use --password-file"
             ) from None
-    return Login(given["user"], PasswordFile(path) if path else password)
+    return Login(given["user"], read_password_file(path) if path else password)
 
 
 def _read_tls(given: Given) -> Tls | None:

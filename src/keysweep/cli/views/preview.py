@@ -6,10 +6,10 @@ from rich.text import Text
 
 from keysweep import Preview
 from keysweep.cli.views.terminal import BLOCKS, cut, err, hint, note, row
-from keysweep.preview.report import Expiry
 from keysweep.keys import units
 from keysweep.keys.expiry import EXPIRIES_PER_SECOND
 from keysweep.keys.quoting import show
+from keysweep.preview.report import Expiry
 
 _MAX_SERVERS = 6
 _MAX_SHAPES = 10
