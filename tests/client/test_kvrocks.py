@@ -59,3 +59,11 @@ def test_listings_ttls_and_resumed_runs_count_each_key_once(kvrocks):
     keysweep.delete(kvrocks.url, "k:*", pace=Pace(max_keys=500))
     assert keysweep.delete(kvrocks.url, "k:*", resume=True).changed == 1500
     assert kvrocks.names() == set()
+
+
+def test_sizes_are_not_trusted(kvrocks):
+    """It reports none for a JSON document, which would then pass as small or as gone."""
+    kvrocks.call("JSON.SET", "k:1", "$", '"%s"' % ("x" * 5000))
+    command = ["delete", "k:*", "--larger-than", "1kb", "-y", "-u", kvrocks.url]
+    assert "may report no size" in one_line(*command, code=2)
+    assert not keysweep.audit(kvrocks.url).has_sizes

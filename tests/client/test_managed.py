@@ -9,7 +9,7 @@ import trustme
 import keysweep
 from keysweep.lab.throwaway import free_port
 from keysweep.lab.topologies import form_cluster
-from quirks import Quirk, unknown
+from quirks import HANG_UP, Quirk, unknown
 from rig import Server, cli, cli_json, one_line
 
 
@@ -43,6 +43,13 @@ def test_a_service_that_looks_standalone_and_answers_crossslot(server, stack):
         == 2000
     )
     assert server.redis.dbsize() == 10
+
+
+def test_twemproxy_is_named_as_the_cause(server, stack):
+    proxy = Quirk(server, lambda c, forward: forward(c) if c[0] in (b"PING", b"GET") else HANG_UP)
+    complaint = one_line("scan", "-u", stack.enter_context(proxy).url, code=1)
+    assert "each server behind the proxy" in complaint
+    assert "--tls" not in complaint
 
 
 def test_a_service_that_knows_only_scan_and_unlink(server, stack):

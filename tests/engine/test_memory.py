@@ -29,15 +29,16 @@ def peak_mb(*arguments):
 def test_long_keys(server, command):
     server.put("k:short")
     usual = peak_mb(*command, "k:*", "-u", server.url)
-    script = "for n = 1, 4000 do redis.call('SET', 'k:' .. n .. string.rep('x', 50000), 1) end"
-    server.call("EVAL", script, 0)  # 200 MB
+    server.fill(k=5000)  # so that the average key is short
+    for n in range(200):
+        server.put(b"k:%d" % n + b"x" * 1_000_000)
     assert peak_mb(*command, "k:*", "-u", server.url) < usual + 100
 
 
 def test_a_backup_that_holds_each_key_twice(server, tmp_path):
-    peaks = []
+    peaks, fast = [], keysweep.Pace(max_load=100, max_latency=0.02)
     for _ in range(2):
-        server.fill(k=100_000)
-        keysweep.delete(server.url, "k:*", backup=tmp_path / "undo", resume=True)
+        server.fill(k=40_000)
+        keysweep.delete(server.url, "k:*", backup=tmp_path / "undo", resume=True, pace=fast)
         peaks.append(peak_mb("restore", tmp_path / "undo", "k:7", "--yes", "-u", server.url))
-    assert peaks[1] < peaks[0] + 20
+    assert peaks[1] < peaks[0] + 8

@@ -157,3 +157,15 @@ def test_an_unwritable_state_folder_stops_only_resume(server, state_dir):
     assert "KEYSWEEP_STATE_DIR" in one_line(*arguments, "--resume", code=2)
     assert "not be resumable" in cli(*arguments).stderr
     assert not server.names()
+
+
+def test_the_progress_of_a_resumed_run_starts_from_nothing(server):
+    """It has to cover the whole keyspace itself, and the time left is worked out from that."""
+    server.fill(k=6000)
+    keysweep.delete(server.url, "k:*", pace=Pace(max_keys=3000))
+    seen = []
+    hooks = keysweep.Hooks(on_progress=seen.append)
+    keysweep.delete(server.url, "k:*", pace=Pace(rate=3000), resume=True, hooks=hooks)
+    midway = [each for each in seen if 300 < each.matched < 2700]
+    assert midway
+    assert all(abs(each.fraction - each.matched / 6000) < 0.1 for each in midway)

@@ -321,6 +321,15 @@ def test_scan_on_replica_leaves_the_primary_only_the_unlinks(server, stack):
     assert_swept(server)
 
 
+@pytest.mark.parametrize(
+    "settings", [["replica-read-only no"], ["replica-ignore-maxmemory no", "maxmemory 1gb"]]
+)
+def test_a_replica_that_can_lose_keys_by_itself_is_not_scanned(server, stack, settings):
+    server.replica(stack, *settings)
+    command = ["delete", "k:*", "-y", "-u", server.url, "--scan-on", "replica"]
+    assert settings[0] in one_line(*command, code=2)
+
+
 def test_scan_on_replica_in_a_cluster(start_cluster):
     cluster = start_cluster(replicas=True)
     cluster.fill(session=SESSIONS, user=USERS)

@@ -23,6 +23,7 @@ def place(program, request):
         ("queue:done", "{}", "queue:{}"),
         ("finished", "{}", "bull:mail:{}:data"),
         ("tags", "page:{}", "shop:page:{}"),
+        ("finished", "{}", "job_{}.json"),
     ],
 )
 def test_a_set_of_ids_is_refused(place, index, member, key):
@@ -32,6 +33,27 @@ def test_a_set_of_ids_is_refused(place, index, member, key):
     complaint = one_line("delete", "--index", index, "-y", "-u", place.url, code=2)
     assert key.format("<member>").replace("page:", "") in complaint
     assert (place.names(), place.app.scard(index)) == (before, 100)
+
+
+@pytest.mark.parametrize("member", ["{}", "repeat:{}"])
+def test_a_set_of_ids_is_refused_although_some_are_keys_by_chance(place, member):
+    ids = [member.format(n) for n in range(100)]
+    place.put(*(f"job:{id}" for id in ids), *ids[:15])
+    place.app.sadd("done", *ids)
+    before = place.names()
+    assert "job:<member>" in one_line("delete", "--index", "done", "-y", "-u", place.url, code=2)
+    assert (place.names(), place.app.scard("done")) == (before, 100)
+
+
+def test_resume_does_not_take_ids_for_the_index_that_it_began_with(server):
+    server.fill(k=100)
+    server.redis.sadd("index", *server.names())
+    keysweep.delete(server.url, Selection(index="index"), pace=Pace(max_keys=50))
+    server.redis.delete("index")
+    server.redis.sadd("index", *range(100))
+    keysweep.delete(server.url, "k:*")
+    keysweep.delete(server.url, Selection(index="index"), resume=True)
+    assert server.redis.scard("index") == 100
 
 
 def test_a_set_in_which_no_member_is_a_key_stays(place):
@@ -100,9 +122,10 @@ def test_keys_that_a_restart_brings_back_between_two_runs_go_too(cluster):
 
 
 def test_a_resumed_run_empties_the_index_although_its_keys_are_gone(place):
-    place.put(*map(str, range(100)))
-    place.app.sadd("index", *range(100))
+    keys = [f"k:{n}" for n in range(100)]
+    place.put(*keys)
+    place.app.sadd("index", *keys)
     keysweep.delete(place.url, Selection(index="index"), pace=Pace(max_keys=99))
-    place.app.delete(*range(100))
+    place.app.delete(*keys)
     assert keysweep.delete(place.url, Selection(index="index"), resume=True).status == "complete"
     assert place.names() == set()

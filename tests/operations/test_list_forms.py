@@ -243,3 +243,45 @@ def test_reading_and_previewing_a_list_of_long_keys_holds_few_of_them(server, tm
         tracemalloc.stop()
     assert (result.changed, result.gone) == (1, 399)
     assert peaks[0] < 30_000_000
+
+
+@pytest.mark.parametrize(
+    ("row", "key"), [("{}", "user:{}"), ("{}", "cart_{}:items"), ("user:{}", "shop:user:{}")]
+)
+def test_a_list_of_ids_or_of_keys_without_their_prefix_is_refused(server, row, key):
+    server.put(*map(key.format, range(100)))
+    rows = "".join(f"{row.format(n)}\n" for n in range(50))
+    complaint = one_line("delete", "--keys-from", "-", "-y", "-u", server.url, input=rows, code=2)
+    assert "<row>" in complaint
+    assert len(server.names()) == 100
+
+
+def test_a_finished_list_is_complete_again_although_its_keys_look_like_ids(server):
+    rows = [str(n) for n in range(50)]
+    server.put(*rows, *(f"user:{row}" for row in rows))
+    for changed in (50, 0):
+        result = keysweep.delete(server.url, Selection(keys_from=rows))
+        assert (result.status, result.changed) == ("complete", changed)
+
+
+def test_a_list_of_gone_keys_that_other_keys_resemble_gets_a_note(server):
+    server.put(*(f"{prefix}:{n}" for prefix in ("cache:user", "order") for n in range(50)))
+    result = keysweep.delete(server.url, Selection(keys_from=[f"user:{n}" for n in range(50)]))
+    assert (result.status, len(server.names())) == ("complete", 100)
+    assert any("cache:<row>" in note for note in result.notes)
+
+
+def test_a_keyspace_column_names_the_database(server, tmp_path):
+    server.put("k:1")
+    (tmp_path / "keys.csv").write_text("keyspace,key\ndb3,k:1\n")
+    command = ["delete", "--keys-from", tmp_path / "keys.csv", "--column", "key", "-y"]
+    assert "is for db 3" in one_line(*command, "-u", server.url, code=2)
+    (tmp_path / "keys.csv").write_text("keyspace,key\nbilling,k:1\n")
+    assert cli_json(*command, "-u", server.url)["changed"] == 1
+
+
+def test_a_column_that_is_headed_key_is_believed(server, tmp_path):
+    server.put("user:1")
+    (tmp_path / "keys.csv").write_text("key,owner\ncart:1,user:1\n")
+    command = ["delete", "--keys-from", tmp_path / "keys.csv", "--column", "key", "-y"]
+    assert cli_json(*command, "-u", server.url)["gone"] == 1

@@ -114,3 +114,14 @@ def test_an_index_that_is_missing_or_of_another_type(server):
     server.put("index")
     assert "is a string" in one_line("delete", "--index", "index", "-y", "-u", server.url, code=2)
     assert "no key indx" in cli("delete", "--index", "indx", "-y", "-u", server.url).stderr
+
+
+def test_the_progress_of_a_list_follows_its_keys_although_they_share_a_slot(server):
+    """The time left is worked out from this fraction."""
+    server.fill(**{"{k}": 3000})
+    seen = []
+    hooks, selection = keysweep.Hooks(on_progress=seen.append), Selection(keys_from=server.names())
+    keysweep.delete(server.url, selection, pace=Pace(rate=3000), hooks=hooks)
+    midway = [each for each in seen if 300 < each.matched < 2700]
+    assert midway
+    assert all(abs(each.fraction - each.matched / 3000) < 0.1 for each in midway)

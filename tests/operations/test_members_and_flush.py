@@ -63,3 +63,12 @@ def test_delete_points_to_flush_for_a_whole_database(server):
     server.put("a")
     assert "keysweep flush -n 0" in cli("delete", "--all", "--dry-run", "-u", server.url).stderr
     assert "flush" not in cli("delete", "--all", "--no-ttl", "--dry-run", "-u", server.url).stderr
+
+
+def test_with_flushdb_renamed_the_advice_does_not_go_in_a_circle(start):
+    server = start('rename-command FLUSHDB ""')
+    server.put("a")
+    assert "delete --all" in cli("flush", "-n", 0, "-y", "-u", server.url, code=1).stderr
+    done = cli("delete", "--all", "-y", "-u", server.url)
+    assert "flush" not in done.stdout + done.stderr
+    assert server.names() == set()

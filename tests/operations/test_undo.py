@@ -190,3 +190,23 @@ def test_a_restore_to_another_server_says_so_before_it_asks(start, undo):
     at_home, away = (" ".join(preview.notes) for preview in previews)
     assert "not where the backup came from" not in at_home
     assert f"made from db 0 of {source.address}" in away
+
+
+def test_a_restore_says_when_a_key_was_deleted_twice(server, undo):
+    for value in ("first", "second"):
+        server.redis.set("k:1", value)
+        keysweep.delete(server.url, "k:*", backup=undo, resume=True)
+    result = keysweep.restore(server.url, undo)
+    assert server.redis.get("k:1") == b"second"
+    assert any("more than one value for 1 of its keys" in note for note in result.notes)
+
+
+def test_a_run_that_is_resumed_with_a_new_backup_file_extends_no_ttl_twice(server, tmp_path):
+    server.fill(k=1000)
+    options = {"ttl": HOUR, "when": "always", "spread": 0, "resume": True}
+    keysweep.expire(server.url, "k:*", backup=tmp_path / "a", pace=Pace(max_keys=600), **options)
+    result = keysweep.expire(server.url, "k:*", backup=tmp_path / "b", **options)
+    assert (result.status, result.resumed, result.changed) == ("complete", True, 400)
+    for name in "ab":
+        keysweep.restore(server.url, tmp_path / name)
+    assert set(server.deadlines().values()) == {-1}

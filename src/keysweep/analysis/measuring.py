@@ -50,7 +50,10 @@ class _NodeSample:
 
 
 def can_measure_sizes(job: Job) -> bool:
-    return all(may_run(node.link, b"MEMORY USAGE") for node in job.target.nodes)
+    """Kvrocks answers MEMORY USAGE with nil for some types, as if there were no such key."""
+    return all(
+        node.is_redis_or_valkey and may_run(node.link, b"MEMORY USAGE") for node in job.target.nodes
+    )
 
 
 class Measurer:

@@ -3,7 +3,7 @@
 import socket
 import ssl
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,9 +20,14 @@ from keysweep.client.link import (
     NoReplyError,
     UnavailableError,
 )
-from keysweep.client.login import CONNECT_TIMEOUT_S, log_in, login_error
+from keysweep.client.login import CONNECT_TIMEOUT_S, after_timeout, log_in, login_error
 from keysweep.client.target import Login, Tls
 from keysweep.client.tls import StartTls, tls_for_target
+
+_PROXY = (
+    "it answers PING but closes the connection on other commands, as proxies such as twemproxy "
+    "do. They do not support SCAN, so run keysweep on each server behind the proxy"
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,20 @@ class Dialer:
 
     def dial(self, address: Address) -> Link:
         """Connect and log in. It tries once, and raises UnavailableError if that fails."""
+        link, is_tls = self._open(address), bool(self.start_tls and address.port is not None)
+        try:
+            log_in(link, self.settings)
+        except Exception as error:  # a credential provider may raise anything, and recover later
+            link.close()
+            if _needs_password(error):
+                raise NeedsPasswordError from None
+            if isinstance(error, DroppedError) and self._is_proxy(address):
+                raise UnavailableError(_PROXY) from None
+            db = int(self.settings.get("db") or 0)
+            raise UnavailableError(explain(error, db=db, is_tls=is_tls)) from None
+        return link
+
+    def _open(self, address: Address) -> Link:
         start_tls = None if address.port is None else self.start_tls
         is_tls = start_tls is not None
         try:
@@ -51,16 +70,17 @@ class Dialer:
             raise UnavailableError(_explain_socket_error(error, is_tls)) from None
         except Exception as error:  # a client's TLS settings may be invalid, or run its code
             raise UnavailableError(explain(error, is_tls=is_tls)) from None
-        link = Link(sock, address, self.give_up)
-        try:
-            log_in(link, self.settings)
-        except Exception as error:  # a credential provider may raise anything, and recover later
-            link.close()
-            if _needs_password(error):
-                raise NeedsPasswordError from None
-            db = int(self.settings.get("db") or 0)
-            raise UnavailableError(explain(error, db=db, is_tls=is_tls)) from None
-        return link
+        return Link(sock, address, self.give_up)
+
+    def _is_proxy(self, address: Address) -> bool:
+        """twemproxy answers PING, and closes the connection on any command that it lacks."""
+        with suppress(UnavailableError), closing(self._open(address)) as link:
+            (reply,) = link.ask_until(after_timeout(), [(b"PING",)])
+            try:
+                link.ask_until(after_timeout(), [(b"CLIENT", b"ID")])
+            except DroppedError:
+                return reply == b"PONG" or str(reply).startswith("NOAUTH")
+        return False
 
 
 def _needs_password(error: Exception) -> bool:

@@ -88,10 +88,10 @@ def _refuses_connection(reply: ErrorReply) -> bool:
 
 
 def _ask(link: Link, command: Command) -> Reply:
-    return link.ask_until(_after_timeout(), [command])[0]
+    return link.ask_until(after_timeout(), [command])[0]
 
 
-def _after_timeout() -> GiveUp:
+def after_timeout() -> GiveUp:
     give_up_at = time.monotonic() + CONNECT_TIMEOUT_S
     return lambda: time.monotonic() >= give_up_at
 
@@ -125,10 +125,10 @@ class _ConnectionOverLink(redis.Connection):
         self.on_connect()
 
     def send_packed_command(self, command: Any, check_health: bool = True) -> None:
-        self._link.send(b"".join(command), _after_timeout())
+        self._link.send(b"".join(command), after_timeout())
 
     def read_response(self, disable_decoding: bool = False, **_: Any) -> Any:
-        (reply,) = self._link.receive(1, _after_timeout())
+        (reply,) = self._link.receive(1, after_timeout())
         if not isinstance(reply, ErrorReply):
             return reply if disable_decoding else self._decoded(reply)
         if reply.code in ("NOAUTH", "WRONGPASS"):

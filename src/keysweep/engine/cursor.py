@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from keysweep.client.link import Command, Reply
+from keysweep.keys.slots import slot_of
 from keysweep.pace.batch_size import MAX_SIZE
 from keysweep.sources import Reader
 from keysweep.storage.checkpoint import SavedScan, digest
@@ -139,6 +140,9 @@ class Cursor:
     def drop_slots(self, slots: int) -> None:
         """They have moved away. Should they come back, the scan no longer covers its node."""
         self.scan = replace(self.scan, slots=self.scan.slots & ~slots)
+        if (wrap := self.scan.wrap) and wrap.put_off:
+            staying = tuple(key for key in wrap.put_off if not slots >> slot_of(key) & 1)
+            self.scan = replace(self.scan, wrap=replace(wrap, put_off=staying))
 
     def is_mark_due(self, now: float) -> bool:
         is_time = now >= self._marked_at + _MARK_EVERY_S and self._batches >= _MARK_EVERY_BATCHES

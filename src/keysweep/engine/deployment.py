@@ -6,11 +6,13 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 
 from keysweep.client.access import Access
+from keysweep.client.address import Address
 from keysweep.client.discovery import discover
 from keysweep.client.info import is_following
 from keysweep.client.link import UnavailableError
 from keysweep.client.node import Node
 from keysweep.client.parallel import in_background
+from keysweep.client.probes import setting
 from keysweep.client.topology import Gap, Snapshot, Topology
 from keysweep.engine.connection import PacedConnection
 from keysweep.engine.control import Control
@@ -46,6 +48,28 @@ def _require_replicas(topology: Topology, snapshot: Snapshot) -> None:
             )
         if node.is_primary and not topology.replicas_of(node):
             raise RefusedError(f"{node.address} has no replica; drop --scan-on replica")
+        whys = [_why_unfit(topology, each) for each in topology.replicas_of(node)]
+        if node.is_primary and all(whys):
+            raise RefusedError(f"{node.address} cannot be scanned on a replica: {whys[0]}")
+
+
+def _why_unfit(topology: Topology, address: Address) -> str | None:
+    try:
+        return _why_keys_may_differ(topology.inspect(f"replica {address}", address))
+    except (UnavailableError, RefusedError):
+        return None  # the run waits for a replica that is away
+
+
+def _why_keys_may_differ(replica: Node) -> str | None:
+    if replica.info.number("slave_read_only") == 0:
+        cause = "it accepts writes of its own (replica-read-only no)"
+    elif replica.info.number("maxmemory") and (
+        setting(replica.link, "replica-ignore-maxmemory") == "no"
+    ):
+        cause = "it evicts keys by itself (replica-ignore-maxmemory no)"
+    else:
+        return None
+    return f"its replica {replica.address} may lack keys, because {cause}; drop --scan-on replica"
 
 
 class Deployment:
@@ -146,6 +170,8 @@ class Deployment:
                 continue
             if not is_following(replica.info, replication_id):
                 problem = f"its replica {address} is out of sync"
+            elif why := _why_keys_may_differ(replica):
+                problem = why
             elif (replica.info.number("slave_repl_offset") or 0) < offset:
                 problem = f"its replica {address} has not caught up yet"
             else:

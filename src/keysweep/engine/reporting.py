@@ -126,7 +126,7 @@ class Reporter:
         failure = state.error if isinstance(state.error, FailedError) else None
         status: Status = "failed" if failure else "incomplete"
         if state.error:
-            reason: str | None = str(state.error)
+            reason: str | None = state.error.args[0]
         elif not state.is_complete:
             reason = self._what_is_left(state, fraction)
         elif failed := counts["failed"]:

@@ -105,7 +105,9 @@ class Router:
     def _error(self, error: ErrorReply, sent: Command) -> Exception:
         if error.is_passing or error.is_redirect:
             return UnavailableError(f"it says {error}")
-        advice = "; docs/permissions.md has the ACL for each job" if error.code == "NOPERM" else ""
+        advice = (
+            "; allow this user that command, or log in as another" if error.code == "NOPERM" else ""
+        )
         command = bytes(sent[0]).decode()
         return FailedError(f"{self._node.address} refuses {command}: {error}{advice}")
 

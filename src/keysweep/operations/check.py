@@ -56,8 +56,8 @@ def check(
             )
             if not has_sizes and any(d.conditions.larger_than for d in demands):
                 raise RefusedError(
-                    "max_size needs MEMORY USAGE, which the server denies; "
-                    "allow it (+memory|usage), or take max_size out of the policy"
+                    "max_size needs Redis's or Valkey's MEMORY USAGE, which this server denies or "
+                    "lacks; allow it (+memory|usage), or take max_size out of the policy"
                 )
             result = measurer.everything().result
             notes = [] if result.matched else ["No key was there to check."]

@@ -93,11 +93,9 @@ class _Delete(Operation):
             isinstance(source, IndexedKeys) and source.members.collection and source.spool.count
         ):
             return
-        # A run that was stopped may have deleted all the keys, and not yet their members.
-        if source.holds_keys or plan.get("index_holds_keys"):
+        if source.holds_keys:
             is_sorted = source.members.collection.remove == b"ZREM"
             self._index, self.changes_index = Index(source.members.key, is_sorted), True
-            plan["index_holds_keys"] = 1
         else:
             job.target.note(
                 "The index is left as it is, because hardly any of its members are keys in this "

@@ -105,6 +105,11 @@ class _Restore(Operation):
             job.target.note(elsewhere)
         if backup.file.damaged_at:
             job.target.note(_damage(backup))
+        if twice := backup.contents.deleted_twice:
+            job.target.note(
+                f"The backup holds more than one value for {twice:,} of its keys, which can happen "
+                "when a deleted key is created and deleted again. The last value is restored."
+            )
         if (stall_s := backup.largest_bytes * DUMP_S_PER_BYTE) > job.pace.max_latency:
             job.target.note(
                 f"Its largest value may hold up the server for {stall_s * 1000:,.0f} ms or more."

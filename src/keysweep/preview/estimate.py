@@ -126,7 +126,7 @@ def _checked(
             checks = partial(job.filters.idle_checks, verdicts=verdicts)
             try_checks(job, control, list(facts), checks, _left_s(until) * 0.7)
     except FailedError as error:
-        job.target.note(f"The preview counts keys by their names only, since {error}.")
+        job.target.note(f"The preview counts keys by their names only, since {error.args[0]}.")
         facts = {}
     checked = len(facts) if conditions.idle_over is None else len(verdicts)
     found, skipped = {}, {}

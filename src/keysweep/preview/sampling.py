@@ -13,9 +13,10 @@ from keysweep.keys.conditions import Conditions, Fact, Facts
 from keysweep.keys.selection import Selection
 from keysweep.sources.random_pages import RandomPages
 
-_KEPT_KEYS = 10_000
 _KEPT_BYTES = 4 << 20
-_KEPT_PER_KIND = 20
+_LEAST_KEY_BYTES = _KEPT_BYTES // 10_000  # so at most 10,000 keys are kept, however short
+_KEPT_KINDS = 500
+_LONG_KEY_BYTES = _KEPT_BYTES // _KEPT_KINDS  # these share one kind, since each kind keeps a key
 _LEAST_KEYS_PER_NODE = 500
 
 
@@ -100,28 +101,31 @@ class _KeptKeys:
         self._depth = depth
         self._kept: dict[bytes, list[bytes]] = defaultdict(list)
         self._strides: dict[bytes, int] = {}
-        self._seen_bytes = 0
+        self._bytes: Counter[bytes] = Counter()  # of the kept keys, by kind
         self._lock = threading.Lock()
 
     def add(self, keys: list[bytes]) -> None:
         seen, kept, strides = self.seen, self._kept, self._strides
         with self._lock:
-            self._seen_bytes += sum(map(len, keys))
-            fitting = _KEPT_BYTES * (seen.total() + len(keys)) // (self._seen_bytes or 1)
-            room = min(_KEPT_KEYS, 1 + fitting)
-            most = max(min(room, _KEPT_PER_KIND), room // max(1, len(kept)))
             for key in keys:
                 kind = key[: self._depth]
-                if kind not in kept and len(kept) >= room // _KEPT_PER_KIND:
+                if len(key) > _LONG_KEY_BYTES or (kind not in kept and len(kept) >= _KEPT_KINDS):
                     kind = b""
                 if seen[kind] % strides.setdefault(kind, 1) == 0:
                     kept[kind].append(key)
+                    self._bytes[kind] += max(len(key), _LEAST_KEY_BYTES)
                 seen[kind] += 1
-            if seen.total() > room:
-                for kind, members in kept.items():
-                    while len(members) > most:
-                        del members[1::2]
-                        strides[kind] *= 2
+            while self._bytes.total() > _KEPT_BYTES and self._halve_the_largest_kind():
+                pass
+
+    def _halve_the_largest_kind(self) -> bool:
+        kind = next((k for k, _ in self._bytes.most_common() if len(self._kept[k]) > 1), None)
+        if kind is None:
+            return False
+        del self._kept[kind][1::2]
+        self._strides[kind] *= 2
+        self._bytes[kind] = sum(max(len(key), _LEAST_KEY_BYTES) for key in self._kept[kind])
+        return True
 
     def weights(self, scale: float) -> dict[bytes, float]:
         kinds = self._kept.items()

@@ -25,6 +25,7 @@ class Contents:
         self.offsets = array("Q")
         self._file = file
         self.slack_ms = 0
+        self.deleted_twice = 0  # keys with several values, of which only the last is restored
         self._firsts = array("Q", [1])  # the number of each frame's first record, and one more
         self._has_repeats = False
         self._lock = threading.Lock()
@@ -109,6 +110,7 @@ class Contents:
             saved = list(standing.values())
             if saved and of_values:
                 run("DELETE FROM verdicts WHERE number = ?", (saved[-1][0],))
+                self.deleted_twice += len(saved) > 1
             elif saved:
                 run("REPLACE INTO verdicts VALUES (?, ?, ?)", self._before_the_run(saved))
 

@@ -118,13 +118,20 @@ class Checkpoint:
         for path in (self.path, self.path.with_suffix(".draft")):
             path.unlink(missing_ok=True)
 
+    def of_same_work(self) -> Iterator["Checkpoint"]:
+        """Those that differ only in their backup file, newest first."""
+        found = []
+        for path in self.path.parent.glob("*.json"):
+            with suppress(OSError, ValueError, TypeError, KeyError):
+                if json.loads(path.read_bytes())["work"] == self._work_id:
+                    found.append((path.stat().st_mtime, path.stem))
+        return (Checkpoint(run_id) for _, run_id in sorted(found, reverse=True))
+
     def remove_superseded(self) -> None:
         """Those of stopped runs that this one has done the work of."""
-        for path in self.path.parent.glob("*.json"):
-            with suppress(OSError, ValueError, TypeError, KeyError, RefusedError):
-                if json.loads(path.read_bytes())["work"] == self._work_id:
-                    with (other := Checkpoint(path.stem)).locked():
-                        other.remove()
+        for other in self.of_same_work():
+            with suppress(OSError, RefusedError), other.locked():
+                other.remove()
 
 
 def _write_scan(scan: SavedScan) -> dict[str, object]:

@@ -105,7 +105,7 @@ class KeyList:
             for cell in row.databases:
                 self._note_database(row.line, cell)
             key = self._key(row.line, row.key)
-            self.doubtful.see_cells(row.line, key, row.cells)
+            self.doubtful.see_cells(row.line, key, row.other_cells)
             yield key
         if has_rows and not has_keys:
             raise RefusedError("that column is empty in every row; choose another with --column")

@@ -14,6 +14,8 @@ _HEAD_LINES = 30  # a title, notes and blank rows may stand above the header
 _DATABASE_HEADING = re.compile(
     r"(redis|valkey|source|src|logical)?(db|database)(index|idx|number|num|no|nr|id|name)?"
 )
+_KEYSPACE_HEADING = re.compile("keyspace|namespace|schema")  # a database only if it reads `db3`
+_DB = re.compile(r"(?i)db ?[0-9]{1,9}")
 _KEY_HEADING = re.compile(r"(redis|valkey)?(keys?|keynames?)|names?")
 _TYPES = ("string", "list", "set", "sortedset", "zset", "hash", "stream")
 _RDB_REPORT_CELLS = 7  # or more; the first three are the database, the type and the key
@@ -23,7 +25,7 @@ class TableRow(NamedTuple):
     line: int
     key: str
     databases: list[str]  # its cells in the columns that name a database
-    cells: list[str]
+    other_cells: list[str]  # that could be the key, unless the column's heading says that it is
 
 
 def table_rows(lines: Iterator[str], column: str) -> Iterator[TableRow]:
@@ -36,6 +38,8 @@ def table_rows(lines: Iterator[str], column: str) -> Iterator[TableRow]:
     databases = [
         n for n, cell in enumerate(header) if n != at and _is_heading(_DATABASE_HEADING, cell)
     ]
+    keyspaces = [n for n, cell in enumerate(header) if _is_heading(_KEYSPACE_HEADING, cell)]
+    is_key_column = _is_heading(_KEY_HEADING, header[at]) and "key" in header[at].casefold()
     rows = csv.reader(
         chain(head[skipped:], lines), delimiter=delimiter, strict=True, skipinitialspace=pads_left
     )
@@ -51,7 +55,9 @@ def table_rows(lines: Iterator[str], column: str) -> Iterator[TableRow]:
                     "that holds the delimiter"
                 )
             key = row[at].rstrip(" ") if pads_right else row[at]
-            yield TableRow(number, key, [row[n] for n in databases], row)
+            named = [row[n] for n in databases]
+            named += [row[n] for n in keyspaces if n != at and _DB.fullmatch(row[n].strip())]
+            yield TableRow(number, key, named, [] if is_key_column else row)
     except csv.Error as error:
         raise RefusedError(f"line {skipped + rows.line_num:,} of the list: {error}") from None
 

@@ -35,7 +35,8 @@ _DRY_RUN = "dry run"
 _WRAPS = "Resuming where the last run stopped. What it had covered is scanned again at the end."
 _CONTINUES = (
     "Resuming where the last run stopped. Setting these TTLs twice would extend them, so what it "
-    "had covered is not scanned again, and keys created there since then are left as they are."
+    "had covered is scanned again only if the server has restarted or failed over since. Keys "
+    "that were created there in the meantime are left as they are."
 )
 _NEW_KEYS_CHECK_S = (0.15, 2.0)
 _NEW_KEYS_CHECK_SHARE = 0.015  # of the time that the pass took
@@ -66,12 +67,18 @@ def change(operation: Operation, target: AnyTarget, chosen: Chosen, mode: Mode) 
         file = None if mode.dry_run else Checkpoint(run_id, id_of(*work, *protected))
         with checkpoints_in(file, resume=mode.resume) as checkpoints:
             if backup and not mode.dry_run:
-                was_begun = bool(checkpoints.scans)
+                was_begun = bool(checkpoints.scans) and not checkpoints.is_adopted
                 check_backup_path(backup, run_id, resume=mode.resume, was_begun=was_begun)
             control = Control(hooks.cancel, pace.max_time)
             try:
                 with open_job(
-                    access, chosen, pace, control, to_change=True, policy_texts=protection.texts
+                    access,
+                    chosen,
+                    pace,
+                    control,
+                    to_change=True,
+                    policy_texts=protection.texts,
+                    plan=checkpoints.plan,
                 ) as job:
                     return _Change(operation, job, control, mode, hooks, checkpoints).make(run_id)
             except StoppedError as error:
@@ -205,7 +212,7 @@ class _Change:
             if backup:
                 backup.sync()
         except FailedError as error:
-            result, is_complete = replace(result, status="failed", reason=str(error)), False
+            result, is_complete = replace(result, status="failed", reason=error.args[0]), False
         if is_complete:
             checkpoints.remove()
         else:

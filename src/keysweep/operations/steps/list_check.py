@@ -13,12 +13,14 @@ from keysweep.engine.run import run
 from keysweep.errors import FailedError, RefusedError
 from keysweep.keys.conditions import Conditions
 from keysweep.keys.selection import Selection
+from keysweep.operations.steps.ids import count_keys, find_ids, sample_of
 from keysweep.sources.keyspace import Keyspace
 from keysweep.sources.lists import UserList
 from keysweep.storage import known_lists
 from keysweep.storage.doubtful_rows import DoubtfulRows, Group, Row
 
 _ALMOST_NOTHING = 10  # one row in this many
+_TELLING_IDS = 5  # fewer can fit a template by chance
 _MAX_DATABASES = 16
 _DATABASE_PROBES = 100
 _DATABASE_PROBE_BYTES = 64 << 10
@@ -31,6 +33,7 @@ def check_list(job: Job, control: Control, source: UserList) -> None:
     if not source.rows.names_database:
         sample = source.spool.sample(_DATABASE_PROBES, _DATABASE_PROBE_BYTES)
         check.database(sample, source.spool.digest)
+    check.ids()
 
 
 class _ListCheck:
@@ -102,6 +105,30 @@ class _ListCheck:
         if not (ending.is_complete or ending.failure):
             raise FailedError("cannot check the list, because a server is away; try again later")
         return not ending.failure
+
+    def ids(self) -> None:
+        """A list of ids, or of keys without the prefix that a client adds, would match nothing."""
+        job, control, sample = self._job, self._control, sample_of(self._source.spool)
+        identity = repr((self._access.identity, self._source.spool.digest, "ids"))
+        if not sample or self._has_scanned or known_lists.is_known(identity):
+            return
+        try:
+            if count_keys(job, control, sample) * _ALMOST_NOTHING > len(sample):
+                self._source.proven.append(identity)
+                return
+            ids = find_ids(job, control, sample)
+        except FailedError:
+            return  # the user may not ask for a key's TYPE
+        if not ids:
+            return
+        found = f"hardly any row of the list is a key, but keys such as {ids.shown('<row>')} exist"
+        is_bare = not any(b":" in row for row in sample)
+        if ids.hits >= _TELLING_IDS and (is_bare or ids.is_prefix_everywhere):
+            raise RefusedError(
+                f"{found}. Nothing was changed. Write whole keys in the list; if it has them "
+                "already, they are gone"
+            )
+        self._target.note(f"The list may hold only parts of keys: {found}.")
 
     def database(self, sample: list[bytes], digest: str) -> None:
         """A list names no database, so it may have been made from another one."""

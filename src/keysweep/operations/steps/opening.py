@@ -19,6 +19,7 @@ from keysweep.keys.selection import Selection, own_copy
 from keysweep.keys.text import KeyText
 from keysweep.operations.steps.index import read_index
 from keysweep.operations.steps.list_check import check_list
+from keysweep.operations.steps.operation import Plan
 from keysweep.pace.settings import Pace
 from keysweep.sources import Source
 from keysweep.sources.keyspace import Keyspace
@@ -63,6 +64,7 @@ def open_job(
     *,
     to_change: bool = False,
     policy_texts: Iterable[KeyText] = (),
+    plan: Plan | None = None,
 ) -> Iterator[Job]:
     """A job with no actions yet. Raises StoppedError if the command is stopped before its run."""
     source, selection = chosen.source, chosen.selection
@@ -80,7 +82,8 @@ def open_job(
                         f"{node.address} is a replica; make changes on {node.primary_address}"
                     )
                 filters.idle_checks(node)  # it may refuse
-            _load(job, control)
+            _require_sizes(job)
+            _load(job, control, {} if plan is None else plan)
             control.raise_if_stopped()
             yield job
         except UnavailableError as error:  # before the run, which knows how to wait
@@ -90,13 +93,22 @@ def open_job(
             ) from None
 
 
-def _load(job: Job, control: Control) -> None:
+def _require_sizes(job: Job) -> None:
+    others = [node for node in job.target.nodes if not node.is_redis_or_valkey]
+    if others and job.selection.conditions.larger_than is not None:
+        raise RefusedError(
+            f"{others[0].address} is not known to be Redis or Valkey, and may report no size for "
+            "some types of key, which --larger-than would miss; select the keys in another way"
+        )
+
+
+def _load(job: Job, control: Control, plan: Plan) -> None:
     source = job.source
     members = source.members if isinstance(source, IndexedKeys) else source
     if isinstance(members, Members) and not members.find(job.target.nodes):
         job.target.note(f"There is no key {show(members.key)} in db {job.target.db}.")
     if isinstance(source, IndexedKeys):
-        read_index(job, control, source)
+        read_index(job, control, source, plan)
     elif isinstance(source, UserList):
         check_list(job, control, source)
 
