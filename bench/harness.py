@@ -11,7 +11,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from statistics import median
 
-from keysweep.lab.bystander import probe_latency
+from keysweep.lab.latency_probe import probe_latency
 from keysweep.lab.throwaway import Throwaway
 from keysweep.lab.workload import fill
 

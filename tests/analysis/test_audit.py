@@ -48,7 +48,7 @@ def test_the_tree_agrees_with_the_server(shop, full):
         "_kombu.binding.celery": 1,
     }
     tree = audit.tree
-    assert tree.memory_bytes == sum(map(shop.redis.memory_usage, shop.names()))
+    assert tree.memory_bytes == sum(map(shop.redis.memory_usage, shop.keys()))
     assert (tree.keys_error, tree.no_ttl) == (0, 402)
     assert tree.types == {"string": 501, "hash": 300, "set": 1}
     assert {ttl: keys for ttl, keys in tree.ttls.items() if keys} == {

@@ -38,7 +38,7 @@ def write(server, names, **options):
 
 
 def permanent(server):
-    return {name for name, expiry in server.deadlines().items() if expiry == -1}
+    return {name for name, expiry in server.expiry_times().items() if expiry == -1}
 
 
 @pytest.mark.parametrize("stem", [b"cart", b"-it's $(x) [a]*", b"\xff\n\x1b"])
@@ -66,7 +66,7 @@ def test_commands_stay_inside_what_was_audited(server):
     server.fill(session=30)
     narrow = Selection("*:1*", exclude="*:11", regex="(?i)SESSION:1[0-5]$")
     assert run(server, findings(server, narrow)["no-ttl"])["changed"] == 5
-    assert server.names("session:1[02-5]").isdisjoint(permanent(server))
+    assert server.keys("session:1[02-5]").isdisjoint(permanent(server))
 
 
 def test_commands_name_the_server_but_no_password(server):
@@ -85,7 +85,7 @@ def test_old_generations(server):
     found = findings(server)["old-generation"]
     assert found.shapes == ("cache:v1:*", "cache:v9:*")
     assert run(server, found)["changed"] == 20
-    assert len(server.names("cache:v10:*")) == 10
+    assert len(server.keys("cache:v10:*")) == 10
 
 
 def test_live_or_permanent_keys_are_no_old_generation(server):
@@ -95,7 +95,7 @@ def test_live_or_permanent_keys_are_no_old_generation(server):
     assert "old-generation" not in findings(server)
     write(server, [f":{version}:page:{n}" for version in (1, 2) for n in range(10)], ex=99)
     assert run(server, findings(server)["old-generation"])["changed"] == 10
-    assert server.names(":1:page:*") == set()
+    assert server.keys(":1:page:*") == set()
 
 
 def test_named_keys_among_words_are_only_listed(server):
@@ -126,9 +126,9 @@ def test_big_keys_and_lazy_freeing(start, lazy):
 def test_an_expiry_storm(server):
     write(server, [f"page:{n}" for n in range(8000)], exat=int(time.time()) + 3600)
     write(server, [f"cart:{n}" for n in range(500)], ex=100)
-    before = server.deadlines()
+    before = server.expiry_times()
     run(server, findings(server)["expiry-storm"])
-    assert all(expiry >= before[name] for name, expiry in server.deadlines().items())
+    assert all(expiry >= before[name] for name, expiry in server.expiry_times().items())
     assert findings(server) == {}
 
 
@@ -152,7 +152,7 @@ def test_a_flawed_name(server, kind):
     assert (list(found), found[kind].keys) == ([kind], 1)
     listed = cli(*shlex.split(found[kind].command)[1:], "-u", server.url).stdout
     cli("delete", "--keys-from", "-", "-y", "-u", server.url, input=listed)
-    assert server.names() == server.names("user:*")
+    assert server.keys() == server.keys("user:*")
 
 
 @pytest.mark.parametrize(

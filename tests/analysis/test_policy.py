@@ -118,7 +118,7 @@ def test_a_bare_word_protects_its_namespace(tidy, policy):
 def test_a_run_without_the_policy_does_not_resume_one_with_it(tidy, policy):
     keysweep.delete(tidy.url, "shop:*", policy=policy, pace=Pace(max_keys=150))
     assert keysweep.delete(tidy.url, "shop:*", resume=True).status == "complete"
-    assert tidy.names("shop:*") == set()
+    assert tidy.keys("shop:*") == set()
 
 
 def test_as_windows_saves_it(policy):

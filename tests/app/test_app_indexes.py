@@ -28,7 +28,7 @@ def test_deleting_by_index_scans_nothing(place, client):
     client.set("shop:order:other", "x")
     result = keysweep.delete(client, ORDERS.selection())
     assert (result.status, result.changed) == ("complete", 50)
-    assert place.names("shop:order:*") == {b"shop:order:other"}
+    assert place.keys("shop:order:*") == {b"shop:order:other"}
     assert len(indexed(client)) == (50 if place.is_cluster else 0)
     assert not any("scan" in node.calls() for node in place.nodes)
 
@@ -43,7 +43,7 @@ def test_an_index_in_the_slot_of_its_keys_is_emptied_and_outlives_them(place, cl
         store.set(template, "x", user=user)
     assert 9000 < client.ttl(index.key(user="a}")) < 9200
     assert keysweep.delete(client, index.selection(user="a}")).changed == 2
-    assert place.names() == {b"user:{%}:600", b"user:{%}:keys"}
+    assert place.keys() == {b"user:{%}:600", b"user:{%}:keys"}
 
 
 def test_killed_writers_and_concurrent_deletes_leave_no_key_outside(place, client, stack):
@@ -52,13 +52,13 @@ def test_killed_writers_and_concurrent_deletes_leave_no_key_outside(place, clien
     for _ in range(3):
         until(lambda at=writes: int(client.get(HITS.key(who="writers")) or 0) > at + 50)
         assert keysweep.delete(place.url, ORDERS.selection()).changed > 0
-        assert place.names("shop:order:*") <= indexed(client)
+        assert place.keys("shop:order:*") <= indexed(client)
         writes = int(client.get(HITS.key(who="writers")))
-    until(lambda: place.names("shop:order:*"))
+    until(lambda: place.keys("shop:order:*"))
     for worker in workers:
         worker.kill()
         worker.join()
-    assert place.names("shop:order:*") <= indexed(client)
+    assert place.keys("shop:order:*") <= indexed(client)
 
 
 @ON_CLUSTER
@@ -67,13 +67,13 @@ def test_a_whole_delete_between_the_two_steps_of_a_write(place, client, stack):
 
     def delete_first(command, forward):
         if command[0] == b"SET":
-            seen.append((place.names("shop:order:*"), indexed(client)))  # what a crash would leave
+            seen.append((place.keys("shop:order:*"), indexed(client)))  # what a crash would leave
             seen.append(keysweep.delete(place.url, ORDERS.selection()).gone)
         return forward(command)
 
     Store(stack.enter_context(place.client_through(stack, delete_first))).set(ORDER, "x", id=1)
     assert seen == [(set(), {b"shop:order:1"}), 1]
-    assert place.names("shop:order:*") == indexed(client) == {b"shop:order:1"}
+    assert place.keys("shop:order:*") == indexed(client) == {b"shop:order:1"}
 
 
 @ON_CLUSTER
@@ -117,7 +117,7 @@ def test_an_entry_that_is_written_during_its_pruning_stays(place, client, stack)
 
     make_overdue(client, ["shop:order:1"])
     Store(stack.enter_context(place.client_through(stack, write_meanwhile))).set(ORDER, "x", id=2)
-    assert place.names("shop:order:*") == indexed(client) == {b"shop:order:1", b"shop:order:2"}
+    assert place.keys("shop:order:*") == indexed(client) == {b"shop:order:1", b"shop:order:2"}
 
 
 @ON_CLUSTER

@@ -21,19 +21,19 @@ def declared(client):
 
 def test_a_selection_skips_an_index_a_cache_and_a_narrower_template(place, client, declared):
     store, wide, _ = declared
-    kept = place.names() - {b"team:ann"}
+    kept = place.keys() - {b"team:ann"}
     pages = Template("team:{name}:page:{n:int}", ttl=600)
     store.set(wide, "x", name="notes-x")
     store.set(pages, "x", name="v1", n=1)
     assert keysweep.delete(client, wide.selection()).changed == 2
     assert keysweep.delete(client, pages.selection(n=1)).changed == 1
-    assert place.names() == kept
+    assert place.keys() == kept
 
 
 @pytest.mark.parametrize("name", ["count", "version", "notes-1"])
 def test_a_field_cannot_lead_to_the_key_of_another_declaration(place, client, declared, name):
     store, wide, _ = declared
-    before = {key: client.dump(key) for key in place.names()}
+    before = {key: client.dump(key) for key in place.keys("*")}
     for call in (
         lambda: store.set(wide, "x", name=name),
         lambda: store.update(wide, "x", name=name),
@@ -43,7 +43,7 @@ def test_a_field_cannot_lead_to_the_key_of_another_declaration(place, client, de
     ):
         with pytest.raises(keysweep.RefusedError, match="belongs to team:"):
             call()
-    assert {key: client.dump(key) for key in place.names()} == before
+    assert {key: client.dump(key) for key in place.keys("*")} == before
 
 
 def test_two_declarations_of_one_pattern_share_their_keys(client):

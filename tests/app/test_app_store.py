@@ -61,7 +61,7 @@ def test_every_call_on_every_client(place, client, library, protocol, decodes):
         assert await done(store.cached(PRODUCTS, loader("other"), id=1)) == text("")
         await done(store.bump(PRODUCTS))
         assert await done(store.cached(PRODUCTS, loader(7), id=1)) == text("7")
-        assert len((await done(store.old_generations(PRODUCTS))).pick(place.names())) == 1
+        assert len((await done(store.old_generations(PRODUCTS))).pick(place.keys())) == 1
 
         await done(store.set(brief, "x", id=1))
         until(lambda: not client.exists("shop:brief:1"))
@@ -71,7 +71,7 @@ def test_every_call_on_every_client(place, client, library, protocol, decodes):
         assert client.zrange("shop:orders", 0, -1) == [b"shop:order:1", b"shop:order:2"]
 
     drive(place.client(library, protocol=protocol, decode_responses=decodes), story)
-    assert {name for name in place.names() if client.pttl(name) == -1} == {
+    assert {name for name in place.keys("*") if client.pttl(name) == -1} == {
         b"cache:version",
         b"shop:orders",
     }
@@ -90,7 +90,7 @@ def test_a_write_is_one_command_and_an_update_keeps_the_expiry_time(place, clien
     client.pexpire(key, 1)
     until(lambda: not client.exists(key))
     assert not store.update(CART, "c", user=1)
-    assert place.names() == set()
+    assert place.keys() == set()
 
 
 @pytest.mark.parametrize(("counter", "fields"), [(HITS, {"who": "a"}), (ORDER, {"id": 1})])
@@ -207,11 +207,11 @@ def test_old_generations_and_templates_are_swept_exactly(place, client):
     store.bump(PRODUCTS)
     store.cached(PRODUCTS, lambda: "later", id=1)
     assert keysweep.delete(client, old).changed == 1
-    assert {client.get(name) for name in place.names("cache:*:*")} == {b"current", b"later"}
+    assert {client.get(name) for name in place.keys("cache:*:*")} == {b"current", b"later"}
     store.set(CART, "x", user=1)
     client.set("shop:user:1:saved:cart", "x")
     assert keysweep.delete(client, CART.selection()).changed == 1
-    assert place.names("shop:*") == {b"shop:user:1:saved:cart"}
+    assert place.keys("shop:*") == {b"shop:user:1:saved:cart"}
 
 
 def test_wrong_clients_and_arguments_change_nothing(place, client):
@@ -228,7 +228,7 @@ def test_wrong_clients_and_arguments_change_nothing(place, client):
     ):
         with pytest.raises(keysweep.RefusedError):
             mistake()
-    assert (place.names(), client.get("cache:version")) == ({b"cache:version"}, b"1.4.2")
+    assert (place.keys(), client.get("cache:version")) == ({b"cache:version"}, b"1.4.2")
 
 
 def test_an_update_adopts_a_key_that_has_no_ttl(place, client):

@@ -5,7 +5,7 @@ import socket
 import time
 
 from chaos_app import TAGS
-from chaos_servers import OneServer, Sharded, Watched, freeze, patiently, thaw
+from chaos_servers import OneServer, RecordingSelection, Sharded, freeze, patiently, thaw
 
 from keysweep.keys.slots import slot_of
 
@@ -140,10 +140,14 @@ def set_own_ttls(run, dice):
 _FAILOVERS = [crash_and_return, freeze_a_primary]
 _FIRST = {
     OneServer: [kill_connections, restart_from_a_snapshot, restart_from_a_snapshot],
-    Watched: [kill_connections, restart_from_a_snapshot, *_FAILOVERS],
+    RecordingSelection: [kill_connections, restart_from_a_snapshot, *_FAILOVERS],
     Sharded: [kill_connections, restart_from_a_snapshot, *_FAILOVERS, move_slots, move_slots],
 }
-_LATER = {OneServer: [], Watched: [freeze_a_replica], Sharded: [freeze_a_replica, fail_over]}
+_LATER = {
+    OneServer: [],
+    RecordingSelection: [freeze_a_replica],
+    Sharded: [freeze_a_replica, fail_over],
+}
 
 UNDO_CHANGES = {restart_from_a_snapshot, *_FAILOVERS}
 KEEP_THE_SCAN = {kill_connections, freeze_a_replica, overwrite_values, set_own_ttls}

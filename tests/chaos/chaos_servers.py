@@ -97,7 +97,7 @@ class OneServer(Topology):
         return self.nodes[0].call("PING") == b"PONG"
 
 
-class Watched(Topology):
+class RecordingSelection(Topology):
     name = "Sentinel"
     _NEVER_MS = 600_000
 

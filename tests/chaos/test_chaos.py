@@ -16,7 +16,7 @@ from chaos_commands import Delete, DeleteIndexed, Expire, Restore
 from chaos_faults import draw_faults
 from chaos_judge import judge
 from chaos_process import Invocation
-from chaos_servers import OneServer, Sharded, Watched, patiently
+from chaos_servers import OneServer, RecordingSelection, Sharded, patiently
 
 OPERATIONS = ["delete", "backup", "expire", "index", "resume"]
 COMMANDS = {
@@ -120,7 +120,9 @@ def test_the_promises_hold_through_random_faults(program, stack, tmp_path, reque
     record("operation", operation)
     # Each part has its own dice, so that the timing of one does not change what the next draws.
     dice, run_dice, undo_dice = (Random(f"{seed} {part}") for part in ("scene", "run", "undo"))
-    servers = dice.choices([Sharded, OneServer, Watched], [7, 2, 1])[0](stack, program, dice)
+    servers = dice.choices([Sharded, OneServer, RecordingSelection], [7, 2, 1])[0](
+        stack, program, dice
+    )
     app = Application(servers)
     app.fill(dice)
     command = dice.choice(COMMANDS[operation])(app, dice)

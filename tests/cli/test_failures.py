@@ -59,7 +59,7 @@ def test_a_failure_in_a_run_gives_the_counts_so_far(server, fault, cause):
     done = with_a_fault(server, fault, "delete", "a:*", "-y")
     result = json.loads(done.stdout)
     assert (done.returncode, result["status"]) == (1, "failed")
-    assert 100 <= result["changed"] <= 3000 - len(server.names("a:*"))
+    assert 100 <= result["changed"] <= 3000 - len(server.keys("a:*"))
     assert cause in result["reason"]
     assert f"{result['reason']}. Changed so far: {result['changed']:,}" in done.stderr
 
@@ -134,7 +134,7 @@ def test_an_empty_option_is_refused(server, option):
     for words in ([option, ""], [f"{option}="]):
         complaint = one_line("delete", "a:*", "-y", "-u", server.url, *words, code=2)
         assert f"{option} is empty" in complaint
-    assert server.names() == {b"a:1"}
+    assert server.keys() == {b"a:1"}
 
 
 def test_an_empty_variable_is_refused(server, tmp_path):

@@ -41,7 +41,7 @@ def test_undo_holds_no_password_and_still_works_in_the_same_shell(server, stack,
     assert " -n 0 " in undo_in(screen)
     server.call("ACL", "SETUSER", "default", "-restore", "-eval", "-evalsha", "-set")
     paste(undo_in(screen), KEYSWEEP_URL=url)
-    assert server.names() == {b"a:1"}
+    assert server.keys() == {b"a:1"}
 
 
 def test_a_password_in_the_environment_goes_to_no_other_server(server, start):
@@ -71,7 +71,7 @@ def test_the_hint_to_flush_names_the_server(server, start):
     hints = cli("delete", "--all", "--dry-run", "-u", server.url).stderr
     (command,) = re.findall("`(keysweep flush .*)`", hints)
     paste(command, KEYSWEEP_URL=other.url)
-    assert (server.names(), other.names()) == (set(), {b"a:1"})
+    assert (server.keys(), other.keys()) == (set(), {b"a:1"})
 
 
 def test_an_audit_of_a_replica_suggests_changes_for_its_primary(server, stack):

@@ -24,7 +24,7 @@ class Kvrocks(Throwaway):
             names = (f"{prefix}:{n}" for n in range(first, min(count, first + 1000)))
             self.call("MSET", *(word for name in names for word in (name, "x")))
 
-    def names(self):
+    def keys(self):
         return set(self.call("KEYS", "*"))
 
 
@@ -39,26 +39,26 @@ def kvrocks(stack, tmp_path):
 def test_another_database_than_0_is_refused(kvrocks):
     kvrocks.fill("k", 3)
     assert "ignores SELECT" in one_line("delete", "k:*", "-y", "-u", kvrocks.url, "-n", 3, code=2)
-    assert len(kvrocks.names()) == 3
+    assert len(kvrocks.keys()) == 3
 
 
 def test_it_is_scanned_until_a_pass_finds_nothing(kvrocks):
     kvrocks.fill("k", COUNT)
     kvrocks.fill("other", 100)
     result = cli_json("delete", "k:*", "-y", "-u", kvrocks.url)
-    assert (len(kvrocks.names()), result["changed"]) == (100, COUNT)
+    assert (len(kvrocks.keys()), result["changed"]) == (100, COUNT)
     assert result["passes"] > 1
 
 
 def test_listings_ttls_and_resumed_runs_count_each_key_once(kvrocks):
     kvrocks.fill("k", 2000)
-    assert sorted(keysweep.scan(kvrocks.url)) == sorted(kvrocks.names())
+    assert sorted(keysweep.scan(kvrocks.url)) == sorted(kvrocks.keys())
     assert cli("scan", "--count", "-u", kvrocks.url).stdout == "2000\n"
     result = keysweep.expire(kvrocks.url, "k:*", ttl=5000, when="always")
     assert (result.status, result.matched) == ("complete", 2000)
     keysweep.delete(kvrocks.url, "k:*", pace=Pace(max_keys=500))
     assert keysweep.delete(kvrocks.url, "k:*", resume=True).changed == 1500
-    assert kvrocks.names() == set()
+    assert kvrocks.keys() == set()
 
 
 def test_sizes_are_not_trusted(kvrocks):

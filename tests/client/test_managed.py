@@ -25,7 +25,7 @@ def test_one_denied_key_does_not_stop_the_other_deletes(server):
     done = cli("delete", "app*", "-y", "-u", server.user("~app1:* +@all -@dangerous"), code=3)
     assert "replica lag" in done.stderr
     assert "501 = 500 deleted + 0 already gone + 1 failed (denied by the ACL)" in done.stdout
-    assert server.names() == {b"app2:a"}
+    assert server.keys() == {b"app2:a"}
 
 
 def test_a_service_that_looks_standalone_and_answers_crossslot(server, stack):

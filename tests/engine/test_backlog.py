@@ -323,7 +323,6 @@ def test_a_stop_syncs_a_follow_up_without_waiting():
     assert disk.syncs == 1
 
 
-@pytest.mark.xfail(strict=True, reason="keys that go onward to a follow-up are never discharged")
 def test_keys_that_go_onward_to_a_follow_up_are_no_longer_counted():
     backlog = backlog_of([Fake(), Fake(is_follow_up=True)], numbered(2))
     advance(backlog)

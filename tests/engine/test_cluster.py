@@ -27,7 +27,7 @@ def test_found_from_a_replica_and_swept_side_by_side(start_cluster):
     cluster = start_cluster(replicas=True)
     cluster.fill(session=SESSIONS, user=USERS)
     url = cluster.replicas[1].url
-    assert sorted(keysweep.scan(url, PATTERN)) == sorted(cluster.names(PATTERN))
+    assert sorted(keysweep.scan(url, PATTERN)) == sorted(cluster.keys(PATTERN))
     assert cli_json("delete", PATTERN, "-u", url, "--dry-run")["matched"] == SESSIONS
     seen = []
     result = keysweep.delete(
@@ -47,7 +47,7 @@ def test_a_borrowed_cluster_client_and_a_type_filter(cluster):
     for number in range(50):
         client.hset(f"session:h{number}", "f", 1)
     assert keysweep.delete(client, keysweep.Selection(PATTERN, type="hash")).changed == 50
-    assert len(cluster.names()) == 500
+    assert len(cluster.keys()) == 500
     assert client.eval("return 1", 1, "a") == 1  # Valkey 9.1.0's scripting is easy to break
 
 
@@ -69,7 +69,7 @@ def test_valkeys_cluster_databases(server, start_cluster):
         cluster.owner_of(f"session:{number}").client(db=1).set(f"session:{number}", 1)
     assert keysweep.delete(cluster.url + "/1", PATTERN).changed == 30
     assert [node.client(db=1).dbsize() for node in cluster.nodes] == [0, 0, 0]
-    assert len(cluster.names()) == 30
+    assert len(cluster.keys()) == 30
 
 
 def test_an_address_map_leads_through_port_forwards(cluster, stack):
@@ -83,7 +83,7 @@ def test_an_address_map_leads_through_port_forwards(cluster, stack):
     forwards = [stack.enter_context(Quirk(node, forwarded)) for node in cluster.nodes]
     maps = [f"--map-address={f.real.address}=127.0.0.1:{f.port}" for f in forwards]
     cli("delete", PATTERN, "-u", forwards[0].url, *maps, "--yes")
-    assert (len(unlinks), cluster.names()) == (300, set())
+    assert (len(unlinks), cluster.keys()) == (300, set())
 
 
 def test_an_address_that_leads_to_another_cluster_stops_before_any_write(start_cluster):
@@ -94,7 +94,7 @@ def test_an_address_that_leads_to_another_cluster_stops_before_any_write(start_c
     assert "another server" in one_line(
         "delete", PATTERN, "-y", "-u", ours.url, "--map-address", wrong, code=2
     )
-    assert len(ours.names()) == len(theirs.names()) == 100
+    assert len(ours.keys()) == len(theirs.keys()) == 100
 
 
 @pytest.mark.parametrize("rules", ["+scan +unlink", "+@all -cluster"])
@@ -114,7 +114,7 @@ def test_a_slot_that_is_stuck_half_moved(cluster, moved):
     assert len(list(keysweep.scan(cluster.url, "session:{t}:*"))) == 100
     result = keysweep.delete(cluster.url, PATTERN)
     assert (result.status, result.matched, result.changed) == ("complete", 100, 100)
-    assert len(cluster.names()) == 100
+    assert len(cluster.keys()) == 100
 
 
 def test_keys_that_leave_between_scan_and_unlink(cluster, stack):
@@ -134,7 +134,7 @@ def test_keys_that_leave_between_scan_and_unlink(cluster, stack):
         address_map={source.address: f"127.0.0.1:{proxy.port}"},
     )
     result = keysweep.delete(to, PATTERN)
-    assert (result.status, result.changed, cluster.names()) == ("complete", 100, set())
+    assert (result.status, result.changed, cluster.keys()) == ("complete", 100, set())
     assert {"errorstat_ASK", "errorstat_TRYAGAIN"} & source.info("errorstats").keys()
 
 
@@ -154,12 +154,12 @@ def test_slots_that_move_both_ways(cluster, stack):
     assert_swept(cluster, result)
 
 
-def test_a_listing_through_a_resharding_has_each_name_once(cluster):
+def test_a_listing_through_a_resharding_has_each_key_once(cluster):
     cluster.fill(session=SESSIONS, user=USERS)
     midway = Midway(SESSIONS // 3, lambda: reshard_both_ways(cluster))
     names = list(keysweep.scan(cluster.url, PATTERN, pace=Pace(rate=4000), hooks=midway.hooks))
     assert midway.has_happened
-    assert sorted(names) == sorted(cluster.names(PATTERN))
+    assert sorted(names) == sorted(cluster.keys(PATTERN))
 
 
 def test_a_slot_that_leaves_and_returns_unseen(cluster, stack):
@@ -184,7 +184,7 @@ def test_a_slot_that_leaves_and_returns_unseen(cluster, stack):
         addresses=(Address("127.0.0.1", away.port),),
         address_map={home.address: f"127.0.0.1:{proxy.port}"},
     )
-    assert (keysweep.delete(to, PATTERN).status, cluster.names()) == ("complete", set())
+    assert (keysweep.delete(to, PATTERN).status, cluster.keys()) == ("complete", set())
 
 
 def test_an_atomic_migration(cluster, stack):
@@ -291,7 +291,7 @@ def test_keys_on_a_node_that_alone_knows_that_it_imports_them(cluster, pattern):
     target = next(node for node in cluster.nodes if node is not source)
     cluster.open_slot(slot_of(b"t"), source, target, 40)
     source.call("CLUSTER", "SETSLOT", slot_of(b"t"), "STABLE")
-    assert (keysweep.delete(source.url, pattern).changed, cluster.names()) == (100, set())
+    assert (keysweep.delete(source.url, pattern).changed, cluster.keys()) == (100, set())
 
 
 def test_keys_that_a_broken_migration_stranded_are_not_passed_over(cluster):
@@ -302,7 +302,7 @@ def test_keys_that_a_broken_migration_stranded_are_not_passed_over(cluster):
     for node in (source, target):
         node.call("CLUSTER", "SETSLOT", slot_of(b"t"), "STABLE")
     result = keysweep.delete(cluster.url, PATTERN)
-    assert (result.changed, sum(result.failed.values())) == (60, len(target.names()))
+    assert (result.changed, sum(result.failed.values())) == (60, len(target.keys()))
 
 
 def test_a_primary_that_is_promoted_back_after_a_long_time(start_cluster, stack):
@@ -331,4 +331,4 @@ def test_a_frozen_primary_is_in_the_preview_and_holds_up_no_other(start_cluster)
     frozen.process.send_signal(signal.SIGSTOP)
     done = cli("delete", PATTERN, "-y", "-u", cluster.url, "--max-stall", "1s", code=3)
     assert f"Missing   {frozen.address} (slots 10922-16383): it does not answer" in done.stderr
-    assert not any(node.names() for node in cluster.primaries[:2])
+    assert not any(node.keys() for node in cluster.primaries[:2])

@@ -24,7 +24,7 @@ def test_resume_takes_keys_that_arrived_behind_its_cursor(program, request, topo
     result = cli_json(*arguments)
     assert (result["resumed"], result["changed"]) == (True, COUNT + COUNT // 4)
     assert result["matched"] == (result["changed"] if operation == ["delete"] else 2 * COUNT)
-    assert len(place.names("other:*")) == COUNT
+    assert len(place.keys("other:*")) == COUNT
 
 
 def test_resume_covers_a_list_and_a_big_key_again(server):
@@ -110,7 +110,7 @@ def test_a_restart_during_the_check_after_the_pass(server, stack):
 
     proxy = stack.enter_context(Quirk(server, restart))
     result = keysweep.delete(proxy.url, "k:*", pace=Pace(max_latency=0.01))
-    assert (restarts, result.status, server.names()) == ([], "complete", set())
+    assert (restarts, result.status, server.keys()) == ([], "complete", set())
 
 
 @pytest.mark.parametrize("state", ["never synced", "lost its primary", "cannot tell"])
@@ -151,5 +151,5 @@ def test_a_node_that_joins_another_cluster_is_left_alone(start_cluster):
 
     midway = Midway(1, defect)
     result = keysweep.delete(ours.url, "k:*", pace=Pace(rate=COUNT / 4), hooks=midway.hooks)
-    assert (midway.has_happened, result.status, ours.names()) == (True, "complete", set())
-    assert len(theirs.names()) == 400
+    assert (midway.has_happened, result.status, ours.keys()) == (True, "complete", set())
+    assert len(theirs.keys()) == 400

@@ -94,4 +94,4 @@ def test_only_true_is_consent(server, confirm):
     server.put("k:1")
     with pytest.raises(keysweep.RefusedError, match="nothing was changed"):
         keysweep.delete(server.url, "k:*", hooks=Hooks(confirm=confirm))
-    assert server.names() == {b"k:1"}
+    assert server.keys() == {b"k:1"}

@@ -174,7 +174,6 @@ def test_runs_with_a_limit_of_one_go_through_a_page_without_repeating_a_key(wrap
     assert sorted(handled) == keys_of(buckets)
 
 
-@pytest.mark.xfail(strict=True, reason="a mark forgets handled keys that have yet to come again")
 @pytest.mark.parametrize("stops", [False, True])
 def test_a_scan_that_does_not_wrap_round_skips_handled_keys_although_its_pages_are_smaller(stops):
     buckets = keyspace([1] * 4)

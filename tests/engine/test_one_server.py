@@ -27,7 +27,7 @@ def kill_connections(server):
     server.call("CLIENT", "KILL", "TYPE", "normal")
 
 
-def test_killed_connections_continue_the_walk_in_the_same_database(server, stack):
+def test_killed_connections_continue_the_scan_in_the_same_database(server, stack):
     server.fill(session=100, user=100)
     server.call("SWAPDB", 0, 3)
     set_the_scene(stack, server, [])
@@ -54,7 +54,7 @@ def test_a_lost_reply_is_counted_once(server, stack, is_applied):
 
     url = stack.enter_context(Quirk(server, lose_one)).url
     result = keysweep.delete(url, PATTERN, pace=Pace(max_latency=0.01))  # the proxy is slow
-    assert (result.status, result.matched, server.names()) == ("complete", 2000, set())
+    assert (result.status, result.matched, server.keys()) == ("complete", 2000, set())
     assert result.unknown == len(lost) * is_applied
 
 
@@ -81,7 +81,7 @@ def test_a_server_that_is_still_loading_is_waited_for(start, stack):
     restart.join()
 
 
-def test_a_listing_through_a_restart_has_each_name_once(server):
+def test_a_listing_through_a_restart_has_each_key_once(server):
     server.fill(session=150_000)
     server.call("SAVE")
     pages = keysweep.scan(server.url).pages()
@@ -90,10 +90,10 @@ def test_a_listing_through_a_restart_has_each_name_once(server):
         names += next(pages)
     restart_from_its_snapshot(server)
     names += [name for page in pages for name in page]
-    assert sorted(names) == sorted(server.names())
+    assert sorted(names) == sorted(server.keys())
 
 
-def test_a_swapped_database_is_walked_anew(server, stack):
+def test_a_swapped_database_is_scanned_again(server, stack):
     server.fill(session=SESSIONS, user=USERS)
     server.call("SWAPDB", 0, 1)
     server.fill(session=SESSIONS, user=USERS)
@@ -198,6 +198,6 @@ def test_states_that_pass_are_waited_out_in_scripts_and_probes_too(server, tmp_p
         server.url, selection, backup=backup if saves else None, pace=Pace(max_stall=0.3)
     )
     if server.version < (7,):  # it does not hold scripts to that setting
-        assert (result.status, server.names()) == ("complete", set())
+        assert (result.status, server.keys()) == ("complete", set())
     else:
         assert (result.status, "NOREPLICAS" in result.reason) == ("incomplete", True)

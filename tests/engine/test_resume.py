@@ -19,9 +19,9 @@ from scene import (
 
 def saved_cursors(state_dir):
     return [
-        int(walk["cursor"])
+        int(scan["cursor"])
         for path in state_dir.glob("*.json")
-        for walk in json.loads(path.read_text())["walks"].values()
+        for scan in json.loads(path.read_text())["walks"].values()
     ]
 
 
@@ -156,7 +156,7 @@ def test_an_unwritable_state_folder_stops_only_resume(server, state_dir):
     arguments = ["delete", PATTERN, "-u", server.url, "--yes"]
     assert "KEYSWEEP_STATE_DIR" in one_line(*arguments, "--resume", code=2)
     assert "not be resumable" in cli(*arguments).stderr
-    assert not server.names()
+    assert not server.keys()
 
 
 def test_the_progress_of_a_resumed_run_starts_from_nothing(server):

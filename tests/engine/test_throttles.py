@@ -56,8 +56,8 @@ def test_a_frozen_replica_is_never_dropped(start, stack):
     )
     assert "a replica is" in reason
     assert result.status == "complete"
-    until(lambda: not replica.names("session:x*"))
-    assert len(replica.names("user:*")) == USERS
+    until(lambda: not replica.keys("session:x*"))
+    assert len(replica.keys("user:*")) == USERS
     stats = server.info("stats")
     assert (stats["sync_full"], stats["sync_partial_ok"]) == ("1", "0")
 
@@ -247,14 +247,14 @@ def test_a_paused_scan_goes_on_when_memory_falls(server, stack):
             free()
 
     result = keysweep.scan(url, PATTERN, pace=FAST, hooks=Hooks(on_progress=watch)).count()
-    assert (result.status, result.matched, server.names("ballast:*")) == ("complete", 5000, set())
+    assert (result.status, result.matched, server.keys("ballast:*")) == ("complete", 5000, set())
     assert "scan a replica" in "".join(result.notes)
 
 
 def test_a_delete_goes_on_while_memory_climbs(server, stack):
     url, _ = with_climbing_memory(stack, server)
     result = keysweep.delete(url, PATTERN, pace=replace(FAST, max_stall=0.2))
-    assert (result.changed, server.names(PATTERN)) == (5000, set())
+    assert (result.changed, server.keys(PATTERN)) == (5000, set())
 
 
 def test_a_cache_that_is_always_full_is_scanned_and_audited(start, stack):
@@ -305,7 +305,7 @@ def test_what_info_says_in_mid_run(server, stack, field, reason):
 
     result, paused = sweep_until_paused(stack.enter_context(Quirk(server, tamper)).url, state.clear)
     assert reason in paused
-    assert (result.status, server.names()) == ("complete", set())
+    assert (result.status, server.keys()) == ("complete", set())
 
 
 ON_REPLICA = Pace(scan_on="replica", rate=8000, max_stall=60)

@@ -30,8 +30,8 @@ def test_the_matcher_agrees_with_the_server(server):
         except RefusedError:
             assume(False)
         picked = set(selection.pick(names))
-        assert picked == server.names(pattern)
-        assert picked <= server.names(selection.server_pattern)
+        assert picked == server.keys(pattern)
+        assert picked <= server.keys(selection.server_pattern)
 
     agrees()
 

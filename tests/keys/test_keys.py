@@ -134,9 +134,9 @@ def test_many_different_words_are_ids_too():
 @given(st.lists(names, max_size=30, unique=True))
 def test_every_key_is_in_one_printable_group(page):
     groups = group_by_shape(page)
-    assert sorted(name for group in groups for name in group.names) == sorted(page)
+    assert sorted(name for group in groups for name in group.keys) == sorted(page)
     assert all(
-        g.masked(name).isprintable() and str(g).isprintable() for g in groups for name in g.names
+        g.masked(name).isprintable() and str(g).isprintable() for g in groups for name in g.keys
     )
 
 

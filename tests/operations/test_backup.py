@@ -29,11 +29,11 @@ def contents(server):
     }
     return {
         name: (reads[server.call("TYPE", name)](name), at)
-        for name, at in server.deadlines().items()
+        for name, at in server.expiry_times().items()
     }
 
 
-def test_every_type_comes_back_with_its_deadline(server, undo):
+def test_every_type_comes_back_with_its_expiry_time(server, undo):
     client = server.redis
     client.mset({b"k:\x00\xff\n": os.urandom(5000), "k:empty": "", "k:int": 7, "other": 1})
     client.rpush("k:list", *range(600))
@@ -51,7 +51,7 @@ def test_every_type_comes_back_with_its_deadline(server, undo):
     before = contents(server)
     done = cli("delete", "k:*", "--backup", undo, "-u", server.url, "--yes")
     assert f"keysweep restore {undo}" in done.stderr
-    assert (server.names(), undo.stat().st_mode & 0o777) == ({b"other"}, 0o600)
+    assert (server.keys(), undo.stat().st_mode & 0o777) == ({b"other"}, 0o600)
     assert cli_json("restore", undo, "-u", server.url, "--dry-run")["would_change"] == 8
     assert cli_json("restore", undo, "-u", server.url, "--yes")["changed"] == 8
     assert contents(server) == before
@@ -59,12 +59,12 @@ def test_every_type_comes_back_with_its_deadline(server, undo):
         assert server.call("HPEXPIRETIME", "k:hash", "FIELDS", 1, "f1") == [4_000_000_000_123]
 
 
-def test_restore_selects_counts_the_expired_and_spares_newer_keys(server, undo):
+def test_restore_selects_counts_the_expired_and_skips_newer_keys(server, undo):
     server.put("k:a1", "k:a2", "k:b")
     server.redis.set("k:a brief", "old", px=1500)
-    deadline = server.deadlines()[b"k:a brief"]
+    expiry_time = server.expiry_times()[b"k:a brief"]
     keysweep.delete(server.url, "k:*", backup=undo)
-    until(lambda: time.time() * 1000 > deadline)
+    until(lambda: time.time() * 1000 > expiry_time)
     server.redis.mset({"k:a2": "newer", "k:a brief": "newer"})
     result = cli_json("restore", undo, "k:a*", "-u", server.url, "--yes")
     assert (result["changed"], sorted(result["skipped"].values())) == (1, [1, 1])
@@ -78,7 +78,7 @@ def test_restore_selects_counts_the_expired_and_spares_newer_keys(server, undo):
 def test_into_another_topology_and_back(server, cluster, undo, tmp_path):
     server.fill(k=3000)
     keysweep.delete(server.url, "k:*", backup=undo)
-    assert keysweep.restore(cluster.url, undo).changed == len(cluster.names()) == 3000
+    assert keysweep.restore(cluster.url, undo).changed == len(cluster.keys()) == 3000
     assert keysweep.delete(cluster.url, "k:*", backup=tmp_path / "second").changed == 3000
     assert (
         keysweep.restore(server.url, tmp_path / "second").changed == server.redis.dbsize() == 3000
@@ -97,7 +97,7 @@ def test_restore_waits_for_a_half_moved_slot(server, cluster, undo):
     assert f"slots {slot} are half moved" in result.reason
     cluster.move_slot(slot, source, target)
     assert keysweep.restore(cluster.url, undo, resume=True).status == "complete"
-    assert len(cluster.names()) == 110
+    assert len(cluster.keys()) == 110
 
 
 def test_a_backup_of_another_database_is_not_restored_into_0_unasked(server, undo):
@@ -131,7 +131,7 @@ def test_a_file_is_never_overwritten(server, undo, tmp_path):
     assert "not a keysweep backup" in one_line(*arguments, notes, "--resume", code=2)
     assert "folder" in one_line(*arguments, tmp_path / "no" / "such", code=2)
     assert "not a keysweep backup" in one_line("restore", notes, "-u", server.url, "-y", code=2)
-    assert (undo.read_bytes(), notes.read_text(), server.names()) == (
+    assert (undo.read_bytes(), notes.read_text(), server.keys()) == (
         saved,
         "not a backup",
         {b"j:1"},
@@ -142,7 +142,7 @@ def test_a_user_who_could_not_restore_deletes_nothing(server, undo):
     server.put("k:1")
     url = server.user("~k:* +@all -@dangerous")
     assert "+restore" in one_line("delete", "k:*", "--backup", undo, "-u", url, "-y", code=2)
-    assert (server.names(), undo.exists()) == ({b"k:1"}, False)
+    assert (server.keys(), undo.exists()) == ({b"k:1"}, False)
 
 
 def test_a_value_too_big_to_dump_unnoticed_stays(server, undo):
@@ -155,14 +155,14 @@ def test_a_value_too_big_to_dump_unnoticed_stays(server, undo):
     server.redis.config_resetstat()
     arguments = ["delete", "k:*", "--backup", undo, "-u", server.url, "--yes", "--resume"]
     result = cli_json(*arguments, code=3)
-    assert server.names() == {b"k:wide", b"k:skewed"}
+    assert server.keys() == {b"k:wide", b"k:skewed"}
     assert server.calls()["dump"] == 2 * 100 + 2  # saved and compared; and two probes
     setting = max((why.split()[-4] for why in result["failed"]), key=lambda text: float(text[:-2]))
     assert cli_json(*arguments, "--max-latency", setting)["changed"] == 2
     assert keysweep.restore(server.url, undo).changed == 102
 
 
-def test_a_deadline_beyond_luas_numbers(server, undo):
+def test_a_expiry_time_beyond_luas_numbers(server, undo):
     server.put("k:1")
     server.redis.pexpireat("k:1", 2**62)
     assert keysweep.delete(server.url, "k:*", backup=undo).changed == 1
@@ -178,8 +178,8 @@ def test_it_works_past_maxmemory(server, undo):
 
 
 def test_what_changes_between_dump_and_delete(server, stack, undo):
-    server.put("k:rewritten", "k:retimed", "k:logged out", "k:restless", "k:calm")
-    once = [("SET", "k:rewritten", "new"), ("EXPIRE", "k:retimed", 5000), ("DEL", "k:logged out")]
+    server.put("k:rewritten", "k:new ttl", "k:logged out", "k:restless", "k:calm")
+    once = [("SET", "k:rewritten", "new"), ("EXPIRE", "k:new ttl", 5000), ("DEL", "k:logged out")]
 
     def meddle(command, forward):
         if changes_keys(command):
@@ -190,11 +190,11 @@ def test_what_changes_between_dump_and_delete(server, stack, undo):
 
     result = keysweep.delete(stack.enter_context(Quirk(server, meddle)).url, "k:*", backup=undo)
     assert (result.status, result.matched, result.changed, result.gone) == ("incomplete", 5, 3, 1)
-    assert server.names() == {b"k:restless"}
+    assert server.keys() == {b"k:restless"}
     server.redis.flushall()
     assert keysweep.restore(server.url, undo).matched == 3
-    assert server.names() == {b"k:rewritten", b"k:retimed", b"k:calm"}
-    assert (server.redis.get("k:rewritten"), server.redis.ttl("k:retimed") > 0) == (b"new", True)
+    assert server.keys() == {b"k:rewritten", b"k:new ttl", b"k:calm"}
+    assert (server.redis.get("k:rewritten"), server.redis.ttl("k:new ttl") > 0) == (b"new", True)
 
 
 def test_no_key_goes_before_its_value_is_synced(server, stack, undo, monkeypatch):
@@ -257,13 +257,13 @@ def test_kill_9_at_each_point_loses_no_acknowledged_value(server, stack, undo, p
 
     url = stack.enter_context(Quirk(server, kill)).url
     arguments = ["delete", "k:*", "--backup", undo, "-u", url, "--yes", "--resume"]
-    arguments += ["--max-latency", "10ms"]  # through the proxy, every step looks dear
+    arguments += ["--max-latency", "10ms"]  # through the proxy, every batch looks expensive
     process = spawn(stack, *arguments, "--rate", 1500)
     victims.append(process)
     assert process.wait() == -9
     with BackupFile.open(undo) as file:
         saved = {record.key for _, records in file.frames() for record in records}
-    assert saved | server.names() == writer.values.keys()
+    assert saved | server.keys() == writer.values.keys()
     cli(*arguments)
     writer.stop()
     assert keysweep.restore(server.url, undo).changed == 1500

@@ -36,7 +36,7 @@ def test_exactly_the_selection_goes(server, goes, stays, arguments):
         len(goes),
         len(goes),
     )
-    assert server.names() == set(stays)
+    assert server.keys() == set(stays)
 
 
 def test_several_patterns_take_one_pass(server, stack):
@@ -74,7 +74,7 @@ def test_a_large_keyspace_and_its_summary(server):
     assert "slowest batch" in done.stdout
     assert "MB freed" in done.stdout
     assert "still creating" not in done.stderr
-    assert (server.redis.dbsize(), server.names("session:*")) == (60_000, set())
+    assert (server.redis.dbsize(), server.keys("session:*")) == (60_000, set())
     assert not server.calls().keys() & {"del", "monitor", "debug"}
 
 
@@ -111,7 +111,7 @@ def test_a_key_that_vanishes_or_changes_type_after_scan_is_accounted_for(server,
     proxy = stack.enter_context(Quirk(server, meddle))
     result = keysweep.delete(proxy.url, Selection("h:*", type="hash"))
     assert (result.matched, result.changed, result.gone) == (2, 1, 1)
-    assert server.names() == {b"h:2", b"h:string"}
+    assert server.keys() == {b"h:2", b"h:string"}
 
 
 @pytest.mark.parametrize("filters", [[], ["--type", "string"]])
@@ -177,7 +177,7 @@ def test_until_clean_ends_on_an_empty_pass(server, stack):
     server.fill(session=500)
     result = keysweep.delete(Writer(server, stack, 2).url, "session:*", until_clean=True)
     assert (result.status, result.passes, result.changed) == ("complete", 4, 540)
-    assert not server.names()
+    assert not server.keys()
 
 
 def test_until_clean_gives_up_when_passes_stop_shrinking(server, stack):
@@ -225,13 +225,13 @@ def test_declining_changes_nothing(server):
     server.put("a:1")
     with pytest.raises(keysweep.RefusedError, match="not confirmed"):
         keysweep.delete(server.url, "a:*", hooks=Hooks(confirm=lambda preview: False))
-    assert server.names() == {b"a:1"}
+    assert server.keys() == {b"a:1"}
 
 
 def test_nothing_goes_unasked_when_keys_appear_after_an_empty_preview(server):
     hooks = Hooks(on_preview=lambda preview: server.put("a:1"), confirm=lambda preview: 1 / 0)
     result = keysweep.delete(server.url, "a:*", hooks=hooks)
-    assert (result.status, server.names()) == ("incomplete", {b"a:1"})
+    assert (result.status, server.keys()) == ("incomplete", {b"a:1"})
     assert "since the preview" in result.reason
 
 

@@ -26,7 +26,7 @@ class Place:
         servers.fill(k=COUNT, other=COUNT)
 
     def existing(self):
-        return len(self.servers.names("k:*"))
+        return len(self.servers.keys("k:*"))
 
     def with_ttl(self):
         return sum(node.redis.info().get("db0", {}).get("expires", 0) for node in self.nodes)
@@ -100,7 +100,7 @@ def test_one_run_in_many_pieces(program, request, tmp_path, state_dir, command, 
     midway = Midway(1, drop_connections)
     last = run(pace=Pace(rate=5000), resume=True, hooks=midway.hooks)
     assert (midway.has_happened, last.status, last.resumed, left()) == (True, "complete", True, 0)
-    assert len(place.servers.names("other:*")) == COUNT
+    assert len(place.servers.keys("other:*")) == COUNT
     assert not list(state_dir.iterdir())
 
 

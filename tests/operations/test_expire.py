@@ -13,7 +13,7 @@ HOUR = 3600
 
 
 def ttls(server):
-    names = sorted(server.names())
+    names = sorted(server.keys())
     pipeline = server.redis.pipeline(transaction=False)
     for name in names:
         pipeline.pttl(name)
@@ -93,7 +93,7 @@ def test_refusals(server, arguments, cause):
     assert ttls(server) == {"p:1": -1}
 
 
-def test_deadlines_are_spread_after_the_one_asked_for(server):
+def test_expiry_times_are_spread_after_the_one_asked_for(server):
     server.fill(p=20_000)
     at = int(time.time()) + HOUR
     arguments = [
@@ -107,15 +107,15 @@ def test_deadlines_are_spread_after_the_one_asked_for(server):
     ]
     assert "--spread auto" in one_line(*arguments, code=2)
     assert "▁▁▁▁███" in cli(*arguments, "--spread", "auto").stderr
-    deadlines = server.deadlines().values()
-    per_second = Counter(deadline // 1000 - at for deadline in deadlines)
+    expiry_times = server.expiry_times().values()
+    per_second = Counter(expiry_time // 1000 - at for expiry_time in expiry_times)
     assert sorted(per_second) == list(range(20))
     assert max(per_second.values()) < 1200
-    before = server.deadlines()
+    before = server.expiry_times()
     cli(*arguments, "--spread", "20s", "--always")
-    assert server.deadlines() == before  # a repeated step does no harm
+    assert server.expiry_times() == before  # a repeated batch does no harm
     assert "will notice" in cli(*arguments, "--spread", "0", "--always").stderr
-    assert set(server.deadlines().values()) == {at * 1000}
+    assert set(server.expiry_times().values()) == {at * 1000}
 
 
 def test_a_window_that_is_small_beside_the_ttl_needs_no_consent(server):
@@ -124,17 +124,17 @@ def test_a_window_that_is_small_beside_the_ttl_needs_no_consent(server):
         keysweep.expire(server.url, "p:*", ttl=150)
     began_ms = time.time() * 1000
     assert keysweep.expire(server.url, "p:*", ttl=250).changed == 20_000
-    deadlines = server.deadlines().values()
-    assert began_ms + 250_000 <= min(deadlines) < max(deadlines) - 19_000
+    expiry_times = server.expiry_times().values()
+    assert began_ms + 250_000 <= min(expiry_times) < max(expiry_times) - 19_000
 
 
 def test_a_resumed_run_keeps_its_window(server):
     server.fill(p=10_000)
     at = int(time.time()) + HOUR
     keysweep.expire(server.url, "p:*", at=at, spread="auto", pace=Pace(max_keys=9000))
-    rest = {name for name, deadline in server.deadlines().items() if deadline < 0}
+    rest = {name for name, expiry_time in server.expiry_times().items() if expiry_time < 0}
     assert keysweep.expire(server.url, "p:*", at=at, spread="auto", resume=True).changed == 1000
-    assert max(map(server.deadlines().get, rest)) > at * 1000 + 4000
+    assert max(map(server.expiry_times().get, rest)) > at * 1000 + 4000
 
 
 def test_the_window_is_for_all_that_is_left_whatever_was_done_before(server):
@@ -174,7 +174,7 @@ def test_the_past_is_judged_by_the_servers_clock(server, monkeypatch):
     assert ttls(server)["p:1"] > HOUR * 900
 
 
-def test_a_deadline_that_passes_in_mid_run_deletes_nothing_at_once(server):
+def test_a_expiry_time_that_passes_in_mid_run_deletes_nothing_at_once(server):
     server.fill(p=2000)
     result = keysweep.expire(server.url, "p:*", at=time.time() + 1.5, spread=0, pace=Pace(rate=300))
     assert result.status == "incomplete"
@@ -210,31 +210,31 @@ def test_persist(server):
     assert [ttl < 0 for ttl in ttls(server).values()] == [True, True, False]
 
 
-def test_restore_puts_the_old_deadlines_back(server, tmp_path):
-    server.put("p:none", "p:retimed", "p:deleted")
+def test_restore_puts_the_old_expiry_times_back(server, tmp_path):
+    server.put("p:none", "p:new ttl", "p:deleted")
     server.redis.set("p:short", "x", ex=100)
-    before = server.deadlines()
+    before = server.expiry_times()
     keysweep.expire(server.url, "p:*", ttl=HOUR, when="always", backup=tmp_path / "undo")
-    # As a resumed run does: the step is repeated on keys that it has changed already.
+    # As a resumed run does: the batch is repeated on keys that it has changed already.
     keysweep.expire(
         server.url, "p:*", ttl=HOUR, when="always", backup=tmp_path / "undo", resume=True
     )
-    server.redis.expire("p:retimed", 5 * HOUR)
+    server.redis.expire("p:new ttl", 5 * HOUR)
     server.redis.delete("p:deleted")
     assert keysweep.restore(server.url, tmp_path / "undo", dry_run=True).would_change == 2
     result = keysweep.restore(server.url, tmp_path / "undo")
     assert (result.matched, result.changed, result.gone) == (4, 2, 1)
-    assert ttls(server)["p:retimed"] > 4 * HOUR * 1000
+    assert ttls(server)["p:new ttl"] > 4 * HOUR * 1000
     assert keysweep.restore(server.url, tmp_path / "undo", replace=True).changed == 1
     del before[b"p:deleted"]
-    assert server.deadlines() == before
+    assert server.expiry_times() == before
 
 
 def test_undoing_persist_deletes_no_key_whose_time_has_passed(server, tmp_path):
     server.redis.set("p:long", "x", ex=HOUR)
     server.redis.set("p:brief", "x", px=1500)
-    before = server.deadlines()
+    before = server.expiry_times()
     assert keysweep.persist(server.url, "p:*", backup=tmp_path / "undo").changed == 2
     until(lambda: time.time() * 1000 > before[b"p:brief"])
     assert keysweep.restore(server.url, tmp_path / "undo").skipped == {"has expired since": 1}
-    assert server.deadlines() == before | {b"p:brief": -1}
+    assert server.expiry_times() == before | {b"p:brief": -1}

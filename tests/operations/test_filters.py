@@ -34,13 +34,13 @@ def mixed(server):
     ],
 )
 def test_scan_dry_run_and_delete_agree(mixed, options, selected):
-    names, before = {f"k:{name}".encode() for name in selected.split()}, mixed.names()
+    names, before = {f"k:{name}".encode() for name in selected.split()}, mixed.keys()
     arguments = ["k:*", *options, "-u", mixed.url]
     assert set(cli("scan", *arguments).stdout.encode().split()) == names
     assert cli_json("delete", *arguments, "--dry-run")["would_change"] == len(names)
     assert "eval" not in mixed.calls()
     assert cli_json("delete", *arguments, "--yes")["changed"] == len(names)
-    assert mixed.names() == before - names
+    assert mixed.keys() == before - names
 
 
 @pytest.mark.parametrize("backs_up", [False, True])
@@ -71,13 +71,13 @@ def test_a_filter_holds_at_the_moment_of_the_change(
             keysweep.delete(url, Selection("k:*", **condition), backup=backup)
         return
     assert keysweep.delete(url, Selection("k:*", **condition), backup=backup).changed == 1
-    assert server.names() == {b"k:1"}
+    assert server.keys() == {b"k:1"}
 
 
 def test_looking_at_idle_keys_leaves_them_idle(mixed, stack):
     replica = mixed.replica(stack)
     make_idle(mixed, "k:idle")
-    for name in mixed.names() - {b"k:idle"}:
+    for name in mixed.keys() - {b"k:idle"}:
         mixed.redis.touch(name)
     idle = Selection("k:*", idle_over=2)
     assert list(keysweep.scan(mixed.url, idle, pace=Pace(scan_on="replica"))) == [b"k:idle"]
@@ -101,7 +101,7 @@ def test_idle_times_that_cannot_be_trusted_are_refused(server, stack):
     assert "promoted" in refusal(replica)
     server.redis.config_set("maxmemory-policy", "allkeys-lfu")
     assert "allkeys-lfu" in refusal(server)
-    assert server.names() == {b"k:1"}
+    assert server.keys() == {b"k:1"}
 
 
 def test_without_scripts_a_filter_can_list_but_not_change(mixed):

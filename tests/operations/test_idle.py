@@ -84,7 +84,7 @@ def test_a_shared_integer_is_skipped_and_counted(server):
         assert assert_all_commands_take(["k:cold", "k:hits"], "-u", server.url) == {}
         return
     assert "integer" in only_reason(assert_all_commands_take(["k:cold"], "-u", server.url))
-    assert server.names() == {b"k:hits"}
+    assert server.keys() == {b"k:hits"}
     assert not keysweep.delete(server.url, Selection("k:*", idle_over=2, ttl_over=1)).skipped
 
 
@@ -98,7 +98,7 @@ def test_a_key_set_to_a_shared_integer_just_before_the_change_stays(server, stac
         return forward(command)
 
     assert keysweep.delete(stack.enter_context(Quirk(server, meddle)).url, IDLE).changed == 1
-    assert server.names() == {b"k:1"}
+    assert server.keys() == {b"k:1"}
 
 
 @pytest.mark.parametrize("policy", ["noeviction", "allkeys-lru"])
@@ -111,7 +111,7 @@ def test_keys_read_on_replicas_that_were_attached_later_stay(start, stack, polic
     keep_reading(stack, near, "GETBIT", "k:near", 0)
     keep_reading(stack, far, "STRLEN", "k:far")
     assert assert_all_commands_take(["k:cold"], "-u", server.url) == {}
-    assert server.names() == {b"k:near", b"k:far"}
+    assert server.keys() == {b"k:near", b"k:far"}
 
 
 def test_a_replica_that_serves_many_reads_of_other_keys_is_no_obstacle(server, stack):
@@ -132,7 +132,7 @@ def test_a_key_read_on_a_cluster_replica_stays(start_cluster, stack):
     written_at = time.monotonic()
     until(lambda: time.monotonic() > written_at + 3.5)
     assert assert_all_commands_take(keys[1:], "-u", cluster.url) == {}
-    assert cluster.names() == {b"k:0"}
+    assert cluster.keys() == {b"k:0"}
     replica.kill()
     until(lambda: b"slave,fail " in cluster.owner_of("k:0").call("CLUSTER", "NODES"))
     assert "CLUSTER FORGET" in refusal(cluster.url)
@@ -152,7 +152,7 @@ def test_the_replicas_that_sentinels_know_are_asked(server, stack, monkeypatch):
     server.call("CLIENT", "KILL", "TYPE", "replica")
     assert "SENTINEL RESET" in refusal(url, "--sentinel", "main")
     assert "lost a replica" in refusal(server.url)
-    assert server.names() == {b"k:hot"}
+    assert server.keys() == {b"k:hot"}
 
 
 def test_a_replica_that_cannot_be_asked_is_refused(server, start, stack):
@@ -164,7 +164,7 @@ def test_a_replica_that_cannot_be_asked_is_refused(server, start, stack):
     assert cli("scan", "--idle-over", "2s", "-u", server.url, *mapping).stdout == "k:1\n"
     server.replica(stack, f"replica-announce-port {stranger.port}")
     assert "no address of its own" in refusal(server.url, *mapping)
-    assert server.names() == {b"k:1"}
+    assert server.keys() == {b"k:1"}
 
 
 def test_a_replica_under_lfu_is_refused(server, stack):
@@ -196,11 +196,11 @@ def test_a_replica_that_is_attached_in_mid_run_is_asked(server, start, stack):
         replica.call("REPLICAOF", "127.0.0.1", server.port)
         until(lambda: is_in_sync(server, replica))
         keep_reading(stack, replica, "TOUCH", *keys)
-        left.update(server.names())
+        left.update(server.keys())
 
     result = keysweep.delete(server.url, IDLE, pace=Pace(rate=50), hooks=Midway(5, attach).hooks)
     assert result.status == "complete"
-    assert len(server.names()) > len(left) - 30 > 0
+    assert len(server.keys()) > len(left) - 30 > 0
 
 
 def test_no_key_passes_unchecked_while_a_replica_is_lost(server, stack):
@@ -221,7 +221,7 @@ def test_no_key_passes_unchecked_while_a_replica_is_lost(server, stack):
     options = ["--map-address", mapping, "--max-stall", "1s", "--rate", 200, "--yes"]
     result = cli_json("delete", "k:*", "--idle-over", "2s", "-u", server.url, *options, code=3)
     assert "cannot be asked" in result["reason"]
-    assert {key.encode() for key in keys} - server.names() <= asked
+    assert {key.encode() for key in keys} - server.keys() <= asked
 
 
 def test_a_promotion_is_noticed_after_the_old_replication_id_is_dropped(server, stack):
@@ -266,7 +266,7 @@ def test_client_side_caching_that_starts_in_mid_run_stops_it(server, stack):
     result = keysweep.delete(server.url, IDLE, pace=Pace(rate=50), hooks=hooks)
     assert result.status == "failed"
     assert "client-side caching" in result.reason
-    assert server.names()
+    assert server.keys()
 
 
 def test_counters_left_by_lfu_are_not_read_as_idle_times(start):
@@ -275,7 +275,7 @@ def test_counters_left_by_lfu_are_not_read_as_idle_times(start):
     server.redis.config_set("maxmemory-policy", "allkeys-lru")
     put_idle(server, "k:cold")
     assert "LFU" in only_reason(assert_all_commands_take(["k:cold"], "-u", server.url))
-    assert server.names() == {b"k:hot"}
+    assert server.keys() == {b"k:hot"}
 
 
 def test_an_access_in_the_future_is_not_read_as_an_old_one(server, stack):
@@ -299,7 +299,7 @@ def test_a_string_that_a_script_has_just_written_stays(server, stack):
     if server.version >= (7, 2):
         keep_reading(stack, server, "GET", "k:new")  # or it would grow idle during the test
     skipped = assert_all_commands_take(["k:hash", "k:long"], "-u", server.url)
-    assert server.names("k:*") == {b"k:new"}
+    assert server.keys("k:*") == {b"k:new"}
     assert "script" in only_reason(skipped) if server.version < (7, 2) else not skipped
 
 
@@ -383,4 +383,4 @@ def test_a_key_that_is_read_on_a_replica_while_the_run_is_throttled_stays(server
 
     url = stack.enter_context(Quirk(server, throttle)).url
     keysweep.delete(url, IDLE, pace=Pace(max_latency=1))
-    assert (any(readings), server.names()) == (True, {b"k:read"})
+    assert (any(readings), server.keys()) == (True, {b"k:read"})

@@ -103,7 +103,7 @@ def ended(stack, *arguments):
 def test_a_nested_repeat_gives_its_answer(server, stack):
     server.put("a" * 40 + "!", "aaa")
     assert ended(stack, "delete", "a*", "--regex", "(a+)+$", "-y", "-u", server.url)[0] == 0
-    assert server.names() == {b"a" * 40 + b"!"}
+    assert server.keys() == {b"a" * 40 + b"!"}
 
 
 @pytest.mark.parametrize(

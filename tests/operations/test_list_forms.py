@@ -57,7 +57,7 @@ def test_a_pasted_form_is_refused_by_name_and_shows_no_key(server, form, named):
         message = refusal(server.url, form.format(SECRET, "report:2"), *patterns)
         assert named in message
         assert SECRET[-8:] not in message
-    assert server.names() == KEYS
+    assert server.keys() == KEYS
 
 
 def test_keys_that_look_like_a_form_go_and_a_second_run_is_complete(server):
@@ -65,7 +65,7 @@ def test_keys_that_look_like_a_form_go_and_a_second_run_is_complete(server):
     server.put("a", "b", *odd)
     assert delete(server.url, "\n".join(odd))["changed"] == len(odd)
     assert delete(server.url, "\n".join(odd))["gone"] == len(odd)
-    assert server.names() == {b"a", b"b"}
+    assert server.keys() == {b"a", b"b"}
 
 
 def test_a_list_of_such_keys_can_be_resumed_and_may_hold_some_that_are_gone(server):
@@ -74,7 +74,7 @@ def test_a_list_of_such_keys_can_be_resumed_and_may_hold_some_that_are_gone(serv
     selection = Selection(keys_from=keys)
     assert keysweep.delete(server.url, selection, pace=Pace(max_keys=48)).status == "incomplete"
     assert keysweep.delete(server.url, selection, resume=True).status == "complete"
-    assert (len(server.names()), server.names("*cart")) == (50, set())
+    assert (len(server.keys()), server.keys("*cart")) == (50, set())
 
 
 def test_a_decomposed_accent_is_refused(server):
@@ -121,7 +121,7 @@ def test_without_type_a_list_is_still_checked_and_a_good_one_works(server):
     assert delete(url, "key,size\nk:4,7\n", "--column", "key")["changed"] == 1
 
 
-def test_a_doubtful_list_that_cannot_be_checked_is_refused(server):
+def test_an_ambiguous_list_that_cannot_be_checked_is_refused(server):
     server.put("k:1")
     assert "+type" in refusal(server.user("~* +unlink"), "DEL k:1\n")
 
@@ -150,7 +150,7 @@ EXPORT = "database,type,key,size_in_bytes,encoding,num_elements,len_largest_elem
 def test_a_table_that_could_hit_the_wrong_key_is_refused(server, table, column, cause):
     server.put("pos:4", "key")
     assert cause in refusal(server.url, table, "--column", column)
-    assert server.names() == {b"pos:4", b"key"}
+    assert server.keys() == {b"pos:4", b"key"}
 
 
 def test_an_export_is_applied_to_its_own_database(server):
@@ -159,7 +159,7 @@ def test_an_export_is_applied_to_its_own_database(server):
     table = EXPORT + '3,string,"pos:4,7",56,string,8,8,\n'
     assert delete(server.url + "/3", table, "--column", "key")["changed"] == 1
     assert delete(server.url + "/3", table, "--column", "key")["gone"] == 1
-    assert server.names() == {b"pos:4,7"}
+    assert server.keys() == {b"pos:4,7"}
 
 
 def test_a_list_whose_keys_are_in_another_database(server):
@@ -253,7 +253,7 @@ def test_a_list_of_ids_or_of_keys_without_their_prefix_is_refused(server, row, k
     rows = "".join(f"{row.format(n)}\n" for n in range(50))
     complaint = one_line("delete", "--keys-from", "-", "-y", "-u", server.url, input=rows, code=2)
     assert "<row>" in complaint
-    assert len(server.names()) == 100
+    assert len(server.keys()) == 100
 
 
 def test_a_finished_list_is_complete_again_although_its_keys_look_like_ids(server):
@@ -267,7 +267,7 @@ def test_a_finished_list_is_complete_again_although_its_keys_look_like_ids(serve
 def test_a_list_of_gone_keys_that_other_keys_resemble_gets_a_note(server):
     server.put(*(f"{prefix}:{n}" for prefix in ("cache:user", "order") for n in range(50)))
     result = keysweep.delete(server.url, Selection(keys_from=[f"user:{n}" for n in range(50)]))
-    assert (result.status, len(server.names())) == ("complete", 100)
+    assert (result.status, len(server.keys())) == ("complete", 100)
     assert any("cache:<row>" in note for note in result.notes)
 
 

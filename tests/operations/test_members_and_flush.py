@@ -22,7 +22,7 @@ def test_members_are_listed_and_removed(server, kind):
     assert "1,501 members, 50% of the key's 3,001" in done.stderr
     assert "Deleted 1,501 members" in done.stdout
     assert sorted(keysweep.members(server.url, "big")) == sorted(NAMES[1500:-1])
-    assert server.names() == {b"big", b"a:1"}
+    assert server.keys() == {b"big", b"a:1"}
 
 
 def test_listing_members_leaves_the_key_idle(server):
@@ -56,7 +56,7 @@ def test_flush_empties_only_the_named_database(server):
 
 def test_flush_reaches_every_primary(cluster):
     cluster.fill(session=300)
-    assert (keysweep.flush(cluster.url + "/0").changed, cluster.names()) == (300, set())
+    assert (keysweep.flush(cluster.url + "/0").changed, cluster.keys()) == (300, set())
 
 
 def test_delete_points_to_flush_for_a_whole_database(server):
@@ -71,4 +71,4 @@ def test_with_flushdb_renamed_the_advice_does_not_go_in_a_circle(start):
     assert "delete --all" in cli("flush", "-n", 0, "-y", "-u", server.url, code=1).stderr
     done = cli("delete", "--all", "-y", "-u", server.url)
     assert "flush" not in done.stdout + done.stderr
-    assert server.names() == set()
+    assert server.keys() == set()

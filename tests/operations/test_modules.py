@@ -52,7 +52,7 @@ def test_an_index_that_is_created_during_the_question_is_not_dropped(server, sta
     url = with_search(stack, server, {b"FT._LIST": indexes})
     hooks = Hooks(confirm=lambda preview: indexes.append(b"products") or True)
     assert keysweep.flush(url + "/0", hooks=hooks).status == "failed"
-    assert server.names() == {b"product:1"}
+    assert server.keys() == {b"product:1"}
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_a_flush_is_refused_where_indexes_cannot_be_ruled_out(server, stack, ans
     server.put("product:1")
     url = with_search(stack, server, {b"FT._LIST": denied("FT._LIST"), **answers}, info)
     assert "+ft._list" in one_line("flush", "-u", url + "/0", "--yes", code=2)
-    assert server.names() == {b"product:1"}
+    assert server.keys() == {b"product:1"}
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_flush_is_refused_where_indexes_cannot_be_ruled_out(server, stack, ans
 def test_a_search_module_without_indexes_stops_no_flush(server, stack, listed, info):
     server.put("product:1")
     cli("flush", "-u", with_search(stack, server, {b"FT._LIST": listed}, info) + "/0", "--yes")
-    assert server.names() == set()
+    assert server.keys() == set()
 
 
 SERIES = {
@@ -106,7 +106,7 @@ def with_time_series(stack, server, refusals=()):
 def test_time_series_with_compaction_rules_outlive_a_delete_with_backup(server, stack, tmp_path):
     delete = ["delete", "m:*", "-u", with_time_series(stack, server), "--yes"]
     result = cli_json(*delete, "--backup", tmp_path / "undo", code=3)
-    assert server.names() == {b"m:raw", b"m:hourly"}
+    assert server.keys() == {b"m:raw", b"m:hourly"}
     ((reason, kept),) = result["failed"].items()
     assert (result["changed"], kept, "TS.DELETERULE" in reason) == (31, 2, True)
     assert keysweep.restore(server.url, tmp_path / "undo").matched == 31
@@ -131,7 +131,7 @@ def test_the_preview_and_the_dry_run_tell_of_compaction_rules(server, stack, tmp
 def test_a_time_series_is_kept_if_its_rules_cannot_be_read(server, stack, tmp_path, error, kept):
     url = with_time_series(stack, server, {b"TS.INFO": error})
     result = keysweep.delete(url, "m:*", backup=tmp_path / "undo")
-    assert server.names() == kept
+    assert server.keys() == kept
     assert ("+ts.info" in "".join(result.failed)) == bool(kept)
 
 
@@ -139,4 +139,4 @@ def test_a_backup_is_refused_if_time_series_cannot_be_told_apart(server, stack, 
     url = with_time_series(stack, server, {b"TYPE": denied("type")})
     undo = tmp_path / "undo"
     assert "+type" in one_line("delete", "m:*", "-u", url, "-y", "--backup", undo, code=2)
-    assert (len(server.names()), undo.exists()) == (33, False)
+    assert (len(server.keys()), undo.exists()) == (33, False)

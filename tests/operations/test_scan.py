@@ -18,7 +18,7 @@ def test_names_are_printed_once_and_stay_text(server):
     assert cli_json("scan", "z*", "-u", server.url)["keys"] == []
 
 
-def test_a_table_that_shrinks_under_the_walk_repeats_no_name(server):
+def test_a_table_that_shrinks_under_the_scan_repeats_no_key(server):
     server.fill(keep=2000, junk=200_000)
     pages = keysweep.scan(server.url).pages()
     names = []
@@ -27,7 +27,7 @@ def test_a_table_that_shrinks_under_the_walk_repeats_no_name(server):
     keysweep.delete(server.url, "junk:*")
     names += [name for page in pages for name in page]
     assert len(names) == len(set(names))
-    assert server.names() <= set(names)
+    assert server.keys() <= set(names)
 
 
 def test_pages_that_repeat_names_are_counted_once(server, stack):
@@ -41,7 +41,7 @@ def test_pages_that_repeat_names_are_counted_once(server, stack):
         return reply
 
     url = stack.enter_context(Quirk(server, stutter)).url
-    assert sorted(keysweep.scan(url)) == sorted(server.names())
+    assert sorted(keysweep.scan(url)) == sorted(server.keys())
     assert keysweep.delete(url, "a:*", dry_run=True).matched == 2000
 
 
@@ -64,7 +64,7 @@ def test_a_full_disk_is_a_failure(server, stack):
     assert process.stderr.read() == "keysweep: cannot write the output: No space left on device\n"
 
 
-def test_leaving_the_iterator_ends_the_walk(server):
+def test_leaving_the_iterator_ends_the_scan(server):
     server.fill(a=100_000)
     assert next(iter(keysweep.scan(server.url))).startswith(b"a:")
     until(lambda: b"name=keysweep" not in server.call("CLIENT", "LIST"))

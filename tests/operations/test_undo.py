@@ -45,14 +45,14 @@ def test_ttls_are_undone_although_their_slot_has_moved(cluster, undo, moves):
         move_tagged_slot(cluster)
     cluster.owner(SLOT).redis.expire("k:{t}:7", HOUR + 600)
     assert keysweep.restore(cluster.url, undo).changed == 2999
-    kept = [name for name, at in cluster.owner(SLOT).deadlines().items() if at >= 0]
+    kept = [name for name, at in cluster.owner(SLOT).expiry_times().items() if at >= 0]
     assert kept == [b"k:{t}:7"]
 
 
 def test_a_replaced_primary_that_answers_late_cannot_spoil_the_backup(start_cluster, stack, undo):
     cluster = start_cluster(replicas=True)
     cluster.fill(**{"k:{t}": 5})
-    names, old = cluster.names(), cluster.owner(SLOT)
+    names, old = cluster.keys(), cluster.owner(SLOT)
     new = cluster.replicas[cluster.primaries.index(old)]
     is_first, written = [True], threading.Event()
 
@@ -63,7 +63,7 @@ def test_a_replaced_primary_that_answers_late_cannot_spoil_the_backup(start_clus
             cluster.promote(new)
             new.redis.mset(dict.fromkeys(names, "newer"))
             written.set()
-            until(lambda: not new.names())
+            until(lambda: not new.keys())
         return reply
 
     def hold(command, forward):
@@ -91,7 +91,7 @@ def test_a_key_that_moved_away_after_it_was_saved_is_not_brought_back(cluster, s
     proxy = stack.enter_context(Quirk(cluster.owner(SLOT), move_and_log_out))
     keysweep.delete(through(cluster, proxy), "k:*", backup=undo)
     keysweep.restore(cluster.url, undo)
-    assert (moves, cluster.names()) == ([], set())
+    assert (moves, cluster.keys()) == ([], set())
 
 
 def test_a_stopped_run_brings_back_only_what_it_deleted(server, undo):
@@ -146,7 +146,7 @@ def test_two_backups_in_one_file_are_refused(server, undo, tmp_path, torn_tail):
     first = (tmp_path / "a").read_bytes() + torn_tail
     undo.write_bytes(first + (tmp_path / "b").read_bytes())
     assert f"head -c {len(first)}" in one_line("restore", undo, "-y", "-u", server.url, code=2)
-    assert server.names() == set()
+    assert server.keys() == set()
 
 
 @pytest.mark.parametrize("kind", ["string", "hash", "list"])
@@ -176,7 +176,7 @@ def test_nothing_that_takes_memory_runs_for_a_user_who_cannot_see_how_much_is_fr
     url = server.user("~* +@all -info")
     assert "+info" in one_line("restore", undo, "-y", "-u", url, code=2)
     assert "+info" in one_line("expire", "k:*", "--ttl", "1h", "-y", "-u", url, code=2)
-    assert server.deadlines() == {b"k:2": -1}
+    assert server.expiry_times() == {b"k:2": -1}
 
 
 def test_a_restore_to_another_server_says_so_before_it_asks(start, undo):
@@ -209,4 +209,4 @@ def test_a_run_that_is_resumed_with_a_new_backup_file_extends_no_ttl_twice(serve
     assert (result.status, result.resumed, result.changed) == ("complete", True, 400)
     for name in "ab":
         keysweep.restore(server.url, tmp_path / name)
-    assert set(server.deadlines().values()) == {-1}
+    assert set(server.expiry_times().values()) == {-1}

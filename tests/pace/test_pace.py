@@ -16,7 +16,7 @@ BUDGET = 400e-6
 
 
 def batches(sizer, unit_costs):
-    """The cost of each step, where keys cost that much each."""
+    """The cost of each batch, where keys cost that much each."""
     costs = []
     for unit_s in unit_costs:
         size = max(1, sizer.fitting(BUDGET))
@@ -173,10 +173,10 @@ CALM = Metrics(1.0, 0, 0, 0, 0, False, 0, 0)
     ],
 )
 def test_each_throttle_starts_with_its_reason_and_stops(change, reason):
-    brakes = Throttles(BufferLimits(), CALM)
-    assert brakes.judge(CALM, 0) is None
-    assert reason in brakes.judge(replace(CALM, **change), 1)
-    assert brakes.judge(CALM, 10) is None
+    throttles = Throttles(BufferLimits(), CALM)
+    assert throttles.judge(CALM, 0) is None
+    assert reason in throttles.judge(replace(CALM, **change), 1)
+    assert throttles.judge(CALM, 10) is None
 
 
 def test_a_signal_that_was_never_there_does_not_pause():
@@ -185,11 +185,11 @@ def test_a_signal_that_was_never_there_does_not_pause():
 
 @pytest.mark.parametrize(("acknowledges", "pauses"), [(True, False), (False, True)])
 def test_a_healthy_replicas_saw_tooth_is_not_lag(acknowledges, pauses):
-    brakes, reasons = Throttles(BufferLimits(), CALM), []
+    throttles, reasons = Throttles(BufferLimits(), CALM), []
     for tenth in range(28):  # 10 MB a second, acknowledged on the second
         acknowledged = tenth // 10 * 10 * MB * acknowledges
         metrics = replace(CALM, written_bytes=tenth * MB, acknowledged_bytes=acknowledged)
-        reasons.append(brakes.judge(metrics, tenth / 10))
+        reasons.append(throttles.judge(metrics, tenth / 10))
     assert any(reasons) == pauses
 
 
@@ -203,8 +203,10 @@ def test_a_healthy_replicas_saw_tooth_is_not_lag(acknowledges, pauses):
     ids=["a collapse", "a steady fall", "a busy server's ups and downs"],
 )
 def test_pages_that_empty_fast_pause_for_a_while(slack_mb, pauses):
-    brakes = Throttles(BufferLimits(), CALM)
-    reasons = [brakes.judge(replace(CALM, slack_bytes=slack_mb(t) * MB), t / 10) for t in range(60)]
+    throttles = Throttles(BufferLimits(), CALM)
+    reasons = [
+        throttles.judge(replace(CALM, slack_bytes=slack_mb(t) * MB), t / 10) for t in range(60)
+    ]
     assert (any(reasons), reasons[-1]) == (pauses, None)
 
 

@@ -68,12 +68,12 @@ def test_frames_after_an_unreadable_one_are_found(tmp_path):
     assert read(tmp_path / "backup") == (RECORDS[3:], at)
 
 
-def test_the_last_record_that_was_not_withdrawn_counts(tmp_path):
+def test_the_last_record_without_a_tombstone_counts(tmp_path):
     a1, a2, b1, b2, c = (
         Record(n[:1], n, -1, t) for t, n in enumerate((b"a1", b"a2", b"b1", b"b2", b"c"))
     )
-    withdrawals = [record._replace(payload=b"") for record in (b2, c)]
-    write(tmp_path / "backup", [a1, b1, c, a2, b2, *withdrawals])
+    tombstones = [record._replace(payload=b"") for record in (b2, c)]
+    write(tmp_path / "backup", [a1, b1, c, a2, b2, *tombstones])
     assert sorted(read(tmp_path / "backup")[0]) == [a2, b1]
 
 

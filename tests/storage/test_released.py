@@ -1,6 +1,7 @@
 """Files that commit ae9e907 wrote still open. CONTRIBUTING.md says how they were made."""
 
 import hashlib
+import json
 import shutil
 import zlib
 from pathlib import Path
@@ -40,7 +41,7 @@ def test_a_backup_of_values_is_restored(server):
     assert client.xrange("k:stream") == [(b"1-1", {b"f": b"v"})]
     assert client.xpending("k:stream", "workers")["consumers"] == [{"name": b"ann", "pending": 1}]
     assert not client.exists("k:withdrawn")
-    expiring = {key: at for key, at in server.deadlines().items() if at != -1}
+    expiring = {key: at for key, at in server.expiry_times().items() if at != -1}
     assert expiring == {b"k:int": YEAR_2100_MS, b"k:hash": YEAR_2100_MS + 1}
 
 
@@ -49,7 +50,7 @@ def test_a_backup_of_ttls_is_restored(server):
         server.call("SET", key, "x")
         server.call("PEXPIREAT", key, YEAR_2110_MS)  # as the run left them
     cli("restore", RELEASED / "ttls.ksb", "-u", server.url, "-y")
-    assert server.deadlines() == {b"k:none": -1, b"k:had": YEAR_2100_MS}
+    assert server.expiry_times() == {b"k:none": -1, b"k:had": YEAR_2100_MS}
 
 
 @pytest.mark.parametrize(
@@ -70,7 +71,7 @@ def test_a_checkpoint_is_found_and_resumed(shop, state_dir, run_id, command, unc
     state_dir.mkdir()
     checkpoint = Path(shutil.copy(RELEASED / "checkpoints" / f"{run_id}.json", state_dir))
     assert cli_json(*command.split(), *TARGET, "-y", "--resume")["resumed"]
-    assert {key for key, at in shop.deadlines().items() if at == -1} == unchanged
+    assert {key for key, at in shop.expiry_times().items() if at == -1} == unchanged
     assert not checkpoint.exists()
 
 
@@ -95,9 +96,9 @@ def test_an_unfinished_backup_is_appended_to(shop, state_dir, tmp_path):
     shop.redis.delete(*(f"session:{n}" for n in (3, 8, 13, 16, 19)))  # as the run left it
 
     assert cli_json("delete", "session:*", "--backup", backup, *TARGET, "-y", "--resume")["resumed"]
-    assert shop.names() == USERS
+    assert shop.keys() == USERS
     cli("restore", backup, *TARGET, "-y")
-    assert shop.names() == USERS | SESSIONS
+    assert shop.keys() == USERS | SESSIONS
     assert set(shop.redis.mget(SESSIONS)) == {b"x" * 64}
 
 
@@ -107,6 +108,13 @@ def test_an_audit_is_compared_with(shop):
     keys = {each["shape"]: (each["keys_before"], each["keys"]) for each in growth}
     assert keys.pop("session:<int>") == (20, 50)
     assert keys in ({}, {"user:<int>": (20, 20)})  # other servers need other amounts of memory
+
+
+def test_an_audit_of_a_list_is_compared_with(shop):
+    saved = json.loads((RELEASED / "audit.json").read_text())
+    Path("audit.json").write_text(json.dumps(saved | {"selection": "the names in the list"}))
+    command = ["audit", "--keys-from", "-", *TARGET, "--since", "audit.json"]
+    assert cli_json(*command, input="user:1\n")["growth"]
 
 
 def test_a_suggested_policy_is_checked(shop):

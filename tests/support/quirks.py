@@ -63,7 +63,7 @@ class _Handler(socketserver.BaseRequestHandler):
 
 
 def changes_keys(command):
-    """Whether this is one of the scripts that delete keys or set deadlines."""
+    """Whether this is one of the scripts that delete keys or set expiry times."""
     return command[0] == b"EVAL" and any(
         call in command[1] for call in (b"'UNLINK'", b"then set_expiry", b"\nset_expiry(")
     )

@@ -142,11 +142,11 @@ class Server(Throwaway):
         for prefix, count in counts.items():
             fill(self, f"{prefix}:", count)
 
-    def names(self, pattern="*"):
+    def keys(self, pattern="*"):
         return set(self.call("KEYS", pattern))
 
-    def deadlines(self):
-        """Each key's deadline to the millisecond, on any server; -1 for none."""
+    def expiry_times(self):
+        """Each key's expiry time to the millisecond, on any server; -1 for none."""
         script = """
             local function now()
               local time = redis.call('TIME')
@@ -163,7 +163,7 @@ class Server(Throwaway):
             script = """
                 for i, key in ipairs(KEYS) do ARGV[i] = redis.call('PEXPIRETIME', key) end
                 return ARGV"""
-        names = list(self.names())
+        names = list(self.keys())
         return dict(zip(names, self.call("EVAL", script, len(names), *names), strict=True))
 
     def calls(self):
@@ -237,8 +237,8 @@ class Cluster:
         alive = [node for node in self.nodes if node.process.poll() is None]
         return [node for node in alive if node.info("replication")["role"] == "master"]
 
-    def names(self, pattern="*"):
-        return set().union(*(node.names(pattern) for node in self.live_primaries()))
+    def keys(self, pattern="*"):
+        return set().union(*(node.keys(pattern) for node in self.live_primaries()))
 
     def owner(self, slot):
         ranges = self.live_primaries()[0].call("CLUSTER", "SLOTS")

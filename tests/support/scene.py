@@ -43,14 +43,14 @@ def set_the_scene(stack, place, servers):
 
 
 def sessions_left(place):
-    return len(place.names("session:[0-9]*"))
+    return len(place.keys("session:[0-9]*"))
 
 
 def assert_swept(place, result=None):
     """By the servers' own contents: every old session is gone, and every user is there."""
     assert result is None or result.status == "complete", result.reason
     assert sessions_left(place) == 0
-    assert len(place.names("user:*")) == USERS
+    assert len(place.keys("user:*")) == USERS
 
 
 def sweep_through(target, fault, *, pace=STEADY, after=SESSIONS // 2):

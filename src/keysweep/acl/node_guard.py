@@ -9,9 +9,9 @@ from keysweep.acl.reading import command_counts, read_acl, read_user, renamed_co
 from keysweep.acl.report import AclChange, GuardNode, GuardUser
 from keysweep.acl.rules import FLUSHING, Edit, Rules, User
 from keysweep.acl.saving import SAVE, save
+from keysweep.client.all_servers import Absent, inspect_again
 from keysweep.client.link import Command, ErrorReply, Link, UnavailableError
 from keysweep.client.node import Node
-from keysweep.client.roster import Absent, look_again
 from keysweep.client.topology import Topology
 from keysweep.errors import RefusedError
 from keysweep.keys.quoting import to_bytes
@@ -68,7 +68,7 @@ class NodeGuard:
         why: str | None = "the run was cancelled"
         try:
             if not is_cancelled():
-                link = look_again(self._topology, self._node).link
+                link = inspect_again(self._topology, self._node).link
                 self._change(link, plan, is_cancelled, primaries)
                 why = self._save(link, plan, is_cancelled) if self._has_unsaved_changes else None
         except (UnavailableError, RefusedError) as error:

@@ -8,7 +8,7 @@ from keysweep.client.scripts import script
 from keysweep.keys.conditions import Conditions
 from keysweep.keys.expiry import NO_EXPIRY, Rule, spread_ms
 
-TOO_LATE = "their deadline had passed by the time they were reached"
+TOO_LATE = "their expiry time had passed by the time they were reached"
 UNCHANGED = "already has that expiry time"
 TTL_BYTES = 64  # measured: 17 to 34, and the table that holds them has slack
 

@@ -16,7 +16,7 @@ from keysweep.client.address import Address
 from keysweep.client.idleness import (
     IdleClock,
     ages_s,
-    listing_of,
+    client_list_command,
     primary_flaw,
     scripts_may_backdate,
     untrusted,
@@ -151,7 +151,7 @@ def _replicas(topology: Topology, primary: Node, clock: IdleClock, history: _His
 def _synced_at_s(replica: Link) -> int:
     """The Unix time of its last full sync or restart. A partial resync keeps the age."""
     for _ in range(_TRIES):
-        before, listing, after = replica.ask((b"TIME",), listing_of(b"master"), (b"TIME",))
+        before, listing, after = replica.ask((b"TIME",), client_list_command(b"master"), (b"TIME",))
         if not (isinstance(before, list) and isinstance(listing, bytes)):
             why = "this replica does not show when it was synced. Allow +time +client|list"
             raise untrusted(replica, why)

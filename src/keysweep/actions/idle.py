@@ -90,9 +90,9 @@ class IdleOnPrimary(_IdleCheck):
         return [(*asking, key) for key in keys for asking in self._asking]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        outcome, step = Outcome(skipped=Counter()), len(self._asking)
+        outcome, stride = Outcome(skipped=Counter()), len(self._asking)
         for at, key in enumerate(keys):
-            row = replies[at * step : (at + 1) * step]
+            row = replies[at * stride : (at + 1) * stride]
             if any(reply in (None, b"none", -2) for reply in row):
                 self._enter(outcome, key, GONE)
             else:
@@ -153,8 +153,8 @@ class IdleOnReplica(_IdleCheck):
             return outcome
         for reply in replies:
             if isinstance(reply, ErrorReply) and not reply.denies_key:
-                is_passing = reply.is_passing or reply.is_redirect
-                raise (UnavailableError if is_passing else FailedError)(
+                is_temporary = reply.is_temporary or reply.is_redirect
+                raise (UnavailableError if is_temporary else FailedError)(
                     f"the replica {self.runs_on.address} gives no idle times: {reply}"
                 )
         clock_s = Info(replies[:1]).number("lru_clock") or 0

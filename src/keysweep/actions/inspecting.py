@@ -98,15 +98,15 @@ class _Inspecting(Action):
 
     def read(self, keys: list[bytes], replies: list[Reply]) -> tuple[Columns, list[bytes]]:
         """The keys that exist and qualify, and those that do not exist."""
-        step = len(self._needs)
-        asked = {fact: replies[at::step] for at, fact in enumerate(self._needs)}
+        stride = len(self._needs)
+        asked = {fact: replies[at::stride] for at, fact in enumerate(self._needs)}
         is_any_gone = any(_GONE[fact] in column for fact, column in asked.items())
         if "type" in asked:
             asked["type"] = list(map(_type_name, asked["type"]))
         found = Columns(keys, *(asked.get(fact) or [usual] * len(keys) for fact, usual in _USUAL))
         if not (is_any_gone or self._has_conditions):
             return found, []
-        gone = {at // step for at, reply in enumerate(replies) if reply in _GONE.values()}
+        gone = {at // stride for at, reply in enumerate(replies) if reply in _GONE.values()}
         passes = self._conditions.passes
         kept = [at for at, facts in enumerate(found.facts()) if at not in gone and passes(facts)]
         return found.only(kept), [keys[at] for at in gone]
@@ -130,10 +130,10 @@ class Inspect(_Inspecting):
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         found, gone = self.read(keys, replies)
         outcome = Outcome(gone=len(gone), skipped=Counter(), failed=Counter())
-        outcome.ruled_out = len(keys) - len(gone) - len(found.names)
+        outcome.ruled_out = len(keys) - len(gone) - len(found.keys)
         for key in gone:
             self._gone(key)
-        for key, known in zip(found.names, found.facts(), strict=True):
+        for key, known in zip(found.keys, found.facts(), strict=True):
             if skip := self._judge and self._judge(key, known):
                 (outcome.failed if skip.is_failure else outcome.skipped)[skip.why] += 1
             else:
@@ -168,8 +168,8 @@ class Measure(_Inspecting):
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         self.asked += len(keys)
         found, gone = self.read(keys, replies)
-        if len(fresh := self._fresh(found.names)) < len(found.names):
-            rows = {key: at for at, key in enumerate(found.names)}
+        if len(fresh := self._fresh(found.keys)) < len(found.keys):
+            rows = {key: at for at, key in enumerate(found.keys)}
             found = found.only([rows[key] for key in fresh])
         self._deliver(found)
         return Outcome(listed=len(fresh), gone=len(gone))

@@ -13,7 +13,7 @@ from keysweep.keys.conditions import Conditions
 EXPIRED = "has expired since"
 EXISTS = "exists again; --replace would overwrite it"
 TTL_CHANGED = "has had its TTL changed since; --replace would overwrite it"
-AS_IT_WAS = "already has its old deadline"
+AS_IT_WAS = "already has its old expiry time"
 _BYTES_PER_UNIT = 64
 _MEMORY_PER_BYTE = 4  # of an uncompressed payload, for the pointers and padding of a loaded value
 _KEY_BYTES = 128

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -36,7 +37,7 @@ class SavedAudit:
                 problem = "a newer keysweep wrote this file; upgrade keysweep to read it"
             elif saved["status"] != "complete":
                 problem = "that audit did not finish, so its counts are too low; use a complete one"
-            elif (saved["selection"], saved["separator"]) != (selection, separator):
+            elif (_selection_of(saved), saved["separator"]) != (selection, separator):
                 theirs = _printable(f"{saved['selection']}, split at {saved['separator']}")
                 problem = f"it is an audit of {theirs}; select the same keys to compare with it"
             else:
@@ -71,6 +72,11 @@ class SavedAudit:
             key=lambda g: (g.memory_bytes_before - g.memory_bytes, g.keys_before - g.keys, g.shape)
         )
         return tuple(changes)
+
+
+def _selection_of(saved: Any) -> str:
+    """Version 0.1.0 wrote "the names in the list"."""
+    return re.sub("^the names in ", "the keys in ", saved["selection"])
 
 
 def _printable(text: object) -> str:

@@ -1,4 +1,4 @@
-"""Getting the type, TTL and size of the selected keys into a census, through the engine."""
+"""Getting the type, TTL and size of the selected keys into KeyStats, through the engine."""
 
 import random
 import time
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from keysweep.actions import Action
 from keysweep.actions.idle import Verdicts
 from keysweep.actions.inspecting import Measure
-from keysweep.analysis.census import Census
+from keysweep.analysis.key_stats import KeyStats
 from keysweep.client.node import Node
 from keysweep.client.probes import may_run
 from keysweep.engine.control import Control
@@ -32,7 +32,7 @@ _MEASURED = "measured"
 
 @dataclass(frozen=True)
 class Measured:
-    census: Census
+    stats: KeyStats
     result: Result
     is_exact: bool
 
@@ -61,14 +61,14 @@ class Measurer:
         self,
         job: Job,
         control: Control,
-        new_census: Callable[[], Census],
+        new_stats: Callable[[], KeyStats],
         on_progress: OnProgress | None,
         *,
         has_sizes: bool,
     ) -> None:
         self._job = replace(job, listed_as=_MEASURED)
         self._control = control
-        self._new_census = new_census
+        self._new_stats = new_stats
         self._on_progress = on_progress
         self._conditions = job.selection.conditions
         self._needs: frozenset[Fact] = self._conditions.needs | {"type", "ttl_ms"}
@@ -76,17 +76,17 @@ class Measurer:
             self._needs |= {"size"}
 
     def everything(self, seconds: float | None = None) -> Measured:
-        census, listed = self._new_census(), self._job.target.new_seen_keys()
+        stats, listed = self._new_stats(), self._job.target.new_seen_keys()
 
         def actions(node: Node) -> list[Action]:
             def deliver(found: Columns) -> None:
-                census.add(found, self._now_ms())
+                stats.add(found, self._now_ms())
 
             return [Measure(self._needs, self._conditions, listed.fresh, deliver)]
 
         job = replace(self._job, actions=actions, listed=listed)
         ending = run(job, self._control.child(seconds), on_progress=self._on_progress)
-        return Measured(census, ending.result, is_exact=True)
+        return Measured(stats, ending.result, is_exact=True)
 
     def fairly(self) -> Measured:
         """A sample; or everything, where that turns out to fit in the time."""
@@ -136,21 +136,21 @@ class Measurer:
             retries=False,
         )
         ending = run(job, control, on_progress=self._on_progress)
-        census, result = self._new_census(), ending.result
+        stats, result = self._new_stats(), ending.result
         kept_share = sum(map(weights.__getitem__, shuffled)) / (sum(weights.values()) or 1)
         for sample in samples:
-            _add_sample(census, sample, weights, kept_share)
+            _add_sample(stats, sample, weights, kept_share)
         is_all = len(shuffled) == len(weights) and all(weight == 1 for weight in weights.values())
         is_unseen = any(sample.keys and not sample.asked for sample in samples)
         is_cut_short = self._control.stop_reason() or ending.failure or ending.has_trouble
         if not (is_cut_short or result.failed or is_unseen):
             result = replace(result, status="complete", reason=None)  # a sample may end anywhere
-        return Measured(census, result, ending.is_complete and is_all)
+        return Measured(stats, result, ending.is_complete and is_all)
 
     def _seconds_to_add(self, keys: list[bytes]) -> float:
         """For each key."""
         started_at = time.monotonic()
-        deque(self._new_census().tree.place(keys), maxlen=0)
+        deque(self._new_stats().tree.place(keys), maxlen=0)
         return _COUNTING_S_PER_KEY + (time.monotonic() - started_at) / (len(keys) or 1)
 
     def _now_ms(self) -> int:
@@ -158,13 +158,13 @@ class Measurer:
 
 
 def _add_sample(
-    census: Census, sample: _NodeSample, weights: dict[bytes, float], kept_share: float
+    stats: KeyStats, sample: _NodeSample, weights: dict[bytes, float], kept_share: float
 ) -> None:
     """Each node is scaled by itself, since a busy one gets through fewer of its keys."""
     if not (asked := sample.asked):
         return
     stood_for = sum(map(weights.__getitem__, sample.keys)) / kept_share
     scale = stood_for / sum(map(weights.__getitem__, sample.keys[:asked]))
-    census.usual_weight = max(census.usual_weight, stood_for / asked)
+    stats.sample_weight = max(stats.sample_weight, stood_for / asked)
     for found, at_ms in sample.pages:
-        census.add(found, at_ms, [weights[key] * scale for key in found.names])
+        stats.add(found, at_ms, [weights[key] * scale for key in found.keys])

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from keysweep.keys.folding import PLACEHOLDER, URL_START, fold, split_name
+from keysweep.keys.folding import PLACEHOLDER, URL_START, fold, split_key
 
 MAX_NAME_BYTES = 256
 
@@ -81,10 +81,10 @@ _HARMLESS = bytes(b for b in range(128) if re.match(rb"[\w:.{}|=#+,%-]", bytes([
 _WELL_KNOWN = re.compile(rb"celery|unacked|queues|workers|schedule|retry|dead|processes")
 
 
-def may_be_flawed(names: list[bytes]) -> bool:
+def may_be_flawed(keys: list[bytes]) -> bool:
     """A quick test that saves most batches the regexes."""
-    is_odd = bool(b"".join(names).translate(None, _HARMLESS))
-    return is_odd or max(map(len, names), default=0) > MAX_NAME_BYTES
+    is_odd = bool(b"".join(keys).translate(None, _HARMLESS))
+    return is_odd or max(map(len, keys), default=0) > MAX_NAME_BYTES
 
 
 def flaws_in_text(name: bytes) -> list[Flaw]:
@@ -105,7 +105,7 @@ def has_mixed_case(namespace: bytes) -> bool:
 
 def flaws_of(name: bytes) -> list[Flaw]:
     """Judged from this key alone. An audit also compares it with the other keys."""
-    segments = tuple(map(fold, split_name(name)))
+    segments = tuple(map(fold, split_key(name)))
     flaws = flaws_in_text(name)
     if lacks_namespace(segments):
         flaws.append(NO_NAMESPACE)

@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from keysweep.analysis import figures
+from keysweep.analysis import formatting
 from keysweep.analysis.report import Audit, ShapeReport
 from keysweep.errors import RefusedError
 from keysweep.keys import units
@@ -24,7 +24,7 @@ def audit_page(audit: Audit) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     return environment.from_string((folder / "page.html").read_text("utf-8")).render(
         audit=audit,
-        figures=figures,
+        formatting=formatting,
         style=(folder / "page.css").read_text("utf-8"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -45,12 +45,14 @@ def _node(shape: ShapeReport, *, has_sizes: bool) -> dict[str, Any]:
         "memory": shape.memory_bytes,
         "noTtl": shape.no_ttl / (shape.keys or 1),
         "largest": largest.memory_bytes if largest else 0,
-        "ttls": [*figures.ttl_bins(shape).items(), ("none", shape.no_ttl)],
+        "ttls": [*formatting.ttl_bins(shape).items(), ("none", shape.no_ttl)],
         "text": {
-            "keys": figures.count(shape.keys, shape.keys_error),
-            "memory": figures.memory(shape.memory_bytes, shape.memory_error) if has_sizes else "?",
-            "noTtl": figures.no_ttl(shape),
-            "types": figures.shares(shape.types, shape.keys),
+            "keys": formatting.count(shape.keys, shape.keys_error),
+            "memory": formatting.memory(shape.memory_bytes, shape.memory_error)
+            if has_sizes
+            else "?",
+            "noTtl": formatting.no_ttl(shape),
+            "types": formatting.shares(shape.types, shape.keys),
             "largest": units.size(largest.memory_bytes) if largest else "?",
             "largestName": largest.name if largest else "",
         },

@@ -4,7 +4,7 @@ import json
 import math
 import re
 
-from keysweep.analysis.findings.evidence import Leaf, looks_disposable
+from keysweep.analysis.findings.context import Leaf, looks_disposable
 from keysweep.analysis.usage import Usage
 from keysweep.keys import units
 from keysweep.keys.folding import ID, JAVA_FOLDED, MAX_SEGMENTS, PLACEHOLDER

@@ -149,7 +149,7 @@ def primary_flaw(node: Node, clock: IdleClock, period_s: float) -> str | None:
     if not _was_replica(node, clock):
         return None
     # A promotion drops the node's own replicas, so it is older than any of their connections.
-    (listing,) = node.link.ask(listing_of(b"replica"))
+    (listing,) = node.link.ask(client_list_command(b"replica"))
     if max(ages_s(listing), default=-1) < period_s:
         return (
             "it was promoted from a replica, which does not see its primary's reads, and no "
@@ -178,7 +178,7 @@ def _was_replica(node: Node, clock: IdleClock) -> bool:
     return bool(clock.calls("config|resetstat") and (has_old_id or has_replicated))
 
 
-def listing_of(kind: bytes) -> Command:
+def client_list_command(kind: bytes) -> Command:
     return (b"CLIENT", b"LIST", b"TYPE", kind)
 
 

@@ -68,7 +68,7 @@ class ErrorReply(Exception):
         self.code = wrapped[1] if wrapped else text.partition(" ")[0]
 
     @property
-    def is_passing(self) -> bool:
+    def is_temporary(self) -> bool:
         return self.code in _TEMPORARY_ERRORS
 
     @property

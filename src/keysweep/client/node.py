@@ -138,7 +138,7 @@ def read_node(link: Link) -> Node:
         if isinstance(reply, ErrorReply):
             if reply.code == "NOAUTH":
                 raise NeedsPasswordError
-            if reply.is_passing or reply.code == "DENIED":
+            if reply.is_temporary or reply.code == "DENIED":
                 raise UnavailableError(f"it says {reply}")
     members = parse_members(text_of(nodes))
     myself = next((member for member in members if "myself" in member.flags), None)

@@ -42,7 +42,7 @@ def may_run(link: Link, name: bytes, *bad_arguments: bytes | int) -> bool:
         return True
     return (
         reply.denies_key
-        or reply.is_passing
+        or reply.is_temporary
         or reply.is_redirect
         or bool(_WOULD_RUN.search(str(reply)))
     )

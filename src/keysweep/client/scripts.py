@@ -9,7 +9,7 @@ def script(*names: str) -> bytes:
     return load_script("keysweep.client", *names)
 
 
-def by_digest(command: Command) -> Command:
+def as_evalsha(command: Command) -> Command:
     """Turn an EVAL into an EVALSHA, for a server that has just been sent the script."""
     assert isinstance(command[1], bytes)
     return (b"EVALSHA", script_sha(command[1]), *command[2:])

@@ -163,7 +163,8 @@ class Backlog:
             if not following.unsynced:
                 following.unsynced_since = now
             (following.unsynced if following.action.sync else following.keys).extend(outcome.onward)
-            staying += len(outcome.onward)
+            if not following.action.is_follow_up:
+                staying += len(outcome.onward)
         if not batch.action.is_follow_up:
             self.discharge(len(batch.keys) - staying, outcome.changed + outcome.listed)
 

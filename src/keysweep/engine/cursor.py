@@ -60,6 +60,7 @@ class Cursor:
         self._reader = reader
         self._recent = RecentKeys(shard_count)
         self._is_ordered = True
+        self._handled_ahead = set(scan.handled)  # digests that no page has brought again so far
         self._fetched: list[tuple[int, list[bytes]]] = []  # each with the cursor that led to it
         self._pages: list[tuple[int, list[bytes]]] = []  # the selected keys, since the last mark
         self._failed: Counter[str] = Counter()  # since the last mark
@@ -124,7 +125,11 @@ class Cursor:
                 wrap = replace(wrap, first_keys=first, put_off=put_off)
                 self.scan = replace(self.scan, wrap=wrap)
                 keys = [key for key in keys if key not in later]
-        return [key for key in keys if digest(key) not in handled] if handled else keys
+        if not handled:
+            return keys
+        digests = list(map(digest, keys))
+        self._handled_ahead.difference_update(digests)
+        return [key for key, each in zip(keys, digests, strict=True) if each not in handled]
 
     def count_batch(self) -> None:
         self._batches += 1
@@ -175,7 +180,10 @@ class Cursor:
             self._move_to(self._reader.cursor, frozenset())
 
     def _move_to(self, cursor: int, handled: frozenset[str]) -> None:
-        share = self._share(self._reader.fraction_at(cursor))
+        share, handled = (
+            self._share(self._reader.fraction_at(cursor)),
+            handled | self._handled_ahead,
+        )
         self.scan = replace(
             self.scan, cursor=cursor, handled=handled, failed=self.failed, share=share
         )

@@ -29,9 +29,8 @@ class NodeReport(Counts):
     latency_seconds: float
     baseline_seconds: float
     worst_step_seconds: float
-    walks: (
-        int  # its scans: more than one after a restart, failover or resharding, or with until_clean
-    )
+    # Its scans: more than one after a restart, failover or resharding, or with until_clean.
+    walks: int
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from keysweep.actions import Action
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError, pack
 from keysweep.client.node import HIDDEN_CLUSTER, Node
-from keysweep.client.scripts import by_digest
+from keysweep.client.scripts import as_evalsha
 from keysweep.engine.backlog import Batch
 from keysweep.errors import FailedError
 from keysweep.keys.slots import each_slot, slot_of
@@ -36,7 +36,7 @@ class Router:
             commands = action.commands(keys)
             start, stride = len(batch.commands), 1
             if start and commands[0][0] == b"EVAL":
-                commands = [by_digest(commands[0])]
+                commands = [as_evalsha(commands[0])]
             if slot in self._importing:
                 commands = [each for command in commands for each in (_ASKING, command)]
                 start, stride = start + 1, 2
@@ -99,11 +99,11 @@ class Router:
         elif not isinstance(batch.error, FailedError):
             batch.error = self._error(error, sent)
         # After any other error, a script may have changed some of the keys.
-        if error.is_redirect or error.is_passing or error.denies_key:
+        if error.is_redirect or error.is_temporary or error.denies_key:
             batch.turned_away += keys
 
     def _error(self, error: ErrorReply, sent: Command) -> Exception:
-        if error.is_passing or error.is_redirect:
+        if error.is_temporary or error.is_redirect:
             return UnavailableError(f"it says {error}")
         advice = (
             "; allow this user that command, or log in as another" if error.code == "NOPERM" else ""

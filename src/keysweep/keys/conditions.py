@@ -29,7 +29,7 @@ class Facts(NamedTuple):
 class Columns(NamedTuple):
     """The facts of many keys, by column. One Facts for each key would slow an audit by 10%."""
 
-    names: list[bytes]
+    keys: list[bytes]
     type: list[str]
     ttl_ms: list[int]
     idle_s: list[int]

@@ -69,7 +69,7 @@ _TOKEN = re.compile(
 )
 
 
-def split_name(key: bytes, separator: bytes = b":") -> list[bytes]:
+def split_key(key: bytes, separator: bytes = b":") -> list[bytes]:
     """At each separator, except inside a URL, JSON, or an IPv6 or MAC address."""
     if not _MAY_SPAN.search(key):
         return key.split(separator, MAX_SEGMENTS - 1)
@@ -87,7 +87,7 @@ def split_keys(keys: list[bytes], separator: bytes) -> Iterable[list[bytes]]:
     joined = b" ".join(keys)
     colons = joined.translate(None, _ALL_BUT_COLONS)  # and the spaces between the keys
     if b":::::" in colons or any(sign in joined for sign in (b"::", b"://", b"{", b"[")):
-        return (split_name(key, separator) for key in keys)
+        return (split_key(key, separator) for key in keys)
     return (key.split(separator, MAX_SEGMENTS - 1) for key in keys)
 
 

@@ -49,7 +49,7 @@ def too_wide(selection: Selection, matches: Mapping[bytes, float], *, exact: boo
     return warnings
 
 
-class Watched(Selection):
+class RecordingSelection(Selection):
     """The same selection, but it records which patterns and exclusions have matched no key."""
 
     def __init__(self, selection: Selection) -> None:
@@ -64,7 +64,7 @@ class Watched(Selection):
             self._unmatched_excludes = _matching_none(self._unmatched_excludes, keys)
         return super().pick(keys)
 
-    def idle_parts(self, *, exact: bool) -> list[str]:
+    def unmatched_warnings(self, *, exact: bool) -> list[str]:
         """Warnings about those that have matched no key so far. It then stops recording."""
         nothing = "nothing" if exact else "none of the sampled keys"
         warnings = [

@@ -181,11 +181,11 @@ class Selection:
         return repr((included, sorted(set(self.excludes)), self.regex, arguments, self.index))
 
     def __str__(self) -> str:
-        """Saved audits hold this text and `--since` compares it, so it must not change."""
+        """Saved audits hold this text and `--since` compares it, so a change needs a migration."""
         words = [" or ".join(show(glob.text) for glob in self.globs)]
         if self.is_listed:
             where = "the list" if self.index is None else f"the index {show(self.index)}"
-            words = [f"the names in {where}"] + (words if self.patterns + self.prefixes else [])
+            words = [f"the keys in {where}"] + (words if self.patterns + self.prefixes else [])
         if self.excludes:
             words.append("except " + " and ".join(map(show, self.excludes)))
         if self.regex:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Generic
 
 from keysweep.keys import folding
-from keysweep.keys.folding import PLACEHOLDER, split_name
+from keysweep.keys.folding import PLACEHOLDER, split_key
 from keysweep.keys.quoting import show
 from keysweep.keys.shape_tree import Branch, ShapeTree, T
 
@@ -45,25 +45,25 @@ class Shape(Generic[T]):
             for folded, child in self.branches[-1].children.items()
         ]
 
-    def walk(self) -> "Iterator[Shape[T]]":
+    def descendants(self) -> "Iterator[Shape[T]]":
         yield self
         for child in self.children():
-            yield from child.walk()
+            yield from child.descendants()
 
     def leaves(self) -> "list[tuple[Shape[T], T]]":
         """The shapes at which keys end, here and below, each with its collected data."""
-        return [(s, load) for s in self.walk() if (load := s.branches[-1].load) is not None]
+        return [(s, load) for s in self.descendants() if (load := s.branches[-1].load) is not None]
 
     def masked(self, key: bytes) -> str:
         """A key of this shape, with a # for each byte of its ids. Punctuation is kept."""
-        pairs = zip(split_name(key, self.separator), self.segments, strict=False)
+        pairs = zip(split_key(key, self.separator), self.segments, strict=False)
         return show(self.separator.join(_masked(segment, folded) for segment, folded in pairs))
 
 
 @dataclass(frozen=True)
 class Group:
     shape: Shape[list[bytes]]
-    names: list[bytes]
+    keys: list[bytes]
 
     def __str__(self) -> str:
         return str(self.shape)
@@ -79,12 +79,12 @@ def group_by_shape(keys: Iterable[bytes], typed: Iterable[bytes] = ()) -> list[G
     for key, members in zip(keys, tree.place(keys), strict=True):
         members.append(key)
     groups = [Group(shape, members) for shape, members in Shape.top(tree).leaves()]
-    return sorted(groups, key=lambda group: (-len(group.names), group.shape.segments))
+    return sorted(groups, key=lambda group: (-len(group.keys), group.shape.segments))
 
 
 def typed_words(starts: Iterable[bytes], separator: bytes) -> list[bytes]:
     """The whole segments in the literal starts of patterns."""
-    return [segment for start in starts for segment in split_name(start, separator)[:-1]]
+    return [segment for start in starts for segment in split_key(start, separator)[:-1]]
 
 
 def shape_of(key: bytes) -> str:
@@ -94,7 +94,7 @@ def shape_of(key: bytes) -> str:
 
 def around_ids(text: bytes) -> list[bytes]:
     """The pieces of a key, or of its start, that lie between its ids."""
-    return PLACEHOLDER.split(b":".join(map(folding.fold, split_name(text))))
+    return PLACEHOLDER.split(b":".join(map(folding.fold, split_key(text))))
 
 
 def _masked(segment: bytes, folded: bytes) -> bytes:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from keysweep.engine.events import OnProgress
 from keysweep.errors import FailedError
-from keysweep.lab.bystander import Latencies, probe_latency
+from keysweep.lab.latency_probe import Latencies, probe_latency
 from keysweep.lab.throwaway import Throwaway
 from keysweep.lab.workload import fill, keys_and_del
 from keysweep.operations.delete import delete

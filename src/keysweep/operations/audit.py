@@ -6,11 +6,11 @@ from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from keysweep.analysis.census import Census
 from keysweep.analysis.commands import Commands
-from keysweep.analysis.findings.evidence import Evidence
+from keysweep.analysis.findings.context import AuditContext
 from keysweep.analysis.findings.ranking import ranked_findings
 from keysweep.analysis.growth import SavedAudit
+from keysweep.analysis.key_stats import KeyStats
 from keysweep.analysis.measuring import Measurer, can_measure_sizes
 from keysweep.analysis.memory import memory_of_servers, read_counters
 from keysweep.analysis.report import Audit, Expiries
@@ -92,16 +92,16 @@ def _audit(
     counters = read_counters(job.target)
     has_sizes = can_measure_sizes(job)
     measurer = Measurer(
-        job, control, lambda: Census(separator, words), hooks.on_progress, has_sizes=has_sizes
+        job, control, lambda: KeyStats(separator, words), hooks.on_progress, has_sizes=has_sizes
     )
     if not has_sizes:
         job.target.note("MEMORY USAGE is not available, so memory and big keys are left out.")
     measured = measurer.everything() if full else measurer.fairly()
-    census, result = measured.census, measured.result
+    stats, result = measured.stats, measured.result
     is_complete = result.status == "complete"
-    evidence = Evidence(
-        census,
-        Shape.top(census.tree),
+    context = AuditContext(
+        stats,
+        Shape.top(stats.tree),
         memory_of_servers(job.target, counters),
         Commands(job.selection),
         taken_at,
@@ -109,13 +109,13 @@ def _audit(
         is_exact=measured.is_exact,
         show_keys=show_keys,
     )
-    findings, left_out = ranked_findings(evidence)
+    findings, left_out = ranked_findings(context)
     if left_out:
         job.target.note(f"{left_out:,} lesser findings of the same kinds are left out.")
-    if is_complete and not evidence.leaves:
+    if is_complete and not context.leaves:
         for hint in why_nothing(job, control, [], time.monotonic() + _HINTS_S):
             job.target.note(hint)
-    policy = suggest_policy(evidence.top, has_sizes=has_sizes) if suggests and is_complete else None
+    policy = suggest_policy(context.top, has_sizes=has_sizes) if suggests and is_complete else None
     seconds = control.elapsed_s
     return Audit(
         **vars(replace(result, notes=job.target.notes, seconds=seconds)),
@@ -125,11 +125,11 @@ def _audit(
         separator=show(separator),
         exact=measured.is_exact and is_complete,
         has_sizes=has_sizes,
-        keys_per_measured=round(census.usual_weight, 2),
-        servers=evidence.servers,
-        tree=tree_report(evidence.top, show_keys=show_keys),
+        keys_per_measured=round(stats.sample_weight, 2),
+        servers=context.servers,
+        tree=tree_report(context.top, show_keys=show_keys),
         timeline=tuple(
-            Expiries(span_seconds=span, keys=tuple(census.timeline.bins(span))) for span in _SPANS_S
+            Expiries(span_seconds=span, keys=tuple(stats.timeline.bins(span))) for span in _SPANS_S
         ),
         findings=tuple(findings),
         suggested_policy=policy,

@@ -4,12 +4,12 @@ from collections.abc import Hashable
 from contextlib import closing
 from dataclasses import replace
 
-from keysweep.analysis.census import Census
 from keysweep.analysis.commands import Commands
-from keysweep.analysis.demands import Demand, demands_of, marker_for
-from keysweep.analysis.findings.evidence import Leaf, dearest, finding
+from keysweep.analysis.findings.context import Leaf, finding, largest_first
+from keysweep.analysis.key_stats import KeyStats
 from keysweep.analysis.measuring import Measurer, can_measure_sizes
 from keysweep.analysis.report import Finding, Verdict
+from keysweep.analysis.requirements import Requirement, marker_for, requirements_of
 from keysweep.client.access import AnyTarget, access_to
 from keysweep.engine.control import Control, StoppedError
 from keysweep.errors import RefusedError
@@ -36,11 +36,11 @@ def check(
     """Hold every selected key against the policy file. A scan that is cut short never passes."""
     selection, hooks, rules = as_selection(selection), hooks or Hooks(), read_policy(policy)
     selection.require_filled()
-    if not (demands := demands_of(rules)):
+    if not (requirements := requirements_of(rules)):
         raise RefusedError(
             "the policy has nothing to check; add namespaces, max_size or a [[rule]]"
         )
-    unused, broken_by = _Unused(rules), marker_for(demands)
+    unused, broken_by = _Unused(rules), marker_for(requirements)
 
     def marker(key: bytes, facts: Facts) -> list[Hashable]:
         unused.see(key)
@@ -50,11 +50,9 @@ def check(
     chosen, control = choose(selection), Control(hooks.cancel, pace.max_time)
     try:
         with closing(chosen), open_job(access, chosen, pace, control, policy_texts=texts) as job:
-            census, has_sizes = Census(rules.separator, [], marker), can_measure_sizes(job)
-            measurer = Measurer(
-                job, control, lambda: census, hooks.on_progress, has_sizes=has_sizes
-            )
-            if not has_sizes and any(d.conditions.larger_than for d in demands):
+            stats, has_sizes = KeyStats(rules.separator, [], marker), can_measure_sizes(job)
+            measurer = Measurer(job, control, lambda: stats, hooks.on_progress, has_sizes=has_sizes)
+            if not has_sizes and any(d.conditions.larger_than for d in requirements):
                 raise RefusedError(
                     "max_size needs Redis's or Valkey's MEMORY USAGE, which this server denies or "
                     "lacks; allow it (+memory|usage), or take max_size out of the policy"
@@ -64,8 +62,10 @@ def check(
             notes += unused.notes() if result.matched else other_databases(job)
     except StoppedError as error:
         return Verdict(**vars(stopped_early(error)))
-    leaves, commands = Shape.top(census.tree).leaves(), Commands(selection)
-    violations = [v for demand in demands if (v := _violation(demand, leaves, commands))]
+    leaves, commands = Shape.top(stats.tree).leaves(), Commands(selection)
+    violations = [
+        v for requirement in requirements if (v := _violation(requirement, leaves, commands))
+    ]
     is_complete = result.status == "complete"
     return Verdict(
         **vars(replace(result, notes=(*result.notes, *(notes if is_complete else ())))),
@@ -74,13 +74,15 @@ def check(
     )
 
 
-def _violation(demand: Demand, leaves: list[Leaf], commands: Commands) -> Finding | None:
-    parts = dearest((s, usage.marked[demand]) for s, usage in leaves if demand in usage.marked)
+def _violation(requirement: Requirement, leaves: list[Leaf], commands: Commands) -> Finding | None:
+    parts = largest_first(
+        (s, usage.marked[requirement]) for s, usage in leaves if requirement in usage.marked
+    )
     if not parts:
         return None
-    operation, *options = demand.remedy
-    command = commands.write(operation, demand.keys, options, narrowed=demand.conditions)
-    fields = {"kind": demand.kind, "title": demand.title, "reason": demand.reason}
+    operation, *options = requirement.fix
+    command = commands.write(operation, requirement.keys, options, narrowed=requirement.conditions)
+    fields = {"kind": requirement.kind, "title": requirement.title, "reason": requirement.reason}
     return finding(parts, severity="risk", command=command, **fields)
 
 

@@ -110,7 +110,7 @@ def persist(
 
 class _SetTtl(Operation):
     needs: frozenset[Fact] = frozenset({"ttl_ms"})
-    backup_kind = "deadlines"
+    backup_kind = "ttls"
     cost = 5
 
     def __init__(self, ttl_change: TtlChange, backup: Backup) -> None:

@@ -12,9 +12,9 @@ from keysweep.acl.planning import UserChoice
 from keysweep.acl.report import GuardResult
 from keysweep.acl.rules import shown
 from keysweep.client.access import AnyTarget, access_to
+from keysweep.client.all_servers import list_servers
 from keysweep.client.discovery import discover
 from keysweep.client.parallel import in_background
-from keysweep.client.roster import roster
 from keysweep.engine.events import Status
 from keysweep.errors import RefusedError
 from keysweep.keys.slots import ALL_SLOTS
@@ -43,7 +43,7 @@ def guard(
     is_cancelled = (cancel or threading.Event()).is_set
     topology, snapshot = discover(access_to(target), ALL_SLOTS)
     with closing(topology):
-        guards = [NodeGuard(topology, node) for node in roster(topology, snapshot)]
+        guards = [NodeGuard(topology, node) for node in list_servers(topology, snapshot)]
         for reading in [in_background(partial(node.read, choice)) for node in guards]:
             reading.result()
         _refuse_unknown_users(choice, guards)

@@ -49,7 +49,7 @@ def preview(job: Job, control: Control, effect: Effect) -> Preview:
     found, skipped, checked_share = _checked(job, control, effect, sample, groups, until)
     if len(found) < len(sample.weights):
         groups = [
-            Group(g.shape, keys) for g in groups if (keys := [k for k in g.names if k in found])
+            Group(g.shape, keys) for g in groups if (keys := [k for k in g.keys if k in found])
         ]
     exact = sample.is_whole and checked_share == 1
     if job.filters:
@@ -59,8 +59,8 @@ def preview(job: Job, control: Control, effect: Effect) -> Preview:
         advice = why_nothing(job, control, sample.others, until)
     else:
         advice = hints.too_wide(selection, found, exact=exact)
-        if isinstance(selection, hints.Watched):
-            advice += selection.idle_parts(exact=sample.is_whole)
+        if isinstance(selection, hints.RecordingSelection):
+            advice += selection.unmatched_warnings(exact=sample.is_whole)
     changing = {key: weight for key, weight in found.items() if key not in skipped}
     reasons: dict[str, float] = defaultdict(float)
     for key, why in skipped.items():
@@ -102,7 +102,7 @@ def _summary(node: Node) -> ServerSummary:
 
 def _fairly(groups: list[Group]) -> list[bytes]:
     """In an order that is fair to every shape and every page, wherever time runs out."""
-    rounds = zip_longest(*(random.sample(group.names, len(group.names)) for group in groups))
+    rounds = zip_longest(*(random.sample(group.keys, len(group.keys)) for group in groups))
     return [key for key in chain.from_iterable(rounds) if key is not None]
 
 
@@ -131,8 +131,8 @@ def _checked(
     checked = len(facts) if conditions.idle_over is None else len(verdicts)
     found, skipped = {}, {}
     for group in groups:
-        asked = [key for key in group.names if key in facts] or group.names
-        scale = sum(map(weights.__getitem__, group.names)) / sum(map(weights.__getitem__, asked))
+        asked = [key for key in group.keys if key in facts] or group.keys
+        scale = sum(map(weights.__getitem__, group.keys)) / sum(map(weights.__getitem__, asked))
         for key in asked:
             known, verdict = facts.get(key), verdicts.get(key, PASSED)
             if verdict in (GONE, RULED_OUT):
@@ -194,10 +194,10 @@ def _shapes(
     shapes = [
         ShapeSummary(
             shape=str(group),
-            keys=max(1, round(sum(map(weights.__getitem__, group.names)))),
-            exact=exact and (len(groups) == 1 or all(weights[key] == 1 for key in group.names)),
-            masked_examples=tuple(map(group.masked, group.names[:_EXAMPLES])),
-            examples=tuple(group.names[:_EXAMPLES]),
+            keys=max(1, round(sum(map(weights.__getitem__, group.keys)))),
+            exact=exact and (len(groups) == 1 or all(weights[key] == 1 for key in group.keys)),
+            masked_examples=tuple(map(group.masked, group.keys[:_EXAMPLES])),
+            examples=tuple(group.keys[:_EXAMPLES]),
         )
         for group in groups
     ]
@@ -208,7 +208,7 @@ def _big_keys(groups: list[Group], big: dict[bytes, Facts]) -> tuple[BigKey, ...
     found = [
         BigKey(masked_name=group.masked(key), name=key, type=facts.type, bytes_used=facts.size)
         for group in groups
-        for key in group.names
+        for key in group.keys
         if (facts := big.get(key))
     ]
     return tuple(sorted(found, key=lambda each: -each.bytes_used))

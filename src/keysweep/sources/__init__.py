@@ -113,7 +113,7 @@ def read_page(reply: Reply, command: str = "SCAN") -> tuple[int, list[bytes]]:
     match reply:
         case [bytes(cursor), list(keys)] if cursor.isdigit():
             return int(cursor), keys
-        case ErrorReply(is_passing=True) | ErrorReply(is_redirect=True):
+        case ErrorReply(is_temporary=True) | ErrorReply(is_redirect=True):
             raise UnavailableError(f"it says {reply}")
         case ErrorReply(code="NOPERM", denies_key=False):
             raise FailedError(f"this user may not run {command}; allow it (+{command.lower()})")

@@ -75,7 +75,7 @@ class UserList(Listed):
         return repr((selection.identity, self.spool.digest))
 
     def close(self) -> None:
-        self.rows.doubtful.close()
+        self.rows.ambiguous.close()
         super().close()
 
 

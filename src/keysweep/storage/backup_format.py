@@ -11,8 +11,8 @@ VERSION = 2
 MAX_FRAME_BYTES = 1 << 30
 BODY_START = b"\x78\x01"  # of every zlib stream at level 1
 
-Kind = Literal["values", "deadlines"]
-_KINDS: tuple[Kind, ...] = ("values", "deadlines")
+Kind = Literal["values", "ttls"]
+_KINDS: tuple[Kind, ...] = ("values", "ttls")
 
 _HEADER = struct.Struct("<16sHHI24s128sQQ")  # magic and version, then as in Header
 _FRAME = struct.Struct("<II")  # the body's length and CRC-32

@@ -10,7 +10,7 @@ from keysweep.errors import RefusedError
 from keysweep.keys.list_forms import form_of
 from keysweep.keys.quoting import show, unquote
 from keysweep.keys.selection import Selection, Text
-from keysweep.storage.doubtful_rows import DoubtfulRows
+from keysweep.storage.ambiguous_rows import AmbiguousRows
 from keysweep.storage.list_sources import borrowed_file, each_item, opened_path
 from keysweep.storage.list_tables import table_rows
 
@@ -23,7 +23,7 @@ class KeyList:
     """Reads a selection's `keys_from` once, and collects the rows that the server must check."""
 
     def __init__(self, selection: Selection) -> None:
-        self.doubtful = DoubtfulRows()
+        self.ambiguous = AmbiguousRows()
         self._selection = selection
         self._encode = selection.text.encode
         self._databases: dict[int, int] = {}  # each with the first line that names it
@@ -75,7 +75,7 @@ class KeyList:
             raise RefusedError("column picks a column of a CSV file, and keys_from is not a file")
         for number, item in enumerate(each_item(items, self._selection.list_use), 1):
             key = self._encode(item)
-            self.doubtful.see(number, key, is_exact=isinstance(item, bytes))
+            self.ambiguous.see(number, key, is_exact=isinstance(item, bytes))
             yield key
 
     def _of_file(self, file: IO[bytes]) -> Iterator[bytes]:
@@ -105,7 +105,7 @@ class KeyList:
             for cell in row.databases:
                 self._note_database(row.line, cell)
             key = self._key(row.line, row.key)
-            self.doubtful.see_cells(row.line, key, row.other_cells)
+            self.ambiguous.see_cells(row.line, key, row.other_cells)
             yield key
         if has_rows and not has_keys:
             raise RefusedError("that column is empty in every row; choose another with --column")
@@ -127,7 +127,7 @@ class KeyList:
             )
         if not text.startswith('"'):
             key = self._encode(text)
-            self.doubtful.see(line, key)
+            self.ambiguous.see(line, key)
             return key
         # The quoted form spells out bytes. Only what is beyond ASCII in it is still text.
         is_exact, text = text.isascii(), text.rstrip()
@@ -138,7 +138,7 @@ class KeyList:
             why = f" {form.description}; {form.advice}" if form else f": {error}"
             raise RefusedError(f"line {line:,} of the list{why}") from None
         if not is_exact:
-            self.doubtful.see(line, key, is_exact=True)
+            self.ambiguous.see(line, key, is_exact=True)
         return key
 
 

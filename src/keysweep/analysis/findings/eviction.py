@@ -2,7 +2,12 @@
 
 from collections.abc import Iterator
 
-from keysweep.analysis.findings.evidence import Evidence, dearest, finding, looks_disposable
+from keysweep.analysis.findings.context import (
+    AuditContext,
+    finding,
+    largest_first,
+    looks_disposable,
+)
 from keysweep.analysis.memory import ServerMemory
 from keysweep.analysis.report import Finding
 from keysweep.keys import units
@@ -15,13 +20,13 @@ _STALE_KEYS = 100
 _MAX_ADDRESSES = 3
 
 
-def eviction(evidence: Evidence) -> Iterator[Finding]:
-    limited = [server for server in evidence.servers if server.max_bytes]
+def eviction(context: AuditContext) -> Iterator[Finding]:
+    limited = [server for server in context.servers if server.max_bytes]
     yield from _few_ttls([s for s in limited if (s.policy or "").startswith("volatile")])
     yield from _nearly_full([s for s in limited if s.policy == "noeviction"])
-    yield from _evictable(evidence, [s for s in limited if (s.policy or "").startswith("allkeys")])
+    yield from _evictable(context, [s for s in limited if (s.policy or "").startswith("allkeys")])
     yield from _evicting(limited)
-    yield from _stale(evidence.servers)
+    yield from _stale(context.servers)
 
 
 def _fullness(server: ServerMemory) -> float:
@@ -66,10 +71,10 @@ def _nearly_full(servers: list[ServerMemory]) -> Iterator[Finding]:
         )
 
 
-def _evictable(evidence: Evidence, servers: list[ServerMemory]) -> Iterator[Finding]:
-    permanent = dearest(
+def _evictable(context: AuditContext, servers: list[ServerMemory]) -> Iterator[Finding]:
+    permanent = largest_first(
         (shape, usage.amount())
-        for shape, usage in evidence.leaves
+        for shape, usage in context.leaves
         if not usage.longest_ttl_ms and not looks_disposable(shape)
     )
     if servers and permanent:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from keysweep.analysis.commands import patterns_for
-from keysweep.analysis.findings.evidence import Evidence, Leaf, dearest, finding, words_of
+from keysweep.analysis.findings.context import AuditContext, Leaf, finding, largest_first, words_of
 from keysweep.analysis.report import Finding
 from keysweep.analysis.usage import Usage
 from keysweep.keys.quoting import show
@@ -15,8 +15,8 @@ _GENERATION = re.compile(rb"((?:.*[^a-zA-Z0-9])?v)(\d+)|()(\d)", re.DOTALL)  # o
 _IN_USE_SHARE = 0.02  # of the old one's keys; fewer can be a trial, or Django's incr_version
 
 
-def old_generations(evidence: Evidence) -> Iterator[Finding]:
-    for parent in evidence.top.walk():
+def old_generations(context: AuditContext) -> Iterator[Finding]:
+    for parent in context.top.descendants():
         families: dict[bytes, list[tuple[int, Shape[Usage]]]] = defaultdict(list)
         for shape in parent.children():
             found = _GENERATION.fullmatch(shape.segments[-1])
@@ -25,7 +25,7 @@ def old_generations(evidence: Evidence) -> Iterator[Finding]:
         for family in families.values():
             *older, newest = (shape for _, shape in sorted(family, key=lambda pair: pair[0]))
             if replaced := [leaf for old in older for leaf in _replaced(old, newest)]:
-                yield _finding(evidence, older, newest, replaced)
+                yield _finding(context, older, newest, replaced)
 
 
 def _under(generation: Shape[Usage]) -> dict[tuple[bytes, ...], Leaf]:
@@ -50,7 +50,7 @@ def _supersedes(new: Leaf, old: Leaf) -> bool:
 
 
 def _finding(
-    evidence: Evidence, older: list[Shape[Usage]], newest: Shape[Usage], replaced: list[Leaf]
+    context: AuditContext, older: list[Shape[Usage]], newest: Shape[Usage], replaced: list[Leaf]
 ) -> Finding:
     def text(shape: Shape[Usage]) -> str:
         return show(shape.text + shape.separator + b"*")
@@ -58,15 +58,15 @@ def _finding(
     shapes = [shape for shape, _ in replaced]
     keys, texts = patterns_for(shapes), tuple(map(str, shapes))
     is_whole = len(replaced) == sum(len(_under(old)) for old in older)
-    if is_whole and (evidence.is_exact or b"cache" in words_of(newest)):
+    if is_whole and (context.is_exact or b"cache" in words_of(newest)):
         keys, texts = patterns_for(older, below=True), tuple(map(text, older))
     return finding(
-        dearest((shape, usage.amount()) for shape, usage in replaced),
+        largest_first((shape, usage.amount()) for shape, usage in replaced),
         shapes=texts,
         kind="old-generation",
         severity="waste",
         title="An old generation of a cache is still here",
         reason=f"{text(newest)} is newer. If no running release reads the old keys any more, "
         "they only hold memory.",
-        command=evidence.commands.write("delete", keys),
+        command=context.commands.write("delete", keys),
     )

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from keysweep.analysis import naming
-from keysweep.analysis.census import WorstFlaw
 from keysweep.analysis.commands import KeyPatterns, patterns_for
-from keysweep.analysis.findings.evidence import Evidence, dearest, finding
+from keysweep.analysis.findings.context import AuditContext, finding, largest_first
+from keysweep.analysis.key_stats import WorstFlaw
 from keysweep.analysis.report import Finding
 from keysweep.analysis.usage import Amount, Usage
 from keysweep.keys.shapes import Shape
@@ -14,32 +14,34 @@ from keysweep.keys.shapes import Shape
 _QUEUE_TYPES = {"list", "set", "zset", "stream"}
 
 
-def flawed_names(evidence: Evidence) -> Iterator[Finding]:
+def flawed_names(context: AuditContext) -> Iterator[Finding]:
     for flaw in naming.TEXT_FLAWS:
-        if any(WorstFlaw(flaw) in usage.marked for _, usage in evidence.leaves):
-            parts = dearest((s, u.marked[flaw]) for s, u in evidence.leaves if flaw in u.marked)
-            yield _flawed(evidence, flaw, parts, KeyPatterns((b"*",), flaw.regex))
+        if any(WorstFlaw(flaw) in usage.marked for _, usage in context.leaves):
+            parts = largest_first(
+                (s, u.marked[flaw]) for s, u in context.leaves if flaw in u.marked
+            )
+            yield _flawed(context, flaw, parts, KeyPatterns((b"*",), flaw.regex))
     for flaw, shapes in (
-        (naming.NO_NAMESPACE, _without_namespace(evidence)),
-        (naming.MIXED_CASE, _in_mixed_case(evidence)),
+        (naming.NO_NAMESPACE, _without_namespace(context)),
+        (naming.MIXED_CASE, _in_mixed_case(context)),
     ):
-        if parts := dearest((shape, usage.amount()) for shape, usage in shapes):
-            yield _flawed(evidence, flaw, parts, patterns_for([shape for shape, _ in parts]))
+        if parts := largest_first((shape, usage.amount()) for shape, usage in shapes):
+            yield _flawed(context, flaw, parts, patterns_for([shape for shape, _ in parts]))
 
 
 def _flawed(
-    evidence: Evidence,
+    context: AuditContext,
     flaw: naming.Flaw,
     parts: list[tuple[Shape[Usage], Amount]],
     keys: KeyPatterns | None,
 ) -> Finding:
-    command = evidence.commands.write("scan", keys)
+    command = context.commands.write("scan", keys)
     fields = {"kind": flaw.kind, "title": flaw.title, "reason": flaw.reason}
     return finding(parts, severity="naming", command=command, **fields)
 
 
-def _without_namespace(evidence: Evidence) -> Iterator[tuple[Shape[Usage], Usage]]:
-    for shape, usage in evidence.leaves:
+def _without_namespace(context: AuditContext) -> Iterator[tuple[Shape[Usage], Usage]]:
+    for shape, usage in context.leaves:
         # A bare word is normal for a task queue, and for `shop` when `shop:1` exists too.
         is_usual = shape.text[:1].isalpha() and (usage.types <= _QUEUE_TYPES or shape.children())
         has_worse_flaw = (
@@ -49,16 +51,16 @@ def _without_namespace(evidence: Evidence) -> Iterator[tuple[Shape[Usage], Usage
             yield shape, usage
 
 
-def _in_mixed_case(evidence: Evidence) -> list[tuple[Shape[Usage], Usage]]:
+def _in_mixed_case(context: AuditContext) -> list[tuple[Shape[Usage], Usage]]:
     """The rarer spellings of a word, and mixed-case namespaces unless most are like that."""
     odd: list[Shape[Usage]] = []
-    for parent in evidence.top.walk():
+    for parent in context.top.descendants():
         spellings = defaultdict(list)
         for shape in parent.children():
             spellings[shape.segments[-1].lower()].append(shape)
         for shapes in spellings.values():
             odd += sorted(shapes, key=_preference)[:-1]
-    namespaces = evidence.top.children()
+    namespaces = context.top.children()
     mixed = [shape for shape in namespaces if naming.has_mixed_case(shape.segments[0])]
     if 2 * len(mixed) <= len(namespaces):
         odd += mixed

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from keysweep.analysis.findings import eviction, generations, key_names, sizes, ttls
-from keysweep.analysis.findings.evidence import Evidence
+from keysweep.analysis.findings.context import AuditContext
 from keysweep.analysis.report import Finding
 
 MAX_OF_A_KIND = 20
@@ -19,9 +19,9 @@ _CHECKS = (
 )
 
 
-def ranked_findings(evidence: Evidence) -> tuple[list[Finding], int]:
+def ranked_findings(context: AuditContext) -> tuple[list[Finding], int]:
     """The findings, and how many smaller ones were left out."""
-    findings = [finding for check in _CHECKS for finding in check(evidence)]
+    findings = [finding for check in _CHECKS for finding in check(context)]
     findings.sort(key=lambda f: (-f.cost_bytes, f.severity == "naming", -f.keys))
     seen: Counter[str] = Counter()
     kept = []

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from keysweep.analysis.census import BIG
 from keysweep.analysis.commands import patterns_for
-from keysweep.analysis.findings.evidence import Evidence, dearest, finding
+from keysweep.analysis.findings.context import AuditContext, finding, largest_first
+from keysweep.analysis.key_stats import BIG
 from keysweep.analysis.report import Finding
 from keysweep.analysis.tree_report import largest_of
 from keysweep.analysis.usage import Amount
@@ -23,10 +23,10 @@ _SLOW_TO_FREE_BYTES = {
 }
 
 
-def big_keys(evidence: Evidence) -> Iterator[Finding]:
-    big = [(shape, usage) for shape, usage in evidence.leaves if BIG in usage.marked]
+def big_keys(context: AuditContext) -> Iterator[Finding]:
+    big = [(shape, usage) for shape, usage in context.leaves if BIG in usage.marked]
     for shape, usage in big:
-        largest = largest_of(shape, usage, show_keys=evidence.show_keys)
+        largest = largest_of(shape, usage, show_keys=context.show_keys)
         only = Conditions(larger_than=BIG_KEY_BYTES)
         yield finding(
             [(shape, usage.marked[BIG])],
@@ -36,10 +36,10 @@ def big_keys(evidence: Evidence) -> Iterator[Finding]:
             reason=f"The largest is {largest.name}, a {largest.type} of "
             f"{units.size(largest.memory_bytes)}. {_WHY} Split it up; `keysweep members` "
             "removes members from a hash, set or sorted set in small batches.",
-            command=evidence.commands.write("scan", patterns_for([shape]), narrowed=only),
+            command=context.commands.write("scan", patterns_for([shape]), narrowed=only),
         )
-    counted = sum(server.big_keys or 0 for server in evidence.servers)
-    if counted and not big and evidence.is_everything and not evidence.is_exact:
+    counted = sum(server.big_keys or 0 for server in context.servers)
+    if counted and not big and context.is_everything and not context.is_exact:
         yield Finding(
             kind="big-keys",
             severity="risk",
@@ -51,12 +51,12 @@ def big_keys(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
-def lazy_freeing_off(evidence: Evidence) -> Iterator[Finding]:
+def lazy_freeing_off(context: AuditContext) -> Iterator[Finding]:
     """Redis's default, and harmless while every value is small."""
-    settings = sorted({name for server in evidence.servers for name in server.lazy_freeing_off})
-    slow = dearest(
+    settings = sorted({name for server in context.servers for name in server.lazy_freeing_off})
+    slow = largest_first(
         (shape, Amount(1, usage.largest.size))
-        for shape, usage in evidence.leaves
+        for shape, usage in context.leaves
         if usage.largest.size >= _SLOW_TO_FREE_BYTES.get(usage.largest.type, math.inf)
     )
     if settings and slow:

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
 
-from keysweep.analysis.census import Storm
 from keysweep.analysis.commands import patterns_for
-from keysweep.analysis.findings.evidence import (
-    Evidence,
+from keysweep.analysis.findings.context import (
+    AuditContext,
     Leaf,
-    dearest,
     finding,
+    largest_first,
     looks_disposable,
     words_of,
 )
+from keysweep.analysis.key_stats import Storm
 from keysweep.analysis.report import Finding
 from keysweep.analysis.usage import Amount, total
 from keysweep.keys import units
@@ -28,17 +28,17 @@ _STORM_MARGIN_MS = 2000
 _NAMED_KEYS = 12
 
 
-def lost_ttls(evidence: Evidence) -> Iterator[Finding]:
-    for shape, usage in filter(_has_lost_ttls, evidence.leaves):
+def lost_ttls(context: AuditContext) -> Iterator[Finding]:
+    for shape, usage in filter(_has_lost_ttls, context.leaves):
         wiped, kept = (usage.amount(type="string", has_ttl=has) for has in (False, True))
         only = Conditions(type="string" if len(usage.types) > 1 else None, no_ttl=True)
-        advice, command = _backfill(evidence, [(shape, usage)], only)
+        advice, command = _backfill(context, [(shape, usage)], only)
         yield finding(
             [(shape, wiped)],
             kind="lost-ttl",
             severity="waste",
             title="Some keys have lost their TTL",
-            reason=f"{evidence.count(kept.keys).capitalize()} strings of this shape have a TTL and "
+            reason=f"{context.count(kept.keys).capitalize()} strings of this shape have a TTL and "
             "these have none. The usual cause is a plain SET, which removes the TTL. Make the "
             f"application write with SET ... EX, and update with KEEPTTL. {advice}",
             command=command,
@@ -50,9 +50,9 @@ def _has_lost_ttls(leaf: Leaf) -> bool:
     return 0 < wiped < kept
 
 
-def missing_ttls(evidence: Evidence) -> Iterator[Finding]:
+def missing_ttls(context: AuditContext) -> Iterator[Finding]:
     groups: dict[tuple[bytes, ...], list[Leaf]] = defaultdict(list)
-    for leaf in evidence.leaves:
+    for leaf in context.leaves:
         shape, usage = leaf
         if not usage.amount(has_ttl=False).keys or _has_lost_ttls(leaf):
             continue
@@ -63,9 +63,9 @@ def missing_ttls(evidence: Evidence) -> Iterator[Finding]:
     for leaves in groups.values():
         # One or two keys such as `cache:hits` may well be counters.
         if len(leaves) > 2 or leaves[0][0].has_ids:
-            advice, command = _backfill(evidence, leaves, Conditions(no_ttl=True))
+            advice, command = _backfill(context, leaves, Conditions(no_ttl=True))
             yield finding(
-                dearest((shape, usage.amount(has_ttl=False)) for shape, usage in leaves),
+                largest_first((shape, usage.amount(has_ttl=False)) for shape, usage in leaves),
                 kind="no-ttl",
                 severity="waste",
                 title="Keys that look temporary have no TTL",
@@ -75,12 +75,14 @@ def missing_ttls(evidence: Evidence) -> Iterator[Finding]:
             )
 
 
-def _backfill(evidence: Evidence, leaves: list[Leaf], only: Conditions) -> tuple[str, str | None]:
+def _backfill(
+    context: AuditContext, leaves: list[Leaf], only: Conditions
+) -> tuple[str, str | None]:
     """Advice on the suggested command, and the command."""
     shape, keys = leaves[0][0], patterns_for([shape for shape, _ in leaves])
-    write = partial(evidence.commands.write, keys=keys, narrowed=only)
+    write = partial(context.commands.write, keys=keys, narrowed=only)
     longest_s = max(usage.longest_ttl_ms for _, usage in leaves) / 1000
-    is_few = leaves[0][1].amount(has_ttl=False).keys <= _NAMED_KEYS * evidence.census.usual_weight
+    is_few = leaves[0][1].amount(has_ttl=False).keys <= _NAMED_KEYS * context.stats.sample_weight
     if longest_s and is_few and shape.branches[-1].has_words:
         advice = "These few may be special keys, such as a counter, so the command only lists them."
         return advice, write("scan")
@@ -92,18 +94,18 @@ def _backfill(evidence: Evidence, leaves: list[Leaf], only: Conditions) -> tuple
     return advice, write("expire", options=("--ttl", ttl, "--spread", "auto"))
 
 
-def storms(evidence: Evidence) -> Iterator[Finding]:
-    nodes = max(1, len(evidence.servers))
-    least = max(_STORM_PER_SECOND * nodes, _STORM_SAMPLES * evidence.census.usual_weight)
-    for storm in evidence.census.timeline.storms(least):
-        yield _storm(evidence, storm, nodes)
+def storms(context: AuditContext) -> Iterator[Finding]:
+    nodes = max(1, len(context.servers))
+    least = max(_STORM_PER_SECOND * nodes, _STORM_SAMPLES * context.stats.sample_weight)
+    for storm in context.stats.timeline.storms(least):
+        yield _storm(context, storm, nodes)
 
 
-def _storm(evidence: Evidence, storm: Storm, nodes: int) -> Finding:
+def _storm(context: AuditContext, storm: Storm, nodes: int) -> Finding:
     first_ms = storm.first_s * 1000 - _STORM_MARGIN_MS
     last_ms = (storm.last_s + 1) * 1000 + _STORM_MARGIN_MS
-    near = [(s, u) for s, u in evidence.leaves if u.first_ms <= last_ms and first_ms <= u.last_ms]
-    parts = dearest(
+    near = [(s, u) for s, u in context.leaves if u.first_ms <= last_ms and first_ms <= u.last_ms]
+    parts = largest_first(
         (shape, usage.amount(has_ttl=True))
         for shape, usage in near
         if first_ms <= usage.first_ms and usage.last_ms <= last_ms
@@ -117,18 +119,18 @@ def _storm(evidence: Evidence, storm: Storm, nodes: int) -> Finding:
         "every client waits. Make the application add a random part to each TTL.",
     }
     if sum(amount.keys for _, amount in parts) >= 0.9 * storm.keys:
-        moment = datetime.fromtimestamp(math.ceil(evidence.taken_at + last_ms / 1000), UTC)
+        moment = datetime.fromtimestamp(math.ceil(context.taken_at + last_ms / 1000), UTC)
         options = ("--at", f"{moment:%Y-%m-%dT%H:%M:%SZ}", "--gt", "--spread", "auto")
         keys = patterns_for([shape for shape, _ in parts])
-        command = evidence.commands.write("expire", keys, options, narrowed=Conditions(ttl_over=0))
+        command = context.commands.write("expire", keys, options, narrowed=Conditions(ttl_over=0))
         return finding(parts, **fields, command=command)
     # These shapes have other expiry times too, and no filter selects a period, so no command.
-    suspects = dearest((shape, usage.amount(has_ttl=True)) for shape, usage in near)
+    suspects = largest_first((shape, usage.amount(has_ttl=True)) for shape, usage in near)
     suspects = [part for part in suspects if part[1].keys >= storm.keys / 10]
     among = total(*(amount for _, amount in suspects))
-    weight = evidence.census.usual_weight
+    weight = context.stats.sample_weight
     keys_variance = storm.keys * (weight - 1)
     size = among.memory / (among.keys or 1)
     share = Amount(storm.keys, storm.keys * size, keys_variance, keys_variance * size * size)
     shapes = tuple(str(shape) for shape, _ in suspects)
-    return finding([(evidence.top, share)], shapes=shapes, **fields)
+    return finding([(context.top, share)], shapes=shapes, **fields)

@@ -62,5 +62,5 @@ def delete(**given: Any) -> int:
         return replace(result, notes=with_server(result.notes))
 
     undo = pasting.undo_command(given, target, "deleted keys cannot be brought back")
-    wording = Wording(label="Delete", verb="delete", done="deleted", undo=undo)
+    wording = Wording(label="Delete", action="delete", done="deleted", undo=undo)
     return run_change(change, given, wording, selection)

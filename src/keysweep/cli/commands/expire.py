@@ -62,7 +62,7 @@ def expire(**given: Any) -> int:
     selection, expiry = read_selection(given), _read_expiry(given)
     target, pace = read_target(given), read_pace(given)
     undo = undo_command(given, target, "the old TTLs are not kept")
-    verb = (
+    action = (
         f"set a TTL of {given['ttl']} on"
         if given["ttl"]
         else f"set the expiry time {given['at']} on"
@@ -78,7 +78,7 @@ def expire(**given: Any) -> int:
             hooks=hooks,
         ),
         given,
-        Wording(label="Expire", verb=verb, done="changed", undo=undo),
+        Wording(label="Expire", action=action, done="changed", undo=undo),
         selection,
     )
 

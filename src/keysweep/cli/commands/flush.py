@@ -28,5 +28,5 @@ def flush(**given: Any) -> int:
     return run_change(
         lambda hooks: keysweep.flush(target, pace=pace, **read_mode(given), hooks=hooks),
         given,
-        Wording(label="Flush", verb="flush", done="flushed", undo=undo),
+        Wording(label="Flush", action="flush", done="flushed", undo=undo),
     )

@@ -54,6 +54,6 @@ def members(big_key: str, delete: bool, **given: Any) -> int:
             target, key, selection, pace=pace, **read_mode(given), hooks=hooks
         ),
         given,
-        Wording(label="Delete", verb="delete", done="deleted", undo=undo, unit="member"),
+        Wording(label="Delete", action="delete", done="deleted", undo=undo, unit="member"),
         selection,
     )

@@ -33,6 +33,6 @@ def persist(**given: Any) -> int:
             target, selection, backup=given["backup"], pace=pace, **read_mode(given), hooks=hooks
         ),
         given,
-        Wording(label="Persist", verb="remove the TTL from", done="changed", undo=undo),
+        Wording(label="Persist", action="remove the TTL from", done="changed", undo=undo),
         selection,
     )

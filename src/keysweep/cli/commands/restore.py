@@ -43,5 +43,5 @@ def restore(file: Path, replace: bool, **given: Any) -> int:
             target, file, selection, replace=replace, pace=pace, **read_mode(given), hooks=hooks
         ),
         given,
-        Wording(label="Restore", verb="restore", done="restored", undo=undo),
+        Wording(label="Restore", action="restore", done="restored", undo=undo),
     )

@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from keysweep import Audit, ShapeReport
-from keysweep.analysis import figures
+from keysweep.analysis import formatting
 from keysweep.cli.views.findings import show_findings
 from keysweep.cli.views.terminal import cut, err, out, row
 from keysweep.keys import units
@@ -23,12 +23,12 @@ _NAMED_KEY_BYTES = 100_000  # smaller ones are not worth the line
 def show_audit(audit: Audit) -> None:
     if audit.tree is None:
         return
-    servers = [figures.server(server) for server in audit.servers]
+    servers = [formatting.server(server) for server in audit.servers]
     if len(servers) > _MAX_SERVERS:
         servers[_MAX_SERVERS - 1 :] = [f"and {len(servers) - _MAX_SERVERS + 1} more"]
     row(out, "Server", "\n".join(servers))
     row(out, "Audit", Text.assemble((audit.selection, "bold"), f" in db {audit.db}"))
-    row(out, "", figures.basis(audit).replace(". A", ".\nA"))
+    row(out, "", formatting.accuracy(audit).replace(". A", ".\nA"))
     if audit.tree.keys:
         _show_tree(audit.tree, has_sizes=audit.has_sizes)
     else:
@@ -121,16 +121,16 @@ def _show_tree(tree: ShapeReport, *, has_sizes: bool) -> None:
 
 def _cells(shape: ShapeReport, has_sizes: bool) -> tuple[str, ...]:
     return (
-        figures.count(shape.keys, shape.keys_error),
-        figures.memory(shape.memory_bytes, shape.memory_error) if has_sizes else "?",
-        figures.no_ttl(shape),
+        formatting.count(shape.keys, shape.keys_error),
+        formatting.memory(shape.memory_bytes, shape.memory_error) if has_sizes else "?",
+        formatting.no_ttl(shape),
     )
 
 
 def _details(shape: ShapeReport, has_sizes: bool) -> str:
-    parts = [figures.shares(shape.types, shape.keys)]
+    parts = [formatting.shares(shape.types, shape.keys)]
     if shape.no_ttl < shape.keys:
-        parts.append(f"TTL {figures.shares(figures.ttl_bins(shape), shape.keys)}")
+        parts.append(f"TTL {formatting.shares(formatting.ttl_bins(shape), shape.keys)}")
     if (largest := shape.largest) and has_sizes and largest.name != shape.shape:
         is_named = largest.memory_bytes >= _NAMED_KEY_BYTES or "#" not in largest.name
         size = f"largest {units.size(largest.memory_bytes)}"
@@ -145,8 +145,8 @@ def _show_growth(audit: Audit) -> None:
             "No shape has changed" + ("." if audit.exact else " by more than the sampling error.")
         )
     for growth in audit.growth[:_MAX_GROWTH]:
-        keys = figures.change(growth.keys_before, growth.keys)
-        memory = figures.change(growth.memory_bytes_before, growth.memory_bytes, is_memory=True)
+        keys = formatting.change(growth.keys_before, growth.keys)
+        memory = formatting.change(growth.memory_bytes_before, growth.memory_bytes, is_memory=True)
         state = "  (gone)" if not growth.keys else "  (new)" if not growth.keys_before else ""
         style = "yellow" if growth.memory_bytes > growth.memory_bytes_before else "green"
         numbers = (f"{keys:>14} keys {memory:>10}  ", style)

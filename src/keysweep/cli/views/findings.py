@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from rich.text import Text
 
 from keysweep import Finding, Verdict
-from keysweep.analysis import figures
+from keysweep.analysis import formatting
 from keysweep.cli.views.terminal import cut, out
 from keysweep.keys import units
 
@@ -29,7 +29,7 @@ def show_verdict(verdict: Verdict) -> None:
 def show_findings(findings: Iterable[Finding]) -> None:
     for number, finding in enumerate(findings, 1):
         title = (finding.title, f"bold {_COLOURS[finding.severity]}")
-        out.print(Text.assemble(f"\n{number:>2}. ", title, "  ", (figures.stake(finding), "dim")))
+        out.print(Text.assemble(f"\n{number:>2}. ", title, "  ", (formatting.cost(finding), "dim")))
         for shape in finding.shapes[:_MAX_SHAPES]:
             out.print(_INDENT + cut(shape), style="cyan")
         if len(finding.shapes) > _MAX_SHAPES:

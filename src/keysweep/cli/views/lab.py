@@ -8,8 +8,8 @@ from rich.text import Text
 
 from keysweep.cli.views import terminal
 from keysweep.keys import units
-from keysweep.lab.bystander import GETS_PER_SECOND
 from keysweep.lab.demo import Trial
+from keysweep.lab.latency_probe import GETS_PER_SECOND
 
 _AXIS = ("10 s", "1 s", "100 ms", "10 ms", "1 ms")  # two rows for each power of ten
 _FLOOR_S = 0.0001

@@ -30,9 +30,9 @@ def require_keyboard(instead: str, *, stdin_is_taken: bool = False) -> IO[bytes]
 
 
 def confirm_change(keyboard: IO[bytes], wording: Wording, preview: Preview) -> bool:
-    verb = wording.verb[0].upper() + wording.verb[1:]
+    action = wording.action[0].upper() + wording.action[1:]
     selection = terminal.cut(preview.selection, _MAX_SELECTION)
-    question = f"{verb} {_how_many(preview)} ({selection}) in {_where(preview)}"
+    question = f"{action} {_how_many(preview)} ({selection}) in {_where(preview)}"
     if preview.overwrites:
         question += f", overwriting {_count(preview, preview.overwrites)} written since the backup"
     return _ask(keyboard, f"{question}?")

@@ -11,7 +11,7 @@ from keysweep.keys import units
 def show_summary(result: Result, wording: Wording) -> None:
     if result.dry_run:
         count = units.keys(result.would_change, wording.unit)
-        headline = f"Dry run: would {wording.verb} {count}. Nothing was changed."
+        headline = f"Dry run: would {wording.action} {count}. Nothing was changed."
     else:
         headline = f"{wording.done.capitalize()} {units.keys(result.changed, wording.unit)}."
     if result.status != "complete":

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from keysweep.client.parallel import in_background
 from keysweep.errors import RefusedError
-from keysweep.lab.bystander import probe_latency
+from keysweep.lab.latency_probe import probe_latency
 from keysweep.lab.web.lesson import Lesson, State
 
 _SLICE_S = 0.05  # the chart has one point for each: the highest latency in it

@@ -17,7 +17,7 @@ from keysweep.operations.steps.ids import count_keys, find_ids, sample_of
 from keysweep.sources.keyspace import Keyspace
 from keysweep.sources.lists import UserList
 from keysweep.storage import known_lists
-from keysweep.storage.doubtful_rows import DoubtfulRows, Group, Row
+from keysweep.storage.ambiguous_rows import AmbiguousRows, Group, Row
 
 _ALMOST_NOTHING = 10  # one row in this many
 _TELLING_IDS = 5  # fewer can fit a template by chance
@@ -29,7 +29,7 @@ _DATABASE_PROBE_BYTES = 64 << 10
 def check_list(job: Job, control: Control, source: UserList) -> None:
     source.rows.require_database(job.target.db)
     check = _ListCheck(job, control, source)
-    check.forms(source.rows.doubtful)
+    check.forms(source.rows.ambiguous)
     if not source.rows.names_database:
         sample = source.spool.sample(_DATABASE_PROBES, _DATABASE_PROBE_BYTES)
         check.database(sample, source.spool.digest)
@@ -45,7 +45,7 @@ class _ListCheck:
         self._access = job.target.topology.access
         self._has_scanned = False
 
-    def forms(self, rows: DoubtfulRows) -> None:
+    def forms(self, rows: AmbiguousRows) -> None:
         """A group is followed until one of its rows is a key, or another reading of one is."""
         identities = {g: repr((self._access.identity, rows.digest(g))) for g in rows.groups}
         left = {g: rows.batches(g) for g in rows.groups if not known_lists.is_known(identities[g])}

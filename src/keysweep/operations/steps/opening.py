@@ -12,7 +12,7 @@ from keysweep.engine.deployment import connect
 from keysweep.engine.events import Result
 from keysweep.engine.job import Job
 from keysweep.errors import FailedError, RefusedError
-from keysweep.keys.hints import Watched
+from keysweep.keys.hints import RecordingSelection
 from keysweep.keys.policy import Protection
 from keysweep.keys.quoting import show
 from keysweep.keys.selection import Selection, own_copy
@@ -42,7 +42,7 @@ class Chosen:
 
 def choose(selection: Selection, source: Source | None = None) -> Chosen:
     """Unless it is given, the source is the one that the selection names. A list is read now."""
-    selection = Watched(own_copy(selection))
+    selection = RecordingSelection(own_copy(selection))
     if source is None and selection.keys_from is not None:
         source = UserList(KeyList(selection))
         try:

@@ -12,7 +12,7 @@ from keysweep.keys.quoting import show
 
 
 @dataclass(frozen=True, eq=False)
-class Demand:
+class Requirement:
     """One requirement. A key violates it if it matches `keys` and meets `conditions`."""
 
     kind: str
@@ -20,18 +20,18 @@ class Demand:
     reason: str
     keys: KeyPatterns
     conditions: Conditions
-    remedy: tuple[str, ...] = ("scan",)  # the operation to suggest, and its options
+    fix: tuple[str, ...] = ("scan",)  # the operation to suggest, and its options
 
 
-def demands_of(policy: Policy) -> list[Demand]:
-    demands = []
+def requirements_of(policy: Policy) -> list[Requirement]:
+    requirements = []
     if policy.namespaces is not None:
         allowed = b"%s(?:%s|\\Z)" % (
             any_pattern(policy.namespaces),
             literal_regex(policy.separator),
         )
-        demands.append(
-            Demand(
+        requirements.append(
+            Requirement(
                 "namespace",
                 "Keys outside the allowed namespaces",
                 "Add the namespace to the policy, or find the application that writes these "
@@ -41,26 +41,26 @@ def demands_of(policy: Policy) -> list[Demand]:
             )
         )
     for rule in policy.rules:
-        demands += _of_rule(rule)
+        requirements += _of_rule(rule)
     if policy.max_bytes is not None:
         own = b"|".join(rule.regex for rule in policy.rules if rule.max_bytes is not None)
         others = KeyPatterns(
             (b"*",), b"(?s:^(?!(?:%s)\\Z))" % own if own else b"^", needs_regex=bool(own)
         )
-        demands.append(_size_limit("Keys", others, policy.max_bytes))
-    return demands
+        requirements.append(_size_limit("Keys", others, policy.max_bytes))
+    return requirements
 
 
-def _of_rule(rule: Rule) -> list[Demand]:
+def _of_rule(rule: Rule) -> list[Requirement]:
     name = show(rule.match.text)
     is_glob = rule.match.glob == rule.match.text and not rule.excepted
     keys = KeyPatterns((rule.match.glob,), anchored(rule.regex), needs_regex=not is_glob)
-    demands = []
+    requirements = []
     # --spread adds to the TTL, and the sum must stay under the maximum.
     ttl = () if rule.max_ttl_s is None else _spread_under(rule.max_ttl_s)
     if rule.require_ttl:
-        demands.append(
-            Demand(
+        requirements.append(
+            Requirement(
                 "missing-ttl",
                 f"{name} without a TTL",
                 "Make the application write them with SET ... EX, and update them with KEEPTTL.",
@@ -70,8 +70,8 @@ def _of_rule(rule: Rule) -> list[Demand]:
             )
         )
     if rule.max_ttl_s is not None:
-        demands.append(
-            Demand(
+        requirements.append(
+            Requirement(
                 "long-ttl",
                 f"{name} with a TTL over {units.duration(rule.max_ttl_s)}",
                 "Shorten the TTL that the application sets, or raise max_ttl in the policy.",
@@ -81,8 +81,8 @@ def _of_rule(rule: Rule) -> list[Demand]:
             )
         )
     if rule.max_bytes is not None:
-        demands.append(_size_limit(name, keys, rule.max_bytes))
-    return demands
+        requirements.append(_size_limit(name, keys, rule.max_bytes))
+    return requirements
 
 
 def _spread_under(max_ttl_s: float) -> tuple[str, ...]:
@@ -90,8 +90,8 @@ def _spread_under(max_ttl_s: float) -> tuple[str, ...]:
     return ("--ttl", f"{whole - whole // 10}{unit}", "--spread", f"{whole // 10}{unit}")
 
 
-def _size_limit(name: str, keys: KeyPatterns, max_bytes: int) -> Demand:
-    return Demand(
+def _size_limit(name: str, keys: KeyPatterns, max_bytes: int) -> Requirement:
+    return Requirement(
         "too-large",
         f"{name} larger than {units.size(max_bytes)}",
         "Split or trim them (`keysweep members`), or raise max_size in the policy.",
@@ -100,8 +100,8 @@ def _size_limit(name: str, keys: KeyPatterns, max_bytes: int) -> Demand:
     )
 
 
-def marker_for(demands: list[Demand]) -> Callable[[bytes, Facts], list[Demand]]:
-    tests = [(d, d.conditions.passes, timed_match(d.keys.regex)) for d in demands]
+def marker_for(requirements: list[Requirement]) -> Callable[[bytes, Facts], list[Requirement]]:
+    tests = [(d, d.conditions.passes, timed_match(d.keys.regex)) for d in requirements]
     return lambda name, facts: [
         d for d, passes, matches in tests if matches(name) and passes(facts)
     ]

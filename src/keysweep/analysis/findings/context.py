@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from keysweep.analysis.census import Census
 from keysweep.analysis.commands import MAX_SHAPES, Commands
+from keysweep.analysis.key_stats import KeyStats
 from keysweep.analysis.memory import ServerMemory
 from keysweep.analysis.report import Finding
 from keysweep.analysis.usage import Amount, Usage, total
@@ -24,8 +24,8 @@ _PERMANENT = re.compile(rb"(?<![a-z])(?:index(?:es)?|idx|version|config|settings
 
 
 @dataclass(frozen=True)
-class Evidence:
-    census: Census
+class AuditContext:
+    stats: KeyStats
     top: Shape[Usage]
     servers: tuple[ServerMemory, ...]
     commands: Commands
@@ -51,7 +51,9 @@ def looks_disposable(shape: Shape[Usage]) -> bool:
     return bool(_DISPOSABLE.search(words)) and not _PERMANENT.search(words)
 
 
-def dearest(parts: Iterable[tuple[Shape[Usage], Amount]]) -> list[tuple[Shape[Usage], Amount]]:
+def largest_first(
+    parts: Iterable[tuple[Shape[Usage], Amount]],
+) -> list[tuple[Shape[Usage], Amount]]:
     """The parts that have keys, with the most memory first."""
     return sorted((p for p in parts if p[1].keys), key=lambda p: (-p[1].memory, -p[1].keys))
 

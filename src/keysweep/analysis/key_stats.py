@@ -77,23 +77,23 @@ class Timeline:
         return storms
 
 
-class Census:
+class KeyStats:
     """Thread-safe: every shard worker adds its own batches."""
 
     def __init__(self, separator: bytes, words: list[bytes], marker: Marker | None = None) -> None:
         self.tree = ShapeTree(Usage, separator, words)
         self.timeline = Timeline()
-        self.usual_weight = 1.0  # how many keys one sampled key stands for
+        self.sample_weight = 1.0  # how many keys one sampled key stands for
         self._marker = marker
         self._lock = threading.Lock()
 
     def add(self, found: Columns, at_ms: int, weights: Iterable[float] = ()) -> None:
         """`at_ms` is when the keys were measured, counted from the start of the audit."""
-        names = found.names
-        marker = self._marker or (_flaws if naming.may_be_flawed(names) else None)
+        keys = found.keys
+        marker = self._marker or (_flaws if naming.may_be_flawed(keys) else None)
         with self._lock:
             by_second = self.timeline.by_second
-            rows = zip(*found, self.tree.place(names), weights or repeat(1), strict=False)
+            rows = zip(*found, self.tree.place(keys), weights or repeat(1), strict=False)
             for name, type, ttl_ms, _, size, usage, weight in rows:
                 if ttl_ms < 0:
                     usage.by_type_and_ttl[type, NO_TTL].add(weight, size)

@@ -29,7 +29,7 @@ class Group(NamedTuple):
     separators: int
 
 
-class DoubtfulRows:
+class AmbiguousRows:
     def __init__(self) -> None:
         self._numbers: dict[Group, int] = {}
         self._digests: dict[Group, hashlib._Hash] = {}
@@ -55,7 +55,7 @@ class DoubtfulRows:
             separators = min(list_forms.separators_in(key), _MANY_SEPARATORS)
         row = (self._add_to_group(Group(form, separators), key), line, key)
         with scratch_errors():
-            self._open_database().execute("INSERT INTO doubtful VALUES (?, ?, ?)", row)
+            self._open_database().execute("INSERT INTO ambiguous VALUES (?, ?, ?)", row)
 
     def see_cells(self, line: int, key: bytes, cells: list[str]) -> None:
         if len(self._table) < _TABLE_ROWS and self._table_bytes < _TABLE_BYTES and len(cells) > 1:
@@ -77,7 +77,7 @@ class DoubtfulRows:
             return
         batch: list[Row] = []
         size = 0
-        query = "SELECT line, key FROM doubtful WHERE number = ? ORDER BY rowid"
+        query = "SELECT line, key FROM ambiguous WHERE number = ? ORDER BY rowid"
         with scratch_errors():
             for line, key in self._open_database().execute(query, (self._numbers[group],)):
                 batch.append(Row(line, key, list_forms.other_readings(key)))
@@ -95,6 +95,8 @@ class DoubtfulRows:
     def _open_database(self) -> sqlite3.Connection:
         if self._database is None:
             self._database = scratch_database()
-            self._database.execute("CREATE TABLE doubtful (number INTEGER, line INTEGER, key BLOB)")
-            self._database.execute("CREATE INDEX by_group ON doubtful (number)")
+            self._database.execute(
+                "CREATE TABLE ambiguous (number INTEGER, line INTEGER, key BLOB)"
+            )
+            self._database.execute("CREATE INDEX by_group ON ambiguous (number)")
         return self._database

@@ -48,7 +48,7 @@ def ttl_bins(shape: ShapeReport) -> dict[str, int]:
     return {**{f"≤{label}": keys for label, keys in bounded}, f">{bounded[-1][0]}": more}
 
 
-def stake(finding: Finding) -> str:
+def cost(finding: Finding) -> str:
     parts = []
     if finding.keys:
         noun = "key" if finding.keys == 1 else "keys"
@@ -68,7 +68,7 @@ def server(memory: ServerMemory) -> str:
     return f"{text}; {units.size(memory.used_bytes)} used, {limit}"
 
 
-def basis(audit: Audit) -> str:
+def accuracy(audit: Audit) -> str:
     measured = units.keys(sum(audit.skipped.values()))
     if audit.status != "complete":
         return f"The audit is incomplete: these figures come from only {measured}."

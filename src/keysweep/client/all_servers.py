@@ -25,13 +25,13 @@ class Absent:
     why: str
 
 
-def roster(topology: Topology, snapshot: Snapshot) -> list[Node | Absent]:
+def list_servers(topology: Topology, snapshot: Snapshot) -> list[Node | Absent]:
     if isinstance(topology, Cluster):
         return _members(topology, snapshot)
     return _ReplicationTree(topology).servers(snapshot.nodes[0])
 
 
-def look_again(topology: Topology, node: Node) -> Node:
+def inspect_again(topology: Topology, node: Node) -> Node:
     """Inspect the node again, reconnecting if needed. Its run_id must not have changed."""
     fresh = topology.inspect(f"again {node.id}", node.address)
     if (fresh.id, fresh.info.get("run_id")) != (node.id, node.info.get("run_id")):
@@ -41,7 +41,7 @@ def look_again(topology: Topology, node: Node) -> Node:
 
 def _inspect(topology: Topology, address: Address, name: str) -> Node | Absent:
     try:
-        return topology.inspect(f"roster {name}", address)
+        return topology.inspect(f"server {name}", address)
     except (UnavailableError, RefusedError) as error:
         return Absent(str(address), str(error))
 
