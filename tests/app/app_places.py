@@ -11,7 +11,7 @@ from quirks import Quirk
 
 class Place:
     def __init__(self, whole, nodes):
-        self.whole, self.nodes, self.url, self.names = whole, nodes, whole.url, whole.names
+        self.whole, self.nodes, self.url, self.keys = whole, nodes, whole.url, whole.keys
         self.port, self.is_cluster = nodes[0].port, len(nodes) > 1
 
     def client(self, library=redis, **options):

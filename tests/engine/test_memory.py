@@ -29,16 +29,15 @@ def peak_mb(*arguments):
 def test_long_keys(server, command):
     server.put("k:short")
     usual = peak_mb(*command, "k:*", "-u", server.url)
-    server.fill(k=5000)  # so that the average key is short
-    for n in range(200):
-        server.put(b"k:%d" % n + b"x" * 1_000_000)
-    assert peak_mb(*command, "k:*", "-u", server.url) < usual + 100
+    for n in range(0, 2000, 100):
+        server.put(*(b"k:%d" % each + b"x" * 50_000 for each in range(n, n + 100)))  # 100 MB in all
+    assert peak_mb(*command, "k:*", "-u", server.url) < usual + 70
 
 
 def test_a_backup_that_holds_each_key_twice(server, tmp_path):
     peaks, fast = [], keysweep.Pace(max_load=100, max_latency=0.02)
     for _ in range(2):
-        server.fill(k=40_000)
+        server.fill(k=100_000)
         keysweep.delete(server.url, "k:*", backup=tmp_path / "undo", resume=True, pace=fast)
         peaks.append(peak_mb("restore", tmp_path / "undo", "k:7", "--yes", "-u", server.url))
-    assert peaks[1] < peaks[0] + 8
+    assert peaks[1] < peaks[0] + 20

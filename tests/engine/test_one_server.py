@@ -170,7 +170,7 @@ def test_sentinel_on_the_command_line(server, watched, monkeypatch):
     _, sentinels, _, url = watched
     assert "KEYSWEEP_SENTINEL_AUTH" in one_line("scan", "-u", url, "--sentinel", "main", code=1)
     monkeypatch.setenv("KEYSWEEP_SENTINEL_AUTH", "watch")
-    assert "it watches: main" in one_line("scan", "-u", url, "--sentinel", "mian", code=2)
+    assert "it monitors: main" in one_line("scan", "-u", url, "--sentinel", "mian", code=2)
     assert "--sentinel" in one_line("scan", "-p", sentinels[0].port, "-a", "watch", code=2)
     cli_json("delete", PATTERN, "-y", "-u", url, "--sentinel", "main")
     assert_swept(server)

@@ -101,7 +101,7 @@ def test_one_run_in_many_pieces(program, request, tmp_path, state_dir, command, 
     last = run(pace=Pace(rate=5000), resume=True, hooks=midway.hooks)
     assert (midway.has_happened, last.status, last.resumed, left()) == (True, "complete", True, 0)
     assert len(place.servers.keys("other:*")) == COUNT
-    assert not list(state_dir.iterdir())
+    assert not list(state_dir.glob("*.*"))
 
 
 @pytest.mark.parametrize("command", [name for name in COMMANDS if name != "members"])

@@ -68,7 +68,7 @@ def test_delete_points_to_flush_for_a_whole_database(server):
 def test_with_flushdb_renamed_the_advice_does_not_go_in_a_circle(start):
     server = start('rename-command FLUSHDB ""')
     server.put("a")
-    assert "delete --all" in cli("flush", "-n", 0, "-y", "-u", server.url, code=1).stderr
+    assert "delete --all" in cli("flush", "-n", 0, "-y", "-u", server.url, code=2).stderr
     done = cli("delete", "--all", "-y", "-u", server.url)
     assert "flush" not in done.stdout + done.stderr
     assert server.keys() == set()

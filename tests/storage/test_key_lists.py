@@ -12,7 +12,7 @@ from keysweep.storage.key_lists import KeyList
 
 def read(data, column=None):
     listed = KeyList(Selection(keys_from=io.BytesIO(data), column=column))
-    with closing(listed.doubtful):
+    with closing(listed.ambiguous):
         return list(listed.keys())
 
 
