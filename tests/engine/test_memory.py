@@ -34,6 +34,12 @@ def test_long_keys(server, command):
     assert peak_mb(*command, "k:*", "-u", server.url) < usual + 70
 
 
+def test_keys_that_are_big_because_of_their_names(server):
+    for n in range(100):
+        server.put(b"k:%d" % n + b"x" * 1_000_000)
+    assert peak_mb("delete", "k:*", "--dry-run", "-u", server.url) < 170
+
+
 def test_a_backup_that_holds_each_key_twice(server, tmp_path):
     peaks, fast = [], keysweep.Pace(max_load=100, max_latency=0.02)
     for _ in range(2):

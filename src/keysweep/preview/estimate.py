@@ -28,6 +28,7 @@ PREVIEW_S = 1.7
 _EXAMPLES = 2
 _LEAST_S = 0.15  # for each part of the preview, however late it is
 _USUAL_SCAN_S = 0.7e-6  # for each key, where the preview has not measured it
+_BIG_KEY_NAMES_BYTES = 4 << 20  # a key can be big because of its name alone
 _CLIENT_BATCH_S = 0.0001
 
 
@@ -153,8 +154,12 @@ def _sizes(
     """The big keys among the matches, and how many matches were measured."""
     big: dict[bytes, Facts] = {}
 
+    room = _BIG_KEY_NAMES_BYTES
+
     def notice(key: bytes, facts: Facts | None) -> None:
-        if facts and facts.size >= BIG_KEY_BYTES:
+        nonlocal room
+        if facts and facts.size >= BIG_KEY_BYTES and room > 0:
+            room -= len(key)
             big[key] = facts
 
     def measuring(node: Node) -> list[Action]:
