@@ -1,4 +1,4 @@
-"""Retakes docs/delete.png and docs/audit.png from real runs. It needs tmux and Chromium."""
+"""Retakes the pictures in docs/ from real runs. It needs tmux and Chromium."""
 
 import io
 import random
@@ -69,6 +69,21 @@ def page_of_an_audit(server):
     return keysweep.audit_page(keysweep.audit(server.url))
 
 
+def photograph_the_lab(browser, program):
+    command = [sys.executable, "-m", "keysweep", "lab", "--server", program]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as lab:
+        try:
+            page = browser.new_page(viewport={"width": 1280, "height": 900}, color_scheme="dark")
+            page.goto(lab.stdout.readline().strip() + "#scan")
+            card = page.locator("[data-lesson=listing]")
+            for method in ("keys", "scan", "keysweep"):
+                card.locator(f"[data-method={method}]").click(timeout=120_000)
+                card.locator(f"[data-run={method}][data-phase=done]").wait_for(timeout=120_000)
+            page.screenshot(path=ROOT / "docs" / "lab.png")
+        finally:
+            lab.terminate()
+
+
 def main():
     program = tool("get-server")
     with Throwaway(program) as server, tempfile.TemporaryDirectory() as folder:
@@ -83,6 +98,7 @@ def main():
         page = browser.new_page(device_scale_factor=1.25)
         page.set_content(screen)
         page.locator("pre").screenshot(path=ROOT / "docs" / "delete.png")
+        photograph_the_lab(browser, program)
 
 
 if __name__ == "__main__":

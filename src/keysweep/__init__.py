@@ -1,7 +1,7 @@
 """Bulk work on the keys of a live Redis or Valkey, while no other client notices.
 
 The public names are listed in __init__.pyi. Each is imported when it is first used, so that
-`keysweep.app` and `keysweep --help` do not load the loop.
+`keysweep.app` and `keysweep --help` do not load the engine.
 """
 
 import lazy_loader

@@ -169,3 +169,9 @@ def test_the_progress_of_a_resumed_run_starts_from_nothing(server):
     midway = [each for each in seen if 300 < each.matched < 2700]
     assert midway
     assert all(abs(each.fraction - each.matched / 6000) < 0.1 for each in midway)
+
+
+def test_a_run_that_stops_early_says_how_far_it_got(server):
+    server.fill(k=1000)
+    result = keysweep.delete(server.url, "k:*", pace=Pace(max_keys=300))
+    assert result.nodes[0].fraction == pytest.approx(0.3, abs=0.1)

@@ -1,7 +1,7 @@
 """What is done with a batch of keys. An action builds commands and reads their replies.
 
-It never scans, sleeps, retries or prints. A job has a row of actions, and each passes keys on to
-the next. To add one, subclass Action here, and list it in an operation's `actions`.
+It never scans, sleeps, retries or prints. A job has a sequence of actions, and each passes keys on
+to the next. CONTRIBUTING.md shows how to add one.
 """
 
 from abc import ABC, abstractmethod

@@ -111,11 +111,11 @@ class Measurer:
         each_s = self._seconds_to_add(shuffled[:_TRIAL_KEYS])
         del shuffled[max(_TRIAL_KEYS, int(left_s / 2 / each_s)) :]
         control = self._control.child(left_s - min(left_s / 2, len(shuffled) * each_s))
-        source, filters = KnownKeys(shuffled), self._job.filters
+        source, prechecks = KnownKeys(shuffled), self._job.prechecks
         samples: list[_NodeSample] = []
 
         def actions(node: Node) -> list[Action]:
-            assert filters
+            assert prechecks
             pages: list[tuple[Columns, int]] = []
             measure = Measure(
                 self._needs,
@@ -125,14 +125,14 @@ class Measurer:
             )
             sample = _NodeSample(measure, pages, source.in_slots(node.held_slots & job.slots))
             samples.append(sample)
-            return [*filters.idle_checks(node, sample.verdicts), measure]
+            return [*prechecks.idle_checks(node, sample.verdicts), measure]
 
         job = replace(
             self._job,
             source=source,
             selection=Selection(),
             actions=actions,
-            filters=None,
+            prechecks=None,
             retries=False,
         )
         ending = run(job, control, on_progress=self._on_progress)
@@ -145,7 +145,7 @@ class Measurer:
         is_cut_short = self._control.stop_reason() or ending.failure or ending.has_trouble
         if not (is_cut_short or result.failed or is_unseen):
             result = replace(result, status="complete", reason=None)  # a sample may end anywhere
-        return Measured(stats, result, ending.is_complete and is_all)
+        return Measured(stats, result, ending.is_covered and is_all)
 
     def _seconds_to_add(self, keys: list[bytes]) -> float:
         """For each key."""

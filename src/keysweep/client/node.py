@@ -50,7 +50,7 @@ class Node:
 
     @property
     def history(self) -> str:
-        """A text that changes whenever existing keys may have moved in behind a SCAN cursor."""
+        """A text that changes when existing keys may have moved in behind a SCAN cursor."""
         marks = [self.info.record(name).get("calls", "0") for name in _KEY_MOVING_COMMANDS]
         marks.append(self.info.get("master_replid", ""))
         if self.why_stale:

@@ -28,7 +28,7 @@ from keysweep.errors import FailedError, IncompleteError, RefusedError, unforese
 from keysweep.pace.quota import Quota
 from keysweep.storage.checkpoint import SavedScan
 
-_STARTED_OVER = "A restart, failover, resharding or new connection made a scan start over."
+_STARTED_OVER = "A restart, failover, resharding, SWAPDB or new connection made a scan start over."
 _PASSES_WITHOUT_GAIN = 2
 _TICK_S = 0.1
 _FIRST_RETRY_S = 0.05
@@ -52,7 +52,7 @@ class Coordinator:
         saved: Mapping[str, SavedScan],
         on_tick: Callable[[Callable[[], RunState]], None],
     ) -> None:
-        self.has_worked_since_follow_up = False
+        self.is_after_pass_due = False
         self._job = job
         self._control = control
         self._saved = dict(saved)  # for the nodes that have not been met yet
@@ -148,8 +148,8 @@ class Coordinator:
         listed = counts.skipped.get(self._job.listed_as, 0)
         return counts.changed + counts.unknown + listed - sum(self._found_by_pass)
 
-    def follow_up(self, work: Callable[[Counts], None]) -> None:
-        self.has_worked_since_follow_up = False
+    def after_pass(self, work: Callable[[Counts], None]) -> None:
+        self.is_after_pass_due = False
         try:
             work(self.state().counts)
         except (FailedError, IncompleteError) as error:
@@ -237,7 +237,7 @@ class Coordinator:
         future = in_background(partial(work, assignment, control, publish))
         self._workers[id] = _Worker(node, control, published, future)
         self._shards[id] = replace(shard, state=State.RUNNING)
-        self.has_worked_since_follow_up = True
+        self.is_after_pass_due = True
 
     def _with_latest(self, id: str) -> Shard:
         shard, worker = self._shards[id], self._workers.get(id)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from keysweep.actions import Action
-from keysweep.actions.filters import Filters
 from keysweep.actions.inspecting import Deliver
+from keysweep.actions.prechecks import Prechecks
 from keysweep.client.node import Node
 from keysweep.engine.deployment import Deployment
 from keysweep.keys.selection import Selection
@@ -30,7 +30,7 @@ class Job:
     selection: Selection
     actions: Actions = no_actions
     pace: Pace
-    filters: Filters | None = None  # what a key must pass before the first action
+    prechecks: Prechecks | None = None  # what a key must pass before the first action
 
     retries: bool = True  # else it is one try on the nodes as last seen, as a sample needs
     until_clean: bool = False

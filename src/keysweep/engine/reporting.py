@@ -45,7 +45,7 @@ class RunState:
 @dataclass(frozen=True, kw_only=True)
 class Ending:
     result: Result
-    is_complete: bool  # every key was reached, although some may have failed
+    is_covered: bool  # every key was reached, although some may have failed
     fraction: float
     has_trouble: bool  # a node was away, stale or stuck
     stop_reason: StopReason | None
@@ -145,16 +145,16 @@ class Reporter:
             notes=self._job.target.notes,
         )
         times = [covered_since(scans[id].covered) for id in state.in_use]
-        is_covered = times and None not in times and not state.gaps
+        has_times = times and None not in times and not state.gaps
         return Ending(
             result=result,
-            is_complete=state.is_complete,
+            is_covered=state.is_complete,
             fraction=fraction,
             has_trouble=bool(state.gaps) or any(s.problem for s in state.in_use.values()),
             stop_reason=state.stop_reason,
             failure=failure,
             scans=scans,
-            covered_since=min(filter(None, times)) if is_covered else None,
+            covered_since=min(filter(None, times)) if has_times else None,
         )
 
     def _what_is_left(self, state: RunState, fraction: float) -> str:

@@ -15,31 +15,31 @@ def run(
     control: Control,
     *,
     resume_from: Mapping[str, SavedScan] | None = None,
-    follow_up: Callable[[Counts], None] | None = None,
+    after_pass: Callable[[Counts], None] | None = None,
     on_progress: OnProgress | None = None,
     on_checkpoint: OnCheckpoint | None = None,
 ) -> Ending:
     """Returns when the job is complete, has been stopped, or cannot go on.
 
-    `follow_up` is work that waits until every key is done. It may raise IncompleteError or
+    `after_pass` is work that waits until every key is done. It may raise IncompleteError or
     FailedError. The callbacks are made on the calling thread.
     """
     reporter = Reporter(job, control, on_progress, on_checkpoint)
-    shards = Coordinator(job, control.child(), resume_from or {}, reporter.tick)
+    coordinator = Coordinator(job, control.child(), resume_from or {}, reporter.tick)
     if not job.retries:
-        shards.try_once()
-        return reporter.ending(shards.state())
+        coordinator.try_once()
+        return reporter.ending(coordinator.state())
     try:
         # Each turn ends with the test of completeness, so that test comes last of all. If a
         # server has restarted or a slot has moved since the turn before, it scans again first.
-        while shards.scan_until_complete():
-            if shards.needs_another_pass():
-                shards.start_next_pass()
-            elif follow_up and shards.has_worked_since_follow_up:
-                shards.follow_up(follow_up)
+        while coordinator.scan_until_complete():
+            if coordinator.needs_another_pass():
+                coordinator.start_next_pass()
+            elif after_pass and coordinator.is_after_pass_due:
+                coordinator.after_pass(after_pass)
             else:
                 break
     except BaseException:
-        reporter.last_progress(shards.state())  # there will be no result to give the counts
+        reporter.last_progress(coordinator.state())  # there will be no result to give the counts
         raise
-    return reporter.ending(shards.state())
+    return reporter.ending(coordinator.state())

@@ -77,7 +77,7 @@ class Shard:
 
 
 def covers(scan: SavedScan, node: NodeState) -> bool:
-    """Keys may have left the node, since the one that they went to shows it. None may have come."""
+    """No keys may have arrived. Those that left have changed the history of their new node."""
     is_same = (scan.run_id, scan.history) == (node.run_id, node.history)
     return is_same and not node.slots & ~scan.slots
 

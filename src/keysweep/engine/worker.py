@@ -64,7 +64,7 @@ class _Connections:
 def work(assignment: Assignment, control: Control, publish: Publish) -> None:
     """Go on from the shard's last snapshot until all of it is covered."""
     job, node, scan = assignment.job, assignment.node, assignment.start.scan
-    actions = [*(job.filters.actions(node) if job.filters else ()), *job.actions(node)]
+    actions = [*(job.prechecks.actions(node) if job.prechecks else ()), *job.actions(node)]
     connections = _connect(assignment, actions, control)
     reader = job.source.reader(connections.source.node, scan.slots, job.selection)
     worker = _Worker(assignment, actions, connections, reader, control, publish)
@@ -345,6 +345,7 @@ class _Worker:
                 self._send(self._connections.of(batch.action), batch, None)
                 while self._in_flight:
                     self._receive()
+        self._publish()  # while the cursor still knows how much of its last pages is done
         self._cursor.mark_stop(self._backlog.waiting())
 
     def _count_the_rest(self) -> None:

@@ -54,10 +54,10 @@ def delete(
     """UNLINK the selected keys from a live server.
 
     Raises RefusedError or FailedError if the run cannot begin. Once it has begun there is always a
-    result, and only the status `complete` means that no selected key is left.
+    result, and only the status `complete` means that no selected key is left, apart from
+    those that it counts as skipped.
     """
     selection = as_selection(selection)
-    selection.require_narrow()
     if until_clean and selection.is_listed:
         raise RefusedError(
             "--until-clean scans the keyspace again, but a list or index is read only once; drop it"
@@ -76,6 +76,7 @@ def delete(
 
 class _Delete(Operation):
     name = "delete"
+    applies_filters = True
     converges = True
     removes = True
 
@@ -109,7 +110,7 @@ class _Delete(Operation):
             require_scripting(node, "--index")
 
     def complete_preview(self, job: Job, control: Control, preview: Preview, plan: Plan) -> Preview:
-        if not job.selection.is_everything or (job.filters and job.filters.protection.patterns):
+        if not job.selection.is_everything or (job.prechecks and job.prechecks.protection.patterns):
             return preview
         if is_removed(job.target.nodes[0].link, b"FLUSHDB"):
             return preview
@@ -133,10 +134,10 @@ class _Delete(Operation):
 
         def actions(node: Node) -> list[Action]:
             assert node.myself
-            assert job.filters
+            assert job.prechecks
             holder = job.target.topology.inspect_owner(f"{node.id} index", slot_of(index.key), node)
             unindexing = unindexing_in_cluster(index, holder, node.myself.importing)
-            return [*job.filters.protecting(), *unindexing]
+            return [*job.prechecks.protecting(), *unindexing]
 
         return job.side_job(job.source, job.selection, actions)
 

@@ -85,7 +85,6 @@ def expire(
     selection = as_selection(selection)
     if when == "nx" and selection.conditions.ttl_over is not None:
         raise RefusedError("by default only keys with no TTL change; with --ttl-over, add --lt")
-    selection.require_narrow()
     mode = Mode(pace=pace, hooks=hooks, dry_run=dry_run, resume=resume, policy=policy)
     return change(_Expire(ttl_change, backup, spread), target, choose(selection), mode)
 
@@ -103,13 +102,13 @@ def persist(
 ) -> Result:
     """Take away the selected keys' TTLs."""
     selection = as_selection(selection)
-    selection.require_narrow()
     mode = Mode(pace=pace, hooks=hooks, dry_run=dry_run, resume=resume, policy=policy)
     return change(_SetTtl(TtlChange.persist(), backup), target, choose(selection), mode)
 
 
 class _SetTtl(Operation):
     needs: frozenset[Fact] = frozenset({"ttl_ms"})
+    applies_filters = True
     backup_kind = "ttls"
     cost = 5
 

@@ -46,7 +46,6 @@ def delete_members(
 ) -> Result:
     """Remove the selected fields or members from one big key."""
     selection = as_selection(selection)
-    selection.require_narrow()
     chosen, source = _choose(key, selection)
     mode = Mode(pace=pace, hooks=hooks, dry_run=dry_run, resume=resume, policy=policy)
     return change(_DeleteMembers(source), target, chosen, mode)

@@ -79,6 +79,7 @@ def restore(
 
 
 class _Restore(Operation):
+    needs_all_flag = False
     cost = 8
 
     def __init__(self, source: Backup, replace: bool) -> None:
@@ -97,8 +98,8 @@ class _Restore(Operation):
             )
         backup.read(job.selection, self._slack_ms(job), control.raise_if_stopped)
         if backup.index is not None:
-            assert job.filters
-            refuse_if_protected(job.filters.protection, backup.index)
+            assert job.prechecks
+            refuse_if_protected(job.prechecks.protection, backup.index)
             self.changes_index = True
             job.target.note(f"The keys also go back into their index, {show(backup.index)}.")
         if elsewhere := _elsewhere(job, self._header):
@@ -137,8 +138,8 @@ class _Restore(Operation):
         """Try the sample against the server, to say how much would really come back."""
 
         def checks(node: Node) -> list[Action]:
-            assert job.filters
-            return [*job.filters.protecting(), *self._would_restore(node, replace=False)]
+            assert job.prechecks
+            return [*job.prechecks.protecting(), *self._would_restore(node, replace=False)]
 
         sample = list({bytes(key): key for key in self._backup.sample}.values())
         try:

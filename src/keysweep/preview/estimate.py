@@ -53,8 +53,8 @@ def preview(job: Job, control: Control, effect: Effect) -> Preview:
             Group(g.shape, keys) for g in groups if (keys := [k for k in g.keys if k in found])
         ]
     exact = sample.is_whole and checked_share == 1
-    if job.filters:
-        skipped |= dict.fromkeys(filter(job.filters.protection.covers, found), PROTECTED)
+    if job.prechecks:
+        skipped |= dict.fromkeys(filter(job.prechecks.protection.covers, found), PROTECTED)
     big, measured = _sizes(job, control, sample, groups, until)
     if not found:
         advice = why_nothing(job, control, sample.others, until)
@@ -123,8 +123,8 @@ def _checked(
     share = 0.7 if conditions.idle_over is None else 0.3
     try:
         facts = facts_of(job, control, _fairly(groups), needs, _left_s(until) * share)
-        if job.filters and conditions.idle_over is not None:
-            checks = partial(job.filters.idle_checks, verdicts=verdicts)
+        if job.prechecks and conditions.idle_over is not None:
+            checks = partial(job.prechecks.idle_checks, verdicts=verdicts)
             try_checks(job, control, list(facts), checks, _left_s(until) * 0.7)
     except FailedError as error:
         job.target.note(f"The preview counts keys by their names only, since {error.args[0]}.")

@@ -66,7 +66,7 @@ def first_keys(
     fractions = [node.fraction for node in ending.result.nodes]
     fraction = sum(fractions) / max(1, len(fractions))
     weights = kept.weights(1 / fraction if fraction and not at_most else 1)
-    return Sample(weights, is_whole=ending.is_complete, seen=kept.seen.total(), fraction=fraction)
+    return Sample(weights, is_whole=ending.is_covered, seen=kept.seen.total(), fraction=fraction)
 
 
 def facts_of(

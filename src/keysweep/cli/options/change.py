@@ -40,7 +40,7 @@ def change_options(would_be: str) -> list[Option]:
     ]
 
 
-class Mode(TypedDict):
+class ModeArguments(TypedDict):
     """The arguments that every library call which changes keys takes."""
 
     dry_run: bool
@@ -48,5 +48,5 @@ class Mode(TypedDict):
     policy: str | None
 
 
-def read_mode(given: Given) -> Mode:
+def read_mode(given: Given) -> ModeArguments:
     return {"dry_run": given["dry_run"], "resume": given["resume"], "policy": given["policy"]}

@@ -16,7 +16,7 @@ from keysweep.engine.events import Counts, Result, total
 from keysweep.engine.job import Job
 from keysweep.engine.reporting import Ending
 from keysweep.engine.run import run
-from keysweep.errors import FailedError, IncompleteError
+from keysweep.errors import FailedError, IncompleteError, RefusedError
 from keysweep.operations.hooks import Hooks, require_consent
 from keysweep.operations.steps.checkpoints import Checkpoints, checkpoints_in
 from keysweep.operations.steps.opening import Chosen, open_job, stopped_early
@@ -56,6 +56,12 @@ class Mode:
 def change(operation: Operation, target: AnyTarget, chosen: Chosen, mode: Mode) -> Result:
     hooks, pace, backup = mode.hooks or Hooks(), mode.pace or Pace(), operation.backup_path
     with closing(chosen):
+        if operation.needs_all_flag:
+            chosen.selection.require_narrow()
+        if chosen.selection.conditions.needs and not operation.applies_filters:
+            raise RefusedError(
+                "this operation selects by name only: patterns, --prefix, --exclude, --regex"
+            )
         access, protection = access_to(target), protection_in_force(mode.policy)
         operation.respect(protection)
         if chosen.source.has_keys:
@@ -101,8 +107,8 @@ class _Change:
         if self.checkpoints.trouble:
             target.note(self.checkpoints.trouble)
         operation.prepare(job, self.control, self.checkpoints.plan)
-        if job.filters and job.filters.protection.patterns:
-            target.note(f"The policy protects {job.filters.protection}.")
+        if job.prechecks and job.prechecks.protection.patterns:
+            target.note(f"The policy protects {job.prechecks.protection}.")
         if not self.mode.dry_run:
             for node in target.nodes:
                 operation.admit(job, node)
@@ -116,7 +122,7 @@ class _Change:
             return self._real_run(backup)
 
     def _ask_consent(self) -> bool:
-        """False when nobody was asked, since nothing would change."""
+        """False if the preview found nothing to change. A dry run then confirms that."""
         operation, job, control, hooks = self.operation, self.job, self.control, self.hooks
         confirm = None if self.mode.dry_run else hooks.confirm
         if not (hooks.on_preview or confirm is not None or operation.needs_preview):
@@ -151,7 +157,7 @@ class _Change:
         if would_change and not result.cancelled:
             reason = "matching keys have appeared since the preview; run it again"
             return replace(result, status="incomplete", reason=reason)
-        if ending.is_complete:
+        if ending.is_covered:
             self.checkpoints.remove()
         return result
 
@@ -177,12 +183,12 @@ class _Change:
             job,
             self.control,
             resume_from=checkpoints.scans,
-            follow_up=lambda counts: self._follow_up(counts, backup),
+            after_pass=lambda counts: self._after_pass(counts, backup),
             on_progress=self.hooks.on_progress,
             on_checkpoint=checkpoints.save,
         )
         result = self._concluded(ending, backup)
-        if operation.removes and result.changed and not ending.is_complete:
+        if operation.removes and result.changed and not ending.is_covered:
             self.memory_after = self._settled_memory()
         return replace(
             self._with_unselected(result),
@@ -194,7 +200,7 @@ class _Change:
             notes=target.notes,
         )
 
-    def _follow_up(self, counts: Counts, backup: BackupWriter | None) -> None:
+    def _after_pass(self, counts: Counts, backup: BackupWriter | None) -> None:
         """All that asks a server anything after the pass. The test of completeness comes after."""
         if counts.changed:
             self.created = self._count_new_keys()
@@ -207,13 +213,13 @@ class _Change:
 
     def _concluded(self, ending: Ending, backup: BackupWriter | None) -> Result:
         """With the backup synced, and the checkpoint saved or removed."""
-        result, checkpoints, is_complete = ending.result, self.checkpoints, ending.is_complete
+        result, checkpoints, is_covered = ending.result, self.checkpoints, ending.is_covered
         try:
             if backup:
                 backup.sync()
         except FailedError as error:
-            result, is_complete = replace(result, status="failed", reason=error.args[0]), False
-        if is_complete:
+            result, is_covered = replace(result, status="failed", reason=error.args[0]), False
+        if is_covered:
             checkpoints.remove()
         else:
             checkpoints.save(ending.scans)
@@ -247,7 +253,7 @@ class _Change:
 
         def checks(node: Node) -> list[Action]:
             return [
-                *(job.filters.actions(node) if job.filters else ()),
+                *(job.prechecks.actions(node) if job.prechecks else ()),
                 *self._dry_run_actions(node),
             ]
 

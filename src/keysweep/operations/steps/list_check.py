@@ -102,7 +102,7 @@ class _ListCheck:
         """False if the server refuses its commands."""
         ending = run(job, self._control)
         self._control.raise_if_stopped()
-        if not (ending.is_complete or ending.failure):
+        if not (ending.is_covered or ending.failure):
             raise FailedError("cannot check the list, because a server is away; try again later")
         return not ending.failure
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from keysweep.actions.filters import Filters
+from keysweep.actions.prechecks import Prechecks
 from keysweep.client.access import Access
 from keysweep.client.link import UnavailableError
 from keysweep.engine.control import Control, StoppedError, StopReason
@@ -73,15 +73,17 @@ def open_job(
     for text in policy_texts:
         text.require_same_in(encoding, "use ? or * for such text in the policy's patterns")
     with connect(access, source.reach(selection), pace, control) as target:
-        filters = Filters(target.topology, selection.conditions, chosen.protection, pace.max_stall)
-        job = Job(target=target, source=source, selection=selection, pace=pace, filters=filters)
+        prechecks = Prechecks(
+            target.topology, selection.conditions, chosen.protection, pace.max_stall
+        )
+        job = Job(target=target, source=source, selection=selection, pace=pace, prechecks=prechecks)
         try:
             for node in target.nodes:
                 if to_change and not node.is_primary:
                     raise RefusedError(
                         f"{node.address} is a replica; make changes on {node.primary_address}"
                     )
-                filters.idle_checks(node)  # it may refuse
+                prechecks.idle_checks(node)  # it may refuse
             _require_sizes(job)
             _load(job, control, {} if plan is None else plan)
             control.raise_if_stopped()

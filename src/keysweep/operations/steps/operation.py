@@ -24,12 +24,16 @@ class Operation(ABC):
     """Only `name` and `actions` are needed. The methods stand in the order of their calls."""
 
     name: str  # with the target and the selection, what makes two runs the same run
+    applies_filters = (
+        False  # its actions check --type, --no-ttl and the like; else they are refused
+    )
+    needs_all_flag = True  # a selection of everything must say `all`
     removes = False  # keys or members, and so frees memory
     converges = False  # a second pass finds only keys that are new
     is_repeatable = True  # a key that is handled twice ends up as if it were handled once
     needs_preview = False  # even if nobody looks at it
     changes_index = False  # there is work to do on an index, even if no key changes
-    needs: frozenset[Fact] = frozenset()  # for `skips`
+    needs: frozenset[Fact] = frozenset()  # the facts to fetch for each key, for `skips`
     cost = 1.5  # of changing a key, in units of scanning one; only for the expected time
     backup_path: Path | None = None
     backup_kind: Kind = "values"

@@ -44,8 +44,8 @@ class _History:
     scripts_may_backdate: bool = False
 
 
-class Filters:
-    """One command's. Each worker gets its own actions."""
+class Prechecks:
+    """The policy and the idle checks of one command. Each worker gets its own actions."""
 
     def __init__(
         self, topology: Topology, conditions: Conditions, protection: Protection, max_stall_s: float
