@@ -127,7 +127,10 @@ def test_an_expiry_storm(server):
     write(server, [f"page:{n}" for n in range(8000)], exat=int(time.time()) + 3600)
     write(server, [f"cart:{n}" for n in range(500)], ex=100)
     before = server.expiry_times()
-    run(server, findings(server)["expiry-storm"])
+    storm = findings(server)["expiry-storm"]
+    server.redis.set("page:9000", "written after the audit", ex=60)
+    run(server, storm)
+    assert server.redis.ttl("page:9000") <= 60
     assert all(expiry >= before[name] for name, expiry in server.expiry_times().items())
     assert findings(server) == {}
 

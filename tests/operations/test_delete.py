@@ -247,3 +247,13 @@ def test_a_borrowed_client_is_left_as_it_was(server, decode, capfd):
     assert client.connection_pool.connection_kwargs == settings
     assert server.redis.dbsize() == 1
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_pattern_that_the_shell_has_expanded_is_no_success(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "session:notes.txt").touch()
+    server.fill(session=10)
+    command = ["delete", "session:notes.txt", "-y", "-u", server.url]
+    assert "Put it in quotes" in cli(*command, code=2).stderr
+    server.put("session:notes.txt")
+    assert cli_json(*command)["changed"] == 1

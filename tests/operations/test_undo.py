@@ -11,7 +11,7 @@ from keysweep import Address, Pace, Target
 from keysweep.keys.slots import slot_of
 from keysweep.lab.topologies import until
 from quirks import Quirk, changes_keys
-from rig import Midway, cli_json, one_line
+from rig import Midway, cli, cli_json, one_line
 
 HOUR = 3600
 SLOT = slot_of(b"t")
@@ -210,3 +210,29 @@ def test_a_run_that_is_resumed_with_a_new_backup_file_extends_no_ttl_twice(serve
     for name in "ab":
         keysweep.restore(server.url, tmp_path / name)
     assert set(server.expiry_times().values()) == {-1}
+
+
+def test_the_preview_of_a_restore_leaves_out_keys_that_were_saved_and_not_deleted(server, undo):
+    server.fill(k=300)
+
+    def rewrite_after_dump(command, forward):
+        if changes_keys(command):
+            cancel.set()
+            server.redis.mset(dict.fromkeys(server.keys("k:*7"), "new"))
+        return forward(command)
+
+    cancel, previews = threading.Event(), []
+    with Quirk(server, rewrite_after_dump) as proxy:
+        keysweep.delete(proxy.url, "k:*", backup=undo, hooks=keysweep.Hooks(cancel=cancel))
+    deleted = 300 - len(server.keys())
+    keysweep.restore(server.url, undo, hooks=keysweep.Hooks(on_preview=previews.append))
+    assert (previews[0].changes, previews[0].spared) == (deleted, {})
+
+
+def test_resume_is_advised_only_for_the_backup_of_an_unfinished_run(server, undo):
+    server.fill(k=10)
+    command = ["delete", "k:*", "--backup", undo, "-y", "-u", server.url]
+    cli(*command, "--max-keys", 5, code=3)
+    assert "--resume" in one_line(*command, code=2)
+    assert f"keysweep restore {undo}" in cli(*command, "--resume").stdout
+    assert "--resume" not in one_line(*command, code=2)

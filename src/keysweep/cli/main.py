@@ -62,6 +62,8 @@ def _exit_code_of(run: Callable[[], int]) -> int:
 
 
 def _status_and_reason(error: BaseException) -> tuple[str, str]:
+    if isinstance(error, click.NoSuchOption) and error.option_name in ("-f", "--force"):
+        return "refused", f"there is no {error.option_name}; --yes goes ahead without a question"
     if isinstance(error, click.ClickException):
         return "refused", f"{error.format_message()} (see --help)"
     if isinstance(error, KeysweepError):

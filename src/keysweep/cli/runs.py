@@ -8,7 +8,7 @@ from contextlib import closing
 from functools import partial
 from typing import TypeVar
 
-from keysweep import Hooks, Result, Scan, Selection
+from keysweep import Hooks, RefusedError, Result, Scan, Selection
 from keysweep.cli.exits import exit_code
 from keysweep.cli.interrupts import interrupts
 from keysweep.cli.options import Given
@@ -18,6 +18,7 @@ from keysweep.cli.views.preview import show_preview
 from keysweep.cli.views.progress import ProgressView
 from keysweep.cli.views.result import show_notes, show_summary
 from keysweep.cli.views.wording import Wording
+from keysweep.keys.quoting import show
 
 T = TypeVar("T")
 
@@ -57,10 +58,23 @@ def run_change(
         with progress:
             result = change(hooks)
             outcome.keep(result)
+        if selection and result.status == "complete" and not result.matched:
+            _refuse_file_names(selection)
         if not given["as_json"]:
             show_summary(result, wording)
         show_notes(result)
     return exit_code(result)
+
+
+def _refuse_file_names(selection: Selection) -> None:
+    """The shell turns an unquoted session:* into session:notes.txt if there is such a file."""
+    if selection.patterns and all(
+        b"/" not in each and os.path.lexists(each) for each in selection.patterns
+    ):
+        raise RefusedError(
+            f"no key matches, and {show(selection.patterns[0])} is a file here, so the shell has "
+            "probably expanded the pattern. Put it in quotes, as in 'session:*'"
+        )
 
 
 def run_listing(start: Callable[[Hooks], Scan], given: Given) -> int:

@@ -79,7 +79,8 @@ class Target:
         scheme = scheme.lower()
         if not separator or scheme not in _SCHEMES:
             raise RefusedError(
-                "the URL must start with redis://, rediss://, valkey://, valkeys:// or unix://"
+                "the URL must start with redis://, rediss://, valkey://, valkeys:// or unix://, "
+                "as in redis://127.0.0.1:6379"
             )
         if "#" in rest:
             raise RefusedError(f"the URL holds a '#'; if that is in the password, {_ESCAPE_ADVICE}")

@@ -129,12 +129,12 @@ class Selection:
         if self.is_listed:
             return
         if not self.patterns + self.prefixes:
-            why = "no pattern or --prefix narrows it, so this selects everything"
+            why = "without a pattern or --prefix, this selects every key"
         elif wide := [glob for glob in self.globs if glob.is_open_ended]:
             why = f"the pattern {show(wide[0].text)} matches nearly everything"
         else:
             return
-        raise RefusedError(f"{why}; narrow it, or add --all if you mean that")
+        raise RefusedError(f"{why}; give a narrower pattern, or add --all if you mean that")
 
     @property
     def is_listed(self) -> bool:

@@ -37,6 +37,10 @@ _BINARY_UNIT = re.compile(r"(?:[kmgtpezy]ib|(?:ki|me|gi|te|pe|ex|ze|yo)bibyte)s*
 
 def parse_duration(option: str, text: str) -> float:
     """In seconds. A bare number is refused: `1` could mean a second or a millisecond."""
+    if text.isdigit() and text.isascii() and text.strip("0") and len(text) < 12:
+        raise RefusedError(
+            f"{option} {text} is not a duration; add a unit: {text}s, {text}m, {text}h or {text}d"
+        )
     try:
         return _seconds(_UNIT_ENDINGS.sub("", text))
     except (KeyError, ValueError, OverflowError):

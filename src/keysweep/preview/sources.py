@@ -11,7 +11,7 @@ from keysweep.keys.selection import Selection
 from keysweep.preview.sampling import Sample, first_keys, random_keys
 from keysweep.sources.backup import Backup
 from keysweep.sources.keyspace import Keyspace, WholeDatabase
-from keysweep.sources.lists import Listed
+from keysweep.sources.lists import IndexedKeys, Listed
 from keysweep.sources.members import Members
 
 _KEYSPACE_SAMPLE = 16_000
@@ -88,10 +88,14 @@ def why_nothing(job: Job, control: Control, others: list[bytes], until: float) -
         case Listed() as listed if listed.spool.count:
             filters = " and passes the filters" if selection.conditions.needs else ""
             return [f"None of the keys that were sampled exists{filters}.", *other_databases(job)]
+        case IndexedKeys() as index if not index.members.collection:
+            return []  # a note says that there is no such key
         case Listed(given=0):
             return [f"{job.source.whole.capitalize()} is empty."]
         case Listed():
-            return [f"The patterns rule out all of {job.source.whole}."]
+            return [
+                f"No key in {job.source.whole} matches the patterns or --prefix, which only narrow it."
+            ]
         case Backup() as backup:
             return hints.near_misses(selection, backup.first_keys) if backup.saved else []
         case Members():

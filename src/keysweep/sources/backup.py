@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from keysweep.actions import Held
+from keysweep.actions import Held, held
 from keysweep.client.link import Reply
 from keysweep.client.node import Node
 from keysweep.keys.selection import Selection
@@ -46,10 +46,8 @@ class Backup(Source):
     def describe(self, selection: Selection) -> str:
         header = self.file.header
         created = datetime.fromtimestamp(min(header.created_s, 2**32), UTC)
-        return (
-            f"{selection}, of the {'values' if header.kind == 'values' else 'TTLs'} saved on "
-            f"{created:%Y-%m-%d %H:%M} UTC from db {header.db} of {header.server}"
-        )
+        saved = "values" if header.kind == "values" else "TTLs"
+        return f"{selection}, from the {saved} saved on {created:%Y-%m-%d %H:%M} UTC"
 
     def reader(self, node: Node, slots: int, selection: Selection) -> Reader:
         return _FrameReader(self.contents, slots, of_index=False)
@@ -57,11 +55,15 @@ class Backup(Source):
     def read(self, selection: Selection, slack_ms: int, check: Callable[[], None]) -> None:
         """Check the whole file. `check` is called often, and may raise to end the reading."""
         self.contents.read(slack_ms, lambda records: self._note(records, selection), check)
+        sample = {key.record_id: key for key in map(held, self.sample)}
         for records in self.contents.overruled():
             check()
+            for record in records:
+                sample.pop(record.record_id, None)
             keys = [record.key for record in records if not is_entry(record)]
             self.saved -= len(keys)
             self.selected -= len(selection.pick(keys))
+            self.sample = list(sample.values()) or self.sample
 
     def _note(self, records: list[Record], selection: Selection) -> None:
         if entries := list(filter(is_entry, records)):
@@ -142,5 +144,5 @@ class _FrameReader(Reader):
 def _held(record: Record) -> bytes:
     key = Held(record.key)
     key.payload, key.expires_at_ms = record.payload, record.expires_at_ms
-    key.size = uncompressed_bytes(record.payload)
+    key.size, key.record_id = uncompressed_bytes(record.payload), record.record_id
     return key

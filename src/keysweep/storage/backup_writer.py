@@ -19,10 +19,10 @@ from keysweep.storage.locks import try_lock
 _FRAME_BYTES = 1 << 19
 
 
-def check_backup_path(path: Path, run_id: str, *, resume: bool, was_begun: bool) -> None:
+def check_backup_path(path: Path, run_id: str, *, resume: bool, is_unfinished: bool) -> None:
     """Refuse early, and without making a file, what `BackupWriter` would refuse."""
     if not os.path.lexists(path):
-        if was_begun:
+        if resume and is_unfinished:
             raise RefusedError(
                 f"the unfinished run's backup {path} is missing; put it back, "
                 "or start a new run and a new backup without --resume"
@@ -30,9 +30,9 @@ def check_backup_path(path: Path, run_id: str, *, resume: bool, was_begun: bool)
         if not os.access(path.parent, os.W_OK | os.X_OK) or not path.parent.is_dir():
             raise RefusedError(f"cannot make {path}: its folder is missing or not writable")
     elif not resume or not path.is_file():
+        advice = ", or continue its unfinished run with --resume" if is_unfinished else ""
         raise RefusedError(
-            f"{path} exists, and a backup is never overwritten; "
-            "name another file, or continue its run with --resume"
+            f"{path} exists, and a backup is never overwritten; name another file{advice}"
         )
     elif path.stat().st_size:  # an empty one is from a run that was killed as it began
         with BackupFile.open(path) as file:

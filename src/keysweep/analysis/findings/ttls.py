@@ -122,7 +122,11 @@ def _storm(context: AuditContext, storm: Storm, nodes: int) -> Finding:
         moment = datetime.fromtimestamp(math.ceil(context.taken_at + last_ms / 1000), UTC)
         options = ("--at", f"{moment:%Y-%m-%dT%H:%M:%SZ}", "--gt", "--spread", "auto")
         keys = patterns_for([shape for shape, _ in parts])
-        command = context.commands.write("expire", keys, options, narrowed=Conditions(ttl_over=0))
+        # Keys that are written later with a much shorter TTL must not be kept until the storm.
+        narrowed = Conditions(ttl_over=max(0, storm.first_s // 2))
+        command = context.commands.write("expire", keys, options, narrowed=narrowed)
+        fields["reason"] += " To spread these keys out, run the command "
+        fields["reason"] += f"within {units.duration(max(1, storm.first_s // 2))}."
         return finding(parts, **fields, command=command)
     # These shapes have other expiry times too, and no filter selects a period, so no command.
     suspects = largest_first((shape, usage.amount(has_ttl=True)) for shape, usage in near)

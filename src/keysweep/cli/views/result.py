@@ -24,19 +24,21 @@ def show_summary(result: Result, wording: Wording) -> None:
     _row("time", units.duration(result.seconds) + passes + resumed)
     _row("slowest batch", f"{units.duration(result.worst_step_seconds)} of server time")
     _show_memory(result.freed_bytes, result.rss_freed_bytes)
+    if result.changed and wording.undo and wording.undo.startswith("keysweep "):
+        _row("undo", wording.undo)  # the preview has scrolled away by now
 
 
 def _show_memory(used: int | None, rss: int | None) -> None:
     """Memory that the server can use again is not yet memory that the machine has back."""
     if not used or used < 0:
         return
-    _row("used memory", f"about {units.size(used)} freed inside the server, for new keys")
+    _row("used memory", f"fell by about {units.size(used)}")
     if rss is None:
-        _row("RSS", "not known, so the operating system may have got none of it back")
+        _row("RSS", "not known")
     elif rss <= 0:
-        _row("RSS", "has not fallen: the operating system has got nothing back so far")
+        _row("RSS", "unchanged so far: the server keeps that memory for new keys")
     else:
-        _row("RSS", f"fell by about {units.size(rss)}, which the operating system has got back")
+        _row("RSS", f"fell by about {units.size(rss)}")
 
 
 def _terms(result: Result, done_word: str) -> list[str]:
@@ -54,7 +56,7 @@ def _terms(result: Result, done_word: str) -> list[str]:
 
 
 def _row(label: str, value: str) -> None:
-    terminal.out.print(Text.assemble((f"  {label:<15}", "dim"), value))
+    terminal.out.prose(Text.assemble((f"  {label:<15}", "dim"), value))
 
 
 def show_notes(result: Result) -> None:

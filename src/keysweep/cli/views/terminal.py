@@ -1,11 +1,14 @@
 """The two output streams. Markup is off on both, since keys and server replies pass through."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
+
+_PASTED = re.compile("`|/|keysweep [a-z]+ [-'\"]|keysweep restore")
 
 
 class OutputError(OSError):
@@ -26,6 +29,10 @@ class _Console(Console):
     def print(self, *objects: Any, **options: Any) -> None:
         with writing():
             super().print(*objects, **options)
+
+    def prose(self, text: Text) -> None:
+        """On a terminal it wraps between words, unless it may hold something to paste."""
+        self.print(text, soft_wrap=not self.is_terminal or bool(_PASTED.search(text.plain)))
 
     def on_broken_pipe(self) -> None:
         self.quiet = True  # losing the reader must change neither the run nor its exit code
@@ -48,21 +55,21 @@ def cut(text: str, length: int = _MAX_KEY_LENGTH) -> str:
 def row(console: Console, label: str, value: str | Text) -> None:
     lines = (Text(value) if isinstance(value, str) else value).split("\n")
     for at, line in enumerate(lines):
-        console.print(Text.assemble((f"{'' if at else label:<10}", "dim"), line))
+        console.prose(Text.assemble((f"{'' if at else label:<10}", "dim"), line))
 
 
 def note(text: str) -> None:
     """Each note is said once, however many phases of a run report it."""
     if text not in _said:
         _said.add(text)
-        err.print(Text.assemble(("note: ", "yellow"), text))
+        err.prose(Text.assemble(("note: ", "yellow"), text))
 
 
 def hint(text: str) -> None:
     _said.add(text)
-    err.print(Text.assemble(("hint: ", "bold yellow"), (text, "yellow")))
+    err.prose(Text.assemble(("hint: ", "bold yellow"), (text, "yellow")))
 
 
 def error(text: str) -> None:
     printable = "".join(char if char.isprintable() else "?" for char in " ".join(text.split("\n")))
-    err.print(Text.assemble(("keysweep: ", "bold red"), printable))
+    err.prose(Text.assemble(("keysweep: ", "bold red"), printable))

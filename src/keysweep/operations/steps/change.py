@@ -1,5 +1,6 @@
 """The course of every command that changes keys: lock, connect, preview, consent, run."""
 
+import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -32,7 +33,7 @@ from keysweep.storage.checkpoint import Checkpoint, id_of
 from keysweep.storage.policy_file import FilePath, protection_in_force
 
 _DRY_RUN = "dry run"
-_WRAPS = "Resuming where the last run stopped. What it had covered is scanned again at the end."
+_WRAPS = "Resuming where the last run stopped. The part that it did is scanned again at the end."
 _CONTINUES = (
     "Resuming where the last run stopped. Setting these TTLs twice would extend them, so what it "
     "had covered is scanned again only if the server has restarted or failed over since. Keys "
@@ -73,8 +74,8 @@ def change(operation: Operation, target: AnyTarget, chosen: Chosen, mode: Mode) 
         file = None if mode.dry_run else Checkpoint(run_id, id_of(*work, *protected))
         with checkpoints_in(file, resume=mode.resume) as checkpoints:
             if backup and not mode.dry_run:
-                was_begun = bool(checkpoints.scans) and not checkpoints.is_adopted
-                check_backup_path(backup, run_id, resume=mode.resume, was_begun=was_begun)
+                is_unfinished = bool(file and os.path.exists(file.path))
+                check_backup_path(backup, run_id, resume=mode.resume, is_unfinished=is_unfinished)
             control = Control(hooks.cancel, pace.max_time)
             try:
                 with open_job(
@@ -113,6 +114,8 @@ class _Change:
             for node in target.nodes:
                 operation.admit(job, node)
             target.note_missing_throttles()
+        if self.checkpoints.scans:
+            target.note(_WRAPS if operation.is_repeatable else _CONTINUES)
         has_consent = self._ask_consent()
         if self.mode.dry_run or not has_consent:
             return self._dry_run()
@@ -176,8 +179,6 @@ class _Change:
             keeps_keys=not operation.removes,
             accounts_for_rows=self.job.selection.is_listed,
         )
-        if checkpoints.scans:
-            target.note(_WRAPS if job.is_repeatable else _CONTINUES)
         memory_before = {node.run_id: node.info for node in target.nodes}
         ending = run(
             job,

@@ -12,7 +12,6 @@ class Checkpoints:
     def __init__(self, file: Checkpoint | None) -> None:
         self.scans: dict[str, SavedScan] = {}  # as the last invocation left them
         self.plan: Plan = {}
-        self.is_adopted = False  # they are from a run that wrote another backup file
         self.is_kept = False
         self.trouble: str | None = None  # a note for the user
         self._file = file
@@ -51,7 +50,6 @@ def checkpoints_in(file: Checkpoint | None, *, resume: bool) -> Iterator[Checkpo
             if resume:
                 earlier = file if file.path.exists() else next(file.of_same_work(), file)
                 checkpoints.scans, checkpoints.plan = earlier.load()
-                checkpoints.is_adopted = earlier is not file
         yield checkpoints
 
 

@@ -121,12 +121,12 @@ class _ListCheck:
             return  # the user may not ask for a key's TYPE
         if not ids:
             return
-        found = f"hardly any row of the list is a key, but keys such as {ids.shown('<row>')} exist"
+        found = f"hardly any row is a key, but keys such as {ids.shown('<row>')} exist"
         is_bare = not any(b":" in row for row in sample)
         if ids.hits >= _TELLING_IDS and (is_bare or ids.is_prefix_everywhere):
             raise RefusedError(
-                f"{found}. Nothing was changed. Write whole keys in the list; if it has them "
-                "already, they are gone"
+                f"the list seems to hold ids: {found}. Nothing was changed. "
+                "Put a whole key on each line"
             )
         self._target.note(f"The list may hold only parts of keys: {found}.")
 
