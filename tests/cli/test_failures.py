@@ -148,7 +148,7 @@ def test_an_empty_variable_is_refused(server, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("rss", "words"), [(None, "not known"), (0, "has not fallen"), (2 << 20, "fell by about 2")]
+    ("rss", "words"), [(None, "not known"), (0, "unchanged"), (2 << 20, "fell by about 2")]
 )
 def test_used_memory_and_rss_are_shown_apart(server, rss, words):
     program = (
@@ -159,6 +159,6 @@ def test_used_memory_and_rss_are_shown_apart(server, rss, words):
     )
     *_, used, resident = run(program, "delete", "a:*", "-y", "-u", server.url).stdout.splitlines()
     assert used.split()[:2] == ["used", "memory"]
-    assert "inside the server" in used
+    assert "fell by about 9" in used
     assert resident.split()[0] == "RSS"
     assert words in resident

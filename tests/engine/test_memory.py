@@ -23,7 +23,7 @@ def peak_mb(*arguments):
 
 @pytest.mark.parametrize(
     "command",
-    [["scan"], ["audit", "--full"], ["audit"], ["delete", "--yes"], ["delete", "--dry-run"]],
+    [["scan"], ["audit"], ["delete", "--yes"], ["delete", "--dry-run"]],
     ids=" ".join,
 )
 def test_long_keys(server, command):

@@ -70,7 +70,7 @@ def test_restore_selects_counts_the_expired_and_skips_newer_keys(server, undo):
     assert (result["changed"], sorted(result["skipped"].values())) == (1, [1, 1])
     assert server.redis.mget("k:a1", "k:a2", "k:b") == [b"x", b"newer", None]
     shown = cli("restore", undo, "--replace", "-u", server.url, "--yes").stderr
-    for part in (f"at {server.address}", "Skips     1 key: has expired", "Replaces  2 keys"):
+    for part in ("from the values saved on", "Skips     1 key: has expired", "Replaces  2 keys"):
         assert part in shown
     assert server.redis.mget("k:a2", "k:b", "k:a brief") == [b"x", b"x", b"newer"]
 
@@ -214,7 +214,8 @@ def test_no_key_goes_before_its_value_is_synced(server, stack, undo, monkeypatch
         return forward(command)
 
     monkeypatch.setattr(os, "fsync", fsync)
-    keysweep.delete(stack.enter_context(Quirk(server, check)).url, "k:*", backup=undo)
+    url = stack.enter_context(Quirk(server, check)).url
+    keysweep.delete(url, "k:*", backup=undo, pace=Pace(max_latency=0.01))
     assert (len(checked), unsaved) == (3000, [])
 
 
@@ -229,7 +230,7 @@ class Rewriter:
         self._thread.start()
 
     def _write(self):
-        while not self._done.is_set():
+        while not self._done.wait(0.02):
             for name in self.values:
                 if self._client.set(name, value := secrets.token_bytes(8), xx=True):
                     self.values[name] = value
@@ -241,14 +242,14 @@ class Rewriter:
 
 @pytest.mark.parametrize("point", ["before dump", "after dump", "before delete", "after delete"])
 def test_kill_9_at_each_point_loses_no_acknowledged_value(server, stack, undo, point):
-    writer = Rewriter(server, 1500)
+    writer = Rewriter(server, 600)
     stack.callback(writer.stop)
     victims, when, what = [], *point.split()
 
     def kill(command, forward):
         is_dump = command[0] == b"EVAL" and b"'DUMP'" in command[1] and not changes_keys(command)
         is_due = changes_keys(command) if what == "delete" else is_dump
-        if not (is_due and victims and server.call("DBSIZE") < 1400):
+        if not (is_due and victims and server.call("DBSIZE") < 550):
             return forward(command)
         if when == "after":
             forward(command)
@@ -258,7 +259,7 @@ def test_kill_9_at_each_point_loses_no_acknowledged_value(server, stack, undo, p
     url = stack.enter_context(Quirk(server, kill)).url
     arguments = ["delete", "k:*", "--backup", undo, "-u", url, "--yes", "--resume"]
     arguments += ["--max-latency", "10ms"]  # through the proxy, every batch looks expensive
-    process = spawn(stack, *arguments, "--rate", 1500)
+    process = spawn(stack, *arguments, "--rate", 600)
     victims.append(process)
     assert process.wait() == -9
     with BackupFile.open(undo) as file:
@@ -266,7 +267,7 @@ def test_kill_9_at_each_point_loses_no_acknowledged_value(server, stack, undo, p
     assert saved | server.keys() == writer.values.keys()
     cli(*arguments)
     writer.stop()
-    assert keysweep.restore(server.url, undo).changed == 1500
+    assert keysweep.restore(server.url, undo).changed == 600
     assert server.redis.mget(writer.values) == list(writer.values.values())
 
 

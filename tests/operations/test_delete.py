@@ -1,3 +1,4 @@
+import re
 import threading
 
 import pytest
@@ -72,7 +73,7 @@ def test_a_large_keyspace_and_its_summary(server):
     assert "Deleted 60,000 keys." in done.stdout
     assert "60,000 = 60,000 deleted + 0 already gone" in done.stdout
     assert "slowest batch" in done.stdout
-    assert "MB freed" in done.stdout
+    assert re.search(r"used memory +fell by about [\d.]+ MB", done.stdout)
     assert "still creating" not in done.stderr
     assert (server.redis.dbsize(), server.keys("session:*")) == (60_000, set())
     assert not server.calls().keys() & {"del", "monitor", "debug"}

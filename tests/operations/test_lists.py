@@ -88,7 +88,7 @@ def test_deleted_keys_leave_the_index_and_a_recreated_one_stays(request, stack, 
         addresses=(Address("127.0.0.1", ports[nodes[0].address]),),
         address_map={address: f"127.0.0.1:{port}" for address, port in ports.items()},
     )
-    result = keysweep.delete(target, Selection("k:*", index="index"))
+    result = keysweep.delete(target, Selection("k:*", index="index"), pace=Pace(max_latency=0.02))
     assert (result.status, result.changed, result.gone) == ("complete", 1000, 1)
     assert indexed(client, kind) == {b"k:7", b"excluded:1"}
     assert len(place.keys()) == 8

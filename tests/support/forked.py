@@ -2,22 +2,20 @@
 
 import multiprocessing
 import os
+import pkgutil
 import resource
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from keysweep.cli.commands import SUMMARIES
+import keysweep
 from keysweep.cli.main import main
 
 _FORKS = multiprocessing.get_context("forkserver")
+_MODULES = [each.name for each in pkgutil.walk_packages(keysweep.__path__, "keysweep.")]
 _FORKS.set_forkserver_preload(
-    [
-        "keysweep.cli.main",
-        *(f"keysweep.cli.commands.{name}" for name in SUMMARIES),
-        *(f"keysweep.operations.{name}" for name in ("delete", "expire", "scan")),
-    ]
+    [m for m in _MODULES if not m.startswith(("keysweep.lab", "keysweep._"))]
 )
 
 

@@ -93,9 +93,7 @@ def why_nothing(job: Job, control: Control, others: list[bytes], until: float) -
         case Listed(given=0):
             return [f"{job.source.whole.capitalize()} is empty."]
         case Listed():
-            return [
-                f"No key in {job.source.whole} matches the patterns or --prefix, which only narrow it."
-            ]
+            return [f"No key in {job.source.whole} matches the patterns, which only narrow it."]
         case Backup() as backup:
             return hints.near_misses(selection, backup.first_keys) if backup.saved else []
         case Members():

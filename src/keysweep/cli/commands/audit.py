@@ -108,7 +108,8 @@ def _refuse_snapshot_file(selection: keysweep.Selection) -> None:
         if glob.is_literal and is_snapshot and (b":" not in glob.text or os.path.isfile(glob.text)):
             raise keysweep.RefusedError(
                 "audit reads a running server, not an RDB or AOF file, and its argument is a key "
-                "pattern. Audit the server or a replica of it; if keys start with that text, use --prefix"
+                "pattern. Audit the server or a replica of it; "
+                "if keys start with that text, use --prefix"
             )
 
 

@@ -21,8 +21,8 @@ def change_options(would_be: str) -> list[Option]:
         Option(
             "--resume",
             help="Continue an unfinished run of the same command. It starts where that run "
-            "stopped, then scans the earlier part again (except for expire --ttl with --always, --gt "
-            "or --xx).",
+            "stopped, then scans the earlier part again (except for expire --ttl with --always, "
+            "--gt or --xx).",
         ),
         Option(
             "--show-keys",

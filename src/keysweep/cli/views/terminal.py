@@ -52,7 +52,7 @@ def cut(text: str, length: int = _MAX_KEY_LENGTH) -> str:
     return text if len(text) <= length else text[:length] + "..."
 
 
-def row(console: Console, label: str, value: str | Text) -> None:
+def row(console: _Console, label: str, value: str | Text) -> None:
     lines = (Text(value) if isinstance(value, str) else value).split("\n")
     for at, line in enumerate(lines):
         console.prose(Text.assemble((f"{'' if at else label:<10}", "dim"), line))
