@@ -4,7 +4,7 @@ BIN := .venv/bin
 SERVER = server=$$(scripts/get-server)
 BROWSER = browser=$$(scripts/get-browser) && export KEYSWEEP_TEST_BROWSER="$$browser"
 WITH_TOOLS = $(SERVER) && $(BROWSER) && KEYSWEEP_TEST_SERVER="$$server"
-PYTEST := pytest -q -n 5 --dist worksteal
+PYTEST := pytest -q -n 4 --dist worksteal
 # Server, Python and dependencies, such that each supported kind comes once.
 MATRIX := redis-server=6.2,3.11,oldest redis-server=7.2,3.13,redis==7.4.0 \
 	redis-server=8.8,3.15,redis valkey-server=9.1,3.15,redis

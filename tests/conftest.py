@@ -1,4 +1,5 @@
 import os
+import random
 from contextlib import ExitStack
 
 import pytest
@@ -35,6 +36,12 @@ def state_dir(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # hundreds of processes start
     monkeypatch.setenv("KEYSWEEP_STATE_DIR", str(tmp_path / "state"))
     return tmp_path / "state"
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """Previews and audits draw their samples with it."""
+    random.seed(0)
 
 
 @pytest.fixture

@@ -44,7 +44,7 @@ def test_text_that_the_client_would_encode_otherwise_is_refused(server, call):
 
 def test_ascii_and_bytes_work_with_such_a_client(server):
     client = server.client(encoding="latin-1")
-    client.mset({"a:é": 1, "a:1": 1})
+    client.mset({b"a:\xe9": 1, "a:1": 1})  # as bytes: with hiredis, redis-py 6.0 writes UTF-8
     selection = Selection("a:*", exclude=[b"a:\xe9"])
     keysweep.audit(server.url, selection, separator="§")
     assert keysweep.delete(client, selection).changed == 1

@@ -49,15 +49,16 @@ class _RandomPagesReader(Reader):
         self._place = random.random()
         self._starts: list[int] = []
         self._pages: list[tuple[float, list[bytes]]] = []
-        self._asked = 0
+        self._asked = self._page_count = self._counts = 0
         self._bytes_left = size * _BYTES_PER_KEY
 
     def request(self, count: int) -> list[Command]:
         if uncounted := self._slots[len(self._slot_ends) :][: count // 2 + 1]:
             return [(b"CLUSTER", b"COUNTKEYSINSLOT", slot) for slot in uncounted]
         self._asked += count
+        self._page_count = min(count, _PAGE)
         self._starts = [self._next_cursor() for _ in range(count // _PAGE or 1)]
-        return [(b"SCAN", start, b"COUNT", min(count, _PAGE)) for start in self._starts]
+        return [(b"SCAN", start, b"COUNT", self._page_count) for start in self._starts]
 
     def _next_cursor(self) -> int:
         self._place = (self._place + _GOLDEN) % 1
@@ -76,6 +77,7 @@ class _RandomPagesReader(Reader):
                 return []
             end, keys = read_page(reply)
             self._pages.append((self._density(start, end), keys))
+            self._counts += self._page_count
             self._bytes_left -= sum(map(len, keys))
         self.is_done = self._asked >= self._size or self._bytes_left < 0
         return []
@@ -89,11 +91,14 @@ class _RandomPagesReader(Reader):
             self._node_keys = self._slot_ends[-1]
 
     def _density(self, start: int, end: int) -> float:
-        """How many keys of the table one key of this page stands for."""
+        """How many keys of the table one key of this page stands for, times the page's COUNT.
+
+        A busy server gets pages of a few keys, and each says little about the table.
+        """
         if self._slots:
             return 1.0  # slots were drawn by their size
         span = (self._cursors.fraction(end, []) or 1.0) - self._cursors.fraction(start, [])
-        return 1 / span if span > 0 else 1.0
+        return self._page_count / span if span > 0 else 1.0
 
     def weights(self) -> dict[bytes, float]:
         """Each sampled key with the number of the node's keys that it stands for."""
@@ -106,6 +111,6 @@ class _RandomPagesReader(Reader):
         scale = (
             self._node_keys / sum(weights.values())
             if self._node_keys and weights
-            else 1 / max(1, len(self._pages))
+            else 1 / max(1, len(self._pages) if self._slots else self._counts)
         )
         return {key: weight * scale for key, weight in weights.items()}
