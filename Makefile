@@ -32,7 +32,8 @@ test-matrix: .venv/installed
 	@$(BROWSER) && for row in $(MATRIX); do \
 		echo "== $$row"; set -- $$(echo "$$row" | tr , ' '); \
 		server=$$(scripts/get-server "$$1") && bin=$$(scripts/get-env "$$2" "$$3") && \
-		KEYSWEEP_TEST_SERVER="$$server" "$$bin"/$(PYTEST) || exit; \
+		KEYSWEEP_TEST_SERVER="$$server" "$$bin"/$(PYTEST) \
+			-m "not chaos and not install and not kvrocks" || exit; \
 	done
 	@echo "== kvrocks=2.14" && kvrocks=$$(scripts/get-server kvrocks=2.14) && \
 		KEYSWEEP_TEST_KVROCKS="$$kvrocks" $(BIN)/pytest -q -m kvrocks

@@ -260,6 +260,7 @@ def test_a_primary_gone_for_good_is_named_after_the_others_are_done(start_cluste
     assert "5461-10921" in result["reason"]
 
 
+@pytest.mark.slow
 def test_a_cluster_that_is_down_for_a_while(cluster, stack):
     set_the_scene(stack, cluster, cluster.nodes)
     lost = cluster.primaries[1]
@@ -305,6 +306,7 @@ def test_keys_that_a_broken_migration_stranded_are_not_passed_over(cluster):
     assert (result.changed, sum(result.failed.values())) == (60, len(target.keys()))
 
 
+@pytest.mark.slow
 def test_a_primary_that_is_promoted_back_after_a_long_time(start_cluster, stack):
     cluster = start_cluster(replicas=True)
     set_the_scene(stack, cluster, cluster.nodes)

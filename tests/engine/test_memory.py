@@ -8,6 +8,8 @@ import pytest
 import keysweep
 from rig import KEYSWEEP
 
+pytestmark = pytest.mark.slow
+
 # In a small process of its own, since a child inherits the peak of the one that starts it.
 MEASURE = """
 import resource, subprocess, sys
@@ -23,7 +25,7 @@ def peak_mb(*arguments):
 
 @pytest.mark.parametrize(
     "command",
-    [["scan"], ["audit"], ["delete", "--yes"], ["delete", "--dry-run"]],
+    [["scan"], ["audit"], ["audit", "--full"], ["delete", "--yes"], ["delete", "--dry-run"]],
     ids=" ".join,
 )
 def test_long_keys(server, command):

@@ -41,6 +41,7 @@ def sweep_until_paused(target, release, pattern=PATTERN):
     return result, "".join(reasons)
 
 
+@pytest.mark.slow
 def test_a_frozen_replica_is_never_dropped(start, stack):
     server = start("client-output-buffer-limit replica 4mb 0 0")
     fill(server, "session:" + "x" * 200, 100_000)  # 20 MB of UNLINKs
@@ -86,6 +87,7 @@ def test_a_running_fork(start):
 
 
 @pytest.mark.parametrize("rules", ["+@all", "+@all -config -client"])
+@pytest.mark.slow
 def test_a_slow_keyspace_event_subscriber_is_never_dropped(start, rules):
     server = start("notify-keyspace-events KEA")
     fill(server, "session:" + "x" * 200, 100_000)  # 70 MB of events

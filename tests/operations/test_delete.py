@@ -123,6 +123,7 @@ def test_it_works_past_maxmemory(server, filters):
     assert cli_json("delete", "session:*", *filters, "-u", server.url, "--yes")["changed"] == 20_000
 
 
+@pytest.mark.slow
 def test_empty_pages_are_paced_too(server):
     server.fill(user=1_000_000, rare=3)
     server.redis.config_resetstat()

@@ -123,6 +123,7 @@ def test_a_replica_that_serves_many_reads_of_other_keys_is_no_obstacle(server, s
     assert (result.status, result.changed) == ("complete", 1)
 
 
+@pytest.mark.slow
 def test_a_key_read_on_a_cluster_replica_stays(start_cluster, stack):
     cluster = start_cluster(replicas=True)
     keys = [f"k:{n}" for n in range(20)]

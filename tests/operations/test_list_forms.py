@@ -228,6 +228,7 @@ def test_an_open_file_serves_every_command_from_where_it_stood(server, new_file)
 
 
 @pytest.mark.parametrize("mark", [":", " "])
+@pytest.mark.slow
 def test_reading_and_previewing_a_list_of_long_keys_holds_few_of_them(server, tmp_path, mark):
     path = tmp_path / "keys.txt"
     with path.open("w") as file:
