@@ -4,6 +4,7 @@ import pytest
 
 import keysweep
 from keysweep import Hooks, Pace, Selection
+from keysweep.keys.slots import slot_of
 from quirks import Quirk
 from rig import Midway, cli_json
 
@@ -95,3 +96,17 @@ def test_only_true_is_consent(server, confirm):
     with pytest.raises(keysweep.RefusedError, match="nothing was changed"):
         keysweep.delete(server.url, "k:*", hooks=Hooks(confirm=confirm))
     assert server.keys() == {b"k:1"}
+
+
+@pytest.mark.parametrize("source", [0, 1])
+def test_listed_keys_of_a_half_moved_slot_count_as_deleted(start_cluster, source):
+    """The node that imports the slot lacks most of them, and must not call them already gone."""
+    cluster = start_cluster(shards=2)
+    old, new = cluster.nodes[source], cluster.nodes[1 - source]
+    tag = next(tag for tag in "abcdef" if cluster.owner_of(tag) is old)
+    keys = [f"{{{tag}}}:{n}" for n in range(200)]
+    old.put(*keys)
+    cluster.open_slot(slot_of(tag.encode()), old, new, 20)
+    result = keysweep.delete(cluster.url, Selection(keys_from=keys))
+    assert (result.status, result.changed, result.gone) == ("complete", 200, 0)
+    assert cluster.keys() == set()

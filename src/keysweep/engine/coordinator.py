@@ -203,7 +203,7 @@ class Coordinator:
         nodes = {id: _state_of(node, job) for id, node in self._nodes.items()}
         if any(node.open_slots for node in self._nodes.values()):
             self._expect_repeats()  # a half-moved slot is scanned on two nodes
-        for id, node in nodes.items():
+        for id, node in sorted(nodes.items(), key=lambda each: bool(self._importing(each[0]))):
             is_latecomer = id not in self._shards and not is_first_round
             before = self._shards.get(id) or self._new_shard(id, node, now)
             shard = self._shards[id] = shards.reviewed(before, node, now, job.pace.max_stall)
@@ -213,9 +213,22 @@ class Coordinator:
             is_retry = shard.state is State.READY and not is_first_round
             if starts_over or is_retry:  # what came after the cursor comes again
                 self._expect_repeats()
-            if shard.state is State.READY and not self._control.stop_reason():
+            if shard.state is State.READY and not self._must_wait(id):
                 self._start_worker(id)
         return nodes
+
+    def _importing(self, id: str) -> int:
+        myself = self._nodes[id].myself
+        return myself.importing if myself else 0
+
+    def _must_wait(self, id: str) -> bool:
+        """A node that imports a slot goes after the one that it takes the slot from. Otherwise it
+        would count the listed keys that have not moved yet as already gone.
+        """
+        if self._control.stop_reason():
+            return True
+        is_shared = any(self._importing(id) & w.node.open_slots for w in self._workers.values())
+        return is_shared and self._job.retries and not self._job.source.can_grow
 
     def _new_shard(self, id: str, node: NodeState, now: float) -> Shard:
         shard, saved = shards.new_shard(node, now), self._saved.pop(id, None)
