@@ -41,15 +41,14 @@ def connect(access: Access, slots: int, pace: Pace, control: Control) -> Iterato
 
 
 def _require_replicas(topology: Topology, snapshot: Snapshot) -> None:
-    for node in snapshot.nodes:
-        if node.is_primary and "master_replid" not in node.info:
+    for node in (each for each in snapshot.nodes if each.is_primary):
+        if "master_replid" not in node.info:
             raise RefusedError(
                 "--scan-on replica needs INFO, to know that a replica is in sync; allow it (+info)"
             )
-        if node.is_primary and not topology.replicas_of(node):
+        if not (replicas := topology.replicas_of(node)):
             raise RefusedError(f"{node.address} has no replica; drop --scan-on replica")
-        whys = [_why_unfit(topology, each) for each in topology.replicas_of(node)]
-        if node.is_primary and all(whys):
+        if all(whys := [_why_unfit(topology, each) for each in replicas]):
             raise RefusedError(f"{node.address} cannot be scanned on a replica: {whys[0]}")
 
 

@@ -56,6 +56,7 @@ class Backup(Source):
         """Check the whole file. `check` is called often, and may raise to end the reading."""
         self.contents.read(slack_ms, lambda records: self._note(records, selection), check)
         sample = {key.record_id: key for key in map(held, self.sample)}
+        sampled = len(sample)
         for records in self.contents.overruled():
             check()
             for record in records:
@@ -63,6 +64,7 @@ class Backup(Source):
             keys = [record.key for record in records if not is_entry(record)]
             self.saved -= len(keys)
             self.selected -= len(selection.pick(keys))
+        if len(sample) < sampled:
             self.sample = list(sample.values()) or self.sample
 
     def _note(self, records: list[Record], selection: Selection) -> None:
