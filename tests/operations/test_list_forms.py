@@ -286,3 +286,9 @@ def test_a_column_that_is_headed_key_is_believed(server, tmp_path):
     (tmp_path / "keys.csv").write_text("key,owner\ncart:1,user:1\n")
     command = ["delete", "--keys-from", tmp_path / "keys.csv", "--column", "key", "-y"]
     assert cli_json(*command, "-u", server.url)["gone"] == 1
+
+
+def test_even_one_id_with_a_digit_in_it_is_refused(server):
+    server.fill(user=100)
+    with pytest.raises(RefusedError, match="seems to hold ids"):
+        keysweep.delete(server.url, Selection(keys_from=["7"]))

@@ -3,6 +3,7 @@
 A row that is misread counts as already gone, so the run would exit 0 with its key still there.
 """
 
+import re
 from itertools import chain
 
 from keysweep.actions.inspecting import Deliver, Inspect
@@ -20,7 +21,7 @@ from keysweep.storage import known_lists
 from keysweep.storage.ambiguous_rows import AmbiguousRows, Group, Row
 
 _ALMOST_NOTHING = 10  # one row in this many
-_TELLING_IDS = 5  # fewer can fit a template by chance
+_TELLING_IDS = 5  # fewer words, such as `lock`, can fit a template by chance
 _MAX_DATABASES = 16
 _DATABASE_PROBES = 100
 _DATABASE_PROBE_BYTES = 64 << 10
@@ -123,7 +124,9 @@ class _ListCheck:
             return
         found = f"hardly any row is a key, but keys such as {ids.shown('<row>')} exist"
         is_bare = not any(b":" in row for row in sample)
-        if ids.hits >= _TELLING_IDS and (is_bare or ids.is_prefix_everywhere):
+        has_digits = all(re.search(rb"\d", row) for row in sample)
+        is_telling = ids.hits >= _TELLING_IDS or (is_bare and has_digits)
+        if is_telling and (is_bare or ids.is_prefix_everywhere):
             raise RefusedError(
                 f"the list seems to hold ids: {found}. Nothing was changed. "
                 "Put a whole key on each line"
