@@ -40,6 +40,7 @@ class Outcome:
     failed: dict[str, int] = field(default_factory=dict)
     onward: list[bytes] = field(default_factory=list)  # for the next action, if there is one
     again: list[bytes] = field(default_factory=list)  # back to the first
+    in_pieces: list[bytes] = field(default_factory=list)  # to, or back to, the job's InPieces
     absent: list[bytes] = field(default_factory=list)  # deleted or gone: for the follow-up
     ruled_out: int = 0  # by a filter
 
@@ -85,6 +86,18 @@ class Action(ABC):
     def growth_bytes(self, keys: list[bytes]) -> int:
         """How much memory these keys may come to take on the server."""
         return 0
+
+
+class InPieces(Action):
+    """Takes one big key at a time through as many batches as it needs, one after the other.
+
+    It stands beside the sequence of actions: keys reach it through `Outcome.in_pieces`, and stay
+    with it for as long as its own outcome names them there.
+    """
+
+    @abstractmethod
+    def plan(self, key: bytes, units: int) -> int:
+        """Choose the key's next piece, of at most that many units, and return its units."""
 
 
 class Scripted(Action):

@@ -8,9 +8,9 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
-from keysweep.actions import Action, Outcome, size_of
+from keysweep.actions import Action, InPieces, Outcome, size_of
 from keysweep.client.link import Command, Reply
 from keysweep.pace.quota import Quota
 
@@ -75,7 +75,10 @@ class Backlog:
         self._queues = [_Queue(action) for action in actions]
         self._last_first = self._queues[::-1]
         self._queue_of = {id(queue.action): queue for queue in self._queues}
-        self._next_of = dict(zip(map(id, actions), self._queues[1:], strict=False))
+        sequence = [queue for queue in self._queues if not isinstance(queue.action, InPieces)]
+        self._next_of = {id(queue.action): after for queue, after in pairwise(sequence)}
+        self._in_pieces = next((q for q in self._queues if isinstance(q.action, InPieces)), None)
+        self._has_piece_out = False
         self._follow_up = next((q for q in self._queues if q.action.is_follow_up), None)
         self._quota = quota
         self._fitting = fitting
@@ -108,7 +111,10 @@ class Backlog:
                 return None
             if queue.unsynced and (is_stopping or now > queue.unsynced_since + _SYNC_EVERY_S):
                 self.sync()
-            if queue.singly or queue.keys:
+            if queue is self._in_pieces:
+                if queue and not self._has_piece_out:
+                    return self._cut_piece(queue)
+            elif queue.singly or queue.keys:
                 return self._cut(queue)
         return self._cut(self._queues[0]) if admits and self._admit(now) else None
 
@@ -151,11 +157,23 @@ class Backlog:
         growth_bytes = action.growth_bytes(keys)
         return Batch(action, action.kind, units, keys, is_singly, bool(repeats), growth_bytes)
 
+    def _cut_piece(self, queue: _Queue) -> Batch:
+        action, keys = queue.action, [(queue.singly or queue.keys).pop(0)]
+        assert isinstance(action, InPieces)
+        self._has_piece_out = True
+        units = action.plan(keys[0], self._fitting(action))
+        is_repeat, growth_bytes = bool(self._counted_before(keys)), action.growth_bytes(keys)
+        return Batch(action, action.kind, units, keys, False, is_repeat, growth_bytes)
+
     def pass_on(self, batch: Batch, outcome: Outcome, now: float) -> None:
         assert batch.action
         self._queue_of[id(batch.action)].singly += batch.retry_singly
         self._queues[0].keys += outcome.again
-        staying = len(batch.retry_singly) + len(outcome.again)
+        staying = len(batch.retry_singly) + len(outcome.again) + len(outcome.in_pieces)
+        if self._in_pieces is not None and batch.action is self._in_pieces.action:
+            self._in_pieces.keys[:0], self._has_piece_out = outcome.in_pieces, False
+        elif self._in_pieces is not None:
+            self._in_pieces.keys += outcome.in_pieces
         if self._follow_up is not None:
             self._follow_up.keys += outcome.absent
         following = self._next_of.get(id(batch.action))
@@ -170,7 +188,9 @@ class Backlog:
 
     def put_back(self, batch: Batch) -> None:
         """It was not sent after all."""
-        self._queue_of[id(batch.action)].keys += batch.keys
+        self._queue_of[id(batch.action)].keys[:0] = batch.keys
+        if isinstance(batch.action, InPieces):
+            self._has_piece_out = False
 
     def discharge(self, keys: int, used: int) -> None:
         """That many keys have left, and `used` of them count against the limits."""
