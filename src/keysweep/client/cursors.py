@@ -7,7 +7,7 @@ relied on only where the version is known to do it.
 """
 
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from keysweep.client.node import Node
 from keysweep.keys.slots import SLOT_COUNT, slot_of
@@ -23,14 +23,20 @@ def _reversed(number: int) -> int:
 class Cursors:
     by_slot: bool
     is_ordered: bool = False
+    may_be_guessed: bool = False  # the server goes on from a cursor that it has not given out
 
     def order(self, cursor: int) -> int | None:
         """A number that rises as a scan goes on. None where the layout is not known for sure."""
-        if not self.is_ordered:
-            return None
+        return self.position(cursor) if self.is_ordered else None
+
+    def position(self, cursor: int) -> int:
         if not self.by_slot:
             return _reversed(cursor)
         return cursor % SLOT_COUNT << 64 | _reversed(cursor >> _SLOT_BITS)
+
+    def cursor(self, position: int) -> int:
+        slot, inside = divmod(position, 1 << 64)
+        return _reversed(inside) << _SLOT_BITS | slot if self.by_slot else _reversed(inside)
 
     def fraction(self, cursor: int, slots: list[int]) -> float:
         """The fraction of a scan of these slots that is done at this cursor."""
@@ -44,13 +50,30 @@ class Cursors:
         inside = _reversed(int(fraction * 2**32) << 32)
         return inside << _SLOT_BITS | slot if self.by_slot else inside
 
+    def at_fraction(self, fraction: float, slots: list[int]) -> int:
+        """The opposite of `fraction`, for one below 1."""
+        if not slots:
+            return self.at(fraction)
+        at, inside = divmod(fraction * len(slots), 1)
+        return self.at(inside, slots[min(int(at), len(slots) - 1)])
+
 
 def cursors_of(node: Node) -> Cursors:
+    """Of its SCAN."""
     if not node.myself:
-        return Cursors(by_slot=False, is_ordered=node.is_redis_or_valkey)
+        return table_cursors(node)
     by_slot = _scans_slot_by_slot(node)
     is_expected_by_slot = node.version >= ((8,) if node.product.startswith("Valkey") else (7, 4))
-    return Cursors(by_slot, is_ordered=node.is_redis_or_valkey and by_slot == is_expected_by_slot)
+    if by_slot != is_expected_by_slot:
+        return Cursors(by_slot)
+    return replace(table_cursors(node), by_slot=by_slot)
+
+
+def table_cursors(node: Node) -> Cursors:
+    """Of one hash table, as HSCAN has them."""
+    is_ordered = node.is_redis_or_valkey and not node.link.has_odd_cursors
+    is_proxy = "rlec_version" in node.info  # Redis Software may have shards behind it
+    return Cursors(by_slot=False, is_ordered=is_ordered, may_be_guessed=is_ordered and not is_proxy)
 
 
 def _scans_slot_by_slot(node: Node) -> bool:

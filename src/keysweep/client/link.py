@@ -7,6 +7,7 @@ retries or reconnects: only its caller knows which commands are safe to repeat.
 import math
 import re
 import secrets
+import select
 import socket
 import time
 from collections.abc import Callable, Sequence
@@ -89,11 +90,15 @@ class Link:
         self.address = address
         self.token = secrets.token_hex(8)  # used as the run_id if INFO shows none
         self.is_open = True
-        self.bytes_sent = 0
+        self.has_odd_cursors = False  # a reply has shown that they are not laid out as Redis's
+        self.bytes_sent = self.bytes_received = 0
         self.asked_at = math.inf  # when the unanswered command was sent, if there is one
         self._socket = sock
         self._socket.settimeout(_POLL_S)
         self._reader = hiredis.Reader(replyError=ErrorReply, notEnoughData=_INCOMPLETE)
+        self._replies: list[Reply] = []  # read, and not yet returned
+        self._readable = select.poll()
+        self._readable.register(sock, select.POLLIN)
 
     def ask(self, *commands: Command) -> list[Reply]:
         return self.ask_until(self._give_up, commands)
@@ -111,21 +116,35 @@ class Link:
     def receive(self, count: int, give_up: GiveUp) -> list[Reply]:
         """The next `count` replies. Any that have come after them wait for the next call."""
         self.asked_at = min(self.asked_at, time.monotonic())
-        replies: list[Reply] = []
+        while not self._parse(count):
+            self._read(give_up)
+        replies, self._replies, self.asked_at = self._replies, [], math.inf
+        return replies
+
+    def has_replies(self, count: int, give_up: GiveUp) -> bool:
+        """Whether `receive`, which must come next with the same count, would return at once."""
+        while not self._parse(count):
+            if self.is_open and not self._readable.poll(0):
+                return False
+            self._read(give_up)
+        return True
+
+    def _parse(self, count: int) -> bool:
         try:
-            while True:
-                replies += islice(iter(self._reader.gets, _INCOMPLETE), count - len(replies))
-                if len(replies) == count:
-                    break
-                if not (data := self._call_with_timeout(self._socket.recv, 1 << 16, give_up)):
-                    self.close()
-                    raise DroppedError("the server closed the connection")
-                self._reader.feed(data)
+            missing = count - len(self._replies)
+            self._replies += islice(iter(self._reader.gets, _INCOMPLETE), missing)
         except hiredis.ProtocolError:
             self.close()
             raise UnavailableError(NOT_REDIS) from None
-        self.asked_at = math.inf
-        return replies
+        return len(self._replies) == count
+
+    def _read(self, give_up: GiveUp) -> None:
+        # More than a TLS record, so that nothing stays behind where poll cannot see it.
+        if not (data := self._call_with_timeout(self._socket.recv, 1 << 16, give_up)):
+            self.close()
+            raise DroppedError("the server closed the connection")
+        self.bytes_received += len(data)
+        self._reader.feed(data)
 
     def _call_with_timeout(self, call: Callable[[Any], T], argument: object, give_up: GiveUp) -> T:
         silent_s = 0.0

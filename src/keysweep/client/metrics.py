@@ -1,15 +1,22 @@
 """Gathering a server's metrics. pace/throttles.py judges them."""
 
+import math
 import re
 from typing import Self
 
 from keysweep.client.info import Info, counted_memory, info_commands, text_of
 from keysweep.client.link import Command, Link, Reply
-from keysweep.client.probes import setting
+from keysweep.client.probes import settings
 from keysweep.pace.throttles import BufferLimits, Metrics
 
 _FOR_READING = ("cpu", "replication", "memory", "keyspace")
 _FOR_CHANGING = (*_FOR_READING, "persistence", "stats", "clients")
+_SETTINGS = (
+    "notify-keyspace-events",
+    "client-output-buffer-limit",
+    "maxmemory-clients",
+    "maxmemory",
+)
 _FORKS = ("rdb_bgsave", "aof_rewrite", "module_fork")
 # CLIENT LIST takes a few microseconds for each client that it prints.
 _MAX_LISTED_CLIENTS = 100
@@ -20,19 +27,21 @@ _LIST_SUBSCRIBERS: Command = (*_LIST_ALL, b"TYPE", b"pubsub")
 _CRON_S = 0.1
 _CRON_CLIENTS = 5
 _CRON_ROUND_S = 1.0
+_UNREAD_SHARE = 1 / 32  # of the buffer of a replica or a client that hears of each change
 
 
 class MetricsReader:
     @classmethod
     def open(cls, link: Link) -> Self:
-        return cls(_limits(link), may_notify=setting(link, "notify-keyspace-events") != "")
+        found = settings(link, *_SETTINGS)
+        return cls(_limits(found), may_notify=found.get("notify-keyspace-events") != "")
 
     def __init__(self, limits: BufferLimits, *, may_notify: bool) -> None:
         self.limits = limits
         self._may_notify = may_notify
         self._may_list = True
         self._listing: Command | None = None
-        self.feeds_others = True  # replicas, subscribers or tracking clients hear of each change
+        self.bytes_between_readings = 0.0  # how much may be sent before they must be read again
 
     def commands(self, *, changing: bool) -> list[Command]:
         commands = info_commands(*(_FOR_CHANGING if changing else _FOR_READING))
@@ -68,7 +77,11 @@ class MetricsReader:
         )
         if "connected_clients" in info:
             self._listing = self._cheap_listing(info)
-        self.feeds_others = bool(info.number("connected_slaves")) or self._has_listeners(info)
+        buffer_bytes = min(
+            self.limits.replica_bytes if info.number("connected_slaves") else math.inf,
+            self.limits.subscriber_bytes if self._has_listeners(info) else math.inf,
+        )
+        self.bytes_between_readings = buffer_bytes * _UNREAD_SHARE
         return metrics, info
 
     def _has_listeners(self, info: Info) -> bool:
@@ -110,8 +123,8 @@ def _fullest_listener(listing: str) -> int:
     return max(buffers, default=0)
 
 
-def _limits(link: Link) -> BufferLimits:
-    text = setting(link, "client-output-buffer-limit") or ""
+def _limits(config: dict[str, str]) -> BufferLimits:
+    text = config.get("client-output-buffer-limit", "")
 
     def hard_and_soft(kind: str) -> tuple[int, ...]:
         found = re.search(rf"(?:{kind}) (\d+) (\d+)", text)
@@ -124,7 +137,7 @@ def _limits(link: Link) -> BufferLimits:
     usual = BufferLimits()
     # A tracking client that has subscribed to nothing is of the normal class.
     hard, soft = zip(hard_and_soft("pubsub"), hard_and_soft("normal"), strict=True)
-    hard_bytes = lowest(usual.subscriber_hard_bytes, *hard, _client_eviction_bytes(link))
+    hard_bytes = lowest(usual.subscriber_hard_bytes, *hard, _client_eviction_bytes(config))
     return BufferLimits(
         replica_bytes=lowest(usual.replica_bytes, *hard_and_soft("slave|replica")),
         subscriber_bytes=lowest(usual.subscriber_bytes, hard_bytes, *soft),
@@ -132,11 +145,11 @@ def _limits(link: Link) -> BufferLimits:
     )
 
 
-def _client_eviction_bytes(link: Link) -> int:
+def _client_eviction_bytes(config: dict[str, str]) -> int:
     """When all clients together hold this much, the server drops the largest. 0 is no limit."""
-    found = re.fullmatch(r"(\d+)(%?)", setting(link, "maxmemory-clients") or "")
+    found = re.fullmatch(r"(\d+)(%?)", config.get("maxmemory-clients", ""))
     if found and found[2]:
-        return int(found[1]) * int(setting(link, "maxmemory") or 0) // 100
+        return int(found[1]) * int(config.get("maxmemory", 0)) // 100
     return int(found[1]) if found else 0
 
 

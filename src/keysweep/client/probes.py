@@ -11,9 +11,15 @@ from keysweep.client.link import Command, ErrorReply, Link
 _WOULD_RUN = re.compile(r"payload|not an integer|^(OOM|MISCONF)")
 
 
+def settings(link: Link, *names: str) -> dict[str, str]:
+    """Those that the server shows, in one round trip."""
+    replies = link.ask(*((b"CONFIG", b"GET", name.encode()) for name in names))
+    pairs = zip(names, replies, strict=True)
+    return {name: text_of(got[1]) for name, got in pairs if isinstance(got, list) and len(got) == 2}
+
+
 def setting(link: Link, name: str) -> str | None:
-    (reply,) = link.ask((b"CONFIG", b"GET", name.encode()))
-    return text_of(reply[1]) if isinstance(reply, list) and len(reply) == 2 else None
+    return settings(link, name).get(name)
 
 
 def clock_offset_s(link: Link) -> float:

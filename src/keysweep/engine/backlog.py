@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 
 from keysweep.actions import Action, InPieces, Outcome, size_of
 from keysweep.client.link import Command, Reply
@@ -94,12 +94,10 @@ class Backlog:
         """Of the keys that have yet to leave the last action, those in a batch included."""
         return len(self.selected) + self._charged
 
-    def waiting(self) -> Iterator[bytes]:
-        """The keys whose change has yet to be made."""
-        yield from self.selected
-        for queue in self._queues:
-            if not queue.action.is_follow_up:
-                yield from (*queue.keys, *queue.singly, *queue.unsynced)
+    def waiting(self, *, with_follow_ups: bool = False) -> Iterator[bytes]:
+        """The keys whose change has yet to be made, apart from those in a batch."""
+        queues = [q for q in self._queues if with_follow_ups or not q.action.is_follow_up]
+        return chain(self.selected, *(chain(q.keys, q.singly, q.unsynced) for q in queues))
 
     def next_batch(self, now: float, *, admits: bool, is_stopping: bool = False) -> Batch | None:
         """Work that is further along goes first, so that little is ever held.

@@ -1,16 +1,18 @@
 """Where a shard's scan stands. It sends nothing and reads no clock.
 
-The saved cursor never passes a key that is not handled. A few times a second the worker stops
-fetching and finishes what it holds, and then the cursor is *marked*. A worker that is told to stop
-marks the first page with work left, and notes which keys after that are done.
+The saved cursor never passes a key that is not handled. Ten times a second it advances to the first
+page with work left. Where that will not do, the worker stops fetching and finishes what it holds,
+and then the cursor is *marked*. A worker that is told to stop marks the first page with work left,
+and notes which keys after that are done.
 
 `--resume` only chooses where the scan begins. It goes from there to the end, and then *wraps* round
 from the start to there. So a complete run has covered every key itself.
 """
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from keysweep.client.link import Command, Reply
 from keysweep.keys.slots import slot_of
@@ -18,7 +20,8 @@ from keysweep.pace.batch_size import MAX_SIZE
 from keysweep.sources import Reader
 from keysweep.storage.checkpoint import SavedScan, digest
 
-_MARK_EVERY_S = 0.25
+_ADVANCE_EVERY_S = 0.1
+_MARK_EVERY_S = 1.0  # unless the cursor has advanced
 _MARK_EVERY_BATCHES = 24  # on a slow network, time alone would make every other batch a small one
 _MARK_EVERY_BYTES = 8 << 20  # the pages are kept until the next mark
 _OVERLAP_KEYS = 2 * MAX_SIZE  # the last page can reach one page's length past the starting point
@@ -47,6 +50,16 @@ class ScanState(SavedScan):
     share: float = 0.0  # of the shard that this invocation has covered, up to the cursor
 
 
+def _from_the_start(scan: ScanState) -> ScanState:
+    return replace(scan, cursor=0, handled=frozenset(), failed={}, covered=(), wrap=None, share=0.0)
+
+
+class _Page(NamedTuple):
+    cursor: int  # that led to it
+    keys: list[bytes]
+    size: int = 0  # in bytes
+
+
 class Cursor:
     def __init__(
         self, scan: ScanState, reader: Reader, run_id: str, shard_count: int, now: float
@@ -54,19 +67,19 @@ class Cursor:
         """`run_id` is the server process that the reader reads from."""
         is_foreign = scan.cursor_of not in ("", run_id)
         if is_foreign or (scan.wrap and reader.order(scan.cursor) is None):
-            scan = replace(scan, cursor=0, handled=frozenset(), failed={}, covered=(), wrap=None)
+            scan = _from_the_start(scan)
         self.scan = replace(scan, cursor_of=run_id)
         self.is_at_end = False  # of this part
         self._reader = reader
         self._recent = RecentKeys(shard_count)
         self._is_ordered = True
         self._handled_ahead = set(scan.handled)  # digests that no page has brought again so far
-        self._fetched: list[tuple[int, list[bytes]]] = []  # each with the cursor that led to it
-        self._pages: list[tuple[int, list[bytes]]] = []  # the selected keys, since the last mark
+        self._fetched: deque[_Page] = deque()
+        self._pages: list[_Page] = []  # with the selected keys, from the saved cursor on
         self._failed: Counter[str] = Counter()  # since the last mark
         self._keys = self._bytes = self._batches = 0
-        self._marked_at = now
-        reader.cursor = scan.cursor
+        self._marked_at = self._advanced_at = now
+        reader.seek(scan.cursor)
 
     @property
     def is_done(self) -> bool:
@@ -78,20 +91,34 @@ class Cursor:
     def pages_waiting(self) -> int:
         return len(self._fetched)
 
+    @property
+    def can_request(self) -> bool:
+        return not self.is_at_end and self._reader.can_request
+
     def request(self, count: int) -> list[Command]:
         return self._reader.request(count)
 
     def accept(self, replies: list[Reply]) -> None:
         """Quick, so that the next request can leave. `take` does the work for each key."""
         reader, wrap = self._reader, self.scan.wrap
-        before, keys = reader.cursor, reader.accept(replies)
-        self.is_at_end = reader.is_done
-        if wrap and wrap.is_in_second_part:
-            self.is_at_end |= self._has_passed(wrap.start, before)
-            if self.is_at_end:
-                first = set(wrap.first_keys)
-                keys = [*(key for key in keys if hash(key) not in first), *wrap.put_off]
-        self._fetched.append((before, keys))
+        while not self.is_at_end:  # pages that were asked for ahead of the end are not needed
+            before, keys = reader.cursor, reader.accept(replies)
+            self.is_at_end = reader.is_done
+            if wrap and wrap.is_in_second_part:
+                self.is_at_end |= self._has_passed(wrap.start, before)
+                if self.is_at_end:
+                    first = set(wrap.first_keys)
+                    keys = [*(key for key in keys if hash(key) not in first), *wrap.put_off]
+            if keys or self.is_at_end or reader.cursor != before:
+                self._fetched.append(_Page(before, keys))
+            if not reader.has_page:
+                return
+            replies = []
+
+    def start_over(self) -> None:
+        """What has been fetched proves nothing. The next worker goes on from here."""
+        self.scan = _from_the_start(self.scan)
+        self._failed.clear()
 
     def _has_passed(self, start: int, before: int) -> bool:
         old, new, end = map(self._reader.order, (before, self._reader.cursor, start))
@@ -100,14 +127,12 @@ class Cursor:
             return False
         return self._is_ordered and new >= end
 
-    def take(self, select: Callable[[list[bytes]], list[bytes]]) -> list[bytes]:
-        """The selected keys of the pages that have come, without those that were met before."""
+    def take(self, select: Callable[[list[bytes]], list[bytes]], enough: int) -> list[bytes]:
+        """The selected keys of the next pages, without those that were met before."""
         taken: list[bytes] = []
-        while self._fetched:
-            cursor, page = self._fetched[0]
-            keys = self._recent.fresh(select(page))
-            del self._fetched[0]
-            self._pages.append((cursor, keys))
+        while self._fetched and len(taken) < enough:
+            keys = self._recent.fresh(select(self._fetched[0].keys))
+            self._pages.append(_Page(self._fetched.popleft().cursor, keys, self._recent.page_bytes))
             self._keys, self._bytes = self._keys + len(keys), self._bytes + self._recent.page_bytes
             taken += self._due_now(keys)
         return taken
@@ -149,46 +174,70 @@ class Cursor:
             staying = tuple(key for key in wrap.put_off if not slots >> slot_of(key) & 1)
             self.scan = replace(self.scan, wrap=replace(wrap, put_off=staying))
 
+    def is_advance_due(self, now: float) -> bool:
+        """Failures are saved with the cursor, and it is not known on which page each was."""
+        is_due = now >= self._advanced_at + _ADVANCE_EVERY_S or self._bytes > _MARK_EVERY_BYTES / 2
+        return is_due and now >= self._advanced_at + _ADVANCE_EVERY_S / 10 and not self._failed
+
+    def advance(self, unhandled: Iterable[bytes], now: float) -> None:
+        """Every key that has been taken is handled, except these."""
+        self._advanced_at = now
+        at = self._first_page_with(set(unhandled))
+        if at or not self._pages:
+            self._batches, self._marked_at = 0, now
+        if at:
+            ahead = (key for page in self._pages[at:] for key in page.keys)
+            handled = self.scan.handled
+            self._move_to(at, handled and handled.intersection(map(digest, ahead)))
+
     def is_mark_due(self, now: float) -> bool:
         is_time = now >= self._marked_at + _MARK_EVERY_S and self._batches >= _MARK_EVERY_BATCHES
         return self.is_at_end or is_time or self._bytes > _MARK_EVERY_BYTES
 
     def mark(self, now: float) -> None:
-        """Every key that has been taken is handled."""
+        """Every key that has been fetched is handled, and no request is on its way."""
         wrap = self.scan.wrap
         if self.is_done:
             self.scan = replace(self.scan, failed=self.failed, finished=True, share=1.0)
             self._failed.clear()
             return
         if self.is_at_end and wrap:
-            self._reader.cursor, self._reader.is_done, self.is_at_end = 0, False, False
+            self._reader.seek(0)
             self._recent.forget()
             self.scan = replace(self.scan, wrap=replace(wrap, is_in_second_part=True))
-        self._move_to(self._reader.cursor, frozenset())
+            self.is_at_end = False
+        self._move_to(len(self._pages), frozenset())
         self._batches, self._marked_at = 0, now
 
     def mark_stop(self, waiting: Iterable[bytes]) -> None:
         """Every key that has been taken is handled, except these."""
-        left = set(waiting)
-        for at, (cursor, keys) in enumerate(self._pages):
-            is_last = self.is_at_end and at == len(self._pages) - 1
-            if is_last or not left.isdisjoint(keys):
-                done = (key for _, page in self._pages[at:] for key in page if key not in left)
-                self._move_to(cursor, frozenset(map(digest, done)))
-                return
         if self._pages:
-            self._move_to(self._reader.cursor, frozenset())
+            at = self._first_page_with(left := set(waiting))
+            done = (key for page in self._pages[at:] for key in page.keys if key not in left)
+            self._move_to(at, frozenset(map(digest, done)))
 
-    def _move_to(self, cursor: int, handled: frozenset[str]) -> None:
-        share, handled = (
-            self._share(self._reader.fraction_at(cursor)),
-            handled | self._handled_ahead,
-        )
+    def _first_page_with(self, keys: set[bytes]) -> int:
+        """The cursor after the last page of all is no place to go on from."""
+        pages = self._pages[:-1] if self.is_at_end and not self._fetched else self._pages
+        if not keys:
+            return len(pages)
+        found = (at for at, page in enumerate(pages) if not keys.isdisjoint(page.keys))
+        return next(found, len(pages))
+
+    def _move_to(self, page: int, handled: frozenset[str]) -> None:
+        del self._pages[:page]
+        ahead = self._pages or self._fetched
+        cursor = ahead[0].cursor if ahead else self._reader.cursor
         self.scan = replace(
-            self.scan, cursor=cursor, handled=handled, failed=self.failed, share=share
+            self.scan,
+            cursor=cursor,
+            handled=handled | self._handled_ahead,
+            failed=self.failed,
+            share=self._share(self._reader.fraction_at(cursor)),
         )
         self._failed.clear()
-        self._pages, self._keys, self._bytes = [], 0, 0
+        self._keys = sum([len(each.keys) for each in self._pages])
+        self._bytes = sum([each.size for each in self._pages])
 
     def fraction(self, waiting: int) -> float:
         """Of the shard that this invocation has covered, while so many taken keys still wait."""
@@ -196,7 +245,7 @@ class Cursor:
             return 1.0
         marked = self._reader.fraction_at(self.scan.cursor)
         fetched = 1.0 if self._reader.is_done else self._reader.fraction_at(self._reader.cursor)
-        taken = self._reader.fraction_at(self._fetched[0][0]) if self._fetched else fetched
+        taken = self._reader.fraction_at(self._fetched[0].cursor) if self._fetched else fetched
         return self._share(taken - (taken - marked) * min(1.0, waiting / max(1, self._keys)))
 
     @property

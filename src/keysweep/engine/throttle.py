@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Callable
-from typing import Self
+from typing import NamedTuple, Self
 
-from keysweep.client.link import GiveUp, Link, UnavailableError
+from keysweep.client.link import Command, GiveUp, Link, Reply, UnavailableError
 from keysweep.client.metrics import MetricsReader
 from keysweep.client.node import Node
 from keysweep.engine.control import Control
@@ -27,7 +27,20 @@ class StalledError(Exception):
     """The node cannot take more changes, and waiting will not help."""
 
 
+class _Asked(NamedTuple):
+    """When a reading was asked for. It shows the effect of all that was sent before."""
+
+    at: float
+    bytes_sent: int
+    growth_bytes: int
+    changing: bool
+
+
 class Throttle:
+    """A reading travels with a batch, and stands for a limited time, traffic and growth. Once that
+    is used up, or it calls for a pause, nothing more is sent until `wait` has read again.
+    """
+
     @classmethod
     def open(cls, link: Link, load: LoadLimit, max_stall_s: float, note: Note) -> Self:
         reader = MetricsReader.open(link)
@@ -56,64 +69,80 @@ class Throttle:
         self._last = first
         self._interval_s = _FIRST_READING_S
         self._review_at = 0.0
-        self._read_at = 0.0
-        self._read_at_bytes = 0
-        self._room_bytes = 0.0
-        self._covers_changes = False
+        self._valid_until = 0.0
+        self._read = _Asked(0.0, 0, 0, changing=False)  # the last reading
+        self._asked: _Asked | None = None  # the one that is on its way
+        self._growth_bytes = 0  # of all batches so far
+
+    @property
+    def room_bytes(self) -> float:
+        return room_bytes(self._last)
 
     @property
     def allowed_growth_bytes(self) -> float:
         """For one batch, and for all batches between two readings. Infinite with no maxmemory."""
-        return max(0.0, room_bytes(self._last) * _ROOM_SHARE)
+        return max(0.0, self.room_bytes * _ROOM_SHARE)
 
     def allows(self, *, changing: bool, growth_bytes: int) -> bool:
         """Whether the last reading still stands for one more batch. This sends nothing."""
-        unread = self._link.bytes_sent - self._read_at_bytes
-        is_clear = (
-            time.monotonic() < self._review_at
+        return (
+            time.monotonic() < self._valid_until
             and not self.pause
-            and (self._room_bytes >= growth_bytes or not growth_bytes)
-            and (self._covers_changes or not changing)
-            and not (self._reader.feeds_others and unread > self._rules.bytes_between_readings)
+            and (self._read.changing or not changing)
+            and not self._is_used_up(1, growth_bytes)
         )
-        if is_clear:
-            self._room_bytes -= growth_bytes
-        return is_clear
+
+    def _is_used_up(self, share: float, growth_bytes: int) -> bool:
+        grown = self._growth_bytes + growth_bytes - self._read.growth_bytes
+        if growth_bytes and grown > share * self.allowed_growth_bytes:
+            return True
+        unread = self._link.bytes_sent - self._read.bytes_sent
+        return unread > share * self._reader.bytes_between_readings
+
+    def sending(self, node: Node, *, changing: bool, growth_bytes: int) -> list[Command] | None:
+        """A batch is leaving. If a reading should go with it, these are its commands."""
+        now = time.monotonic()
+        is_due = now >= self._review_at or self._is_used_up(1 / 4, growth_bytes)
+        self._growth_bytes += growth_bytes
+        # Where buffers show late, readings must be spaced out, which only `wait` does.
+        if not is_due or self._asked or self._last.subscriber_delay_s:
+            return None
+        return self._ask(node, changing=changing)
+
+    def accept(self, node: Node, replies: list[Reply]) -> None:
+        """The replies to the commands from `sending`."""
+        try:
+            self._judge(node, replies)
+        except UnavailableError:
+            self._valid_until = 0.0  # `wait` raises it, once the batches on their way are counted
 
     def wait(
         self, node: Node, control: Control, give_up: GiveUp, *, changing: bool, growth_bytes: int
     ) -> None:
         """Read until a batch may go. No other reply may be due on the connection."""
-        is_slowed = self._covers_changes and self._wait_for_buffers_to_show(control)
+        is_slowed = self._read.changing and self._wait_for_buffers_to_show(control)
         paused_at = time.monotonic()
         while True:
-            metrics = self._read(node, give_up, changing=changing)
-            self._room_bytes = self.allowed_growth_bytes - growth_bytes if changing else 0.0
-            if growth_bytes and room_bytes(metrics) < growth_bytes:
+            commands = self._ask(node, changing=changing)
+            self._judge(node, self._link.ask_until(give_up, commands))
+            if growth_bytes and self.room_bytes < growth_bytes:
                 raise StalledError(
                     "going on would fill maxmemory, and so evict keys or fail writes; "
                     "free some memory or raise maxmemory first"
                 )
-            now = time.monotonic()
-            self.pause = (
-                self._rules.judge(metrics, now)
-                if changing
-                else self._judge_scan(node, metrics, now)
-            )
-            self._covers_changes = changing and not self.pause
             if not self.pause:
                 if is_slowed:
                     self.load.reason = self.load.reason or _BUFFERS_UNSEEN
                 return
-            if now - paused_at > self._max_stall_s:
+            if (now := time.monotonic()) - paused_at > self._max_stall_s:
                 raise StalledError(f"paused for longer than --max-stall: {self.pause}")
             give_up()  # so that the worker publishes the pause
             control.sleep_until(now + _READING_S / 2)
 
     def _wait_for_buffers_to_show(self, control: Control) -> bool:
         """Says whether it had to wait."""
-        unread = self._link.bytes_sent - self._read_at_bytes
-        due_at = self._read_at + self._rules.seconds_to_send(unread, self._last)
+        unread = self._link.bytes_sent - self._read.bytes_sent
+        due_at = self._read.at + self._rules.seconds_to_send(unread, self._last)
         if due_at <= time.monotonic():
             return False
         control.sleep_until(due_at)
@@ -129,18 +158,30 @@ class Throttle:
             )
         return pause
 
-    def _read(self, node: Node, give_up: GiveUp, *, changing: bool) -> Metrics:
+    def _ask(self, node: Node, *, changing: bool) -> list[Command]:
+        sent = self._link.bytes_sent
+        self._asked = _Asked(time.monotonic(), sent, self._growth_bytes, changing)
         if "server load" in self.unseen_signals and not node.info:
-            metrics = Metrics()  # every refused command would be a line in the server's ACL log
-        else:
-            commands = self._reader.commands(changing=changing)
-            metrics, info = self._reader.parse(self._link.ask_until(give_up, commands))
+            return []  # every refused command would be a line in the server's ACL log
+        return self._reader.commands(changing=changing)
+
+    def _judge(self, node: Node, replies: list[Reply]) -> None:
+        asked, self._asked, metrics = self._asked, None, Metrics()
+        assert asked
+        if replies:
+            metrics, info = self._reader.parse(replies)
             if node.is_primary and info.get("role", "master") != "master":
                 raise UnavailableError("it has become a replica")
-        now = time.monotonic()
-        self._last, self._read_at, self._read_at_bytes = metrics, now, self._link.bytes_sent
-        if now >= self._review_at:
-            self.load.review(now, metrics.cpu_s)
-            self._review_at = now + self._interval_s
+        self._last, self._read, now = metrics, asked, time.monotonic()
+        if asked.at >= self._review_at:
+            self.load.review(asked.at, metrics.cpu_s)
+            self._review_at = asked.at + self._interval_s
             self._interval_s = min(self._interval_s * 1.5, _READING_S)
-        return metrics
+        # Until the next one can be back.
+        self._valid_until = max(now, self._review_at)
+        if not metrics.subscriber_delay_s:
+            self._valid_until += 2 * self.load.latency_s + _FIRST_READING_S
+        if asked.changing:
+            self.pause = self._rules.judge(metrics, now)
+        else:
+            self.pause = self._judge_scan(node, metrics, now)

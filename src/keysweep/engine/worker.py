@@ -4,15 +4,17 @@ A worker alone touches its connections, its cursor and its counts. It publishes 
 them, and is steered only through its control.
 
 One write carries a batch of keys, a request for the next page, or both. Each time round, the loop
-does the first of these that it can: send, prepare a batch, or wait for the oldest replies. So our
-own work is done while the server does its, and a second write can queue behind the first.
+does the first of these that it can: send, prepare a batch, read the oldest replies, or wait. So our
+own work is done while the server does its, and while earlier writes are on their way.
 """
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
 from keysweep.actions import Action
 from keysweep.client.link import UnavailableError, pack
@@ -28,6 +30,7 @@ from keysweep.engine.shard import WorkerSnapshot
 from keysweep.errors import FailedError
 from keysweep.pace.quota import Quota
 from keysweep.sources import Reader
+from keysweep.sources.scanning import UnorderedCursorsError
 
 Publish = Callable[[WorkerSnapshot], None]
 
@@ -35,6 +38,7 @@ _LOCAL_PAGE_KEYS = 1000
 _FOLLOW_UP_S = 0.7  # once told to stop
 _PERISHES_S = 1.5  # longer than any rest between batches, so only a throttle reaches it
 _PUBLISH_EVERY_S = 0.04
+_LONGEST_NAP_S = 0.001  # while replies are due
 _CONFIRM_TRIES = 8
 _CONFIRM_MS = 250
 
@@ -143,6 +147,7 @@ class _Worker:
         self._in_flight: deque[tuple[PacedConnection, Batch | None, Batch | None]] = deque()
         self._answered: list[Batch] = []
         self._is_draining = False  # it fetches nothing until the cursor has been marked
+        self._turn_at = math.inf  # of the write that is waiting, unless a reply must come first
         self._worst_batch_s = start.worst_batch_s
         self._fraction = self._publish_at = 0.0
 
@@ -156,12 +161,17 @@ class _Worker:
                 if self._mark_if_due() or self._send_if_possible() or self._prepare():
                     continue
                 if self._in_flight:
-                    self._receive()
+                    self._receive_or_rest()
                 elif not (self._backlog.sync() or self._is_empty):
                     self._wait_for_quota()
         except StoppedError:
             with suppress(UnavailableError):
                 self._stop_cleanly()
+            raise
+        except UnorderedCursorsError:
+            self._connections.source.link.has_odd_cursors = True
+            self._count_the_rest()  # first, since their failures are to be forgotten too
+            self._cursor.start_over()
             raise
         finally:
             try:
@@ -174,11 +184,18 @@ class _Worker:
         now = time.monotonic()
         if now >= self._publish_at:
             self._publish()
+        if self._cursor.is_advance_due(now):
+            self._cursor.advance(self._unhandled(), now)
         self._is_draining = self._cursor.is_mark_due(now)
         if not (self._is_draining and self._is_empty):
             return False
         self._cursor.mark(now)
         return True
+
+    def _unhandled(self) -> Iterator[bytes]:
+        batches = (self._next, *self._answered, *(batch for _, batch, _ in self._in_flight))
+        in_batches = (batch.keys for batch in batches if batch)
+        return chain(self._backlog.waiting(with_follow_ups=True), *in_batches)
 
     @property
     def _is_empty(self) -> bool:
@@ -186,40 +203,39 @@ class _Worker:
         return not is_holding and self._backlog.is_empty
 
     def _send_if_possible(self) -> bool:
-        batch, connections = self._next, self._connections
+        batch, connections, self._turn_at = self._next, self._connections, math.inf
         connection = connections.of(batch.action) if batch and batch.action else connections.source
-        count = self._page_size(batch, connection)
+        wants_page = connection is connections.source and self._reader.sends and self._wants_page
         asked_at = time.monotonic()
-        if not (batch or count) or not self._take_turn(connection, batch):
+        if not (batch or wants_page) or not self._take_turn(connection, batch, asked_at):
             return False
         if self._is_perishable and time.monotonic() > asked_at + _PERISHES_S:
             self._take_in()
             self._put_back_next()
             self._backlog.start_again()
             return True
-        page = None
-        if count and (commands := self._cursor.request(count)):
-            page = Batch(None, PAGE, count, commands=commands, packed=pack(commands))
-        elif count:
-            self._cursor.accept([])  # the source needs no server
-        if batch or page:
-            self._send(connection, batch, page)
+        self._send(connection, batch, self._page(batch) if wants_page else None)
         return True
 
-    def _page_size(self, batch: Batch | None, connection: PacedConnection) -> int:
-        """The time that the batch leaves goes to the next page, if keys are running out."""
-        if (
-            self._is_draining
-            or self._cursor.is_at_end
-            or any(page for _, _, page in self._in_flight)
-        ):
-            return 0
-        has_keys = len(self._backlog.selected) >= self._worth_a_batch
-        if has_keys or self._cursor.pages_waiting > 1 or connection is not self._connections.source:
-            return 0
-        if not self._reader.sends:
-            return 0 if self._cursor.pages_waiting else _LOCAL_PAGE_KEYS
-        return connection.fitting(PAGE, beside=batch)
+    @property
+    def _wants_page(self) -> bool:
+        """Only when keys are running out, so that little is ever held."""
+        enough = self._worth_a_batch if self._reader.sends else self._fitting(self._actions[0])
+        has_keys = len(self._backlog.selected) >= enough
+        is_busy = has_keys or self._is_draining or self._cursor.pages_waiting > 1
+        return not is_busy and self._cursor.can_request
+
+    def _page(self, beside: Batch | None) -> Batch | None:
+        """The time that a batch leaves goes to the next page."""
+        source = self._connections.source
+        if self._reader.is_pipelined:
+            count = source.fitting(PAGE, beside=beside)
+        else:
+            count = source.fitting_lone_page(beside)
+        if not count:
+            return None
+        commands = self._cursor.request(count)
+        return Batch(None, PAGE, count, commands=commands, packed=pack(commands))
 
     @property
     def _worth_a_batch(self) -> int:
@@ -230,19 +246,21 @@ class _Worker:
     def _fitting(self, action: Action) -> int:
         return self._connections.of(action).fitting(action.kind)
 
-    def _take_turn(self, connection: PacedConnection, batch: Batch | None) -> bool:
+    def _take_turn(self, connection: PacedConnection, batch: Batch | None, now: float) -> bool:
         """It waits, and can be stopped, only when nothing is in flight."""
-        is_only_scanned = connection is self._connections.source is not self._connections.primary
-        changing = self._writes and not is_only_scanned
-        growth_bytes = batch.growth_bytes if batch else 0
-        if self._in_flight:
-            return not self._control.stop_reason() and connection.take_early_turn(
-                changing=changing, growth_bytes=growth_bytes
+        changing, growth_bytes = self._changes(connection), batch.growth_bytes if batch else 0
+        if not self._in_flight:
+            connection.wait_for_turn(
+                self._control, self._is_stopped, changing=changing, growth_bytes=growth_bytes
             )
-        connection.wait_for_turn(
-            self._control, self._is_stopped, changing=changing, growth_bytes=growth_bytes
-        )
-        return True
+            return True
+        if not self._control.stop_reason():
+            self._turn_at = connection.next_turn(now, changing=changing, growth_bytes=growth_bytes)
+        return self._turn_at <= now
+
+    def _changes(self, connection: PacedConnection) -> bool:
+        is_only_scanned = connection is self._connections.source is not self._connections.primary
+        return self._writes and not is_only_scanned
 
     def _is_stopped(self) -> bool:
         """Asked now and then during any long wait, which is when others want to know why."""
@@ -253,11 +271,24 @@ class _Worker:
         self._in_flight.append((connection, batch, page))
         self._next = None
         self._cursor.count_batch()
-        connection.send([each for each in (batch, page) if each], self._is_stopped)
+        batches = [each for each in (batch, page) if each]
+        connection.send(batches, self._is_stopped, changing=self._changes(connection))
         if not connection.is_timed:
-            self._receive()  # the round trip is the only measure, and must hold nothing of ours
+            while self._in_flight:  # the round trip is the only measure, and must hold nothing else
+                self._receive()
 
-    def _receive(self) -> None:
+    def _receive_or_rest(self) -> None:
+        """Waiting for a reply would miss the next write's turn."""
+        turn_at = self._turn_at
+        if self._backlog.is_held_by_rate and not self._control.stop_reason():
+            turn_at = min(turn_at, time.monotonic() + self._assignment.quota.retry_s)
+        connection = self._in_flight[0][0]
+        if turn_at == math.inf or not connection.is_far or connection.has_replies(self._is_stopped):
+            self._receive()
+        elif (left_s := turn_at - time.monotonic()) > 0:
+            time.sleep(min(left_s, _LONGEST_NAP_S))
+
+    def _receive(self, *, takes_pages: bool = True) -> None:
         connection, batch, page = self._in_flight.popleft()
         try:
             cost_s = connection.receive(self._is_stopped)
@@ -268,7 +299,7 @@ class _Worker:
         self._worst_batch_s = max(self._worst_batch_s, cost_s)
         if batch:
             self._answered.append(batch)
-        if page:
+        if page and takes_pages:
             self._cursor.accept(page.replies)
 
     def _lose(self, batch: Batch) -> None:
@@ -278,17 +309,29 @@ class _Worker:
             if not batch.is_repeat:
                 self._assignment.counted.lose(batch.keys, self._assignment.node.id)
 
-    def _take_in(self) -> None:
+    def _take_in(self) -> bool:
+        """Settle the batches that have been answered, and top up the keys. Says if it did any."""
+        cursor, selected, has_moved = self._cursor, self._backlog.selected, bool(self._answered)
         while self._answered:
             self._settle(self._answered.pop(0))
-        if self._cursor.pages_waiting:
-            self._backlog.selected += self._cursor.take(self._assignment.job.selection.pick)
+        if (
+            cursor.pages_waiting
+            and (missing := self._fitting(self._actions[0]) - len(selected)) > 0
+        ):
+            selected += cursor.take(self._assignment.job.selection.pick, missing)
+            return True
+        return has_moved
 
     def _prepare(self, *, is_stopping: bool = False) -> bool:
         """Take in the replies that have come, and pack the next batch. Says if it got anywhere."""
-        backlog, has_moved = self._backlog, bool(self._cursor.pages_waiting or self._answered)
-        self._take_in()
-        enough = 1 if self._is_draining or self._cursor.is_at_end else self._worth_a_batch
+        backlog, cursor, has_moved = self._backlog, self._cursor, False
+        if not (self._reader.sends or is_stopping or cursor.pages_waiting) and self._wants_page:
+            if not self._in_flight:
+                self._control.raise_if_stopped()
+            cursor.accept(cursor.request(_LOCAL_PAGE_KEYS))
+            has_moved = True
+        has_moved |= self._take_in()
+        enough = 1 if self._is_draining or cursor.is_at_end else self._worth_a_batch
         while not self._next and (
             batch := backlog.next_batch(
                 time.monotonic(), admits=len(backlog.selected) >= enough, is_stopping=is_stopping
@@ -326,7 +369,7 @@ class _Worker:
         if quota.is_spent:
             raise StoppedError(StopReason.MAX_KEYS)
         self._control.sleep_until(time.monotonic() + quota.retry_s)
-        self._take_turn(self._connections.primary, None)
+        self._take_turn(self._connections.primary, None, time.monotonic())
 
     def _put_back_next(self) -> None:
         if (batch := self._next) and batch.action and not batch.action.is_follow_up:
@@ -352,7 +395,7 @@ class _Worker:
         """What the server has done counts, whatever has ended the worker."""
         while self._in_flight:
             with suppress(UnavailableError, FailedError):
-                self._receive()
+                self._receive(takes_pages=False)
         while self._answered:
             with suppress(UnavailableError, FailedError):
                 self._settle(self._answered.pop(0))

@@ -31,13 +31,10 @@ class LoadLimit:
         self._spent_s += cost_s
         if wait_s is not None:
             self._waits_s.append(wait_s)
-        self.ready_at = min(self._due(started_at, cost_s), started_at + cost_s + _MAX_SLEEP_S)
+        self.ready_at = min(self.due_after(started_at, cost_s), started_at + cost_s + _MAX_SLEEP_S)
 
-    def is_due_after(self, started_at: float, cost_s: float, now: float) -> bool:
-        """Whether the next batch may follow at once, if the one in flight costs `cost_s`."""
-        return self._due(started_at, cost_s) <= now + cost_s
-
-    def _due(self, started_at: float, cost_s: float) -> float:
+    def due_after(self, started_at: float, cost_s: float) -> float:
+        """When the next batch may go, if those that have been sent since then cost that much."""
         return max(self.ready_at, started_at - _CATCH_UP_S) + cost_s / self.share
 
     def review(self, now: float, cpu_s: float | None) -> None:

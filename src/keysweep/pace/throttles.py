@@ -90,11 +90,6 @@ class Throttles:
         self._slack: tuple[float, int] | None = None
         self._emptied_bytes = 0.0
 
-    @property
-    def bytes_between_readings(self) -> int:
-        """How much may be sent before the metrics must be read again."""
-        return min(self._limits.replica_bytes, self._limits.subscriber_bytes) // 32
-
     def seconds_to_send(self, sent_bytes: int, metrics: Metrics) -> float:
         """The least time that these may take, so that no buffer overflows before INFO shows it."""
         unseen_bytes = self._limits.subscriber_hard_bytes * _UNSEEN_SHARE

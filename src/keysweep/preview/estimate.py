@@ -10,6 +10,7 @@ from itertools import chain, islice, zip_longest
 from keysweep.actions import Action
 from keysweep.actions.idle import GONE, PASSED, RULED_OUT, Verdicts
 from keysweep.actions.inspecting import PROTECTED, Judge, inspecting
+from keysweep.client.cursors import table_cursors
 from keysweep.client.node import Node
 from keysweep.engine.connection import PAGE
 from keysweep.engine.control import Control
@@ -29,7 +30,6 @@ _EXAMPLES = 2
 _LEAST_S = 0.15  # for each part of the preview, however late it is
 _USUAL_SCAN_S = 0.7e-6  # for each key, where the preview has not measured it
 _BIG_KEY_NAMES_BYTES = 4 << 20  # a key can be big because of its name alone
-_CLIENT_BATCH_S = 0.0001
 
 
 @dataclass(frozen=True)
@@ -230,6 +230,10 @@ def _expected_seconds(job: Job, effect: Effect, sample: Sample, changes: int) ->
     for connection in target.connections:
         unit_s = connection.sizers[PAGE].mean_unit_s if sample.examined > 10_000 else 0.0
         server_s = units * (unit_s or _USUAL_SCAN_S)
-        waiting_s = server_s / connection.budget_s * (connection.load.baseline_s + _CLIENT_BATCH_S)
-        slowest = max(slowest, server_s / connection.load.allowed, server_s + waiting_s)
+        slowest = max(slowest, server_s / connection.load.allowed)
+        if not (
+            connection.is_timed and (not scanned or table_cursors(connection.node).may_be_guessed)
+        ):
+            round_trips = server_s / connection.budget_s
+            slowest = max(slowest, server_s + round_trips * connection.load.baseline_s)
     return slowest

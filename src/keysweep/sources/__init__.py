@@ -15,10 +15,20 @@ _KNOWN_PAGE_KEYS = 1000
 class Reader(ABC):
     """One shard's part of a source, read page by page."""
 
-    cursor = 0  # after the last page that was accepted; the engine sets it to go on elsewhere
+    cursor = 0  # after the last page that was accepted
     is_done = False
     sends = True  # False if its keys are on this machine
     scans = False  # it is SCAN or one of its kin, and so only as complete as the server makes it
+    is_pipelined = False  # it can ask for a page while others are on their way
+
+    def seek(self, cursor: int) -> None:
+        """Go on from there. No request is on its way."""
+        self.cursor, self.is_done = cursor, False
+
+    @property
+    def can_request(self) -> bool:
+        """False while it must wait for the replies to earlier requests."""
+        return True
 
     def request(self, count: int) -> list[Command]:
         """The commands that look at about `count` more keys."""
@@ -26,7 +36,12 @@ class Reader(ABC):
 
     @abstractmethod
     def accept(self, replies: list[Reply]) -> list[bytes]:
-        """The keys in the replies."""
+        """Take the replies to the oldest request, and return the keys of the next page."""
+
+    @property
+    def has_page(self) -> bool:
+        """Whether `accept` has another page to give, with no more replies."""
+        return False
 
     def fraction_at(self, cursor: int) -> float:
         """About how much of the part lies before that cursor."""

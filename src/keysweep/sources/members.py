@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from keysweep.client.cursors import Cursors
+from keysweep.client.cursors import table_cursors
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
 from keysweep.client.node import Node
 from keysweep.client.probes import stop_touching
@@ -11,7 +11,7 @@ from keysweep.keys.quoting import show
 from keysweep.keys.selection import Selection
 from keysweep.keys.slots import slot_of
 from keysweep.sources import ListReader, Reader, Source
-from keysweep.sources.keyspace import ScanReader
+from keysweep.sources.scanning import scan_reader
 
 
 @dataclass(frozen=True)
@@ -91,5 +91,4 @@ class Members(Source):
             (probe,) = node.link.ask((*start, 0, b"COUNT", 1, b"MATCH", b"", b"NOVALUES"))
             if isinstance(probe, list):
                 stride, options = 1, (*options, b"NOVALUES")
-        cursors = Cursors(by_slot=False, is_ordered=node.is_redis_or_valkey)
-        return ScanReader(start, options, cursors, slots, stride)
+        return scan_reader(start, options, table_cursors(node), slots, stride)

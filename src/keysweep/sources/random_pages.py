@@ -6,6 +6,7 @@ the first slots. RANDOMKEY will not either: it can loop for long among expired k
 
 import random
 from bisect import bisect_right
+from collections import deque
 from itertools import accumulate
 
 from keysweep.client.cursors import Cursors, cursors_of
@@ -40,6 +41,8 @@ class RandomPages(Source):
 
 
 class _RandomPagesReader(Reader):
+    is_pipelined = True
+
     def __init__(self, cursors: Cursors, slots: int, node_keys: int | None, size: int) -> None:
         self._cursors = cursors
         self._node_keys = node_keys
@@ -47,18 +50,31 @@ class _RandomPagesReader(Reader):
         self._slots = each_slot(slots) if cursors.by_slot else []
         self._slot_ends: list[int] = []  # the running total of the slots' sizes
         self._place = random.random()
-        self._starts: list[int] = []
+        self._requests: deque[tuple[list[int], int]] = deque()  # their cursors, and their COUNT
         self._pages: list[tuple[float, list[bytes]]] = []
-        self._asked = self._page_count = self._counts = 0
+        self._asked = self._slots_asked = self._counts = 0
         self._bytes_left = size * _BYTES_PER_KEY
 
+    @property
+    def can_request(self) -> bool:
+        if self._slots_asked < len(self._slots):
+            return True
+        # The first page shows how long the keys are, and that the server takes such cursors.
+        may_go_on = self._pages or not self._requests
+        return bool(may_go_on) and len(self._slot_ends) == len(self._slots) and not self._has_enough
+
+    @property
+    def _has_enough(self) -> bool:
+        return self._asked >= self._size or self._bytes_left < 0
+
     def request(self, count: int) -> list[Command]:
-        if uncounted := self._slots[len(self._slot_ends) :][: count // 2 + 1]:
+        if uncounted := self._slots[self._slots_asked : self._slots_asked + count // 2 + 1]:
+            self._slots_asked += len(uncounted)
             return [(b"CLUSTER", b"COUNTKEYSINSLOT", slot) for slot in uncounted]
         self._asked += count
-        self._page_count = min(count, _PAGE)
-        self._starts = [self._next_cursor() for _ in range(count // _PAGE or 1)]
-        return [(b"SCAN", start, b"COUNT", self._page_count) for start in self._starts]
+        starts = [self._next_cursor() for _ in range(count // _PAGE or 1)]
+        self._requests.append((starts, min(count, _PAGE)))
+        return [(b"SCAN", start, b"COUNT", min(count, _PAGE)) for start in starts]
 
     def _next_cursor(self) -> int:
         self._place = (self._place + _GOLDEN) % 1
@@ -71,15 +87,16 @@ class _RandomPagesReader(Reader):
         if len(self._slot_ends) < len(self._slots):
             self._count_slots(replies)
             return []
-        for start, reply in zip(self._starts, replies, strict=True):
+        starts, count = self._requests.popleft()
+        for start, reply in zip(starts, replies, strict=True):
             if isinstance(reply, ErrorReply) and "cursor" in str(reply):
                 self.is_done = True  # a proxy that takes only cursors of its own
                 return []
             end, keys = read_page(reply)
-            self._pages.append((self._density(start, end), keys))
-            self._counts += self._page_count
+            self._pages.append((self._density(start, end, count), keys))
+            self._counts += count
             self._bytes_left -= sum(map(len, keys))
-        self.is_done = self._asked >= self._size or self._bytes_left < 0
+        self.is_done = self._bytes_left < 0 or (self._has_enough and not self._requests)
         return []
 
     def _count_slots(self, replies: list[Reply]) -> None:
@@ -90,7 +107,7 @@ class _RandomPagesReader(Reader):
         if known and len(self._slot_ends) == len(self._slots):
             self._node_keys = self._slot_ends[-1]
 
-    def _density(self, start: int, end: int) -> float:
+    def _density(self, start: int, end: int, count: int) -> float:
         """How many keys of the table one key of this page stands for, times the page's COUNT.
 
         A busy server gets pages of a few keys, and each says little about the table.
@@ -98,7 +115,7 @@ class _RandomPagesReader(Reader):
         if self._slots:
             return 1.0  # slots were drawn by their size
         span = (self._cursors.fraction(end, []) or 1.0) - self._cursors.fraction(start, [])
-        return self._page_count / span if span > 0 else 1.0
+        return count / span if span > 0 else 1.0
 
     def weights(self) -> dict[bytes, float]:
         """Each sampled key with the number of the node's keys that it stands for."""
