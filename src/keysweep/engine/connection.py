@@ -35,8 +35,7 @@ _BUNCH_SHARE = 0.8
 _TOO_LONG_SHARE = 0.9
 _UNTIMED_MIN_SIZE = 20  # without TIME, a jittery network must not shrink batches to nothing
 _OVERDUE = 1.3  # in round trips. Nothing more is sent while a reply is that late
-_SMALLEST_PAGE = 0.2  # of a batch's time, beside one. Smaller pages overlap too much
-_SMALLEST_WRITE = 0.3  # of a batch's time, on the clock
+_SMALLEST_BATCH = 0.3  # of the time for a full one: what any batch counts as on the clock
 # On their way at once. Replies that the network cannot take count towards the server's maxmemory.
 _MOST_BYTES = 4 << 20
 _LEAST_REPLY_BYTES = 256 << 10
@@ -48,11 +47,10 @@ _PACKED_SYNC_CHECK = pack(info_commands("replication"))
 
 
 class _Write(NamedTuple):
-    batches: list[Batch]
+    batch: Batch
     at: float
     is_queued: bool  # behind another
     expected_s: float  # of the server's time
-    size: int  # in bytes
     replies: int
     metrics: int | None  # how many of the replies are for the throttle, if it has a reading here
 
@@ -97,34 +95,25 @@ class PacedConnection:
         self._in_flight_s = 0.0
         self._in_flight_bytes = 0
         self._missed_at = 0.0  # when the oldest write's replies were last seen not to have come
-        self._accuracy = 1.0  # real costs against the sizers' estimates, which err on the high side
         self._reply_bytes = 0.0  # for each write, lately
         self._received = self.link.bytes_received
+        self.is_far = self._is_far()
 
-    @property
-    def is_far(self) -> bool:
+    def _is_far(self) -> bool:
         return self.is_timed and self.load.baseline_s > self._max_latency_s * _NEAR_SHARE
 
-    def fitting(self, kind: str, *, beside: Batch | None = None) -> int:
-        """How many units the next batch may have. Beside another batch, that may be none."""
-        budget_s = self.budget_s * self._margin.scale
-        if beside is None:
-            least = 1 if self.is_timed else _UNTIMED_MIN_SIZE
-            units = max(self.sizers[kind].fitting(budget_s), least)
-        elif self.is_timed:
-            left_s = budget_s - beside.units * self.sizers[beside.kind].unit_s
-            units = self.sizers[kind].fitting(left_s) if left_s > budget_s * _SMALLEST_PAGE else 0
-        else:
-            return 0  # one round trip cannot tell the costs of two kinds apart
+    def fitting(self, kind: str) -> int:
+        """How many units the next batch may have."""
+        least = 1 if self.is_timed else _UNTIMED_MIN_SIZE
+        units = max(self.sizers[kind].fitting(self.budget_s * self._margin.scale), least)
         if per_unit := self._growth_per_unit.get(kind):
             return int(min(units, max(1, self.throttle.allowed_growth_bytes / per_unit)))
         return units
 
-    def fitting_lone_page(self, beside: Batch | None) -> int:
+    def fitting_lone_page(self) -> int:
         """For a source that has one page for each round trip."""
-        if not self.is_timed or self.load.baseline_s < self._max_latency_s:
-            return self.fitting(PAGE, beside=beside)
-        return 0 if beside else int(self.fitting(PAGE) * _LONE_PAGE_SHARE / _BATCH_SHARE)
+        is_apart = self.is_timed and self.load.baseline_s > self._max_latency_s
+        return int(self.fitting(PAGE) * (_LONE_PAGE_SHARE / _BATCH_SHARE if is_apart else 1))
 
     def wait_for_turn(
         self, control: Control, give_up: GiveUp, *, changing: bool, growth_bytes: int
@@ -160,33 +149,31 @@ class PacedConnection:
             self._in_flight_bytes > _MOST_BYTES or self._reply_bytes * len(self._in_flight) > most
         )
 
-    def send(self, batches: list[Batch], give_up: GiveUp, *, changing: bool) -> None:
-        """In one write, with TIME around each batch."""
-        if (first := batches[0]).growth_bytes:
-            self._growth_per_unit[first.kind] = first.growth_bytes / first.units
-        self.throttle.is_scanned |= batches[-1].commands[0][0] == b"SCAN"
-        marker, markers = (_PACKED_TIME, 1) if self.is_timed else (b"", 0)
-        packed, replies, expected_s = marker, markers, 0.0
-        for batch in batches:
-            packed += batch.packed + marker
-            replies += len(batch.commands) + markers
-            expected_s += batch.units * self.sizers[batch.kind].unit_s * self._accuracy
+    def send(self, batch: Batch, give_up: GiveUp, *, changing: bool) -> None:
+        """In one write, with TIME before and after it."""
+        if batch.growth_bytes:
+            self._growth_per_unit[batch.kind] = batch.growth_bytes / batch.units
+        self.throttle.is_scanned |= batch.commands[0][0] == b"SCAN"
+        packed, replies, metrics = batch.packed, len(batch.commands), None
+        if self.is_timed:
+            packed, replies = _PACKED_TIME + packed + _PACKED_TIME, replies + 2
         if self._follows:
             packed, replies = packed + _PACKED_SYNC_CHECK, replies + 1
-        metrics = None
         reading = self.throttle.sending(
-            self.node, changing=changing, growth_bytes=first.growth_bytes
+            self.node, changing=changing, growth_bytes=batch.growth_bytes
         )
         if reading is not None:
             packed, replies, metrics = packed + pack(reading), replies + len(reading), len(reading)
         now, is_queued = time.monotonic(), bool(self._in_flight)
+        expected_s = batch.units * self.sizers[batch.kind].unit_s
+        self._in_flight.append(_Write(batch, now, is_queued, expected_s, replies, metrics))
+        self._in_flight_s += expected_s
+        self._in_flight_bytes += len(batch.packed)
+        if self.is_far:
+            cost_s = max(expected_s, self.budget_s * _SMALLEST_BATCH)
+            self._spacing.sent(now, cost_s, self.load.share)
         if not is_queued:
             self._received = self.link.bytes_received
-        write = _Write(batches, now, is_queued, expected_s, len(packed), replies, metrics)
-        self._in_flight.append(write)
-        self._in_flight_s += expected_s
-        self._in_flight_bytes += write.size
-        self._spacing.sent(now, max(expected_s, self.budget_s * _SMALLEST_WRITE), self.load.share)
         self.link.send(packed, give_up)
         if is_queued:
             os.sched_yield()  # we may not block for long, and a client may be waiting for this CPU
@@ -200,54 +187,51 @@ class PacedConnection:
 
     def receive(self, give_up: GiveUp) -> float:
         """Fill in the replies of the oldest write, and learn from its cost, which it returns."""
-        write = self._in_flight.popleft()
-        self._in_flight_s -= write.expected_s
-        self._in_flight_bytes -= write.size
-        is_awaited = self.is_far and not self.link.has_replies(write.replies, give_up)
-        away_s = time.monotonic() - write.at
-        replies = self.link.receive(write.replies, give_up)
-        round_trip_s = time.monotonic() - write.at
-        self._reply_bytes += _GAIN * (self.link.bytes_received - self._received - self._reply_bytes)
-        self._received = self.link.bytes_received
-        end = write.replies - (write.metrics or 0)
-        if self._follows and not is_following(Info([replies[end - 1]]), self._follows):
-            if write.metrics is not None:
-                self.throttle.accept(self.node, replies[end:])
+        batch, sent_at, is_queued, expected_s, count, metrics = self._in_flight.popleft()
+        self._in_flight_s -= expected_s
+        self._in_flight_bytes -= len(batch.packed)
+        is_awaited = self.is_far and not self.link.has_replies(count, give_up)
+        away_s = time.monotonic() - sent_at
+        replies = self.link.receive(count, give_up)
+        round_trip_s = time.monotonic() - sent_at
+        reading = [replies.pop() for _ in range(metrics)][::-1] if metrics else []
+        is_in_sync = not self._follows or is_following(Info([replies.pop()]), self._follows)
+        cost_s = self._cost_s(replies, round_trip_s)
+        batch.replies = replies[1:-1] if self.is_timed else replies
+        self.sizers[batch.kind].record(batch.units, cost_s)
+        self._margin.record(cost_s)
+        wait_s: float | None = None
+        if not self.is_timed:
+            wait_s = round_trip_s
+        elif self.is_far:
+            self._count_reply_bytes()
+            # Replies that have waited for us say nothing of the server.
+            wait_s = (round_trip_s if is_awaited else self._missed_at - sent_at) - cost_s
+            if is_queued or not is_awaited:
+                wait_s = max(wait_s, self.load.baseline_s)
+        elif not is_queued:
+            wait_s = max(0.0, round_trip_s - max(cost_s, away_s))
+        self.load.record(sent_at, cost_s, wait_s)
+        if metrics is not None:
+            self.throttle.accept(self.node, reading)
+            self.is_far = self._is_far()  # a slow start is no distance
+        if not is_in_sync:
             raise UnavailableError(f"its replica {self.node.address} is out of sync")
-        cost_s = self._hand_out(write, replies, round_trip_s)
-        wait_s: float | None = round_trip_s
-        if self.is_timed and not write.is_queued:
-            wait_s = max(0.0, round_trip_s - (cost_s if self.is_far else max(cost_s, away_s)))
-        elif self.is_far:  # its replies may have waited for us, and that says nothing of the server
-            at_least_s = round_trip_s if is_awaited else self._missed_at - write.at
-            wait_s = max(self.load.baseline_s, at_least_s - cost_s)
-        elif write.is_queued:
-            wait_s = None
-        self.load.record(write.at, cost_s, wait_s)
-        if write.metrics is not None:
-            self.throttle.accept(self.node, replies[end:])
         return cost_s
 
-    def _hand_out(self, write: _Write, replies: list[Reply], round_trip_s: float) -> float:
-        """Give each batch its replies, and return the server's time for them all."""
-        at, total_s = int(self.is_timed), 0.0
-        began_at = ended_at = _seconds(replies[0]) if self.is_timed else None
-        for batch in write.batches:
-            end = at + len(batch.commands)
-            batch.replies, cost_s = replies[at:end], -1.0
-            if ended_at is not None:
-                before, ended_at = ended_at, _seconds(replies[end])
-                cost_s = -1.0 if ended_at is None else ended_at - before
-            if not 0 <= cost_s <= round_trip_s:  # a clock can be set
-                cost_s, ended_at = max(0.0, round_trip_s - self._round_trip_s), None
-            self.sizers[batch.kind].record(batch.units, cost_s)
-            at, total_s = end + int(self.is_timed), total_s + cost_s
-        self._margin.record(total_s)
-        if began_at is not None and ended_at is not None:
-            self._spacing.record(began_at, ended_at)
-            estimate_s = write.expected_s / self._accuracy
-            self._accuracy += _GAIN * (min(1.0, total_s / estimate_s) - self._accuracy)
-        return total_s
+    def _cost_s(self, replies: list[Reply], round_trip_s: float) -> float:
+        before, after = replies[0], replies[-1]
+        if self.is_timed and isinstance(before, list) and isinstance(after, list):
+            began_at, ended_at = _seconds(before), _seconds(after)
+            if 0 <= ended_at - began_at <= round_trip_s:  # a clock can be set
+                if self.is_far:
+                    self._spacing.record(began_at, ended_at)
+                return ended_at - began_at
+        return max(0.0, round_trip_s - self._round_trip_s)
+
+    def _count_reply_bytes(self) -> None:
+        self._reply_bytes += _GAIN * (self.link.bytes_received - self._received - self._reply_bytes)
+        self._received = self.link.bytes_received
 
     @property
     def holdup(self) -> str | None:
@@ -260,6 +244,6 @@ class PacedConnection:
         return (self.node.keys or 0) * self.sizers[PAGE].mean_unit_s / self.load.share
 
 
-def _seconds(reply: Reply) -> float | None:
-    """Of a reply to TIME. A float keeps a Unix time to a quarter of a microsecond."""
-    return int(reply[0]) + int(reply[1]) / 1e6 if isinstance(reply, list) else None
+def _seconds(time_reply: list[bytes]) -> float:
+    """A float keeps a Unix time to a quarter of a microsecond."""
+    return int(time_reply[0]) + int(time_reply[1]) / 1e6

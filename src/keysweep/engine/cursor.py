@@ -12,6 +12,7 @@ from the start to there. So a complete run has covered every key itself.
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from typing import NamedTuple
 
 from keysweep.client.link import Command, Reply
@@ -177,7 +178,7 @@ class Cursor:
     def is_advance_due(self, now: float) -> bool:
         """Failures are saved with the cursor, and it is not known on which page each was."""
         is_due = now >= self._advanced_at + _ADVANCE_EVERY_S or self._bytes > _MARK_EVERY_BYTES / 2
-        return is_due and now >= self._advanced_at + _ADVANCE_EVERY_S / 10 and not self._failed
+        return is_due and not self._failed
 
     def advance(self, unhandled: Iterable[bytes], now: float) -> None:
         """Every key that has been taken is handled, except these."""
@@ -278,10 +279,14 @@ class RecentKeys:
     def fresh(self, keys: list[bytes]) -> list[bytes]:
         if len(self._newer) > self._most or self._size > self._most * _RECENT_BYTES_PER_KEY:
             self._older, self._newer, self._size = self._newer, set(), 0
-        newer, older, page = self._newer, self._older, set(keys)
-        if len(page) < len(keys) or not (newer.isdisjoint(page) and older.isdisjoint(page)):
-            keys = [key for key in dict.fromkeys(keys) if key not in newer and key not in older]
-        newer.update(page)
+        newer, older, known = self._newer, self._older, len(self._newer)
+        if not older.isdisjoint(keys):
+            keys = list(filterfalse(older.__contains__, keys))
+        if not newer.isdisjoint(keys):
+            keys = list(filterfalse(newer.__contains__, keys))
+        newer.update(keys)
+        if len(newer) - known < len(keys):
+            keys = list(dict.fromkeys(keys))
         self.page_bytes = len(b"".join(keys))
         self._size += self.page_bytes
         return keys

@@ -3,7 +3,7 @@
 A worker alone touches its connections, its cursor and its counts. It publishes frozen snapshots of
 them, and is steered only through its control.
 
-One write carries a batch of keys, a request for the next page, or both. Each time round, the loop
+One write carries a batch of keys, or a request for the next page. Each time round, the loop
 does the first of these that it can: send, prepare a batch, read the oldest replies, or wait. So our
 own work is done while the server does its, and while earlier writes are on their way.
 """
@@ -37,6 +37,7 @@ Publish = Callable[[WorkerSnapshot], None]
 _LOCAL_PAGE_KEYS = 1000
 _FOLLOW_UP_S = 0.7  # once told to stop
 _PERISHES_S = 1.5  # longer than any rest between batches, so only a throttle reaches it
+_REVIEW_EVERY_S = 0.005
 _PUBLISH_EVERY_S = 0.04
 _LONGEST_NAP_S = 0.001  # while replies are due
 _CONFIRM_TRIES = 8
@@ -144,12 +145,15 @@ class _Worker:
             start.counts, counted, job.listed_as, accounts_for_rows=job.accounts_for_rows
         )
         self._next: Batch | None = None  # packed, and waiting for its turn
-        self._in_flight: deque[tuple[PacedConnection, Batch | None, Batch | None]] = deque()
+        self._in_flight: deque[tuple[PacedConnection, Batch]] = deque()
+        self._pages_in_flight = 0
+        self._first_sending = next((action for action in actions if action.sends), None)
+        self._full_batch = 1  # how many keys it takes
         self._answered: list[Batch] = []
         self._is_draining = False  # it fetches nothing until the cursor has been marked
         self._turn_at = math.inf  # of the write that is waiting, unless a reply must come first
         self._worst_batch_s = start.worst_batch_s
-        self._fraction = self._publish_at = 0.0
+        self._fraction = self._publish_at = self._review_at = 0.0
 
     @property
     def has_changed_keys(self) -> bool:
@@ -182,6 +186,9 @@ class _Worker:
 
     def _mark_if_due(self) -> bool:
         now = time.monotonic()
+        if now < self._review_at and not (self._is_draining or self._cursor.is_at_end):
+            return False
+        self._review_at = now + _REVIEW_EVERY_S
         if now >= self._publish_at:
             self._publish()
         if self._cursor.is_advance_due(now):
@@ -193,7 +200,7 @@ class _Worker:
         return True
 
     def _unhandled(self) -> Iterator[bytes]:
-        batches = (self._next, *self._answered, *(batch for _, batch, _ in self._in_flight))
+        batches = (self._next, *self._answered, *(batch for _, batch in self._in_flight))
         in_batches = (batch.keys for batch in batches if batch)
         return chain(self._backlog.waiting(with_follow_ups=True), *in_batches)
 
@@ -203,45 +210,37 @@ class _Worker:
         return not is_holding and self._backlog.is_empty
 
     def _send_if_possible(self) -> bool:
-        batch, connections, self._turn_at = self._next, self._connections, math.inf
-        connection = connections.of(batch.action) if batch and batch.action else connections.source
-        wants_page = connection is connections.source and self._reader.sends and self._wants_page
+        batch, self._turn_at = self._next, math.inf
+        if batch and batch.action:
+            connection = self._connections.of(batch.action)
+        elif self._reader.sends and self._wants_page():
+            connection = self._connections.source
+        else:
+            return False
         asked_at = time.monotonic()
-        if not (batch or wants_page) or not self._take_turn(connection, batch, asked_at):
+        if not self._take_turn(connection, batch, asked_at):
             return False
         if self._is_perishable and time.monotonic() > asked_at + _PERISHES_S:
             self._take_in()
             self._put_back_next()
             self._backlog.start_again()
-            return True
-        self._send(connection, batch, self._page(batch) if wants_page else None)
+        else:
+            self._send(connection, batch or self._page(connection))
         return True
 
-    @property
     def _wants_page(self) -> bool:
         """Only when keys are running out, so that little is ever held."""
-        enough = self._worth_a_batch if self._reader.sends else self._fitting(self._actions[0])
-        has_keys = len(self._backlog.selected) >= enough
-        is_busy = has_keys or self._is_draining or self._cursor.pages_waiting > 1
-        return not is_busy and self._cursor.can_request
+        cursor = self._cursor
+        if self._is_draining or cursor.pages_waiting > 1:
+            return False
+        if self._pages_in_flight and not self._connections.source.is_far:
+            return False  # it is back in time, and pages that are asked for ahead overlap
+        return len(self._backlog.selected) < self._full_batch and cursor.can_request
 
-    def _page(self, beside: Batch | None) -> Batch | None:
-        """The time that a batch leaves goes to the next page."""
-        source = self._connections.source
-        if self._reader.is_pipelined:
-            count = source.fitting(PAGE, beside=beside)
-        else:
-            count = source.fitting_lone_page(beside)
-        if not count:
-            return None
+    def _page(self, source: PacedConnection) -> Batch:
+        count = source.fitting(PAGE) if self._reader.is_pipelined else source.fitting_lone_page()
         commands = self._cursor.request(count)
         return Batch(None, PAGE, count, commands=commands, packed=pack(commands))
-
-    @property
-    def _worth_a_batch(self) -> int:
-        """A primary whose replica is scanned should not get a round trip for every few keys."""
-        is_same = self._connections.source is self._connections.primary
-        return 1 if is_same else self._fitting(self._actions[0])
 
     def _fitting(self, action: Action) -> int:
         return self._connections.of(action).fitting(action.kind)
@@ -267,15 +266,15 @@ class _Worker:
         self._publish()
         return bool(self._control.stop_reason())
 
-    def _send(self, connection: PacedConnection, batch: Batch | None, page: Batch | None) -> None:
-        self._in_flight.append((connection, batch, page))
+    def _send(self, connection: PacedConnection, batch: Batch) -> None:
+        self._in_flight.append((connection, batch))
         self._next = None
+        if not batch.action:
+            self._pages_in_flight += 1
         self._cursor.count_batch()
-        batches = [each for each in (batch, page) if each]
-        connection.send(batches, self._is_stopped, changing=self._changes(connection))
-        if not connection.is_timed:
-            while self._in_flight:  # the round trip is the only measure, and must hold nothing else
-                self._receive()
+        connection.send(batch, self._is_stopped, changing=self._changes(connection))
+        while self._in_flight and not connection.is_timed:
+            self._receive()  # the round trip is the only measure, and must hold nothing else
 
     def _receive_or_rest(self) -> None:
         """Waiting for a reply would miss the next write's turn."""
@@ -289,18 +288,19 @@ class _Worker:
             time.sleep(min(left_s, _LONGEST_NAP_S))
 
     def _receive(self, *, takes_pages: bool = True) -> None:
-        connection, batch, page = self._in_flight.popleft()
+        connection, batch = self._in_flight.popleft()
         try:
             cost_s = connection.receive(self._is_stopped)
         except UnavailableError:
-            if batch and not connection.link.is_open:
+            if not connection.link.is_open:
                 self._lose(batch)
             raise
         self._worst_batch_s = max(self._worst_batch_s, cost_s)
-        if batch:
+        if batch.action:
             self._answered.append(batch)
-        if page and takes_pages:
-            self._cursor.accept(page.replies)
+        elif takes_pages:
+            self._pages_in_flight -= 1
+            self._cursor.accept(batch.replies)
 
     def _lose(self, batch: Batch) -> None:
         """Its reply will never come, so it may or may not have been applied."""
@@ -314,24 +314,25 @@ class _Worker:
         cursor, selected, has_moved = self._cursor, self._backlog.selected, bool(self._answered)
         while self._answered:
             self._settle(self._answered.pop(0))
-        if (
-            cursor.pages_waiting
-            and (missing := self._fitting(self._actions[0]) - len(selected)) > 0
-        ):
-            selected += cursor.take(self._assignment.job.selection.pick, missing)
-            return True
+        if cursor.pages_waiting:
+            self._full_batch = self._fitting(self._first_sending) if self._first_sending else 1
+            if (missing := self._full_batch - len(selected)) > 0:
+                selected += cursor.take(self._assignment.job.selection.pick, missing)
+                return True
         return has_moved
 
     def _prepare(self, *, is_stopping: bool = False) -> bool:
         """Take in the replies that have come, and pack the next batch. Says if it got anywhere."""
         backlog, cursor, has_moved = self._backlog, self._cursor, False
-        if not (self._reader.sends or is_stopping or cursor.pages_waiting) and self._wants_page:
+        if not (self._reader.sends or is_stopping or cursor.pages_waiting) and self._wants_page():
             if not self._in_flight:
                 self._control.raise_if_stopped()
             cursor.accept(cursor.request(_LOCAL_PAGE_KEYS))
             has_moved = True
         has_moved |= self._take_in()
-        enough = 1 if self._is_draining or cursor.is_at_end else self._worth_a_batch
+        # Each write costs both sides as much as a hundred keys do, so batches wait until full.
+        is_last = (self._is_draining or cursor.is_at_end) and not cursor.pages_waiting
+        enough = 1 if is_last or backlog.is_held_by_rate else self._full_batch
         while not self._next and (
             batch := backlog.next_batch(
                 time.monotonic(), admits=len(backlog.selected) >= enough, is_stopping=is_stopping
@@ -385,7 +386,7 @@ class _Worker:
             if self._control.stop_reason():
                 return
             if (batch := self._next) and batch.action:
-                self._send(self._connections.of(batch.action), batch, None)
+                self._send(self._connections.of(batch.action), batch)
                 while self._in_flight:
                     self._receive()
         self._publish()  # while the cursor still knows how much of its last pages is done

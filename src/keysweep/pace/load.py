@@ -6,7 +6,7 @@ MIN_SHARE = 0.03  # taken even from a saturated server, so that a run always end
 UNKNOWN_LOAD_SHARE = 0.25  # the limit when the load from other clients cannot be read
 _FIRST_SHARE = 0.2
 _SATURATED = 0.95
-_CATCH_UP_S = 0.002  # sleeps overshoot; this much lost time may be made up
+_CATCH_UP_S = 0.005  # sleeps overshoot; this much lost time may be made up
 _MAX_SLEEP_S = 1.0
 _NOISE_S = 0.001  # smaller rises in waiting time come from our own machine as often as not
 

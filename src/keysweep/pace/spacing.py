@@ -6,18 +6,22 @@ this, and the clock then slows down.
 """
 
 _SAME_READ_S = 8e-6  # with a shorter gap, the server has served nobody between two batches
-_WAITING_S = 60e-6  # with a shorter gap, the second batch was there before the first had ended
+_WAITING_S = 150e-6  # with a shorter gap, the second batch was there before the first had ended
 _TOLERATED_SHARE = 0.005  # of the time, a request that arrives may have to wait too long
 _SLOWING = 0.03  # for each `too_long_s` of such time
 _WORST_BUNCH = 2  # in `too_long_s`: one hiccup must not slow the run for long
 _MIN_SHARE = 0.01
+_FIRST_SHARE = 0.55
+_EARLY = 0.25
 _CATCH_UP = 1.15  # after a delay, the clock may run this much faster than the load allows
 
 
 class Spacing:
     def __init__(self, too_long_s: float) -> None:
         self._too_long_s = too_long_s
-        self.share = 1.0  # of the server's time that batches may take without harmful bunches
+        self.share = (
+            _FIRST_SHARE  # of the server's time that batches may take without harmful bunches
+        )
         self.next_at = 0.0
         self._ended_at = 0.0  # on the server's clock
         self._run_s = 0.0  # of the batches that it has last run without a break
@@ -26,10 +30,10 @@ class Spacing:
 
     def sent(self, now: float, cost_s: float, load_share: float) -> None:
         gap_s = cost_s / min(self.share, load_share * _CATCH_UP)
-        self.next_at = max(self.next_at, now - gap_s / 2) + gap_s  # sleeps overshoot
+        self.next_at = max(self.next_at, now - gap_s * _EARLY) + gap_s  # sleeps overshoot
 
     def record(self, began_at: float, ended_at: float) -> None:
-        """When one write's batches began and ended, on the server's clock."""
+        """When a batch began and ended, on the server's clock."""
         gap_s, cost_s = began_at - self._ended_at, ended_at - began_at
         self._ended_at = ended_at
         if 0 <= gap_s < _SAME_READ_S:
@@ -37,7 +41,7 @@ class Spacing:
             return
         self._judge(min(max(0.0, gap_s), self._too_long_s * 100) + self._run_s)
         self._is_bunch = 0 <= gap_s < _WAITING_S
-        self._run_before_s, self._run_s = self._run_s if self._is_bunch else 0.0, cost_s
+        self._run_before_s, self._run_s = self._run_s + gap_s if self._is_bunch else 0.0, cost_s
 
     def _judge(self, elapsed_s: float) -> None:
         """A request waits for the rest of one run, and for all of a run that is waiting too."""

@@ -215,4 +215,4 @@ class ManyCursors(OneCursor):
 
 
 def _bytes_of(keys: list[bytes]) -> int:
-    return sum(map(len, keys)) + _BYTES_PER_KEY * (len(keys) + 1)
+    return len(b"".join(keys)) + _BYTES_PER_KEY * (len(keys) + 1)
