@@ -69,7 +69,7 @@ def open_cursor(buckets, scan=NEW):
 
 def fetch(cursor, count=1):
     cursor.accept(cursor.request(count))
-    return cursor.take(list)
+    return cursor.take(list, 10**6)
 
 
 @dataclass
@@ -88,13 +88,15 @@ def invoke(reader, scan, sizes, seed, limit=None):
             break
         is_draining = is_draining or cursor.is_mark_due(0) or dice.random() < 0.1
         is_empty = not (waiting or cursor.pages_waiting)
-        if is_draining and is_empty:
+        if dice.random() < 0.2:
+            cursor.advance(waiting, 0)
+        elif is_draining and is_empty:
             cursor.mark(0)
             is_draining = False
         elif not is_draining and (is_empty or dice.random() < 0.3):
             cursor.accept(cursor.request(dice.choice(sizes)))
-        elif cursor.pages_waiting:
-            waiting += cursor.take(list)
+        elif cursor.pages_waiting and (not waiting or dice.random() < 0.7):
+            waiting += cursor.take(list, dice.randint(1, 5))
         elif len(run.handled) == limit:
             cursor.mark_stop(waiting)
             break
@@ -226,7 +228,7 @@ def test_only_selected_keys_are_taken_and_a_repeated_key_only_once():
     cursor = open_cursor([[b"a", b"other"], [b"a", b"b"], []])
     for _ in range(2):
         cursor.accept(cursor.request(1))
-    assert cursor.take(lambda keys: [key for key in keys if key != b"other"]) == [b"a", b"b"]
+    assert cursor.take(lambda keys: [key for key in keys if key != b"other"], 9) == [b"a", b"b"]
 
 
 def test_the_second_part_ends_at_the_starting_point():

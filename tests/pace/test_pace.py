@@ -255,8 +255,8 @@ def test_a_slow_server_stays_slow_while_only_queued_batches_come_back():
 def test_a_batch_queues_behind_another_only_if_no_sleep_is_due(max_load, may_queue):
     governor = LoadLimit(max_load, 0.001, 0.0001)
     governor.share, governor.ready_at = max_load, 5.0
-    assert governor.is_due_after(5.0, 0.0003, 5.00001) == may_queue
-    assert governor.is_due_after(5.001, 0.0003, 5.00101)  # it has fallen behind
+    assert (governor.due_after(5.0, 0.0003) <= 5.00031) == may_queue
+    assert governor.due_after(5.001, 0.0003) <= 5.00131  # it has fallen behind
 
 
 @pytest.mark.parametrize(

@@ -13,10 +13,11 @@ from keysweep.client.node import Node
 from keysweep.keys.slots import SLOT_COUNT, slot_of
 
 _SLOT_BITS = 14
+_REVERSED_BYTES = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
 def _reversed(number: int) -> int:
-    return int(f"{number:064b}"[::-1], 2)
+    return int.from_bytes((number % 2**64).to_bytes(8, "little").translate(_REVERSED_BYTES))
 
 
 @dataclass(frozen=True)
