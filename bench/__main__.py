@@ -5,14 +5,16 @@ import platform
 from pathlib import Path
 
 import keysweep
-from bench import auditing, changing, deleting, helpers, startup, stress, topologies
+from bench import auditing, changing, deleting, distance, helpers, startup, stress, topologies
 from bench.harness import Setup, run
 from keysweep.lab.throwaway import find_server
 
 SUITES = {
     "speed": deleting.speed,
     "huge": stress.huge,
-    "far": stress.far,
+    "far": distance.far,
+    "far-others": distance.others,
+    "jitter": distance.jitter,
     "mixed": stress.mixed,
     "busy": deleting.busy,
     "memory": deleting.memory,
@@ -35,9 +37,13 @@ parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(S
 parser.add_argument("--server")
 parser.add_argument("--keys", type=int, default=4_000_000)
 parser.add_argument("--runs", type=int, default=3)
-parser.add_argument("--chart", type=Path, metavar="FILE.svg")
+parser.add_argument(
+    "--charts", type=Path, metavar="FOLDER", help="speed, far: draw the figures there"
+)
 parser.add_argument("--against", metavar="REVISION", help="speed: also run this git revision")
-parser.add_argument("--only-keysweep", action="store_true", help="speed: skip the other methods")
+parser.add_argument(
+    "--only-keysweep", action="store_true", help="speed, far: skip the other methods"
+)
 arguments = parser.parse_args()
 if unknown := set(arguments.suites) - SUITES.keys():
     parser.error(f"no such suite: {unknown.pop()}")
@@ -47,7 +53,7 @@ setup = Setup(
     find_server(arguments.server),
     arguments.keys,
     arguments.runs,
-    arguments.chart,
+    arguments.charts,
     arguments.against,
     arguments.only_keysweep,
 )

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from functools import partial
 from statistics import median
 
-from bench.chart import chart
+from bench.chart import speed_chart
 from bench.harness import (
     KEYSWEEP,
     Measurement,
@@ -61,25 +61,38 @@ def speed(setup: Setup) -> None:
         report_speed("speed against the paced loop", ours, figures["paced loop"], 5)
     report_latency("other client", ours)
     _report_full_speed(figures["keysweep --max-load 100"], figures.get("tuned pipe"))
-    if setup.chart:
+    if setup.charts:
         title = f"Deleting half of {setup.keys:,} keys: lower and further right is better"
-        setup.chart.write_text(chart(title, setup.keys // 2, figures))
+        (setup.charts / "speed.svg").write_text(speed_chart(title, setup.keys // 2, figures))
+
+
+def pipes(setup: Setup) -> dict[str, Callable[[int], str]]:
+    """The usual shell recipes, for a port."""
+
+    def pipe(port: int, scanning: str, keys: int) -> str:
+        cli = f"{setup.tool('cli')} -p {port}"
+        return f"{cli} --scan --pattern 'session:*' {scanning} | xargs -L {keys} {cli} UNLINK"
+
+    commands: dict[str, Callable[[int], str]] = {"one-liner": lambda port: pipe(port, "", 500)}
+    if "--count" in run(f"{setup.tool('cli')} --help 2>&1", codes=(0, 1)):  # from redis-cli 7.2
+        commands["tuned pipe"] = lambda port: pipe(port, "--count 1000", 5000)
+    return commands
 
 
 def _other_methods(setup: Setup) -> dict[str, _Command]:
-    def cli(server: Throwaway) -> str:
-        return f"{setup.tool('cli')} -p {server.port}"
+    def keys_and_del(port: int) -> str:
+        cli = f"{setup.tool('cli')} -p {port}"
+        return f"{cli} KEYS 'session:*' | xargs {cli} DEL"
 
-    scan = "--scan --pattern 'session:*'"
-    commands: dict[str, _Command] = {
-        "KEYS + DEL": lambda s: f"{cli(s)} KEYS 'session:*' | xargs {cli(s)} DEL",
-        "one-liner": lambda s: f"{cli(s)} {scan} | xargs -L 500 {cli(s)} UNLINK",
-        "tuned pipe": lambda s: f"{cli(s)} {scan} --count 1000 | xargs -L 5000 {cli(s)} UNLINK",
-        "paced loop": lambda s: f"{sys.executable} -m bench.paced_loop {s.port} unlink",
+    def on_server(command: Callable[[int], str]) -> _Command:
+        return lambda server: command(server.port)
+
+    commands = {
+        "KEYS + DEL": keys_and_del,
+        **pipes(setup),
+        "paced loop": lambda port: f"{sys.executable} -m bench.paced_loop {port} unlink",
     }
-    if "--count" not in run(f"{setup.tool('cli')} --help 2>&1", codes=(0, 1)):
-        del commands["tuned pipe"]  # redis-cli learnt that option in 7.2
-    return commands
+    return {name: on_server(command) for name, command in commands.items()}
 
 
 def _report_full_speed(ours: Measurement, pipe: Measurement | None) -> None:

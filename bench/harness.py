@@ -24,9 +24,9 @@ class Setup:
     program: str
     keys: int
     runs: int
-    chart: Path | None = None  # where the speed suite draws its figures
+    charts: Path | None = None  # the folder in which suites draw their figures
     against: str | None = None  # a git revision that the speed suite also runs
-    only_keysweep: bool = False  # the speed suite leaves out the other methods
+    only_keysweep: bool = False  # the speed and far suites leave out the other methods
 
     def tool(self, name: str) -> str:
         """redis-cli or redis-benchmark, from beside the server."""

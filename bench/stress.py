@@ -1,13 +1,11 @@
-"""Where pacing is hardest: tens of millions of keys, a distant server, values of every size."""
+"""Where pacing is hardest: tens of millions of keys, and values of every size."""
 
 import json
-import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
 from statistics import median
 
-from bench.delay import delayed
 from bench.harness import (
     KEYSWEEP,
     Measurement,
@@ -19,14 +17,12 @@ from bench.harness import (
     measure_work,
     peak_mb,
     report_latency,
-    report_speed,
     report_target,
     run,
 )
 from keysweep.lab.throwaway import Throwaway
 from keysweep.lab.workload import VALUE_BYTES
 
-_ROUND_TRIP_S = 0.005
 _FILL_HASHES = """
 local fields = {}
 for i = 1, 500 do fields[2 * i - 1], fields[2 * i] = 'field' .. i, 'value' .. i end
@@ -68,26 +64,6 @@ def huge(setup: Setup) -> None:
     )
     peak = median(peaks[::2])
     report_target("peak memory", f"{peak:.0f} MB", "under 100 MB", peak < 100)
-
-
-def far(setup: Setup) -> None:
-    """Only the delete goes through the proxy. Its time for each key is the same at any size."""
-    keys = setup.keys // 4
-
-    def measure(command: Callable[[int], str]) -> Measurement:
-        with filled_server(setup, keys=keys) as server, delayed(server.port, _ROUND_TRIP_S) as port:
-            figures = measure_work([server], lambda: run(command(port)))
-            expect_keys([server], keys - keys // 2)
-            return figures
-
-    commands: dict[str, Callable[[int], str]] = {
-        "keysweep": lambda port: f"{KEYSWEEP} delete 'session:*' -p {port} --yes",
-        "paced loop": lambda port: f"{sys.executable} -m bench.paced_loop {port} unlink",
-    }
-    methods = {name: partial(measure, command) for name, command in commands.items()}
-    ours, theirs = interleaved(setup.runs, dict(methods)).values()
-    report_speed("speed against the paced loop", ours, theirs, 1.5)
-    report_latency("other client", ours)
 
 
 def _add_large_values(server: Throwaway, keys: int) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import time
 from contextlib import contextmanager
 
 from chaos_servers import freeze, thaw
@@ -43,7 +44,9 @@ class Invocation:
             thaw(self.process)
 
     def wait(self):
-        return self.process.wait(STALL_S)
+        code = self.process.wait(STALL_S)
+        time.sleep(5 * self.servers.delay_s)  # what a killed run had sent still arrives
+        return code
 
     @property
     def stdout(self):

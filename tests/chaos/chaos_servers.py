@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 
 import keysweep
 from keysweep.keys.slots import slot_of
+from keysweep.lab.delay_proxy import delayed
 from keysweep.lab.topologies import form_cluster, is_in_sync
 from rig import Cluster, Server
 from scene import SentinelServer
@@ -63,6 +64,21 @@ def reserve_ports(stack):
 
 class Topology:
     """`primaries` and `replicas` pair up, and are as of the last `settle`."""
+
+    delay_s = 0.0  # the longest that keysweep's commands take to arrive
+
+    def move_away(self, stack, round_trip_s, jitter_s):
+        """From now on keysweep reaches the servers over a long and uneven network."""
+        ports = [node.port for node in self.nodes]
+        proxies = stack.enter_context(delayed(ports, round_trip_s, jitter_s))
+        for port, proxy in zip(ports, proxies, strict=True):
+            real, far = f"127.0.0.1:{port}", f"127.0.0.1:{proxy}"
+            self.target = [
+                word.replace(real, far) if "//" in word else word for word in self.target
+            ]
+            if self.replicas:
+                self.target += ["--map-address", f"{real}={far}"]
+        self.delay_s = round_trip_s / 2 + jitter_s
 
     def settle(self):
         """Wait until all nodes agree, and every write so far has reached the replicas."""

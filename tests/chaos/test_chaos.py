@@ -1,4 +1,4 @@
-"""A seed draws an operation, a topology and faults. What the servers then hold is the judge.
+"""A seed draws an operation, a topology, a network and faults. What the servers hold is the judge.
 
 CHAOS_SEEDS=200 runs seeds 0 to 199, and CHAOS_SEED=17,42 only those. A seed fixes what is drawn
 but not the timing, so a failure may need a few tries to show again.
@@ -27,6 +27,7 @@ COMMANDS = {
     "resume": [Delete, Delete, Expire, DeleteIndexed],
 }
 RATE = 70  # keys a second: a run lasts for several faults
+NETWORKS = [None, (0.002, 0), (0.005, 0.005), (0.03, 0.001), (0.03, 0.02)]  # round trip, jitter
 
 
 def seeds():
@@ -123,6 +124,9 @@ def test_the_promises_hold_through_random_faults(program, stack, tmp_path, reque
     servers = dice.choices([Sharded, OneServer, RecordingSelection], [7, 2, 1])[0](
         stack, program, dice
     )
+    network = Random(f"{seed} network").choice(NETWORKS)
+    if network:
+        servers.move_away(stack, *network)
     app = Application(servers)
     app.fill(dice)
     command = dice.choice(COMMANDS[operation])(app, dice)
@@ -141,4 +145,6 @@ def test_the_promises_hold_through_random_faults(program, stack, tmp_path, reque
             servers.settle()
         trial.see_through(Restore(command, backup), [], undo_dice, stops=min(stops, 1))
     if trial.broken:
-        pytest.fail("\n".join([*trial.broken, f"({operation}, {servers.name})"]), pytrace=False)
+        pytest.fail(
+            "\n".join([*trial.broken, f"({operation}, {servers.name}, {network})"]), pytrace=False
+        )
