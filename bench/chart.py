@@ -84,8 +84,8 @@ def distance_chart(
         points = [(x, y(each.seconds), each.seconds) for x, each in zip(xs, row, strict=True)]
         line = " ".join(f"{x},{at_y}" for x, at_y, _ in points)
         parts.append(f'<polyline points="{line}" class="{kind}"/>')
-        for x, at_y, seconds in points:
-            label = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+        for x, at_y, took_s in points:
+            label = f"{took_s:.0f} s" if took_s < 120 else f"{took_s / 60:.0f} min"
             parts.append(f'<circle cx="{x}" cy="{at_y}" r="4" class="{kind}"/>')
             parts.append(_text(x, at_y + (18 if kind else -9), label, "middle", kind or "name"))
         parts.append(_text(xs[-1] + 14, points[-1][1] + 4, name, kind=kind or "name"))

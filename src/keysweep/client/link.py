@@ -92,6 +92,7 @@ class Link:
         self.is_open = True
         self.has_odd_cursors = False  # a reply has shown that they are not laid out as Redis's
         self.bytes_sent = self.bytes_received = 0
+        self.round_trip_s = REPLY_TIMEOUT_S  # the shortest so far
         self.asked_at = math.inf  # when the unanswered command was sent, if there is one
         self._socket = sock
         self._socket.settimeout(_POLL_S)
@@ -104,8 +105,12 @@ class Link:
         return self.ask_until(self._give_up, commands)
 
     def ask_until(self, give_up: GiveUp, commands: Sequence[Command]) -> list[Reply]:
+        started_at = time.monotonic()
         self.send(pack(commands), give_up)
-        return self.receive(len(commands), give_up)
+        replies = self.receive(len(commands), give_up)
+        if commands:
+            self.round_trip_s = min(self.round_trip_s, time.monotonic() - started_at)
+        return replies
 
     def send(self, packed: bytes, give_up: GiveUp) -> None:
         self.bytes_sent += len(packed)

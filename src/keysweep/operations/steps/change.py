@@ -39,8 +39,10 @@ _CONTINUES = (
     "had covered is scanned again only if the server has restarted or failed over since. Keys "
     "that were created there in the meantime are left as they are."
 )
-_NEW_KEYS_CHECK_S = (0.15, 2.0)
 _NEW_KEYS_CHECK_SHARE = 0.015  # of the time that the pass took
+_LONGEST_CHECK_S = 2.0
+_SMALL_DATABASE_KEYS = 200_000
+_SMALL_DATABASE_CHECK_S = 0.15  # which is enough for all of it
 _FREEING_S = 1.0
 
 
@@ -258,8 +260,9 @@ class _Change:
                 *self._dry_run_actions(node),
             ]
 
-        shortest, longest = _NEW_KEYS_CHECK_S
-        seconds = min(max(self.control.elapsed_s * _NEW_KEYS_CHECK_SHARE, shortest), longest)
+        seconds = min(self.control.elapsed_s * _NEW_KEYS_CHECK_SHARE, _LONGEST_CHECK_S)
+        if sum(node.keys or 0 for node in job.target.nodes) <= _SMALL_DATABASE_KEYS:
+            seconds = max(seconds, _SMALL_DATABASE_CHECK_S)
         try:
             return first_keys(job, self.control, seconds, checks=checks).seen
         except FailedError:
