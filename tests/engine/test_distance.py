@@ -136,7 +136,8 @@ def test_a_stop_counts_every_batch_that_was_on_its_way(server, far):
     assert 0 < server.call("DBSIZE") == 150_000 - result.changed
 
 
-def test_a_lost_connection_leaves_no_key_and_counts_none_twice(server, far):
+def test_a_lost_connection_leaves_no_key_and_counts_none_twice(server, far, monkeypatch):
+    monkeypatch.setattr("keysweep.engine.cursor._ADVANCE_EVERY_S", 0)  # as close as it ever gets
     server.fill(session=60_000)
     midway = Midway(3000, lambda: server.call("CLIENT", "KILL", "TYPE", "normal"))
     result = keysweep.delete(far(server), "session:*", hooks=midway.hooks)
@@ -187,3 +188,29 @@ def test_a_proxy_with_cursors_of_its_own_is_scanned_again_with_one(server, far):
     assert refused
     assert (result.status, result.changed, result.matched) == ("complete", 1500, 1500)
     assert server.keys("session:*") == set()
+
+
+@pytest.mark.slow
+def test_what_was_scanned_with_cursors_that_prove_wrong_is_scanned_again(server, far, monkeypatch):
+    monkeypatch.setattr("keysweep.engine.cursor._ADVANCE_EVERY_S", 0)
+    server.fill(session=6000)
+    given_out, lost = {b"0"}, []
+
+    def answer(command, forward):
+        """For a made-up cursor it loses the keys, and only much later does it say so."""
+        if command[0] != b"SCAN":
+            return forward(command)
+        if command[1] not in given_out and server.call("DBSIZE") < 5900 and len(lost) > 1000:
+            return Exception("ERR invalid cursor")
+        cursor, keys = forward(command)
+        if command[1] not in given_out:
+            lost.extend(keys)
+            keys = []
+        given_out.add(cursor)
+        return [cursor, keys]
+
+    monkeypatch.setattr("keysweep.pace.batch_size.MAX_SIZE", 30)
+    with Quirk(server, answer) as proxy:
+        result = keysweep.delete(far(proxy), "session:*", pace=Pace(max_latency=0.01))
+    assert (result.status, result.changed, server.keys()) == ("complete", 6000, set())
+    assert len(lost) > 1000
