@@ -11,7 +11,7 @@ from keysweep.engine.connection import PacedConnection
 from keysweep.lab.delay_proxy import delayed
 from keysweep.lab.topologies import until
 from quirks import Quirk
-from rig import Midway, cli
+from rig import cli
 
 ROUND_TRIP_S = 0.02
 
@@ -136,12 +136,19 @@ def test_a_stop_counts_every_batch_that_was_on_its_way(server, far):
     assert 0 < server.call("DBSIZE") == 150_000 - result.changed
 
 
+@pytest.mark.slow
 def test_a_lost_connection_leaves_no_key_and_counts_none_twice(server, far, monkeypatch):
     monkeypatch.setattr("keysweep.engine.cursor._ADVANCE_EVERY_S", 0)  # as close as it ever gets
     server.fill(session=60_000)
-    midway = Midway(3000, lambda: server.call("CLIENT", "KILL", "TYPE", "normal"))
-    result = keysweep.delete(far(server), "session:*", hooks=midway.hooks)
-    assert midway.has_happened
+    cuts = [0]
+
+    def cut(progress):
+        if progress.changed > cuts[-1] + 3000:
+            cuts.append(progress.changed)
+            server.call("CLIENT", "KILL", "TYPE", "normal")
+
+    result = keysweep.delete(far(server), "session:*", hooks=Hooks(on_progress=cut))
+    assert len(cuts) > 1
     assert (result.status, server.keys()) == ("complete", set())
     assert result.changed + result.unknown == result.matched == 60_000
 

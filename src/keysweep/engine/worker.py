@@ -37,6 +37,7 @@ Publish = Callable[[WorkerSnapshot], None]
 _LOCAL_PAGE_KEYS = 1000
 _FOLLOW_UP_S = 0.7  # once told to stop
 _PERISHES_S = 1.5  # longer than any rest between batches, so only a throttle reaches it
+_FILLING_S = 0.02  # the longest that keys wait for others
 _REVIEW_EVERY_S = 0.005
 _PUBLISH_EVERY_S = 0.04
 _LONGEST_NAP_S = 0.001  # while replies are due
@@ -153,7 +154,7 @@ class _Worker:
         self._is_draining = False  # it fetches nothing until the cursor has been marked
         self._turn_at = math.inf  # of the write that is waiting, unless a reply must come first
         self._worst_batch_s = start.worst_batch_s
-        self._fraction = self._publish_at = self._review_at = 0.0
+        self._fraction = self._publish_at = self._review_at = self._batch_at = 0.0
 
     @property
     def has_changed_keys(self) -> bool:
@@ -323,21 +324,15 @@ class _Worker:
 
     def _prepare(self, *, is_stopping: bool = False) -> bool:
         """Take in the replies that have come, and pack the next batch. Says if it got anywhere."""
-        backlog, cursor, has_moved = self._backlog, self._cursor, False
-        if not (self._reader.sends or is_stopping or cursor.pages_waiting) and self._wants_page():
-            if not self._in_flight:
-                self._control.raise_if_stopped()
-            cursor.accept(cursor.request(_LOCAL_PAGE_KEYS))
-            has_moved = True
+        has_moved = not (self._reader.sends or is_stopping) and self._read_locally()
         has_moved |= self._take_in()
-        # Each write costs both sides as much as a hundred keys do, so batches wait until full.
-        is_last = (self._is_draining or cursor.is_at_end) and not cursor.pages_waiting
-        enough = 1 if is_last or backlog.is_held_by_rate else self._full_batch
+        now = time.monotonic()
         while not self._next and (
-            batch := backlog.next_batch(
-                time.monotonic(), admits=len(backlog.selected) >= enough, is_stopping=is_stopping
+            batch := self._backlog.next_batch(
+                now, admits=self._is_worth_a_batch(now), is_stopping=is_stopping
             )
         ):
+            self._batch_at = now
             assert batch.action
             has_moved = True
             self._router.pack(batch.action, batch)
@@ -346,6 +341,25 @@ class _Worker:
             else:
                 self._settle(batch)
         return has_moved
+
+    def _read_locally(self) -> bool:
+        """The next page of a source that is on this machine, if it is needed."""
+        if self._cursor.pages_waiting or not self._wants_page():
+            return False
+        if reason := self._control.stop_reason():
+            if self._in_flight:
+                return False
+            raise StoppedError(reason)
+        self._cursor.accept(self._cursor.request(_LOCAL_PAGE_KEYS))
+        return True
+
+    def _is_worth_a_batch(self, now: float) -> bool:
+        """A write costs both sides as much as a hundred keys do, so keys wait for a full batch."""
+        cursor, waiting = self._cursor, len(self._backlog.selected)
+        if waiting >= self._full_batch or not waiting:
+            return waiting > 0
+        is_last = (self._is_draining or cursor.is_at_end) and not cursor.pages_waiting
+        return is_last or now > self._batch_at + _FILLING_S
 
     def _settle(self, batch: Batch) -> None:
         action = batch.action
