@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, filterfalse, repeat
 
 from keysweep.actions import Action, Outcome
@@ -19,6 +19,7 @@ _ASKING_FOR: dict[Fact, Command] = {
 }
 _GONE = {"type": b"none", "ttl_ms": -2, "idle_s": None, "size": None}
 _EMPTY = b"$0\r\n\r\n"
+_CACHED_LENGTHS = 1024
 PROTECTED = "protected by the policy"
 
 
@@ -77,9 +78,8 @@ class _Inspecting(Action):
     def __init__(self, needs: frozenset[Fact], conditions: Conditions) -> None:
         self._needs = [fact for fact in _ASKING_FOR if fact in needs] or ["type"]
         self._asking = [_ASKING_FOR[fact] for fact in self._needs]
-        # What stands before each of a key's copies, and after the last.
-        self._heads = [pack([(*asking, b"")]).removesuffix(_EMPTY) for asking in self._asking]
-        self._heads.append(b"")
+        heads = [pack([(*asking, b"")]).removesuffix(_EMPTY) for asking in self._asking]
+        self._around = lru_cache(_CACHED_LENGTHS)(partial(_around_key, heads))
         self._conditions = conditions
         self._has_conditions = bool(conditions.needs)
         self.needs_primary = "idle_s" in needs
@@ -93,8 +93,7 @@ class _Inspecting(Action):
         return list(chain.from_iterable(zip(*each, strict=True)))
 
     def packed(self, keys: list[bytes]) -> bytes:
-        bulks = [b"$%d\r\n%b\r\n" % (len(key), key) for key in keys]
-        return b"".join([bulk.join(self._heads) for bulk in bulks])
+        return b"".join(map(bytes.join, keys, map(self._around, map(len, keys))))
 
     def read(self, keys: list[bytes], replies: list[Reply]) -> tuple[Columns, list[bytes]]:
         """The keys that exist and qualify, and those that do not exist."""
@@ -173,6 +172,12 @@ class Measure(_Inspecting):
             found = found.only([rows[key] for key in fresh])
         self._deliver(found)
         return Outcome(listed=len(fresh), gone=len(gone))
+
+
+def _around_key(heads: list[bytes], length: int) -> list[bytes]:
+    """What is sent before, between and after the copies of a key of that length."""
+    first, *others = (b"%b$%d\r\n" % (head, length) for head in heads)
+    return [first, *(b"\r\n" + head for head in others), b"\r\n"]
 
 
 @lru_cache

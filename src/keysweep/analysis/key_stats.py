@@ -89,8 +89,8 @@ class KeyStats:
 
     def add(self, found: Columns, at_ms: int, weights: Iterable[float] = ()) -> None:
         """`at_ms` is when the keys were measured, counted from the start of the audit."""
-        keys = found.keys
-        marker = self._marker or (_flaws if naming.may_be_flawed(keys) else None)
+        keys, marker = found.keys, self._marker
+        may_be_flawed = not marker and naming.may_be_flawed(keys)
         with self._lock:
             by_second = self.timeline.by_second
             rows = zip(*found, self.tree.place(keys), weights or repeat(1), strict=False)
@@ -113,9 +113,7 @@ class KeyStats:
                 if marker:
                     for mark in marker(name, Facts(type, ttl_ms, 0, size)):
                         usage.marked[mark].add(weight, size)
+                elif may_be_flawed and (flaws := naming.flaws_in_text(name)):
+                    for mark in (*flaws, WorstFlaw(flaws[0])):
+                        usage.marked[mark].add(weight, size)
             self.timeline.compact()
-
-
-def _flaws(name: bytes, facts: Facts) -> list[Hashable]:
-    flaws = naming.flaws_in_text(name) if naming.may_be_flawed([name]) else []
-    return [*flaws, *map(WorstFlaw, flaws[:1])]

@@ -14,6 +14,7 @@ class Flaw:
     title: str
     reason: str
     regex: bytes = b""  # matches the keys with this flaw; empty if it depends on other keys
+    signs: bytes = b""  # if given, the regex matches only keys that have one of these bytes
 
 
 # The most serious first: a key name that is JSON also has spaces, but is reported as JSON.
@@ -25,6 +26,7 @@ TEXT_FLAWS = (
         "type matches it, and other clients cannot find the key. Give the client a plain string "
         "serialiser for keys (in Spring, StringRedisSerializer).",
         rb"\xac\xed\x00\x05|^(?:\x80[\x02-\x05]|\x04\x08I?\x22|s:\d+:\x22|b\x27.*\x27$|\x22.*\x22$)",
+        b"\xac\x80\x04\"'",
     ),
     Flaw(
         "json-name",
@@ -32,6 +34,7 @@ TEXT_FLAWS = (
         "The same data in another order or spacing is another key, and braces act as hash tags in "
         "a cluster. Name the key by a hash of the canonical form.",
         rb"[{\[]\s*[\x22\x27]",
+        b"\"'",
     ),
     Flaw(
         "url-name",
@@ -39,6 +42,7 @@ TEXT_FLAWS = (
         "Every query string makes a new key, so visitors decide how many there are, and tokens "
         "in URLs end up in logs. Name the key by a hash of the normalised URL.",
         URL_START + rb"|/[\w.-]*\?\w+=",
+        b"/",
     ),
     Flaw(
         "raw-input",
@@ -48,12 +52,14 @@ TEXT_FLAWS = (
         "Use an id or a hash. keysweep.app escapes all but the personal data.",
         # Celery marks priority queues with \x06\x16.
         rb"\w@[\w-]+\.|[<>*?\x22\x27`;\\\x00-\x05\x07-\x15\x17-\x1f\x7f]",
+        b"@<>*?\"'`;\\\x7f" + bytes(range(32)),
     ),
     Flaw(
         "spaces",
         "Spaces in a name",
         "Shell pipelines and inline commands split the name, and then act on other keys.",
         rb"\s",
+        b" \t\n\r\f\v",
     ),
     Flaw(
         "long-name",
@@ -75,7 +81,7 @@ MIXED_CASE = Flaw(
     "pattern for one misses the other. Keep to lower case.",
 )
 
-_SEARCHES = [(flaw, re.compile(flaw.regex).search) for flaw in TEXT_FLAWS]
+_SEARCHES = [(flaw, frozenset(flaw.signs), re.compile(flaw.regex).search) for flaw in TEXT_FLAWS]
 _HARMLESS = bytes(b for b in range(128) if re.match(rb"[\w:.{}|=#+,%-]", bytes([b])))
 # Celery, Sidekiq and Resque use these keys without a prefix.
 _WELL_KNOWN = re.compile(rb"celery|unacked|queues|workers|schedule|retry|dead|processes")
@@ -88,7 +94,11 @@ def may_be_flawed(keys: list[bytes]) -> bool:
 
 
 def flaws_in_text(name: bytes) -> list[Flaw]:
-    return [flaw for flaw, search in _SEARCHES if search(name)]
+    odd = set(name.translate(None, _HARMLESS))
+    if not odd and len(name) <= MAX_NAME_BYTES:
+        return []
+    # A search that finds nothing takes 15 ms for each megabyte, so each needs a reason.
+    return [flaw for flaw, signs, search in _SEARCHES if (odd & signs or not signs) and search(name)]
 
 
 def lacks_namespace(segments: tuple[bytes, ...]) -> bool:

@@ -6,7 +6,8 @@ import shlex
 from collections.abc import Iterable
 from dataclasses import replace
 
-from keysweep import Finding, Target
+import keysweep
+from keysweep import Target
 from keysweep.cli.options import Given
 from keysweep.cli.options.target import TARGET, url_from_environment
 
@@ -28,12 +29,12 @@ def undo_command(given: Given, target: Target, without_backup: str) -> str:
 
 
 def with_server(
-    findings: Iterable[Finding],
+    findings: "Iterable[keysweep.Finding]",  # in quotes, so that a delete does not load the audit
     server: list[str],
     *,
     primary: list[str] | None = None,
     policy: str | None = None,
-) -> tuple[Finding, ...]:
+) -> "tuple[keysweep.Finding, ...]":
     """Add the server to each finding's command. One that changes keys also gets the policy."""
     to_change = primary or server
     if policy:

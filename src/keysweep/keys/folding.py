@@ -3,11 +3,14 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import repeat
 
 from keysweep.keys.letters import looks_random
 
 MAX_SEGMENTS = 12  # the last one holds the rest of the key
 ID, INT, HEX, IP, IP6 = b"<id>", b"<int>", b"<hex>", b"<ip>", b"<ip6>"
+HEX_DIGITS = b"0123456789abcdefABCDEF"
+_SHORTEST_HEX = 6
 _MAX_SEGMENT_BYTES = 256
 
 URL_START = rb"(?:https?|wss?|ftp|s3|gs)://"  # any word before `://` would take base64 tokens too
@@ -30,7 +33,7 @@ KINDS = {
     IP: (rb"\d{1,3}(?:\.\d{1,3}){3}", b"1.2.3.4"),
     b"<date>": (rb"\d{4}-\d\d-\d\d", b"2030-01-31"),
     INT: (rb"\d+", b"1234567"),
-    HEX: (rb"[0-9a-fA-F]{6,}", b"a1b2c3d"),
+    HEX: (rb"[0-9a-fA-F]{%d,}" % _SHORTEST_HEX, b"a1b2c3d"),
     ID: (rb".*", b"Zq9Xw"),
 }
 SPANNING = tuple(KINDS)[:4]  # these can contain the separator, and always fill their segment
@@ -47,7 +50,7 @@ _INSIDE = re.compile(
     rb"(?<![0-9a-zA-Z])(?:%s|(?P<other>[0-9a-zA-Z]+))(?![0-9a-zA-Z])"
     % _any_kind(tuple(KINDS)[len(SPANNING) : -1])
 )
-_MAY_SPAN = re.compile(rb"://|::|[{\[]\s*[\x22\x27{]|:(?:\w{1,4}:){4}")
+_MAY_SPAN = re.compile(rb"://|::|[{\[]\s*[\x22\x27{]|:(?:%s:){4}" % _GROUP)
 _ALL_BUT_COLONS = bytes(range(256)).translate(None, b": ")
 _WORD = re.compile(
     rb"(?:[a-z]{1,16}|[A-Z]{1,12}|[a-zA-Z][a-z]+(?:[A-Z][a-z]{2,}){0,4})\d{0,2}"
@@ -86,9 +89,10 @@ def split_keys(keys: list[bytes], separator: bytes) -> Iterable[list[bytes]]:
     """The same for a batch of keys. It is faster when none holds a URL, JSON or an address."""
     joined = b" ".join(keys)
     colons = joined.translate(None, _ALL_BUT_COLONS)  # and the spaces between the keys
-    if b":::::" in colons or any(sign in joined for sign in (b"::", b"://", b"{", b"[")):
+    has_sign = b":::::" in colons or any(sign in joined for sign in (b"::", b"://", b"{", b"["))
+    if has_sign and _MAY_SPAN.search(joined):
         return (split_key(key, separator) for key in keys)
-    return (key.split(separator, MAX_SEGMENTS - 1) for key in keys)
+    return map(bytes.split, keys, repeat(separator), repeat(MAX_SEGMENTS - 1))
 
 
 @lru_cache
@@ -99,6 +103,12 @@ def _segment_pattern(separator: bytes) -> re.Pattern[bytes]:
 
 def fold(segment: bytes) -> bytes:
     """The segment with a placeholder for each id in it."""
+    if segment.isalnum():  # the usual segment needs few of the regexes
+        if segment.isdigit():
+            return INT
+        if len(segment) >= _SHORTEST_HEX and not segment.lstrip(HEX_DIGITS):
+            return HEX
+        return _word_or_id(segment) if len(segment) <= _MAX_SEGMENT_BYTES else ID
     if whole := _WHOLE.fullmatch(segment):
         return _placeholder(whole)
     if len(segment) > _MAX_SEGMENT_BYTES or PLACEHOLDER.search(segment):
@@ -111,14 +121,18 @@ def fold(segment: bytes) -> bytes:
     folded = _INSIDE.sub(_placeholder, segment)
     if len(folded) >= _SHORTEST_GROUPS:
         folded = _GROUPS.sub(lambda found: ID if looks_random(found[0]) else found[0], folded)
-    return _TOKEN.sub(rb"\1<id>", folded) if ID in folded else folded
+    token = ID in folded and _TOKEN.match(folded)
+    return token[1] + ID + folded[token.end() :] if token else folded
 
 
 def _placeholder(found: re.Match[bytes]) -> bytes:
-    if found.lastgroup != "other":
-        return _BY_GROUP[found.lastgroup]
-    is_word = _WORD.fullmatch(found[0]) and not _UNPRONOUNCEABLE.search(found[0])
-    return found[0] if is_word and not looks_random(found[0]) else ID
+    return _BY_GROUP.get(found.lastgroup) or _word_or_id(found[0])
+
+
+@lru_cache(maxsize=4096)
+def _word_or_id(text: bytes) -> bytes:
+    is_word = _WORD.fullmatch(text) and not _UNPRONOUNCEABLE.search(text)
+    return text if is_word and not looks_random(text) else ID
 
 
 def example_of(folded: bytes) -> bytes:
@@ -126,6 +140,7 @@ def example_of(folded: bytes) -> bytes:
     return PLACEHOLDER.sub(lambda found: KINDS[found[0]][1], folded)
 
 
+@lru_cache(maxsize=4096)
 def specificity(folded: bytes) -> tuple[int, ...]:
     """A sort key: of two folded segments that fit a value, the more specific sorts first."""
     kinds = [list(KINDS).index(kind) for kind in PLACEHOLDER.findall(folded)]
@@ -153,6 +168,11 @@ def segment_regex(folded: bytes, any_id: bytes = b".*") -> bytes:
 @lru_cache(maxsize=4096)
 def _compiled(folded: bytes) -> re.Pattern[bytes]:
     return re.compile(segment_regex(folded), re.DOTALL)
+
+
+def may_fit_word(folded: bytes) -> bool:
+    """Whether a segment of letters alone could fit this one, which is not a lone placeholder."""
+    return PLACEHOLDER.sub(b"a", folded).isalpha()
 
 
 def fits(folded: bytes, segment: bytes) -> bool:

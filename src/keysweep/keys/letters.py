@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import pairwise, repeat
 from string import ascii_lowercase
 
 from keysweep.keys.letter_counts import PAIRS, TRIPLES
@@ -9,12 +10,16 @@ from keysweep.keys.letter_counts import PAIRS, TRIPLES
 _LETTERS = ascii_lowercase.encode()
 _BY_CHANCE = ord("3")
 _PAIR_SCORES = {
-    bytes((first, second)): digit - _BY_CHANCE
+    (first, second): digit - _BY_CHANCE
     for first, row in zip(_LETTERS, PAIRS.split(), strict=True)
     for second, digit in zip(_LETTERS, row, strict=True)
 }
-_COMMON_TRIPLES = {group[:2] + bytes([last]) for group in TRIPLES.split() for last in group[3:]}
 _COMMON_TRIPLE_SCORE, _RARE_TRIPLE_SCORE = 3, -1
+_TRIPLE_SCORES = {
+    (group[0], group[1], last): _COMMON_TRIPLE_SCORE
+    for group in TRIPLES.split()
+    for last in group[3:]
+}
 _LEAST_LETTERS = 8  # fewer cannot be told from an abbreviation
 # Common in keys, and spelt like no word.
 _PRODUCTS = re.compile(rb"kafka|sidekiq|graphql|rabbitmq|bullmq|mysql|pubsub|webhook|jwt", re.I)
@@ -23,6 +28,8 @@ _PART = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+")
 
 @lru_cache(maxsize=4096)
 def looks_random(text: bytes) -> bool:
+    if len(text) < _LEAST_LETTERS:
+        return False
     parts = [part.lower() for part in _PART.findall(_PRODUCTS.sub(b" ", text))]
     letters = sum(map(len, parts))
     if letters < _LEAST_LETTERS:
@@ -35,6 +42,6 @@ def looks_random(text: bytes) -> bool:
 
 
 def _score(word: bytes) -> int:
-    pairs = sum(_PAIR_SCORES[word[at : at + 2]] for at in range(len(word) - 1))
-    triples = (word[at : at + 3] in _COMMON_TRIPLES for at in range(len(word) - 2))
-    return pairs + sum(_COMMON_TRIPLE_SCORE if common else _RARE_TRIPLE_SCORE for common in triples)
+    pairs = sum(map(_PAIR_SCORES.__getitem__, pairwise(word)))
+    triples = zip(word, word[1:], word[2:], strict=False)
+    return pairs + sum(map(_TRIPLE_SCORES.get, triples, repeat(_RARE_TRIPLE_SCORE)))

@@ -7,8 +7,6 @@ has a time limit but a wider syntax, so a pattern is rewritten to mean there wha
 import re
 from collections.abc import Iterable
 
-import regex
-
 from keysweep.errors import FailedError, RefusedError
 
 _USUAL_S = 0.00025  # for one key; an ordinary regex takes about a microsecond
@@ -29,6 +27,8 @@ class TimedRegex:
     """`pattern` must be one that `re` accepts. `what` and `advice` go into the error."""
 
     def __init__(self, pattern: bytes, what: str, advice: str) -> None:
+        import regex  # 10 ms, which a run without a regex or a policy need not pay
+
         self._what, self._advice = what, advice
         self._search = regex.compile(_rewritten(pattern, what), regex.VERSION0).search
 

@@ -13,7 +13,7 @@ from statistics import median
 from typing import Generic, Protocol, Self, TypeVar
 
 from keysweep.keys import folding
-from keysweep.keys.folding import HEX, ID, INT, IP, IP6, KINDS, PLACEHOLDER
+from keysweep.keys.folding import HEX, HEX_DIGITS, ID, INT, IP, IP6, KINDS, PLACEHOLDER
 from keysweep.keys.glob import common_start
 
 MAX_BRANCHES = 8000  # past this, only the chains of `<id>` under them can be added
@@ -42,7 +42,7 @@ T = TypeVar("T", bound=ShapeData)
 class Branch(Generic[T]):
     __slots__ = (
         *("merged", "children", "has_words", "is_collapsed", "is_id", "is_varied"),
-        *("keys", "load", "longest", "shortest", "prefix"),
+        *("keys", "load", "longest", "shortest", "prefix", "for_words", "_ids", "_has_word_like_ids"),
     )
 
     def __init__(self, first: bytes, *, is_id: bool) -> None:
@@ -56,6 +56,10 @@ class Branch(Generic[T]):
         self.shortest = self.longest = len(first)
         self.has_words = False  # some of its segments look like words, and may not be ids
         self.merged: tuple[bytes, ...] = ()  # other folded segments that were merged into this one
+        # The child `<id>`, once every new word is known to go there without changing it.
+        self.for_words: Branch[T] | None = None
+        self._ids: list[bytes] | None = None  # the children that are ids, most specific first
+        self._has_word_like_ids = False  # such as `cache<id>`
 
     @property
     def has_tokens(self) -> bool:
@@ -69,17 +73,33 @@ class Branch(Generic[T]):
         self.shortest, self.longest = min(self.shortest, shortest), max(self.longest, longest)
 
     def size(self) -> int:
-        return 1 + sum(child.size() for child in self.children.values())
+        return 1 + sum(map(Branch.size, self.children.values()))
 
     def id_branch_for(self, segment: bytes) -> bytes:
         """The id branch for a value that gets no branch of its own."""
-        ids = (folded for folded, child in self.children.items() if child.is_id)
-        fitting = (folded for folded in ids if folding.fits(folded, segment))
-        return min(fitting, key=folding.specificity, default=ID)
+        if self._ids is None:
+            ids = [folded for folded, child in self.children.items() if child.is_id]
+            self._ids = sorted(ids, key=folding.specificity)
+            self._has_word_like_ids = any(f not in KINDS and folding.may_fit_word(f) for f in ids)
+        for folded in self._ids:
+            if folding.fits(folded, segment):
+                return folded
+        return ID
+
+    def note_word(self, child: "Branch[T]") -> None:
+        """`id_branch_for` has put a word in this child. Later words may then skip the regexes."""
+        if child is self.children.get(ID) and not (child.prefix or self._has_word_like_ids):
+            self.for_words = child
+
+    def put(self, folded: bytes, child: "Branch[T]") -> None:
+        self.children[folded] = child
+        if child.is_id:
+            self._ids = self.for_words = None
 
     def collapse(self, values: Iterable[bytes]) -> None:
         self.is_collapsed = True
         leaving = [(v, self.children.pop(v)) for v in list(values) if v not in KINDS]
+        self._ids = None
         for folded, child in leaving:
             self.add_child(folded, child)
 
@@ -87,8 +107,10 @@ class Branch(Generic[T]):
         if self.is_collapsed and folded not in self.children and folded not in KINDS:
             folded = self.id_branch_for(folding.example_of(folded))
             child.has_words, child.is_id = child.has_words or not child.is_id, True
-        if (existing := self.children.setdefault(folded, child)) is not child:
+        if existing := self.children.get(folded):
             existing._merge(child)
+        else:
+            self.put(folded, child)
 
     def _merge(self, other: "Branch[T]") -> None:
         self.keys += other.keys
@@ -129,11 +151,15 @@ class ShapeTree(Generic[T]):
             branch = root
             for segment in segments:
                 child = branch.children.get(segment)
-                if child is None and segment.isdigit() and segment not in self._words:
-                    child = branch.children.get(INT)  # the usual id, without a call
-                    if not (child and child.shortest <= len(segment) <= child.longest):
+                if child is None:
+                    # The usual ids need no call: a number, or one of many words.
+                    if segment.isdigit() and segment not in self._words:
+                        child = branch.children.get(INT)
+                    elif segment.isalpha() and segment.lstrip(HEX_DIGITS):
+                        child = branch.for_words
+                    if child is None or not child.shortest <= len(segment) <= child.longest:
                         child = self._child(branch, segment)
-                elif child is None or child.is_id:
+                elif child.is_id:
                     child = self._child(branch, segment)
                 child.keys += 1
                 branch = child
@@ -164,10 +190,12 @@ class ShapeTree(Generic[T]):
         if parent.is_collapsed and folded not in KINDS:
             folded = parent.id_branch_for(segment)
         if folded not in parent.children:
-            parent.children[folded] = Branch(segment, is_id=bool(PLACEHOLDER.search(folded)))
+            parent.put(folded, Branch(segment, is_id=bool(PLACEHOLDER.search(folded))))
             self._size += 1
         child = parent.children[folded]
-        child.has_words |= is_word and child.is_id
+        if is_word and child.is_id:
+            child.has_words = True
+            parent.note_word(child)
         return folded
 
     def _compact(self) -> None:
@@ -190,6 +218,9 @@ class ShapeTree(Generic[T]):
 
 
 def _finalize(branch: Branch[T], depth: int) -> None:
+    if not branch.children:  # most are leaves
+        branch.is_collapsed = False
+        return
     if lookalikes := dict.fromkeys([*_lookalikes(branch), *_long_lookalikes(branch)]):
         branch.collapse(lookalikes)
     _collapse_if_ids(branch, depth)

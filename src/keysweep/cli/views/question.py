@@ -6,7 +6,8 @@ import textwrap
 from contextlib import suppress
 from typing import IO
 
-from keysweep import GuardResult, Preview, RefusedError
+import keysweep
+from keysweep import Preview, RefusedError
 from keysweep.cli.interrupts import interrupts
 from keysweep.cli.views import terminal
 from keysweep.cli.views.wording import Wording
@@ -38,7 +39,7 @@ def confirm_change(keyboard: IO[bytes], wording: Wording, preview: Preview) -> b
     return _ask(keyboard, f"{question}?")
 
 
-def confirm_acl_changes(keyboard: IO[bytes], plan: GuardResult) -> bool:
+def confirm_acl_changes(keyboard: IO[bytes], plan: "keysweep.GuardResult") -> bool:
     users = sorted({change.user for node in plan.nodes for change in node.changes})
     nodes = [node.address for node in plan.nodes if node.changes or node.needs_saving]
     if not users:
