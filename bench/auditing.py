@@ -2,9 +2,9 @@
 
 import json
 import random
-import time
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from bench.harness import (
@@ -21,7 +21,7 @@ from bench.harness import (
     run,
 )
 from keysweep.lab.throwaway import Throwaway
-from keysweep.lab.workload import fill
+from keysweep.lab.workload import VALUE_BYTES, fill
 
 _SHARES = {"session:": 0.5, "shop:user:": 0.25, "cache:v2:page:": 0.15, "job:": 0.05, "rl:": 0.05}
 _SYLLABLES = [a + b for a in "bcdfghklmnprstvz" for b in "aeiou"]
@@ -30,20 +30,20 @@ _SYLLABLES = [a + b for a in "bcdfghklmnprstvz" for b in "aeiou"]
 def audit(setup: Setup) -> None:
     keys = setup.keys // 4
     with filled_server(setup, keys=keys) as server:
-
-        def full() -> None:
-            report = json.loads(run(f"{KEYSWEEP} audit --full --json -u {server.url}"))
-            if report["tree"]["keys"] != keys:
-                raise SystemExit("the audit has miscounted")
-
         works: dict[str, Callable[[], object]] = {
-            "audit --full": full,
+            "audit --full": partial(_full, server, keys),
             "redis-cli --memkeys": lambda: run(f"{setup.tool('cli')} -p {server.port} --memkeys"),
         }
         methods = {name: partial(measure_work, [server], work) for name, work in works.items()}
         ours, theirs = interleaved(setup.runs, dict(methods)).values()
     report_speed("speed against --memkeys", ours, theirs, 3)
     report_latency("audit --full", ours)
+
+
+def _full(server: Throwaway, keys: int) -> None:
+    report = json.loads(run(f"{KEYSWEEP} audit --full --json -u {server.url}"))
+    if report["tree"]["keys"] != keys:
+        raise SystemExit("the audit has miscounted")
 
 
 def sample(setup: Setup) -> None:
@@ -74,18 +74,27 @@ def _counts(node: dict[str, Any]) -> dict[str, int]:
 
 
 def shapeless(setup: Setup) -> None:
-    """Names of one to six made-up words, which no rule can tell from a schema. One run."""
-    rng = random.Random(0)
+    """Keys of one to six made-up words, which no rule can tell from a schema."""
+    keys, rng = setup.keys // 4, random.Random(0)
 
     def name() -> str:
         lengths = rng.choices((2, 3, 4, 5), k=rng.randint(1, 6))
         return ":".join(["".join(rng.choices(_SYLLABLES, k=length)) for length in lengths])
 
-    with Throwaway(setup.program) as server:
-        while (missing := setup.keys - server.call("DBSIZE")) > 0:
-            server.call("MSET", *(w for _ in range(min(missing, 20_000)) for w in (name(), "x")))
+    with filled_server(setup, keys=keys) as ordinary, Throwaway(setup.program) as words:
+        while (missing := keys - words.call("DBSIZE")) > 0:
+            pairs = ((name(), "x" * VALUE_BYTES) for _ in range(min(missing, 20_000)))
+            words.call("MSET", *chain.from_iterable(pairs))
+        methods: dict[str, Callable[[], Measurement]] = {
+            f"audit --full, {label}": partial(measure_work, [server], partial(_full, server, keys))
+            for label, server in (("ordinary keys", ordinary), ("made-up words", words))
+        }
+        usual, odd = interleaved(setup.runs, methods).values()
+        ratio = odd.seconds / usual.seconds
+        report_target("time against ordinary keys", f"{ratio:.2f}x", "at most 2x", ratio <= 2)
+        report_latency("made-up words", odd)
         for command in ("audit", "audit --full"):
-            start = time.monotonic()
-            peak = peak_mb(f"{KEYSWEEP} {command} -u {server.url}")
-            measure = f"peak memory of {command}, which took {time.monotonic() - start:.0f} s"
-            report_target(measure, f"{peak:.0f} MB", "under 200 MB", peak < 200)
+            peak = peak_mb(f"{KEYSWEEP} {command} -u {words.url}")
+            report_target(
+                f"peak memory of {command}", f"{peak:.0f} MB", "at most 100 MB", peak <= 100
+            )
