@@ -32,6 +32,7 @@ from keysweep.operations.steps.operation import (
 )
 from keysweep.pace.settings import Pace
 from keysweep.preview.report import Preview
+from keysweep.preview.tables import shrink_hints
 from keysweep.sources.lists import IndexedKeys
 from keysweep.storage.backup_writer import BackupWriter
 from keysweep.storage.policy_file import FilePath
@@ -110,6 +111,7 @@ class _Delete(Operation):
             require_scripting(node, "--index")
 
     def complete_preview(self, job: Job, control: Control, preview: Preview, plan: Plan) -> Preview:
+        preview = replace(preview, hints=(*preview.hints, *shrink_hints(job, preview)))
         if not job.selection.is_everything or (job.prechecks and job.prechecks.protection.patterns):
             return preview
         if is_removed(job.target.nodes[0].link, b"FLUSHDB"):
