@@ -98,7 +98,9 @@ def flaws_in_text(name: bytes) -> list[Flaw]:
     if not odd and len(name) <= MAX_NAME_BYTES:
         return []
     # A search that finds nothing takes 15 ms for each megabyte, so each needs a reason.
-    return [flaw for flaw, signs, search in _SEARCHES if (odd & signs or not signs) and search(name)]
+    return [
+        flaw for flaw, signs, search in _SEARCHES if (odd & signs or not signs) and search(name)
+    ]
 
 
 def lacks_namespace(segments: tuple[bytes, ...]) -> bool:

@@ -42,7 +42,16 @@ T = TypeVar("T", bound=ShapeData)
 class Branch(Generic[T]):
     __slots__ = (
         *("merged", "children", "has_words", "is_collapsed", "is_id", "is_varied"),
-        *("keys", "load", "longest", "shortest", "prefix", "for_words", "_ids", "_has_word_like_ids"),
+        *(
+            "keys",
+            "load",
+            "longest",
+            "shortest",
+            "prefix",
+            "for_words",
+            "_ids",
+            "_has_word_like_ids",
+        ),
     )
 
     def __init__(self, first: bytes, *, is_id: bool) -> None:
