@@ -1,6 +1,7 @@
 """Our matcher decides what is deleted, so it must agree with the server's."""
 
 import itertools
+import re
 
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
@@ -34,6 +35,18 @@ def test_the_matcher_agrees_with_the_server(server):
         assert picked <= server.keys(selection.server_pattern)
 
     agrees()
+
+
+@given(
+    st.lists(st.sampled_from([b"a", b"b", b"?", b"*", b"\\*", b"[ab]"]), max_size=3).map(b"".join),
+    st.lists(st.lists(st.sampled_from([b"a", b"b", b"*"]), max_size=3).map(b"".join), max_size=3),
+)
+@example(b"a", [b"a", b"b"])
+@example(b"b", [b"a", b"b"])
+@example(b"a?", [b"a", b"ab"])
+def test_the_shortcut_for_a_page_of_one_prefix_picks_what_the_regex_picks(start, keys):
+    selection = Selection(start + b"*")
+    assert selection.pick(keys) == [k for k in keys if re.fullmatch(selection.globs[0].regex, k)]
 
 
 def test_slots_agree_with_the_server(start_cluster):

@@ -26,6 +26,11 @@ class Glob:
     is_open_ended: bool  # requires no particular byte, like `*` or `?*`
     is_cheap: bool  # safe to send to a server as MATCH
 
+    @property
+    def is_prefix(self) -> bool:
+        """Whether it matches every key that starts with its prefix."""
+        return self.text == escape(self.prefix) + b"*"
+
     @classmethod
     def parse(cls, text: bytes) -> "Glob":
         if len(text) > MAX_PATTERN_BYTES:

@@ -75,6 +75,7 @@ class Selection:
         texts = [*self.patterns, *(escape(literal) + b"*" for literal in self.prefixes)]
         self.globs = [Glob.parse(text) for text in texts or [b"*"]]
         self._included = any_of(self.globs).fullmatch
+        self._prefix = next((g.prefix for g in self.globs if g.is_prefix), b"")
         self._matches_all = any(glob.text == b"*" for glob in self.globs)
         self._excluded = any_of([Glob.parse(text) for text in self.excludes]).fullmatch
         self._searched = _compiled(self.regex) if self.regex else None
@@ -147,7 +148,12 @@ class Selection:
 
     def matching(self, keys: Iterable[bytes]) -> list[bytes]:
         """The keys that a pattern or prefix matches, before exclusions and the regex."""
-        return list(keys if self._matches_all else filter(self._included, keys))
+        keys = list(keys)
+        # All that sorts between two keys with a prefix has it too. This saves a regex for each key.
+        has_prefix = self._prefix and keys and min(keys).startswith(self._prefix)
+        if self._matches_all or (has_prefix and max(keys).startswith(self._prefix)):
+            return keys
+        return list(filter(self._included, keys))
 
     def pick(self, keys: Iterable[bytes]) -> list[bytes]:
         """The selected keys. Only the server can judge the conditions."""

@@ -7,12 +7,12 @@ this, and the clock then slows down.
 
 _SAME_READ_S = 8e-6  # with a shorter gap, the server has served nobody between two batches
 _WAITING_S = 150e-6  # with a shorter gap, the second batch was there before the first had ended
-_TOLERATED_SHARE = 0.005  # of the time, a request that arrives may have to wait too long
+_TOLERATED_SHARE = 0.004  # of the time, a request that arrives may have to wait too long
 _SLOWING = 0.03  # for each `too_long_s` of such time
 _WORST_BUNCH = 2  # in `too_long_s`: one hiccup must not slow the run for long
+_FIRST_SHARE = 0.5
 _MIN_SHARE = 0.01
-_FIRST_SHARE = 0.55
-_EARLY = 0.25
+_EARLY = 0.25  # of a gap: sleeps overshoot, and so much of that may be made up
 _CATCH_UP = 1.15  # after a delay, the clock may run this much faster than the load allows
 
 
@@ -30,7 +30,7 @@ class Spacing:
 
     def sent(self, now: float, cost_s: float, load_share: float) -> None:
         gap_s = cost_s / min(self.share, load_share * _CATCH_UP)
-        self.next_at = max(self.next_at, now - gap_s * _EARLY) + gap_s  # sleeps overshoot
+        self.next_at = max(self.next_at, now - gap_s * _EARLY) + gap_s
 
     def record(self, began_at: float, ended_at: float) -> None:
         """When a batch began and ended, on the server's clock."""

@@ -18,7 +18,8 @@ _LEAST_KEY_BYTES = _KEPT_BYTES // 10_000  # so at most 10,000 keys are kept, how
 _KEPT_KINDS = 500
 _LONG_KEY_BYTES = _KEPT_BYTES // _KEPT_KINDS  # these share one kind, since each kind keeps a key
 _LEAST_KEYS_PER_NODE = 500
-_ROUND_TRIPS = 8  # to measure the connection, read its metrics, and get the first pages
+_ROUND_TRIPS = 4  # for the server's metrics, the first pages, and the checks on their keys
+_OPENING_ROUND_TRIPS = 5  # to measure a new connection
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class Sample:
 
 def run_briefly(job: Job, control: Control, seconds: float) -> Ending:
     """A distant server gets its round trips on top of that time."""
-    seconds += _ROUND_TRIPS * max((node.link.round_trip_s for node in job.target.nodes), default=0)
+    round_trips = _ROUND_TRIPS if job.target.connections else _ROUND_TRIPS + _OPENING_ROUND_TRIPS
+    seconds += round_trips * max((node.link.round_trip_s for node in job.target.nodes), default=0)
     ending = run(replace(job, retries=False), control.child(seconds))
     if ending.failure:
         raise ending.failure
