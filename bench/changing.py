@@ -1,11 +1,13 @@
 """TTLs, backups and members, on a quarter as many keys as the delete benchmarks."""
 
+import os
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from random import random
 
 from bench.harness import (
     KEYSWEEP,
@@ -24,6 +26,8 @@ from bench.harness import (
 from keysweep.lab.throwaway import Throwaway
 from keysweep.lab.topologies import until
 
+_BIG_STRING_BYTES = 8 << 20
+_BIG_ELEMENTS = 200_000
 _FILL_HASH = """
 for i = tonumber(ARGV[1]), tonumber(ARGV[2]) - 1 do
   redis.call('HSET', KEYS[1], (i % 2 == 0 and 'session:' or 'user:') .. i, string.rep('x', 64))
@@ -86,7 +90,60 @@ def backup(setup: Setup) -> None:
     plain = figures.pop("delete")
     for name, each in figures.items():
         ratio = each.seconds / plain.seconds
-        report_target(f"time of {name} against delete", f"{ratio:.1f}x", "at most 6x", ratio <= 6)
+        report_target(f"time of {name} against delete", f"{ratio:.1f}x", "at most 4x", ratio <= 4)
+        report_latency(name, each)
+
+
+def _fill_big(server: Throwaway) -> None:
+    server.call("SET", "session:string", os.urandom(_BIG_STRING_BYTES))
+    for first in range(0, _BIG_ELEMENTS, 1000):
+        names = [f"element:{n}" for n in range(first, first + 1000)]
+        server.call("RPUSH", "session:list", *names)
+        server.call("SADD", "session:set", *names)
+        server.call("HSET", "session:hash", *(each for name in names for each in (name, "x" * 32)))
+        server.call("ZADD", "session:zset", *(e for name in names for e in (f"{random()}", name)))
+
+
+def _big_values(server: Throwaway) -> list[object]:
+    pairs = server.call("HGETALL", "session:hash")
+    return [
+        server.call("GET", "session:string"),
+        server.call("LRANGE", "session:list", 0, -1),
+        set(server.call("SMEMBERS", "session:set")),
+        dict(zip(pairs[::2], pairs[1::2], strict=True)),
+        server.call("ZRANGE", "session:zset", 0, -1, "WITHSCORES"),
+    ]
+
+
+def big(setup: Setup) -> None:
+    """An 8 MB string, and a list, set, hash and sorted set of 200,000 elements each."""
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        file, saved = Path(folder, "backup"), list[object]()
+
+        def delete() -> Measurement:
+            with Throwaway(setup.program) as server:
+                _fill_big(server)
+                saved[:] = _big_values(server)
+                command = delete_command(server, f"--backup {file}")
+                figures = measure_work([server], lambda: run(command))
+                expect_keys([server], 0)
+                return figures
+
+        def restore() -> Measurement:
+            with Throwaway(setup.program) as server:
+                command = f"{KEYSWEEP} restore {file} -u {server.url} --yes"
+                figures = measure_work([server], lambda: run(command))
+                expect_keys([server], len(saved))
+                if _big_values(server) != saved:
+                    raise SystemExit("a value has not come back as it was")
+            file.unlink()
+            return figures
+
+        methods = {"delete --backup of big values": delete, "restore of big values": restore}
+        figures = interleaved(setup.runs, methods)
+    for name, each in figures.items():
+        worst = each.worst_ms
+        report_target(f"{name}, worst wait", f"{worst:.1f} ms", "under 10 ms", worst < 10)
         report_latency(name, each)
 
 

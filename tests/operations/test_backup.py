@@ -108,7 +108,7 @@ def test_a_backup_of_another_database_is_not_restored_into_0_unasked(server, und
 
 
 def test_an_incompatible_server_gets_a_clear_message(server, stack, undo):
-    server.put("k:1")
+    server.redis.sadd("k:1", "a")
     keysweep.delete(server.url, "k:*", backup=undo)
 
     def from_the_future(command, forward):
@@ -145,21 +145,36 @@ def test_a_user_who_could_not_restore_deletes_nothing(server, undo):
     assert (server.keys(), undo.exists()) == ({b"k:1"}, False)
 
 
-def test_a_value_too_big_to_dump_unnoticed_stays(server, undo):
-    server.fill(k=100)
-    server.redis.hset("k:wide", mapping={f"f{n}": n for n in range(30_000)})
+def test_no_big_value_is_dumped(server, undo):
+    for number in range(100):
+        server.redis.sadd(f"k:{number}", "a")
     # One huge field among many, which MEMORY USAGE's five samples are likely to miss.
-    server.redis.hset(
-        "k:skewed", mapping={"huge": "x" * 500_000} | {f"f{n}": n for n in range(600)}
-    )
+    fields = {b"huge": b"x" * 500_000} | {b"f%d" % n: b"%d" % n for n in range(600)}
+    server.redis.hset("k:skewed", mapping=fields)
     server.redis.config_resetstat()
-    arguments = ["delete", "k:*", "--backup", undo, "-u", server.url, "--yes", "--resume"]
-    result = cli_json(*arguments, code=3)
-    assert server.keys() == {b"k:wide", b"k:skewed"}
+    assert keysweep.delete(server.url, "k:*", backup=undo).changed == 101
     assert server.calls()["dump"] == 2 * 100 + 2  # saved and compared; and two probes
-    setting = max((why.split()[-4] for why in result["failed"]), key=lambda text: float(text[:-2]))
-    assert cli_json(*arguments, "--max-latency", setting)["changed"] == 2
-    assert keysweep.restore(server.url, undo).changed == 102
+    assert keysweep.restore(server.url, undo).changed == 101
+    assert server.redis.hgetall("k:skewed") == fields
+
+
+@pytest.mark.parametrize("rules", ["", "-mget", "-getrange", "-set"])
+def test_small_strings_come_back_whatever_they_are_read_and_written_with(server, undo, rules):
+    server.redis.mset({"k:empty": "", "k:int": 7, "k:marks": b"\xfe\xff\0", "k:ttl": "x" * 300})
+    server.redis.pexpire("k:ttl", 1_000_000)
+    before, url = contents(server), server.user(f"~k:* +@all {rules}")
+    assert keysweep.delete(url, "k:*", backup=undo).changed == 4
+    assert keysweep.restore(url, undo).changed == 4
+    assert contents(server) == before
+
+
+def test_a_batch_of_more_keys_than_one_call_takes(server, undo):
+    server.fill(k=30_000)
+    server.call("EVAL", "for i = 0, 29999, 2 do redis.call('PEXPIRE', 'k:' .. i, 1e6 + i) end", 0)
+    before, pace = server.expiry_times(), Pace(max_latency=1)
+    assert keysweep.delete(server.url, "k:*", backup=undo, pace=pace).changed == 30_000
+    assert (server.keys(), keysweep.restore(server.url, undo, pace=pace).changed) == (set(), 30_000)
+    assert server.expiry_times() == before
 
 
 def test_a_expiry_time_beyond_luas_numbers(server, undo):

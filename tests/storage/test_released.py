@@ -1,4 +1,4 @@
-"""Files that commit ae9e907 wrote still open. CONTRIBUTING.md says how they were made."""
+"""Files that earlier releases wrote still open. CONTRIBUTING.md says how they were made."""
 
 import hashlib
 import json
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from keysweep.storage.backup_format import VERSION
 from rig import cli, cli_json
 
 RELEASED = Path(__file__).with_name("released")
@@ -43,6 +44,14 @@ def test_a_backup_of_values_is_restored(server):
     assert not client.exists("k:withdrawn")
     expiring = {key: at for key, at in server.expiry_times().items() if at != -1}
     assert expiring == {b"k:int": YEAR_2100_MS, b"k:hash": YEAR_2100_MS + 1}
+
+
+def test_a_backup_of_format_2_is_restored_with_its_index(server):
+    assert cli_json("restore", RELEASED / "indexed.ksb", "-u", server.url, "-y")["changed"] == 2
+    client = server.redis
+    assert (client.get("job:1"), client.hgetall("job:2")) == (b"one", {b"f": b"v"})
+    assert client.zrange("jobs", 0, -1, withscores=True) == [(b"job:1", 1.5), (b"job:2", 2)]
+    assert server.expiry_times()[b"job:1"] == YEAR_2100_MS
 
 
 def test_a_backup_of_ttls_is_restored(server):
@@ -97,6 +106,7 @@ def test_an_unfinished_backup_is_appended_to(shop, state_dir, tmp_path):
 
     assert cli_json("delete", "session:*", "--backup", backup, *TARGET, "-y", "--resume")["resumed"]
     assert shop.keys() == USERS
+    assert (released[16], backup.read_bytes()[16]) == (1, VERSION)
     cli("restore", backup, *TARGET, "-y")
     assert shop.keys() == USERS | SESSIONS
     assert set(shop.redis.mget(SESSIONS)) == {b"x" * 64}

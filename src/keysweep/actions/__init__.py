@@ -7,6 +7,7 @@ to the next. CONTRIBUTING.md shows how to add one.
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import cast
 
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.node import Node
@@ -21,10 +22,20 @@ class Held(bytes):
     expires_at_ms = -1
     record_id = 0
     tries = 0
+    is_dump = False  # as opposed to a string's value, in a backup that is being made
+    readings = 0  # how often it has been read in pieces
+    checked_at = 0.0  # when it was found too big to dump, by the monotonic clock
 
 
 def held(key: bytes) -> Held:
     return key if isinstance(key, Held) else Held(key)
+
+
+def all_held(keys: list[bytes]) -> list[Held]:
+    """`held` for each, and quick if they all are."""
+    if set(map(type, keys)) == {Held}:
+        return cast(list[Held], keys)
+    return [key if isinstance(key, Held) else Held(key) for key in keys]
 
 
 def size_of(key: bytes) -> int:
@@ -50,7 +61,7 @@ class Action(ABC):
     sends = True  # False if it has no commands, and so costs the server nothing
     needs_primary = False  # although it only reads
     goes_by_slot = True  # False if its commands go to one place, whatever the keys
-    one_by_one = False  # each key's command can fail alone
+    one_by_one = False  # it has one command for each key, which can fail alone
     is_perishable = False  # what it has found must be checked again after a long wait
     is_follow_up = False  # its keys are counted already, and a stop waits for it
     runs_on: Node | None = None  # if not on the shard's own node

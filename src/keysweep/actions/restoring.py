@@ -3,12 +3,14 @@
 import time
 from collections import Counter
 
-from keysweep.actions import Action, Outcome, Scripted, held
+from keysweep.actions import Action, Outcome, Scripted, all_held, held
 from keysweep.actions.expiring import TTL_BYTES
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.scripts import script
 from keysweep.errors import FailedError
 from keysweep.keys.conditions import Conditions
+from keysweep.storage.backup_format import BIG_MARK, STRING_MARK
+from keysweep.storage.string_dump import dump_of
 
 EXPIRED = "has expired since"
 EXISTS = "exists again; --replace would overwrite it"
@@ -40,8 +42,23 @@ class DropExpired(Action):
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         now_ms = (time.time() + self._clock_offset_s) * 1000
-        alive = [key for key in keys if not 0 <= held(key).expires_at_ms <= now_ms]
+        alive: list[bytes] = [key for key in all_held(keys) if not 0 <= key.expires_at_ms <= now_ms]
         return Outcome(skipped={EXPIRED: len(keys) - len(alive)}, onward=alive)
+
+
+class SetBigAside(Action):
+    """Values that were saved in pieces go to the job's InPieces."""
+
+    sends = False
+
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        return []
+
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        outcome = Outcome()
+        for key in all_held(keys):
+            (outcome.in_pieces if key.payload[:1] == BIG_MARK else outcome.onward).append(key)
+        return outcome
 
 
 class RestoreValues(Action):
@@ -49,13 +66,25 @@ class RestoreValues(Action):
     one_by_one = True
     bytes_per_unit = _BYTES_PER_UNIT
 
-    def __init__(self, *, replace: bool, made_by: str, server: str) -> None:
-        self._flags = (b"ABSTTL", b"REPLACE") if replace else (b"ABSTTL",)
+    def __init__(self, *, replace: bool, may_set: bool, made_by: str, server: str) -> None:
+        self._restore_flags = (b"ABSTTL", b"REPLACE") if replace else (b"ABSTTL",)
+        self._set_flags = () if replace else (b"NX",)
+        self._may_set = may_set
         self._incompatible = incompatible(server, made_by)
 
     def commands(self, keys: list[bytes]) -> list[Command]:
-        key = held(keys[0])
-        return [(b"RESTORE", key, max(0, key.expires_at_ms), key.payload, *self._flags)]
+        commands: list[Command] = []
+        for key in all_held(keys):
+            payload, at_ms = key.payload, key.expires_at_ms
+            is_string = payload[:1] == STRING_MARK
+            if not (is_string and self._may_set):
+                dump = dump_of(payload[1:]) if is_string else payload
+                commands.append((b"RESTORE", key, max(0, at_ms), dump, *self._restore_flags))
+            elif at_ms < 0:
+                commands.append((b"SET", key, payload[1:], *self._set_flags))
+            else:
+                commands.append((b"SET", key, payload[1:], b"PXAT", at_ms, *self._set_flags))
+        return commands
 
     def expects(self, error: ErrorReply) -> bool:
         return (
@@ -74,7 +103,7 @@ class RestoreValues(Action):
         return outcome
 
     def growth_bytes(self, keys: list[bytes]) -> int:
-        payloads = sum(held(key).size + len(key) for key in keys)
+        payloads = sum([key.size + len(key) for key in all_held(keys)])
         return payloads * _MEMORY_PER_BYTE + len(keys) * _KEY_BYTES
 
 

@@ -3,23 +3,28 @@
 import hashlib
 import math
 import secrets
+import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, count
 
-from keysweep.actions import Held, Outcome, Scripted, held, size_of
+from keysweep.actions import Held, Outcome, Scripted, all_held, held
 from keysweep.actions.expiring import TOO_LATE, UNCHANGED, TtlChange, TtlScript
 from keysweep.actions.inspecting import Skip
+from keysweep.client.backup_probe import BackupSupport
 from keysweep.client.link import Reply
 from keysweep.client.scripts import script
 from keysweep.errors import FailedError
 from keysweep.keys.conditions import Conditions, Facts
 from keysweep.keys.expiry import NO_EXPIRY
+from keysweep.storage.backup_format import STRING_MARK
+from keysweep.storage.backup_pieces import WIDTHS
 from keysweep.storage.backup_writer import BackupWriter
 
 # DUMP and RESTORE of a hash table, for each byte of its MEMORY USAGE. Strings cost less.
 DUMP_S_PER_BYTE = 10e-9
+COPY_S_PER_BYTE = 1e-9  # reading or writing one element, which cannot be split
 BYTES_PER_UNIT = 256
 _SMALL_BYTES = 512
 _LONGEST_PLAIN_PAYLOAD = 200  # as in lua/unlink_saved.lua
@@ -31,79 +36,116 @@ KEPT_CHANGING = f"they changed {MAX_TRIES} times between being saved and being r
 class SizeLimit:
     max_latency_s: float
     restorable_bytes: int  # the longest argument that the server takes
+    support: BackupSupport
 
     @property
     def largest(self) -> int:
         return min(int(self.max_latency_s / DUMP_S_PER_BYTE), self.restorable_bytes)
 
-    def refusal(self, size: int) -> str:
+    @property
+    def longest_element(self) -> int:
+        return min(int(self.max_latency_s / COPY_S_PER_BYTE), self.restorable_bytes)
+
+    def refusal(self, size: int, s_per_byte: float = DUMP_S_PER_BYTE) -> str:
+        """Why a value that must be dumped whole stays."""
         if size > self.restorable_bytes:
             return "too big for RESTORE (proto-max-bulk-len), so they cannot be backed up"
         # With room to spare: the size may be an estimate from a few elements.
-        needed_ms = 1.5 * size * DUMP_S_PER_BYTE * 1000
+        needed_ms = 1.5 * size * s_per_byte * 1000
         power = 10 ** math.floor(math.log10(needed_ms))
         setting = min(step * power for step in (1, 2, 5, 10) if step * power >= needed_ms)
         return f"too big to back up; --max-latency {setting:g}ms would take them"
 
-    def judge(self, key: bytes, facts: Facts) -> Skip | None:
+    def element_refusal(self, size: int) -> str:
+        return self.refusal(size, COPY_S_PER_BYTE)
+
+    def denial(self, size: int) -> str:
         return (
-            Skip(self.refusal(facts.size), is_failure=True) if facts.size > self.largest else None
+            f"{self.refusal(size)}. To save them in pieces instead, allow this user the commands "
+            f"for big values, starting with {' '.join(self.support.lacking)}"
         )
 
+    def refusal_in_pieces(self, type: str, size: int) -> str | None:
+        """Why a value that is too big to dump cannot be saved in pieces either."""
+        if self.support.lacking:
+            return self.denial(size)
+        if type not in WIDTHS or (type == "string" and size > self.restorable_bytes):
+            return self.refusal(size)
+        return None
 
-def _save(backup: BackupWriter, keys: list[Held]) -> list[bytes]:
-    for record_id, key in enumerate(keys, secrets.randbits(63)):
+    def judge(self, key: bytes, facts: Facts) -> Skip | None:
+        why = facts.size > self.largest and self.refusal_in_pieces(facts.type, facts.size)
+        return Skip(why, is_failure=True) if why else None
+
+
+def _save(backup: BackupWriter, keys: list[Held], payloads: list[bytes]) -> list[bytes]:
+    first_id = secrets.randbits(63)
+    for record_id, key in enumerate(keys, first_id):
         key.record_id = record_id
-    backup.add([(key, key.payload, key.expires_at_ms, key.record_id) for key in keys])
+    backup.add(list(zip(keys, payloads, [key.expires_at_ms for key in keys], count(first_id))))
     return list(keys)
 
 
 class SaveValues(Scripted):
-    """Small values are dumped at once. Others come again with their size, so room is made."""
+    """Small values are saved at once. Others come again with their size, so room is made.
+
+    A saved key carries on as its payload only what shows that its value is still the same.
+    """
 
     bytes_per_unit = BYTES_PER_UNIT
 
     def __init__(self, conditions: Conditions, limit: SizeLimit, backup: BackupWriter) -> None:
-        source = script("conditions", "clock", "dump")
-        super().__init__(source, conditions, limit.largest, _SMALL_BYTES)
+        source = script("conditions", "clock", "batch", "dump")
+        reads_strings = int(limit.support.reads_strings)
+        super().__init__(source, conditions, limit.largest, _SMALL_BYTES, reads_strings)
         self._limit = limit
         self._backup = backup
 
     def arguments(self, keys: list[bytes]) -> list[bytes | int]:
-        return [b"".join([b"1" if size_of(key) else b"0" for key in keys])]
+        if Held not in map(type, keys):
+            return [b""]
+        return [b"".join([b"1" if key.size else b"0" for key in all_held(keys)])]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        outcome, saved, limit = Outcome(failed=Counter()), [], self._limit
-        for key, reply in zip(map(held, keys), chain.from_iterable(replies), strict=True):
-            match reply:
-                case bytes():
-                    key.expires_at_ms, key.payload = NO_EXPIRY, reply
-                case [int(), bytes()]:
-                    key.expires_at_ms, key.payload = reply
-                case int() if reply <= limit.largest and not key.size:
-                    key.size = reply
-                    outcome.again.append(key)
-                    continue
-                case int():
-                    outcome.failed[limit.refusal(reply)] += 1
-                    continue
-                case _:
-                    if reply == [b"g"]:
-                        outcome.absent.append(key)
-                    else:
-                        outcome.ruled_out += 1
-                    continue
-            if len(key.payload) > limit.restorable_bytes:
-                outcome.failed[limit.refusal(len(key.payload))] += 1
-            else:
+        outcome, saved, payloads = Outcome(failed=Counter()), [], []
+        letters = b"".join([reply[0] for reply in replies]).decode()
+        answers = chain.from_iterable(reply[1] for reply in replies)
+        times = chain.from_iterable(reply[2] or [NO_EXPIRY] * len(reply[0]) for reply in replies)
+        for key, letter, answer, at_ms in zip(all_held(keys), letters, answers, times, strict=True):
+            if letter == "v":
+                key.payload, key.expires_at_ms, key.is_dump = answer, at_ms, False
                 saved.append(key)
-        outcome.gone, outcome.onward = len(outcome.absent), _save(self._backup, saved)
-        for key in saved:  # from here on, only what shows that the value is still the same
-            if len(key.payload) > _LONGEST_PLAIN_PAYLOAD:
-                key.payload = hashlib.sha1(key.payload, usedforsecurity=False).hexdigest().encode()
-            if key.expires_at_ms != NO_EXPIRY:
-                key.payload = b"@%d:%b" % (key.expires_at_ms, key.payload)
+                payloads.append(STRING_MARK + answer)
+            elif letter == "d" and len(answer) <= self._limit.restorable_bytes:
+                key.payload, key.expires_at_ms, key.is_dump = _fingerprint(answer), at_ms, True
+                saved.append(key)
+                payloads.append(answer)
+            elif letter == "d":
+                outcome.failed[self._limit.refusal(len(answer))] += 1
+            elif letter == "b":
+                self._too_big(key, answer, outcome)
+            elif letter == "g":
+                outcome.absent.append(key)
+            else:
+                outcome.ruled_out += 1
+        outcome.gone, outcome.onward = len(outcome.absent), _save(self._backup, saved, payloads)
         return outcome
+
+    def _too_big(self, key: Held, size: int, outcome: Outcome) -> None:
+        if size <= self._limit.largest:
+            key.size = size
+            outcome.again.append(key)
+        elif self._limit.support.lacking:
+            outcome.failed[self._limit.denial(size)] += 1
+        else:
+            key.checked_at = time.monotonic()
+            outcome.in_pieces.append(key)
+
+
+def _fingerprint(dump: bytes) -> bytes:
+    if len(dump) <= _LONGEST_PLAIN_PAYLOAD:
+        return dump
+    return hashlib.sha1(dump, usedforsecurity=False).hexdigest().encode()
 
 
 class SaveTtls(TtlScript):
@@ -121,7 +163,7 @@ class SaveTtls(TtlScript):
                 key.expires_at_ms, key.payload = old, b"%d" % new
                 saved.append(key)
         outcome = self.change.outcome(letters)
-        outcome.onward = _save(self._backup, saved)
+        outcome.onward = _save(self._backup, saved, [key.payload for key in saved])
         return outcome
 
 
@@ -169,11 +211,14 @@ class UnlinkSaved(_IfAsSaved):
     bytes_per_unit = BYTES_PER_UNIT
 
     def __init__(self, conditions: Conditions, limit: SizeLimit, backup: BackupWriter) -> None:
-        source = script("conditions", "clock", "unlink_saved")
+        source = script("conditions", "clock", "batch", "unlink_saved")
         super().__init__(source, conditions, backup, limit.largest)
 
     def arguments(self, keys: list[bytes]) -> list[bytes | int]:
-        return [key.payload for key in map(held, keys)]
+        saved = all_held(keys)
+        payloads, times = [key.payload for key in saved], [key.expires_at_ms for key in saved]
+        dumps = b"".join([b"1" if key.is_dump else b"0" for key in saved])
+        return [max(map(len, payloads)), dumps, *payloads, *(times if max(times) >= 0 else ())]
 
 
 class SetSavedTtl(_IfAsSaved):

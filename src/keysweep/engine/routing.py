@@ -30,7 +30,7 @@ class Router:
     def pack(self, action: Action, batch: Batch) -> None:
         """Fill in the batch's commands."""
         groups = self._by_slots(batch) if self._is_routed(action) else [(_ANY_SLOT, batch.keys)]
-        if batch.is_singly or action.one_by_one:
+        if batch.is_singly:
             groups = [(slot, [key]) for slot, keys in groups for key in keys]
         for slot, keys in groups:
             commands = action.commands(keys)
@@ -67,7 +67,7 @@ class Router:
             return [key for keys, _ in batch.groups for key in keys], batch.replies
         answered: list[bytes] = []
         replies: list[Reply] = []
-        for keys, where in batch.groups:
+        for keys, where in _one_by_one(batch) if action.one_by_one else batch.groups:
             for command, reply in zip(batch.commands[where], batch.replies[where], strict=True):
                 if isinstance(reply, ErrorReply) and not action.expects(reply):
                     if self._is_routed(action):
@@ -110,6 +110,16 @@ class Router:
         )
         command = bytes(sent[0]).decode()
         return FailedError(f"{self._node.address} refuses {command}: {error}{advice}")
+
+
+def _one_by_one(batch: Batch) -> list[tuple[list[bytes], slice]]:
+    """A group for each key and its command. Most batches have no error, and never need them."""
+    places = range(len(batch.commands))
+    return [
+        ([key], slice(at, at + 1))
+        for keys, where in batch.groups
+        for key, at in zip(keys, places[where], strict=True)
+    ]
 
 
 def _fail(batch: Batch, why: str, count: int) -> None:

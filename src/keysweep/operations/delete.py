@@ -10,7 +10,9 @@ from keysweep.actions.indexing import Index, unindexing_at_once, unindexing_in_c
 from keysweep.actions.inspecting import Skip
 from keysweep.actions.modules import COMPACTION_NOTE, compaction_checks, may_have_time_series
 from keysweep.actions.saving import SaveValues, SizeLimit, UnlinkSaved
+from keysweep.actions.saving_pieces import SaveInPieces
 from keysweep.client.access import AnyTarget
+from keysweep.client.backup_probe import BackupSupport, backup_support
 from keysweep.client.node import Node
 from keysweep.client.probes import is_removed, may_run, setting, stop_touching
 from keysweep.engine.control import Control
@@ -149,14 +151,23 @@ class _DeleteSaved(_Delete):
     def __init__(self, selection: Selection, path: Path) -> None:
         super().__init__(selection)
         self.backup_path = path
+        self._supports: dict[str, BackupSupport] = {}  # by run_id
 
     def prepare(self, job: Job, control: Control, plan: Plan) -> None:
         super().prepare(job, control, plan)
         longest = setting(job.target.nodes[0].link, "proto-max-bulk-len") or ""
         restorable = int(longest) if longest.isdigit() else _USUAL_BULK_BYTES
-        self._limit = SizeLimit(job.pace.max_latency, min(restorable, _USUAL_BULK_BYTES))
+        support = self._support(job.target.nodes[0])
+        self._limit = SizeLimit(job.pace.max_latency, min(restorable, _USUAL_BULK_BYTES), support)
+        if not support.lacking:
+            self.needs |= {"type"}
         if any(map(may_have_time_series, job.target.nodes)):
             job.target.note(COMPACTION_NOTE)
+
+    def _support(self, node: Node) -> BackupSupport:
+        if node.run_id not in self._supports:
+            self._supports[node.run_id] = backup_support(node.link)
+        return self._supports[node.run_id]
 
     def admit(self, job: Job, node: Node) -> None:
         require_scripting(node, "--backup")
@@ -185,6 +196,6 @@ class _DeleteSaved(_Delete):
 
     def _deleting(self, node: Node, backup: BackupWriter | None) -> list[Action]:
         assert backup
-        settings = (self._conditions, self._limit, backup)
+        settings = (self._conditions, replace(self._limit, support=self._support(node)), backup)
         checks = compaction_checks(node, dry_run=False)
-        return [*checks, SaveValues(*settings), UnlinkSaved(*settings)]
+        return [*checks, SaveValues(*settings), UnlinkSaved(*settings), SaveInPieces(*settings)]

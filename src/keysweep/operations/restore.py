@@ -12,13 +12,15 @@ from keysweep.actions.restoring import (
     DropExpired,
     RestoreTtls,
     RestoreValues,
+    SetBigAside,
     WouldRestore,
     incompatible,
 )
-from keysweep.actions.saving import DUMP_S_PER_BYTE
+from keysweep.actions.restoring_pieces import RestoreInPieces
+from keysweep.actions.saving import COPY_S_PER_BYTE, DUMP_S_PER_BYTE
 from keysweep.client.access import AnyTarget
 from keysweep.client.node import Node
-from keysweep.client.probes import can_load, clock_offset_s
+from keysweep.client.probes import can_load, clock_offset_s, may_run
 from keysweep.engine.control import Control
 from keysweep.engine.events import Result
 from keysweep.engine.job import Job
@@ -111,7 +113,11 @@ class _Restore(Operation):
                 f"The backup holds more than one value for {twice:,} of its keys, which can happen "
                 "when a deleted key is created and deleted again. The last value is restored."
             )
-        if (stall_s := backup.largest_bytes * DUMP_S_PER_BYTE) > job.pace.max_latency:
+        # The server allocates and clears the whole of a string, before its first piece.
+        allocating_s = backup.longest_string * COPY_S_PER_BYTE
+        if (
+            stall_s := max(backup.largest_bytes * DUMP_S_PER_BYTE, allocating_s)
+        ) > job.pace.max_latency:
             job.target.note(
                 f"Its largest value may hold up the server for {stall_s * 1000:,.0f} ms or more."
             )
@@ -126,9 +132,7 @@ class _Restore(Operation):
     def admit(self, job: Job, node: Node) -> None:
         if not self._of_values:
             require_scripting(node, "restoring TTLs")
-        elif self._backup.smallest_payload and not can_load(
-            node.link, self._backup.smallest_payload
-        ):
+        elif self._backup.smallest_dump and not can_load(node.link, self._backup.smallest_dump):
             raise RefusedError(incompatible(node.product, self._header.server))
         if self.changes_index:
             require_scripting(node, "restoring an index")
@@ -172,13 +176,21 @@ class _Restore(Operation):
         return [DropExpired(offset_s), would_restore]
 
     def actions(self, job: Job, node: Node, backup: BackupWriter | None) -> list[Action]:
-        restore: Action = RestoreTtls(
-            replace=self._replace, slack_ms=self._backup.contents.slack_ms
+        backed_up, replace = self._backup, self._replace
+        drop_expired = DropExpired(clock_offset_s(node.link))
+        if not self._of_values:
+            slack_ms = backed_up.contents.slack_ms
+            return [drop_expired, RestoreTtls(replace=replace, slack_ms=slack_ms)]
+        whole = RestoreValues(
+            replace=replace,
+            may_set=may_run(node.link, b"SET", b"", b"PX", b"not a number"),
+            made_by=self._header.server,
+            server=node.product,
         )
-        if self._of_values:
-            made_by = self._header.server
-            restore = RestoreValues(replace=self._replace, made_by=made_by, server=node.product)
-        return [DropExpired(clock_offset_s(node.link)), restore]
+        if not backed_up.has_pieces:
+            return [drop_expired, whole]
+        in_pieces = RestoreInPieces(backed_up.file, replace=replace)
+        return [drop_expired, SetBigAside(), whole, in_pieces]
 
     def index_job(self, job: Job, backup: BackupWriter | None) -> Job | None:
         if (index := self._backup.index) is None:

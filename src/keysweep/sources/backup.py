@@ -12,7 +12,16 @@ from keysweep.keys.selection import Selection
 from keysweep.keys.slots import ALL_SLOTS, each_slot, slot_of
 from keysweep.sources import ListReader, Reader, Source
 from keysweep.storage.backup_contents import Contents
-from keysweep.storage.backup_format import Record, is_entry, read_entry
+from keysweep.storage.backup_format import (
+    BIG_MARK,
+    ENTRY_MARK,
+    STRING_MARK,
+    TOMBSTONE,
+    Frame,
+    is_entry,
+    read_entry,
+)
+from keysweep.storage.backup_pieces import BigValue
 from keysweep.storage.backup_reader import BackupFile
 from keysweep.storage.dump_size import uncompressed_bytes
 
@@ -29,8 +38,11 @@ class Backup(Source):
     def __init__(self, file: BackupFile) -> None:
         self.file = file
         self.contents = Contents(file)
-        self.saved = self.selected = self.largest_bytes = 0
-        self.smallest_payload = b""  # of the first frame
+        self.saved = self.selected = 0
+        self.largest_bytes = 0  # of the values that are restored whole
+        self.has_pieces = False
+        self.longest_string = 0  # of those that are restored in pieces
+        self.smallest_dump = b""  # of the first frame that has any
         self.first_keys: list[bytes] = []
         self.sample: list[bytes] = []  # a fair one of the selected keys, without their values
         self.index: bytes | None = None  # that the selected keys were taken out of
@@ -67,22 +79,28 @@ class Backup(Source):
         if len(sample) < sampled:
             self.sample = list(sample.values()) or self.sample
 
-    def _note(self, records: list[Record], selection: Selection) -> None:
-        if entries := list(filter(is_entry, records)):
-            if selection.pick(entry.key for entry in entries):
-                self.index = read_entry(entries[0].payload)[0]
-            records = [record for record in records if not is_entry(record)]
-        saved = {record.key: record for record in records if record.payload}
-        keys = [record.key for record in records if record.payload]
-        picked = selection.pick(keys)
-        self.saved, self.selected = self.saved + len(keys), self.selected + len(picked)
-        self.largest_bytes = max([self.largest_bytes, *(len(r.payload) for r in records)])
-        if keys and not self.first_keys:
-            self.first_keys = keys
-            self.smallest_payload = min((record.payload for record in saved.values()), key=len)
-        has_values = self.file.header.kind == "values"
-        for record in map(saved.__getitem__, self._make_room_for(picked)):
-            self.sample.append(_held(record._replace(payload=b"") if has_values else record))
+    def _note(self, frame: Frame, selection: Selection) -> None:
+        entries = frame.marked(ENTRY_MARK)
+        if selection.pick(entries.keys):
+            self.index = read_entry(entries.payloads[0])[0]
+        saved = frame.without(ENTRY_MARK, TOMBSTONE)
+        picked = selection.pick(saved.keys)
+        self.saved, self.selected = self.saved + len(saved), self.selected + len(picked)
+        self.first_keys = self.first_keys or saved.keys
+        self.largest_bytes = max(self.largest_bytes, max(map(len, saved.payloads), default=0))
+        for value in map(BigValue.decode, saved.marked(BIG_MARK).payloads):
+            self.has_pieces = True
+            if value.type == "string":
+                self.longest_string = max(self.longest_string, value.length)
+        if not self.smallest_dump and saved.marks - {STRING_MARK, BIG_MARK}:
+            self.smallest_dump = min(saved.without(STRING_MARK, BIG_MARK).payloads, key=len)
+        places = dict(zip(saved.keys, range(len(saved)), strict=True))
+        for record in (saved[places[key]] for key in self._make_room_for(picked)):
+            key = Held(record.key)
+            key.expires_at_ms, key.record_id = record.expires_at_ms, record.record_id
+            if self.file.header.kind != "values":
+                key.payload = record.payload
+            self.sample.append(key)
 
     def _make_room_for(self, keys: list[bytes]) -> list[bytes]:
         """Keeps the sample fair: these keys get the share of it that they have of all so far."""
@@ -91,7 +109,8 @@ class Backup(Source):
         if self.selected <= size:
             return keys
         share = min(size, int(size * len(keys) / self.selected + random.random()))
-        self.sample[:] = random.sample(self.sample, min(len(self.sample), size - share))
+        while len(self.sample) > size - share:
+            self.sample.pop(random.randrange(len(self.sample)))
         return random.sample(keys, share)
 
     def close(self) -> None:
@@ -134,17 +153,19 @@ class _FrameReader(Reader):
             self.is_done = True
             return []
         self.cursor = offsets[at] + 1
-        records = [r for r in self._contents.records(offsets[at]) if is_entry(r) == self._of_index]
-        if self._slots is not None:
-            records = [record for record in records if slot_of(record.key) in self._slots]
-        return list(map(_held, records))
+        frame = self._contents.records(offsets[at])
+        frame = frame.marked(ENTRY_MARK) if self._of_index else frame.without(ENTRY_MARK)
+        if (slots := self._slots) is not None:
+            frame = frame.only([at for at, key in enumerate(frame.keys) if slot_of(key) in slots])
+        return _held(frame)
 
     def fraction_at(self, cursor: int) -> float:
         return self._contents.fraction_before(cursor)
 
 
-def _held(record: Record) -> bytes:
-    key = Held(record.key)
-    key.payload, key.expires_at_ms = record.payload, record.expires_at_ms
-    key.size, key.record_id = uncompressed_bytes(record.payload), record.record_id
-    return key
+def _held(frame: Frame) -> list[bytes]:
+    keys = list(map(Held, frame.keys))
+    size = len if frame.marks == {STRING_MARK} else uncompressed_bytes
+    for key, payload, expires_at_ms in zip(keys, frame.payloads, frame.expiry_times, strict=True):
+        key.payload, key.expires_at_ms, key.size = payload, expires_at_ms, size(payload)
+    return list(keys)

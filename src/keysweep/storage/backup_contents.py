@@ -10,11 +10,12 @@ from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 
-from keysweep.storage.backup_format import Record, is_entry
+from keysweep.storage.backup_format import ENTRY_MARK, TOMBSTONE, Frame, Record, is_entry
 from keysweep.storage.backup_reader import BackupFile
 from keysweep.storage.scratch import scratch_database, scratch_errors
 
 _SIGN = 1 << 63  # SQLite's integers are signed, and record ids are not
+_ROWS_AT_ONCE = 500  # an INSERT for each row takes four times as long
 _Saved = tuple[int, int, bytes]  # a record's number in the file, its expiry time and its payload
 
 
@@ -41,7 +42,7 @@ class Contents:
         self._database.close()
 
     def read(
-        self, slack_ms: int, on_frame: Callable[[list[Record]], None], check: Callable[[], None]
+        self, slack_ms: int, on_frame: Callable[[Frame], None], check: Callable[[], None]
     ) -> None:
         """An expiry time that has shifted by up to `slack_ms` is still the same one."""
         self.slack_ms = slack_ms
@@ -52,8 +53,7 @@ class Contents:
                 check()
                 self.offsets.append(offset)
                 self._firsts.append(self._firsts[-1] + len(records))
-                hashes = [(hash(record.key) ^ is_entry(record),) for record in records]
-                self._database.executemany("INSERT INTO hashes VALUES (?)", hashes)
+                self._add_hashes(records)
                 on_frame(records)
             # A verdict with no payload drops its record. For TTLs, any other rewrites it.
             run("CREATE TABLE verdicts (number INTEGER PRIMARY KEY, expiry INTEGER, payload)")
@@ -65,12 +65,26 @@ class Contents:
             if self._has_repeats:
                 self._resolve(check)
 
-    def records(self, offset: int) -> list[Record]:
+    def _add_hashes(self, frame: Frame) -> None:
+        hashes = list(map(hash, frame.keys))
+        if ENTRY_MARK in frame.marks:
+            hashes = [hash(record.key) ^ is_entry(record) for record in frame]
+        at_once = len(hashes) - len(hashes) % _ROWS_AT_ONCE
+        self._database.executemany(
+            "INSERT INTO hashes VALUES " + ",".join(["(?)"] * _ROWS_AT_ONCE),
+            [hashes[at : at + _ROWS_AT_ONCE] for at in range(0, at_once, _ROWS_AT_ONCE)],
+        )
+        self._database.executemany("INSERT INTO hashes VALUES (?)", zip(hashes[at_once:]))
+
+    def records(self, offset: int) -> Frame:
         """Those of one frame that are to be restored."""
-        records = self._file.frame(offset)
-        for at, expires_at_ms, payload in self._verdicts(offset):
-            records[at] = Record(records[at].key, payload or b"", expires_at_ms, 0)
-        return [record for record in records if record.payload]
+        frame = self._file.frame(offset)
+        if verdicts := self._verdicts(offset):
+            payloads, expiry_times = frame.payloads.copy(), frame.expiry_times.copy()
+            for at, expires_at_ms, payload in verdicts:
+                payloads[at], expiry_times[at] = payload or TOMBSTONE, expires_at_ms
+            frame = Frame(frame.keys, payloads, expiry_times, frame.record_ids)
+        return frame.without(TOMBSTONE)
 
     def overruled(self) -> Iterator[list[Record]]:
         """Frame by frame, the saved records that are not to be restored."""

@@ -2,12 +2,14 @@
 
 import struct
 import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from functools import cached_property
+from io import BytesIO
 from typing import Literal, NamedTuple
 
 MAGIC = b"keysweep backup\n"
-VERSION = 2
+VERSION = 3
 MAX_FRAME_BYTES = 1 << 30
 BODY_START = b"\x78\x01"  # of every zlib stream at level 1
 
@@ -16,6 +18,7 @@ _KINDS: tuple[Kind, ...] = ("values", "ttls")
 
 _HEADER = struct.Struct("<16sHHI24s128sQQ")  # magic and version, then as in Header
 _FRAME = struct.Struct("<II")  # the body's length and CRC-32
+_PIECE_BIT = 1 << 31  # in the length: the frame holds a piece of a big value, and no records
 _CRC = struct.Struct("<I")
 HEADER_BYTES = _HEADER.size + _CRC.size
 FRAME_HEAD_BYTES = _FRAME.size + _CRC.size
@@ -31,28 +34,74 @@ class NewerFormatError(Exception):
 
 class Record(NamedTuple):
     key: bytes
-    # DUMP's output; or, for TTLs, the new expiry time in decimal. Empty for a tombstone: the
-    # change that the record with the same id was saved for did not happen.
+    # DUMP's output, or one of the marks below and what it says; or, for TTLs, the new expiry time
+    # in decimal. Empty for a tombstone: the change that the record with the same id was saved for
+    # did not happen.
     payload: bytes
     expires_at_ms: int  # as it was; -1 is none
     record_id: int
 
 
-_ENTRY_MARK = b"\xff"  # no DUMP starts with it: to RDB it means the end of the file
+@dataclass(frozen=True)
+class Frame:
+    """Records by column, since an object for each would slow a restore."""
+
+    keys: list[bytes]
+    payloads: list[bytes]
+    expiry_times: list[int]
+    record_ids: list[int]
+
+    def __iter__(self) -> Iterator[Record]:
+        return map(Record, self.keys, self.payloads, self.expiry_times, self.record_ids)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, at: int) -> Record:
+        return Record(self.keys[at], self.payloads[at], self.expiry_times[at], self.record_ids[at])
+
+    @cached_property
+    def marks(self) -> set[bytes]:
+        """The first bytes of the payloads."""
+        return {payload[:1] for payload in self.payloads}
+
+    def only(self, places: list[int]) -> "Frame":
+        return Frame(
+            [self.keys[at] for at in places],
+            [self.payloads[at] for at in places],
+            [self.expiry_times[at] for at in places],
+            [self.record_ids[at] for at in places],
+        )
+
+    def marked(self, mark: bytes) -> "Frame":
+        places = enumerate(self.payloads if mark in self.marks else ())
+        return self.only([at for at, payload in places if payload[:1] == mark])
+
+    def without(self, *marks: bytes) -> "Frame":
+        if self.marks.isdisjoint(marks):
+            return self
+        return self.only([at for at, each in enumerate(self.payloads) if each[:1] not in marks])
+
+
+# No DUMP starts with one of these: to RDB they are opcodes, not types.
+ENTRY_MARK = b"\xff"
+BIG_MARK = b"\xfe"  # see backup_pieces.py
+STRING_MARK = b"\xfd"  # a string's value follows
+TOMBSTONE = b""
 
 
 def entry_payload(index: bytes, score: bytes) -> bytes:
     """For a record that says that its key was a member of that index. A set's has no score."""
-    return b"%b%b %b" % (_ENTRY_MARK, score, index)
+    return b"%b%b %b" % (ENTRY_MARK, score, index)
 
 
 def is_entry(record: Record) -> bool:
-    return record.payload.startswith(_ENTRY_MARK)
+    return record.payload.startswith(ENTRY_MARK)
 
 
 def read_entry(payload: bytes) -> tuple[bytes, bytes]:
     """The index and the score."""
-    score, _, index = payload.removeprefix(_ENTRY_MARK).partition(b" ")
+    score, _, index = payload.removeprefix(ENTRY_MARK).partition(b" ")
     return index, score
 
 
@@ -95,41 +144,66 @@ def _with_crc(data: bytes, offset: int) -> bytes:
     return data + _CRC.pack(zlib.crc32(data, offset & 0xFFFFFFFF))
 
 
-def encode_frame(records: list[Fields], offset: int) -> bytes:
+def encode_records(records: list[Fields]) -> bytes:
     keys, payloads, expiry_times, record_ids = zip(*records, strict=True)
     numbers = (len(records), *map(len, keys), *map(len, payloads), *expiry_times, *record_ids)
-    columns = [_columns(len(records)).pack(*numbers), *keys, *payloads]
-    body = zlib.compress(b"".join(columns), 1)
-    return _with_crc(_FRAME.pack(len(body), zlib.crc32(body)), offset) + body
+    return b"".join([_columns(len(records)).pack(*numbers), *keys, *payloads])
 
 
 def _columns(count: int) -> struct.Struct:
     return struct.Struct(f"<I{2 * count}I{count}q{count}Q")
 
 
-def decode_frame_head(data: bytes, offset: int) -> tuple[int, int]:
-    """The length and checksum of the body that follows."""
+def encode_frame(data: bytes, offset: int, *, is_piece: bool) -> bytes:
+    body = zlib.compress(data, 1)
+    length = len(body) | (_PIECE_BIT if is_piece else 0)
+    return _with_crc(_FRAME.pack(length, zlib.crc32(body)), offset) + body
+
+
+class FrameHead(NamedTuple):
+    length: int  # of the body that follows
+    checksum: int
+    is_piece: bool
+
+
+def decode_frame_head(data: bytes, offset: int) -> FrameHead:
     if len(data) < FRAME_HEAD_BYTES or data != _with_crc(data[: _FRAME.size], offset):
         raise DamageError
     length, checksum = _FRAME.unpack_from(data)
-    if length > MAX_FRAME_BYTES:
+    if length & ~_PIECE_BIT > MAX_FRAME_BYTES:
         raise DamageError
-    return length, checksum
+    return FrameHead(length & ~_PIECE_BIT, checksum, bool(length & _PIECE_BIT))
 
 
-def decode_frame(body: bytes, checksum: int) -> list[Record]:
+def check_body(body: bytes, checksum: int) -> None:
     if zlib.crc32(body) != checksum:
         raise DamageError
+
+
+def decompress(body: bytes, checksum: int) -> bytes:
+    check_body(body, checksum)
     try:
-        data = zlib.decompressobj().decompress(body, MAX_FRAME_BYTES)
+        return zlib.decompressobj().decompress(body, MAX_FRAME_BYTES)
+    except zlib.error:
+        raise DamageError from None
+
+
+def decode_frame(body: bytes, checksum: int) -> Frame:
+    data = decompress(body, checksum)
+    try:
         (count,) = _CRC.unpack_from(data)
         columns = _columns(count)
-        numbers = columns.unpack_from(data)[1:]
-    except (zlib.error, struct.error):
+        numbers = list(columns.unpack_from(data)[1:])
+    except struct.error:
         raise DamageError from None
-    edges = list(accumulate(numbers[: 2 * count], initial=columns.size))
-    if edges[-1] != len(data):
+    texts = split(data, columns.size, numbers[: 2 * count])
+    return Frame(texts[:count], texts[count:], numbers[2 * count : 3 * count], numbers[3 * count :])
+
+
+def split(data: bytes, start: int, lengths: Sequence[int]) -> list[bytes]:
+    """The strings of those lengths, which must fill the data from `start` on."""
+    if start + sum(lengths) != len(data):
         raise DamageError
-    texts = [data[start:end] for start, end in pairwise(edges)]
-    expiry_times, record_ids = numbers[2 * count : 3 * count], numbers[3 * count :]
-    return list(map(Record, texts[:count], texts[count:], expiry_times, record_ids))
+    stream = BytesIO(data)
+    stream.seek(start)
+    return list(map(stream.read, lengths))

@@ -2,24 +2,31 @@
 
 import os
 import re
+from array import array
+from bisect import bisect_left
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
 from keysweep.errors import FailedError, RefusedError
 from keysweep.storage.backup_format import (
+    BIG_MARK,
     BODY_START,
     FRAME_HEAD_BYTES,
     HEADER_BYTES,
     MAGIC,
     DamageError,
+    Frame,
+    FrameHead,
     Header,
     NewerFormatError,
-    Record,
+    check_body,
     decode_frame,
     decode_frame_head,
+    decompress,
 )
+from keysweep.storage.backup_pieces import BigValue, decode_piece
 
 _CHUNK_BYTES = 1 << 20
 
@@ -46,6 +53,7 @@ class BackupFile:
         self.damaged_at: int | None = None  # the first flaw that is more than a torn tail
         self._fd = fd
         self._end = HEADER_BYTES
+        self._pieces = array("Q")  # the offsets of the intact ones
 
     def __enter__(self) -> Self:
         return self
@@ -56,15 +64,20 @@ class BackupFile:
     def close(self) -> None:
         os.close(self._fd)
 
-    def frames(self) -> Iterator[tuple[int, list[Record]]]:
-        """Each intact frame with its offset. It reads on past damage where it can."""
+    def frames(self) -> Iterator[tuple[int, Frame]]:
+        """Each intact frame of records with its offset. It reads on past damage where it can."""
         offset, size = HEADER_BYTES, os.fstat(self._fd).st_size
+        del self._pieces[:]
         while offset < max(size, self.header.durable_bytes):
             end = None
             try:
-                length, checksum = self._head(offset)
-                end = offset + FRAME_HEAD_BYTES + length
-                yield offset, self._body(offset, length, checksum)
+                head = self._head(offset)
+                end = offset + FRAME_HEAD_BYTES + head.length
+                if head.is_piece:
+                    check_body(self._body(offset, head), head.checksum)
+                    self._pieces.append(offset)
+                else:
+                    yield offset, self._records(offset, head)
                 self._end = end
             except (DamageError, OSError):
                 if offset >= self.header.durable_bytes:
@@ -88,9 +101,20 @@ class BackupFile:
                     )
                 start += _CHUNK_BYTES
 
-    def frame(self, offset: int) -> list[Record]:
+    def frame(self, offset: int) -> Frame:
+        """One that `frames` has given."""
+        with self._reading_again():
+            return self._records(offset, self._head(offset))
+
+    def piece(self, offset: int) -> list[bytes]:
+        with self._reading_again():
+            head = self._head(offset)
+            return decode_piece(decompress(self._body(offset, head), head.checksum))
+
+    @contextmanager
+    def _reading_again(self) -> Iterator[None]:
         try:
-            return self._body(offset, *self._head(offset))
+            yield
         except (DamageError, OSError):
             raise FailedError(f"{self.path} has changed or become unreadable") from None
 
@@ -117,8 +141,26 @@ class BackupFile:
                 start += _CHUNK_BYTES
         return None
 
-    def _head(self, offset: int) -> tuple[int, int]:
+    def _head(self, offset: int) -> FrameHead:
         return decode_frame_head(os.pread(self._fd, FRAME_HEAD_BYTES, offset), offset)
 
-    def _body(self, offset: int, length: int, checksum: int) -> list[Record]:
-        return decode_frame(os.pread(self._fd, length, offset + FRAME_HEAD_BYTES), checksum)
+    def _body(self, offset: int, head: FrameHead) -> bytes:
+        return os.pread(self._fd, head.length, offset + FRAME_HEAD_BYTES)
+
+    def _records(self, offset: int, head: FrameHead) -> Frame:
+        """A big value that has lost a piece is left out, like the records of a damaged frame."""
+        frame = decode_frame(self._body(offset, head), head.checksum)
+        if BIG_MARK not in frame.marks:
+            return frame
+        whole = [at for at, payload in enumerate(frame.payloads) if self._is_whole(payload, offset)]
+        if len(whole) < len(frame):
+            self.damaged_at = self.damaged_at or offset
+        return frame.only(whole)
+
+    def _is_whole(self, payload: bytes, offset: int) -> bool:
+        pieces = BigValue.decode(payload).pieces if payload.startswith(BIG_MARK) else ()
+        return all(piece < offset and self._is_intact(piece) for piece in pieces)
+
+    def _is_intact(self, piece: int) -> bool:
+        at = bisect_left(self._pieces, piece)
+        return at < len(self._pieces) and self._pieces[at] == piece

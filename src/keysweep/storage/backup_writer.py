@@ -12,7 +12,14 @@ from pathlib import Path
 from typing import Self
 
 from keysweep.errors import FailedError, RefusedError
-from keysweep.storage.backup_format import HEADER_BYTES, Fields, Header, encode_frame
+from keysweep.storage.backup_format import (
+    HEADER_BYTES,
+    Fields,
+    Header,
+    encode_frame,
+    encode_records,
+)
+from keysweep.storage.backup_pieces import encode_piece
 from keysweep.storage.backup_reader import BackupFile
 from keysweep.storage.locks import try_lock
 
@@ -43,7 +50,7 @@ def check_backup_path(path: Path, run_id: str, *, resume: bool, is_unfinished: b
 class BackupWriter:
     @classmethod
     def open(cls, path: Path, header: Header, *, resume: bool) -> Self:
-        """With `resume`, an existing file is appended to, and keeps its own header."""
+        """With `resume`, an existing file is appended to. Only its header's version changes."""
         flags = os.O_RDWR | os.O_CREAT | (0 if resume else os.O_EXCL)
         try:
             fd = os.open(path, flags, 0o600)
@@ -90,6 +97,13 @@ class BackupWriter:
             self._pending_bytes += sum([len(fields[0]) + len(fields[1]) for fields in records])
             if self._pending_bytes >= _FRAME_BYTES:
                 self._write_frame()
+
+    def add_piece(self, texts: list[bytes]) -> int:
+        """Returns its offset, for the record that will list it."""
+        data = encode_piece(texts)
+        with self._writing():
+            self._require_in_place()
+            return self._append(data, is_piece=True)
 
     def sync(self) -> None:
         with self._writing():
@@ -138,10 +152,15 @@ class BackupWriter:
     def _write_frame(self) -> None:
         self._require_in_place()
         if self._pending:
-            frame = encode_frame(self._pending, self._end)
-            self._write(frame, self._end)
-            self._end += len(frame)
+            self._append(encode_records(self._pending), is_piece=False)
             self._pending, self._pending_bytes = [], 0
+
+    def _append(self, data: bytes, *, is_piece: bool) -> int:
+        offset = self._end
+        frame = encode_frame(data, offset, is_piece=is_piece)
+        self._write(frame, offset)
+        self._end += len(frame)
+        return offset
 
     def _write(self, data: bytes, offset: int) -> None:
         written = 0

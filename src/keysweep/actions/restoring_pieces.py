@@ -1,0 +1,199 @@
+"""Restoring a value that was saved in pieces, so that no client sees a part of it.
+
+It is built under a temporary key in the same slot, which expires unless pieces keep coming. One
+script then checks it and renames it.
+"""
+
+import re
+import secrets
+from binascii import crc_hqx
+from bisect import bisect_right
+from dataclasses import dataclass, field
+from itertools import accumulate, chain, count
+from typing import Literal
+
+from keysweep.actions import Held, InPieces, Outcome, held
+from keysweep.actions.restoring import EXISTS, EXPIRED
+from keysweep.actions.saving_pieces import BYTES_PER_UNIT, MAX_PIECE_BYTES
+from keysweep.client.link import Command, ErrorReply, Reply
+from keysweep.client.scripts import script
+from keysweep.keys.slots import SLOT_COUNT, hash_tag, slot_of
+from keysweep.storage.backup_pieces import WIDTHS, BigValue
+from keysweep.storage.backup_reader import BackupFile
+
+TEMPORARY_TTL_MS = 60_000
+MAX_TRIES = 3
+KEPT_VANISHING = f"their temporary keys expired or were evicted {MAX_TRIES} times"
+NO_FIELD_TTLS = "hashes with field TTLs, which need Redis 7.4 or Valkey 9; restore them into one"
+COMMAND_DENIED = (
+    "saved in pieces, and the ACL denies a command that restores them; allow +eval +time +exists "
+    "+unlink +rename +pexpire +pexpireat +persist and the commands of their type"
+)
+KEY_DENIED = "denied by the ACL, which must also allow their temporary keys, KEY:keysweep-tmp:*"
+_PLACEHOLDER_BYTES = 40  # in hex, too long for a listpack, which would turn a score of -0 into 0
+_FIELD_TTL_UNITS = 3
+_UNIT_BYTES = 128  # of memory, besides the text
+
+
+def temporary_key(key: bytes) -> bytes:
+    """In the key's slot. It starts with the key, so that an ACL's `~prefix*` covers it."""
+    start = b"%b:keysweep-tmp:%b:" % (key, secrets.token_hex(8).encode())
+    if hash_tag(key):
+        return start
+    # A hash tag of our own would not count after an odd brace in the key. So numbers are tried.
+    crc, slot = crc_hqx(start, 0), slot_of(key)
+    return start + b"%d" % next(n for n in count() if crc_hqx(b"%d" % n, crc) % SLOT_COUNT == slot)
+
+
+@dataclass
+class _Restoring:
+    key: Held
+    value: BigValue
+    temporary: bytes
+    placeholder: bytes
+    step: Literal["begin", "write", "publish"] = "begin"
+    pieces_read: int = 0
+    # Of the piece in hand: its strings, and the units up to each of its elements.
+    texts: list[bytes] = field(default_factory=list)
+    units: list[int] = field(default_factory=lambda: [0])
+    start: int = 0  # the elements of the next batch
+    end: int = 0
+    written_bytes: int = 0
+
+    @property
+    def batch(self) -> list[bytes]:
+        width = WIDTHS[self.value.type]
+        return self.texts[self.start * width : self.end * width]
+
+
+class RestoreInPieces(InPieces):
+    writes = True
+
+    def __init__(self, file: BackupFile, *, replace: bool) -> None:
+        self._file = file
+        self._replace = int(replace)
+        self._restoring: _Restoring | None = None
+
+    @property
+    def kind(self) -> str:
+        restoring = self._restoring
+        if restoring and restoring.step == "write":
+            return f"restore {restoring.value.type}"
+        return f"restore {restoring.step if restoring else 'begin'}"
+
+    def plan(self, key: bytes, units: int) -> int:
+        if not (self._restoring and self._restoring.key is key):
+            value = BigValue.decode(held(key).payload)
+            placeholder = secrets.token_hex(_PLACEHOLDER_BYTES).encode()
+            self._restoring = _Restoring(held(key), value, temporary_key(key), placeholder)
+        restoring = self._restoring
+        if restoring.step != "write":
+            return 1
+        if restoring.value.type == "string":
+            units = min(units, MAX_PIECE_BYTES // BYTES_PER_UNIT)
+        before = restoring.units[restoring.start]
+        restoring.end = max(restoring.start + 1, bisect_right(restoring.units, before + units) - 1)
+        return restoring.units[restoring.end] - before
+
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        restoring = self._restoring
+        assert restoring
+        key, value = restoring.key, restoring.value
+        start = (2, key, restoring.temporary, value.type.encode(), TEMPORARY_TTL_MS)
+        if restoring.step == "write":
+            return [(b"EVAL", script("big_temporary", "big_write"), *start, *_arguments(restoring))]
+        if restoring.step == "begin":
+            source = script("big_types", "big_temporary", "big_begin")
+            last = (value.length - 1, int(value.has_field_ttls))
+        else:
+            source = script("clock", "big_types", "big_temporary", "big_publish")
+            last = (value.length, key.expires_at_ms)
+        return [(b"EVAL", source, *start, restoring.placeholder, self._replace, *last)]
+
+    def growth_bytes(self, keys: list[bytes]) -> int:
+        restoring = self._restoring
+        assert restoring
+        if restoring.step == "begin":  # so that a value that cannot fit is not begun
+            return restoring.value.memory_bytes
+        if restoring.step == "publish" or restoring.value.type == "string":
+            return 0
+        return sum(map(len, restoring.batch)) + (restoring.end - restoring.start) * _UNIT_BYTES
+
+    def expects(self, error: ErrorReply) -> bool:
+        return self._refusal(error) is not None
+
+    def _refusal(self, error: ErrorReply) -> str | None:
+        if error.denies_key:
+            return KEY_DENIED
+        if re.search("NOPERM|ACL failure|user executing the script", str(error)):
+            return COMMAND_DENIED
+        has_field_ttls = self._restoring and self._restoring.value.has_field_ttls
+        is_unknown = re.search(r"Unknown (\w+ )?command called", str(error))
+        return NO_FIELD_TTLS if has_field_ttls and is_unknown else None
+
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        if not keys:
+            return Outcome()
+        restoring, (reply,) = self._restoring, replies
+        assert restoring
+        if reply == b"c" and restoring.step != "publish":
+            self._advance(restoring)
+            return Outcome(in_pieces=keys)
+        why = self._refusal(reply) if isinstance(reply, ErrorReply) else None
+        self._restoring = None
+        if reply == b"c":
+            return Outcome(changed=1)
+        if reply in (b"s", b"l"):
+            return Outcome(skipped={EXISTS if reply == b"s" else EXPIRED: 1})
+        restoring.key.tries += 1
+        if why or restoring.key.tries >= MAX_TRIES:
+            return Outcome(failed={why or KEPT_VANISHING: 1})
+        return Outcome(in_pieces=keys)
+
+    def _advance(self, restoring: _Restoring) -> None:
+        value = restoring.value
+        restoring.written_bytes += sum(map(len, restoring.batch))
+        restoring.step, restoring.start = "write", restoring.end
+        while restoring.start == len(restoring.units) - 1:
+            if restoring.pieces_read == len(value.pieces):
+                restoring.step = "publish"
+                return
+            texts = self._file.piece(value.pieces[restoring.pieces_read])
+            if value.type == "string":  # which can be cut anywhere
+                whole, size = b"".join(texts), BYTES_PER_UNIT
+                texts = [whole[at : at + size] for at in range(0, len(whole), size)]
+            restoring.texts, restoring.units = texts, _units(value.type, texts)
+            restoring.start = restoring.end = 0
+            restoring.pieces_read += 1
+
+    def release(self, keys: list[bytes]) -> None:
+        """Its temporary key is left to expire."""
+        if self._restoring and any(key is self._restoring.key for key in keys):
+            self._restoring = None
+
+
+def _units(type: str, texts: list[bytes]) -> list[int]:
+    if type == "string":
+        return list(range(len(texts) + 1))
+    if type == "hash":
+        units = [
+            1 + (len(name) + len(value)) // BYTES_PER_UNIT + (_FIELD_TTL_UNITS if time else 0)
+            for name, value, time in zip(texts[::3], texts[1::3], texts[2::3], strict=False)
+        ]
+    else:
+        units = [1 + len(text) // BYTES_PER_UNIT for text in texts[:: WIDTHS[type]]]
+    return list(accumulate(units, initial=0))
+
+
+def _arguments(restoring: _Restoring) -> list[bytes | int]:
+    """As lua/big_write.lua takes them."""
+    texts, type = restoring.batch, restoring.value.type
+    if type == "string":
+        return [restoring.written_bytes, b"".join(texts)]
+    expiring: list[tuple[bytes, bytes]] = []
+    if type == "zset":  # ZADD takes the score first
+        texts[::2], texts[1::2] = texts[1::2], texts[::2]
+    elif type == "hash":
+        expiring = [pair for pair in zip(texts[::3], texts[2::3], strict=True) if pair[1]]
+        del texts[2::3]
+    return [len(texts), *texts, *chain.from_iterable(expiring)]

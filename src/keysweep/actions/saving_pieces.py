@@ -1,0 +1,212 @@
+"""Deleting a value that is too big to dump: save it in pieces, and delete it if it has not changed.
+
+1. WATCH the key, and read its type, length and expiry time.
+2. Read a piece in each batch, and append the pieces to the backup.
+3. Append the record that lists them, and sync. Without that record they count for nothing.
+4. MULTI, check the filters again, UNLINK, EXEC. The server aborts this if the key has changed.
+"""
+
+import secrets
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal
+
+from keysweep.actions import Held, InPieces, Outcome, held
+from keysweep.actions.saving import SizeLimit
+from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
+from keysweep.client.scripts import script
+from keysweep.errors import FailedError
+from keysweep.keys.conditions import Conditions
+from keysweep.storage.backup_pieces import WIDTHS, BigValue
+from keysweep.storage.backup_writer import BackupWriter
+
+BYTES_PER_UNIT = 512  # cost about as much as one more element
+MAX_PIECE_BYTES = 128 << 10  # a longer buffer may be fresh memory, which is slow to touch
+MAX_READINGS = 3
+KEPT_CHANGING = f"they changed each of the {MAX_READINGS} times that they were saved in pieces"
+OUT_OF_MEMORY = (
+    "too big to dump, and the server refuses the MULTI that guards their delete while it is "
+    "over maxmemory; free some memory, then run it again"
+)
+_LEAST_UNITS = 32  # finding a place deep in a list costs the same for any piece
+_MOST_AT_A_TIME = 16  # elements, whose size is not known until they have been read
+_STORED_PIECE_BYTES = 256 << 10
+_ELEMENT_BYTES = 64  # of memory, besides its text
+_IDLE_CHECK_LASTS_S = 1.0
+
+
+@dataclass
+class _Saving:
+    key: Held
+    is_stale: bool  # it has waited for so long that the replicas must be asked about it again
+    step: Literal["describe", "read", "unlink"] = "describe"
+    type: str = ""
+    length: int = 0
+    position: bytes = b"0"
+    units: int = 1  # of the next batch
+    element_units: int = 1  # the mean, in the last piece
+    elements: int = 0
+    text_bytes: int = 0
+    has_field_ttls: bool = False
+    unwritten: list[bytes] = field(default_factory=list)
+    unwritten_bytes: int = 0
+    pieces: list[int] = field(default_factory=list)
+
+
+class SaveInPieces(InPieces):
+    writes = True
+
+    def __init__(self, conditions: Conditions, limit: SizeLimit, backup: BackupWriter) -> None:
+        self._conditions = conditions
+        self._limit = limit
+        self._backup = backup
+        self._saving: _Saving | None = None
+
+    @property
+    def kind(self) -> str:
+        saving = self._saving
+        return f"save {saving.step} {saving.type}" if saving else "save describe "
+
+    def plan(self, key: bytes, units: int) -> int:
+        if not (self._saving and self._saving.key is key):
+            is_old = time.monotonic() > held(key).checked_at + _IDLE_CHECK_LASTS_S
+            self._saving = _Saving(held(key), is_old and self._conditions.idle_over is not None)
+        saving = self._saving
+        if saving.step != "read":
+            return 1
+        if saving.type == "string":
+            left = min(saving.length - saving.text_bytes, MAX_PIECE_BYTES) // BYTES_PER_UNIT + 1
+        else:
+            left = (saving.length - saving.elements) * saving.element_units
+        saving.units = max(min(units, left), _LEAST_UNITS)
+        return saving.units
+
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        saving, filters = self._saving, self._conditions.script_arguments
+        assert saving
+        key, value = saving.key, (saving.type.encode(), saving.length)
+        if saving.step == "describe":
+            source = script("conditions", "clock", "big_types", "big_describe")
+            # The empty transaction ends any earlier WATCH, and shows that one is still allowed.
+            return [(b"MULTI",), (b"EXEC",), (b"WATCH", key), (b"EVAL", source, 1, key, *filters)]
+        if saving.step == "unlink":
+            source = script("conditions", "clock", "big_types", "big_unlink")
+            unlink: Command = (b"EVAL", source, 1, key, *filters, *value, key.expires_at_ms)
+            return [(b"MULTI",), unlink, (b"EXEC",)]
+        at_a_time = min(max(1, saving.units // saving.element_units), _MOST_AT_A_TIME)
+        piece = (saving.position, saving.units * BYTES_PER_UNIT, BYTES_PER_UNIT, at_a_time)
+        settings = (self._limit.longest_element, int(self._limit.support.has_field_ttls))
+        return [(b"EVAL", script("big_types", "big_read"), 1, key, *value, *piece, *settings)]
+
+    def expects(self, error: ErrorReply) -> bool:
+        return error.code in ("OOM", "EXECABORT")
+
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        if not keys:
+            return Outcome()
+        saving = self._saving
+        assert saving
+        if saving.step == "unlink":
+            outcome = self._after_unlink(saving, replies)
+        elif errors := [reply for reply in replies if isinstance(reply, ErrorReply)]:
+            outcome = _refused(errors[0])
+        elif saving.step == "describe":
+            outcome = self._after_describe(saving, replies[-1])
+        else:
+            outcome = self._after_read(saving, replies[0])
+        if not outcome.in_pieces:
+            self._saving = None
+        return outcome
+
+    def _after_describe(self, saving: _Saving, reply: Reply) -> Outcome:
+        key, limit = saving.key, self._limit
+        if isinstance(reply, bytes):
+            return _outcome_of(key, reply)
+        type, size, key.expires_at_ms, saving.length = reply
+        saving.type = type.decode("ascii", "replace")
+        if saving.length < 0:
+            return Outcome(failed={limit.refusal(size): 1})
+        if why := limit.refusal_in_pieces(saving.type, size):
+            return Outcome(failed={why: 1})
+        mean_bytes = size // max(1, saving.length)
+        if saving.type != "string" and mean_bytes > 2 * limit.longest_element:  # allocators round
+            return Outcome(failed={limit.element_refusal(mean_bytes): 1})
+        if key.readings >= MAX_READINGS:
+            return Outcome(failed={KEPT_CHANGING: 1})
+        if saving.is_stale or not saving.length:
+            return Outcome(again=[key])
+        key.readings += 1
+        saving.step, saving.element_units = "read", 1 + mean_bytes // BYTES_PER_UNIT
+        return Outcome(in_pieces=[key])
+
+    def _after_read(self, saving: _Saving, reply: Reply) -> Outcome:
+        if isinstance(reply, bytes):
+            return _outcome_of(saving.key, reply)
+        if isinstance(reply, int):
+            return Outcome(failed={self._limit.element_refusal(reply): 1})
+        saving.position, texts = reply
+        size, count = sum(map(len, texts)), len(texts) // WIDTHS[saving.type]
+        saving.element_units = 1 + size // max(1, count) // BYTES_PER_UNIT
+        saving.elements += count
+        saving.text_bytes += size
+        saving.has_field_ttls |= saving.type == "hash" and any(texts[2::3])
+        saving.unwritten += texts
+        saving.unwritten_bytes += size + count * _ELEMENT_BYTES
+        is_last = saving.position == b"0"
+        if is_last or saving.unwritten_bytes >= _STORED_PIECE_BYTES:
+            saving.pieces.append(self._backup.add_piece(saving.unwritten))
+            saving.unwritten, saving.unwritten_bytes = [], 0
+        return self._close(saving) if is_last else Outcome(in_pieces=[saving.key])
+
+    def _close(self, saving: _Saving) -> Outcome:
+        key, length = saving.key, saving.length
+        if saving.type == "hash" and self._limit.support.has_field_ttls:
+            length = -1  # HLEN counts fields that have expired, and HSCAN leaves them out
+        if (saving.text_bytes if saving.type == "string" else saving.elements) < length:
+            return Outcome(again=[key])
+        memory_bytes = saving.text_bytes + saving.elements * _ELEMENT_BYTES
+        value = BigValue(
+            saving.type, saving.has_field_ttls, length, memory_bytes, tuple(saving.pieces)
+        )
+        key.record_id, saving.step = secrets.randbits(63), "unlink"
+        self._backup.add([(key, value.encode(), key.expires_at_ms, key.record_id)])
+        self._backup.sync()
+        return Outcome(in_pieces=[key])
+
+    def _after_unlink(self, saving: _Saving, replies: list[Reply]) -> Outcome:
+        _, queued, executed = replies
+        if isinstance(executed, list):  # with an OK for each ASKING, in a slot that is imported
+            (executed,) = [reply for reply in executed if reply != b"OK"]
+        answer = queued if isinstance(queued, ErrorReply) else executed or b"x"
+        if answer != b"c":
+            self.release([saving.key])
+        if isinstance(answer, ErrorReply):
+            return _refused(answer)
+        return _outcome_of(saving.key, answer)
+
+    def release(self, keys: list[bytes]) -> None:
+        saving = self._saving
+        if not (saving and any(key is saving.key for key in keys)):
+            return
+        self._saving = None
+        if saving.step == "unlink":
+            with suppress(FailedError):  # the next sync reports it
+                self._backup.add([(bytes(saving.key), b"", 0, saving.key.record_id)])
+
+
+def _outcome_of(key: bytes, letter: bytes) -> Outcome:
+    if letter == b"x":
+        return Outcome(again=[key])
+    if letter == b"f":
+        return Outcome(ruled_out=1)
+    return Outcome(changed=int(letter == b"c"), gone=int(letter == b"g"), absent=[key])
+
+
+def _refused(error: ErrorReply) -> Outcome:
+    cause = ErrorReply(str(error).removeprefix("EXECABORT Transaction discarded because of: "))
+    if cause.code == "OOM":
+        return Outcome(failed={OUT_OF_MEMORY: 1})
+    if cause.is_temporary or cause.is_redirect:
+        raise UnavailableError(f"it says {cause}")
+    raise FailedError(f"the server refuses the transaction that deletes a big value: {cause}")

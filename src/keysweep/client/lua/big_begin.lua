@@ -1,0 +1,28 @@
+-- ARGV[3] is the placeholder, ARGV[4] is 1 to replace the key, ARGV[5] is the offset of a string's
+-- last byte, and ARGV[6] is 1 if any field has a TTL.
+local placeholder = ARGV[3]
+if redis.call('EXISTS', key) == 1 and ARGV[4] ~= '1' then return 's' end
+
+-- Each command is tried while it can do nothing, since a script that fails is not rolled back.
+redis.call('TIME')
+redis.call('UNLINK', temporary)
+redis.call('PERSIST', temporary)
+redis.call('PEXPIRE', temporary, ttl_ms)
+redis.call('PEXPIREAT', temporary, '1')
+redis.call(LENGTH[type], temporary)
+remove_placeholder(placeholder)
+if ARGV[6] == '1' then redis.call('HPEXPIREAT', temporary, '1', 'FIELDS', '1', placeholder) end
+
+if type == 'string' then
+  -- All at once: a string that grows is copied again and again.
+  redis.call('SETRANGE', temporary, ARGV[5], '\0')
+elseif type == 'hash' then
+  redis.call('HSET', temporary, placeholder, '')
+elseif type == 'zset' then
+  redis.call('ZADD', temporary, '0', placeholder)
+else
+  redis.call(ADD[type], temporary, placeholder)
+end
+redis.call('PEXPIRE', temporary, ttl_ms)
+redis.call('RENAME', temporary, temporary)
+return 'c'
