@@ -304,6 +304,24 @@ def test_with_an_index_and_an_idle_time(server, undo):
     assert contents(server) == before
 
 
+@pytest.mark.slow
+def test_a_key_that_is_read_on_a_replica_while_it_waits_its_turn_stays(server, stack, undo):
+    if server.version < (7, 2):
+        pytest.skip("it needs CLIENT NO-TOUCH")
+    replica = server.replica(stack)
+    for key in ("k:1", "k:2"):
+        put_big(server.redis, key, "list")
+    until(lambda: (replica.redis.object("idletime", "k:2") or 0) > 3)
+
+    def read_both():
+        for key in ("k:1", "k:2"):
+            replica.redis.llen(key)
+        time.sleep(1.1)
+
+    url = meddling(stack, server, is_unlink, read_both)
+    assert keysweep.delete(url, Selection("k:*", idle_over=2), backup=undo).changed == 1
+
+
 @given(st.lists(st.sampled_from([b"{", b"}", b"a", b"\0"]), max_size=6).map(b"".join))
 def test_a_temporary_key_is_in_the_slot_of_its_key(key):
     temporary = temporary_key(key)

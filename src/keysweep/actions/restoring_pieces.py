@@ -104,7 +104,7 @@ class RestoreInPieces(InPieces):
             return [(b"EVAL", script("big_temporary", "big_write"), *start, *_arguments(restoring))]
         if restoring.step == "begin":
             source = script("big_types", "big_temporary", "big_begin")
-            last = (value.length - 1, int(value.has_field_ttls))
+            last = (value.length, int(value.has_field_ttls))
         else:
             source = script("clock", "big_types", "big_temporary", "big_publish")
             last = (value.length, key.expires_at_ms)

@@ -39,8 +39,8 @@ _IDLE_CHECK_LASTS_S = 1.0
 @dataclass
 class _Saving:
     key: Held
-    is_stale: bool  # it has waited for so long that the replicas must be asked about it again
-    step: Literal["describe", "read", "unlink"] = "describe"
+    # To recheck: it has waited for so long that --idle-over must ask the replicas again.
+    step: Literal["recheck", "describe", "read", "unlink"]
     type: str = ""
     length: int = 0
     position: bytes = b"0"
@@ -71,7 +71,8 @@ class SaveInPieces(InPieces):
     def plan(self, key: bytes, units: int) -> int:
         if not (self._saving and self._saving.key is key):
             is_old = time.monotonic() > held(key).checked_at + _IDLE_CHECK_LASTS_S
-            self._saving = _Saving(held(key), is_old and self._conditions.idle_over is not None)
+            is_stale = is_old and self._conditions.idle_over is not None
+            self._saving = _Saving(held(key), "recheck" if is_stale else "describe")
         saving = self._saving
         if saving.step != "read":
             return 1
@@ -86,6 +87,8 @@ class SaveInPieces(InPieces):
         saving, filters = self._saving, self._conditions.script_arguments
         assert saving
         key, value = saving.key, (saving.type.encode(), saving.length)
+        if saving.step == "recheck":
+            return []  # with a round trip for each, the first back would be stale again
         if saving.step == "describe":
             source = script("conditions", "clock", "big_types", "big_describe")
             # The empty transaction ends any earlier WATCH, and shows that one is still allowed.
@@ -107,7 +110,9 @@ class SaveInPieces(InPieces):
             return Outcome()
         saving = self._saving
         assert saving
-        if saving.step == "unlink":
+        if saving.step == "recheck":
+            outcome = Outcome(again=keys)
+        elif saving.step == "unlink":
             outcome = self._after_unlink(saving, replies)
         elif errors := [reply for reply in replies if isinstance(reply, ErrorReply)]:
             outcome = _refused(errors[0])
@@ -134,7 +139,7 @@ class SaveInPieces(InPieces):
             return Outcome(failed={limit.element_refusal(mean_bytes): 1})
         if key.readings >= MAX_READINGS:
             return Outcome(failed={KEPT_CHANGING: 1})
-        if saving.is_stale or not saving.length:
+        if not saving.length:  # it has become an empty string
             return Outcome(again=[key])
         key.readings += 1
         saving.step, saving.element_units = "read", 1 + mean_bytes // BYTES_PER_UNIT

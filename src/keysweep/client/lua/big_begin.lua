@@ -1,5 +1,5 @@
--- ARGV[3] is the placeholder, ARGV[4] is 1 to replace the key, ARGV[5] is the offset of a string's
--- last byte, and ARGV[6] is 1 if any field has a TTL.
+-- ARGV[3] is the placeholder, ARGV[4] is 1 to replace the key, ARGV[5] is a string's length,
+-- and ARGV[6] is 1 if any field has a TTL.
 local placeholder = ARGV[3]
 if redis.call('EXISTS', key) == 1 and ARGV[4] ~= '1' then return 's' end
 
@@ -14,8 +14,10 @@ remove_placeholder(placeholder)
 if ARGV[6] == '1' then redis.call('HPEXPIREAT', temporary, '1', 'FIELDS', '1', placeholder) end
 
 if type == 'string' then
-  -- All at once: a string that grows is copied again and again.
-  redis.call('SETRANGE', temporary, ARGV[5], '\0')
+  -- Room for all of it: a string that grows is copied again and again. The server clears what it
+  -- is asked for, which takes time, and adds 1 MB to a string that exists, which does not.
+  redis.call('SETRANGE', temporary, '0', '\0')
+  redis.call('SETRANGE', temporary, string.format('%d', math.max(0, ARGV[5] - 2^20)), '\0')
 elseif type == 'hash' then
   redis.call('HSET', temporary, placeholder, '')
 elseif type == 'zset' then
