@@ -32,10 +32,11 @@ def held(key: bytes) -> Held:
 
 
 def all_held(keys: list[bytes]) -> list[Held]:
-    """`held` for each, and quick if they all are."""
-    if set(map(type, keys)) == {Held}:
+    """`held` for each, and quick if all or none are."""
+    types = set(map(type, keys))
+    if types == {Held}:
         return cast(list[Held], keys)
-    return [key if isinstance(key, Held) else Held(key) for key in keys]
+    return list(map(held if Held in types else Held, keys))
 
 
 def size_of(key: bytes) -> int:

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import chain
 
 from keysweep.actions import Held, Outcome, Scripted, all_held, held
 from keysweep.actions.expiring import TOO_LATE, UNCHANGED, TtlChange, TtlScript
@@ -80,9 +80,10 @@ class SizeLimit:
 
 def _save(backup: BackupWriter, keys: list[Held], payloads: list[bytes]) -> list[bytes]:
     first_id = secrets.randbits(63)
-    for record_id, key in enumerate(keys, first_id):
+    record_ids = list(range(first_id, first_id + len(keys)))
+    for key, record_id in zip(keys, record_ids, strict=True):
         key.record_id = record_id
-    backup.add(list(zip(keys, payloads, [key.expires_at_ms for key in keys], count(first_id))))
+    backup.add_columns(keys, payloads, [key.expires_at_ms for key in keys], record_ids)
     return list(keys)
 
 
@@ -108,26 +109,27 @@ class SaveValues(Scripted):
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         outcome, saved, payloads = Outcome(failed=Counter()), [], []
-        letters = b"".join([reply[0] for reply in replies]).decode()
-        answers = chain.from_iterable(reply[1] for reply in replies)
-        times = chain.from_iterable(reply[2] or [NO_EXPIRY] * len(reply[0]) for reply in replies)
-        for key, letter, answer, at_ms in zip(all_held(keys), letters, answers, times, strict=True):
-            if letter == "v":
+        answers = chain.from_iterable(reply[0] for reply in replies)
+        times = chain.from_iterable(reply[1] or [NO_EXPIRY] * len(reply[0]) for reply in replies)
+        for key, answer, at_ms in zip(all_held(keys), answers, times, strict=True):
+            if type(answer) is bytes:
                 key.payload, key.expires_at_ms, key.is_dump = answer, at_ms, False
                 saved.append(key)
                 payloads.append(STRING_MARK + answer)
-            elif letter == "d" and len(answer) <= self._limit.restorable_bytes:
-                key.payload, key.expires_at_ms, key.is_dump = _fingerprint(answer), at_ms, True
-                saved.append(key)
-                payloads.append(answer)
-            elif letter == "d":
-                outcome.failed[self._limit.refusal(len(answer))] += 1
-            elif letter == "b":
-                self._too_big(key, answer, outcome)
-            elif letter == "g":
-                outcome.absent.append(key)
-            else:
-                outcome.ruled_out += 1
+                continue
+            match answer:
+                case [b"d", dump] if len(dump) <= self._limit.restorable_bytes:
+                    key.payload, key.expires_at_ms, key.is_dump = _fingerprint(dump), at_ms, True
+                    saved.append(key)
+                    payloads.append(dump)
+                case [b"d", dump]:
+                    outcome.failed[self._limit.refusal(len(dump))] += 1
+                case [b"b", size]:
+                    self._too_big(key, size, outcome)
+                case [b"g"]:
+                    outcome.absent.append(key)
+                case _:
+                    outcome.ruled_out += 1
         outcome.gone, outcome.onward = len(outcome.absent), _save(self._backup, saved, payloads)
         return outcome
 
@@ -218,6 +220,7 @@ class UnlinkSaved(_IfAsSaved):
         saved = all_held(keys)
         payloads, times = [key.payload for key in saved], [key.expires_at_ms for key in saved]
         dumps = b"".join([b"1" if key.is_dump else b"0" for key in saved])
+        dumps = dumps if b"1" in dumps else b""
         return [max(map(len, payloads)), dumps, *payloads, *(times if max(times) >= 0 else ())]
 
 

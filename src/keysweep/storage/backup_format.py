@@ -144,10 +144,11 @@ def _with_crc(data: bytes, offset: int) -> bytes:
     return data + _CRC.pack(zlib.crc32(data, offset & 0xFFFFFFFF))
 
 
-def encode_records(records: list[Fields]) -> bytes:
-    keys, payloads, expiry_times, record_ids = zip(*records, strict=True)
-    numbers = (len(records), *map(len, keys), *map(len, payloads), *expiry_times, *record_ids)
-    return b"".join([_columns(len(records)).pack(*numbers), *keys, *payloads])
+def encode_records(frame: Frame) -> bytes:
+    keys, payloads = frame.keys, frame.payloads
+    lengths = (*map(len, keys), *map(len, payloads))
+    numbers = _columns(len(keys)).pack(len(keys), *lengths, *frame.expiry_times, *frame.record_ids)
+    return b"".join([numbers, *keys, *payloads])
 
 
 def _columns(count: int) -> struct.Struct:

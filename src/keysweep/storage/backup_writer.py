@@ -15,6 +15,7 @@ from keysweep.errors import FailedError, RefusedError
 from keysweep.storage.backup_format import (
     HEADER_BYTES,
     Fields,
+    Frame,
     Header,
     encode_frame,
     encode_records,
@@ -71,7 +72,7 @@ class BackupWriter:
         self._fd = fd
         self._header = header
         self._lock = threading.Lock()
-        self._pending: list[Fields] = []
+        self._pending = Frame([], [], [], [])
         self._pending_bytes = 0
         self._failure: FailedError | None = None
 
@@ -92,9 +93,22 @@ class BackupWriter:
                 os.close(folder)
 
     def add(self, records: Sequence[Fields]) -> None:
+        if records:
+            self.add_columns(*zip(*records, strict=True))
+
+    def add_columns(
+        self,
+        keys: Sequence[bytes],
+        payloads: Sequence[bytes],
+        expiry_times: Sequence[int],
+        record_ids: Sequence[int],
+    ) -> None:
         with self._writing():
-            self._pending += records
-            self._pending_bytes += sum([len(fields[0]) + len(fields[1]) for fields in records])
+            self._pending.keys.extend(keys)
+            self._pending.payloads.extend(payloads)
+            self._pending.expiry_times.extend(expiry_times)
+            self._pending.record_ids.extend(record_ids)
+            self._pending_bytes += sum(map(len, keys)) + sum(map(len, payloads))
             if self._pending_bytes >= _FRAME_BYTES:
                 self._write_frame()
 
@@ -153,7 +167,7 @@ class BackupWriter:
         self._require_in_place()
         if self._pending:
             self._append(encode_records(self._pending), is_piece=False)
-            self._pending, self._pending_bytes = [], 0
+            self._pending, self._pending_bytes = Frame([], [], [], []), 0
 
     def _append(self, data: bytes, *, is_piece: bool) -> int:
         offset = self._end
