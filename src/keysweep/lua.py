@@ -1,7 +1,7 @@
 """Loading the Lua scripts that a package keeps in its lua/ folder.
 
-Every script declares its keys, and every call inside it takes one key: a multi-key command across
-slots breaks scripting for all clients of Valkey 9.1.0.
+Every script declares its keys, and a call in it takes several keys only if all are declared and
+so share a slot: a multi-key command across slots breaks scripting for all clients of Valkey 9.1.0.
 """
 
 import hashlib

@@ -39,8 +39,10 @@ def all_held(keys: list[bytes]) -> list[Held]:
     return list(map(held if Held in types else Held, keys))
 
 
-def size_of(key: bytes) -> int:
-    return getattr(key, "size", 0)
+def sizes_of(keys: list[bytes]) -> list[int]:
+    """Empty if none has a size."""
+    sizes = [key.size for key in all_held(keys)] if Held in map(type, keys) else []
+    return sizes if any(sizes) else []
 
 
 @dataclass

@@ -114,4 +114,5 @@ def run_inspection(inspect: Callable[[Hooks], T]) -> T:
 def _prepare_process() -> None:
     os.nice(_NICENESS)  # on a machine shared with the server or its clients, they go first
     gc.freeze()  # a collection that went through all the modules would take tens of milliseconds
+    gc.set_threshold(50_000)  # the keys that a backup or restore holds are objects, but no garbage
     gc.enable()

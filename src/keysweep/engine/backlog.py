@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
-from keysweep.actions import Action, InPieces, Outcome, size_of
+from keysweep.actions import Action, InPieces, Outcome, sizes_of
 from keysweep.client.link import Command, Reply
 from keysweep.pace.quota import Quota
 
@@ -149,8 +149,8 @@ class Backlog:
             waiting[: len(keys)] = sorted(keys, key=lambda key: key not in repeats)
             keys = [key for key in keys if key in repeats]
         units = len(keys) * each
-        if per_unit := action.bytes_per_unit:
-            totals = list(accumulate([each + size_of(key) // per_unit for key in keys]))
+        if (per_unit := action.bytes_per_unit) and (sizes := sizes_of(keys)):
+            totals = list(accumulate([each + size // per_unit for size in sizes]))
             del keys[max(1, bisect_right(totals, fitting)) :]
             units = totals[len(keys) - 1]
         del waiting[: len(keys)]
