@@ -30,6 +30,7 @@ FILTERS, BACKUP, INDEX = row("for filters"), row("for `delete --backup`"), row("
 INDEX_BACKUP, IDLE = row("for `--index` with"), row("for `--idle-over`")
 REPLICA, FULL, DB = row("on a replica"), row("for all"), row("in a database")
 CLUSTER, CLUSTER_INDEX = row("in a cluster"), row("for `--index` in")
+QUICK, BIG, FIELD_TTLS = row("for a quicker"), row("for [big values]"), row("on Redis 7.4")
 # Each job's commands in order: the rows that it needs, its arguments, and how many keys it matches.
 JOBS = {
     "scan": [
@@ -53,6 +54,14 @@ JOBS = {
     "backup": [
         ([DELETE, BACKUP], "delete session:* --backup a -y", KEYS),
         ([RESTORE], "restore a -y", KEYS),
+    ],
+    "quick backup": [
+        ([DELETE, BACKUP, QUICK], "delete session:* --backup a -y", KEYS),
+        ([RESTORE, QUICK], "restore a -y", KEYS),
+    ],
+    "big values": [
+        ([DELETE, BACKUP, BIG, FIELD_TTLS], "delete session-big:* --backup a -y", 5),
+        ([RESTORE, BIG, FIELD_TTLS], "restore a -y", 5),
     ],
     "index": [
         ([DELETE, INDEX], "delete --index session-set -y", 2),
@@ -78,7 +87,18 @@ def stock(place, app, folder):
     (folder / "policy.toml").write_text('version = 1\nmax_size = "1MB"')
 
 
+def stock_big_values(app):
+    names = {f"{n:0100}": n for n in range(2000)}
+    app.set("session-big:string", "x" * 200_000, ex=5000)
+    app.rpush("session-big:list", *names)
+    app.sadd("session-big:set", *names)
+    app.zadd("session-big:zset", names)
+    app.hset("session-big:hash", mapping=names)
+
+
 def allow(nodes, rows):
+    if FIELD_TTLS in rows and nodes[0].call("COMMAND", "INFO", "HPEXPIREAT") == [None]:
+        rows = [each for each in rows if each != FIELD_TTLS]
     rules = " ".join(RULES[each] for each in rows).replace("~session:*", "~session*")
     urls = [node.user(rules) for node in nodes]
     return urls[0]
@@ -92,6 +112,8 @@ def test_each_job(program, request, tmp_path, monkeypatch, job, topology):
     app = (redis.RedisCluster if is_cluster else redis.Redis).from_url(place.url)
     stock(place, app, tmp_path)
     monkeypatch.chdir(tmp_path)
+    if job == "big values":
+        stock_big_values(app)
     if job == "idle":
         until(lambda: app.object("idletime", "session-zset") > 2)  # the last to be written
     for rows, command, matched in JOBS[job]:

@@ -146,7 +146,7 @@ class _Delete(Operation):
 
 class _DeleteSaved(_Delete):
     needs: frozenset[Fact] = frozenset({"size"})
-    cost = 14
+    cost = 11
 
     def __init__(self, selection: Selection, path: Path) -> None:
         super().__init__(selection)
