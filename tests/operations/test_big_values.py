@@ -15,6 +15,7 @@ from keysweep.actions import restoring_pieces, saving_pieces
 from keysweep.actions.restoring_pieces import temporary_key
 from keysweep.keys.slots import slot_of
 from keysweep.lab.topologies import until
+from keysweep.pace.batch_size import MAX_SIZE
 from keysweep.storage.backup_format import BIG_MARK, FRAME_HEAD_BYTES
 from keysweep.storage.backup_pieces import BigValue
 from keysweep.storage.backup_reader import BackupFile
@@ -263,7 +264,7 @@ def test_what_cannot_be_read_in_pieces_stays(start, undo):
 
 
 def test_a_run_of_large_elements_ends_a_piece(server, stack, undo):
-    server.redis.rpush("k", *range(20_000), *["x" * 50_000] * 200)
+    server.redis.rpush("k", *range(20_000), *["x" * 50_000] * 400)
     sizes = []
 
     def measure(command, forward):
@@ -273,8 +274,8 @@ def test_a_run_of_large_elements_ends_a_piece(server, stack, undo):
         return reply
 
     url = stack.enter_context(Quirk(server, measure)).url
-    assert keysweep.delete(url, "k", backup=undo, pace=Pace(max_latency=0.002)).changed == 1
-    assert max(sizes) < 2_000_000
+    assert keysweep.delete(url, "k", backup=undo, pace=Pace(max_latency=0.02)).changed == 1
+    assert max(sizes) < MAX_SIZE * saving_pieces.BYTES_PER_UNIT + 16 * 50_000
 
 
 def test_past_maxmemory(server, undo):
