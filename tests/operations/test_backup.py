@@ -173,6 +173,7 @@ def test_a_batch_of_more_keys_than_one_call_takes(server, undo):
     server.call("EVAL", "for i = 0, 29999, 2 do redis.call('PEXPIRE', 'k:' .. i, 1e6 + i) end", 0)
     before, pace = server.expiry_times(), Pace(max_latency=1)
     assert keysweep.delete(server.url, "k:*", backup=undo, pace=pace).changed == 30_000
+    assert server.calls()["dump"] == 2  # the probes
     assert (server.keys(), keysweep.restore(server.url, undo, pace=pace).changed) == (set(), 30_000)
     assert server.expiry_times() == before
 

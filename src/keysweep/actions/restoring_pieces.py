@@ -14,7 +14,7 @@ from typing import Literal
 
 from keysweep.actions import Held, InPieces, Outcome, held
 from keysweep.actions.restoring import EXISTS, EXPIRED
-from keysweep.actions.saving_pieces import BYTES_PER_UNIT, MAX_PIECE_BYTES
+from keysweep.actions.saving_pieces import BYTES_PER_UNIT, MAX_PIECE_BYTES, PIECE_SHARE
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.scripts import script
 from keysweep.keys.slots import SLOT_COUNT, hash_tag, slot_of
@@ -89,6 +89,7 @@ class RestoreInPieces(InPieces):
         restoring = self._restoring
         if restoring.step != "write":
             return 1
+        units = int(units * PIECE_SHARE)
         if restoring.value.type == "string":
             units = min(units, MAX_PIECE_BYTES // BYTES_PER_UNIT)
         before = restoring.units[restoring.start]

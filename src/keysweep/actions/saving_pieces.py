@@ -23,6 +23,8 @@ from keysweep.storage.backup_writer import BackupWriter
 
 BYTES_PER_UNIT = 512  # cost about as much as one more element
 MAX_PIECE_BYTES = 128 << 10  # a longer buffer may be fresh memory, which is slow to touch
+# Of a batch's size. Lua's garbage collector and fresh memory make the cost of pieces uneven.
+PIECE_SHARE = 0.6
 MAX_READINGS = 3
 KEPT_CHANGING = f"they changed each of the {MAX_READINGS} times that they were saved in pieces"
 OUT_OF_MEMORY = (
@@ -80,7 +82,7 @@ class SaveInPieces(InPieces):
             left = min(saving.length - saving.text_bytes, MAX_PIECE_BYTES) // BYTES_PER_UNIT + 1
         else:
             left = (saving.length - saving.elements) * saving.element_units
-        saving.units = max(min(units, left), _LEAST_UNITS)
+        saving.units = max(min(int(units * PIECE_SHARE), left), _LEAST_UNITS)
         return saving.units
 
     def commands(self, keys: list[bytes]) -> list[Command]:
