@@ -1,19 +1,31 @@
--- ARGV[6] is the largest value to dump. Then comes each key's fingerprint: its payload, or the SHA-1 of
--- a long one; after @ and its expiry time if it had one.
-local limit, letters = tonumber(ARGV[6]), {}
-for i, key in ipairs(KEYS) do
-  local letter, ttl = excluded(key)
-  if not letter then
-    letter = 'x'
-    if redis.call('MEMORY', 'USAGE', key) <= limit then
-      local head = ttl < 0 and '' or string.format('@%.0f:', expiry_of(key, ttl))
-      local payload = redis.call('DUMP', key)
-      if head .. (#payload > 200 and redis.sha1hex(payload) or payload) == ARGV[6 + i] then
-        redis.call('UNLINK', key)
-        letter = 'c'
-      end
+-- ARGV[6] is the largest value to dump, and ARGV[7] the length of the longest saved string.
+-- ARGV[8] has a 1 for each key that was saved as a dump, or is ''. Then comes each key's value, or
+-- its dump, or the SHA-1 of a long dump; and then each key's expiry time, if any had one.
+local saved, limit, longest, dumps = ARGV, tonumber(ARGV[6]), ARGV[7], ARGV[8]
+local letters, times = select_all()
+local try = redis.pcall
+
+local function fingerprint(key)
+  if call('MEMORY', 'USAGE', key) > limit then return nil end
+  local payload = call('DUMP', key)
+  return #payload > 200 and redis.sha1hex(payload) or payload
+end
+
+for i = 1, total do
+  if not letters[i] then
+    local time, found = saved[8 + total + i], nil
+    if dumps ~= '' and dumps:sub(i, i) == '1' then
+      found = fingerprint(keys[i])
+    else
+      -- One byte more than was saved at most, so it is cheap whatever the key has become.
+      found = try('GETRANGE', keys[i], '0', longest)
+    end
+    if found ~= saved[8 + i] or (times[i] or -1) ~= (time and tonumber(time) or -1) then
+      letters[i] = 'x'
     end
   end
-  letters[i] = letter
 end
+call_on_others('UNLINK', letters)
+if not next(letters) then return string.rep('c', total) end
+for i = 1, total do letters[i] = letters[i] or 'c' end
 return table.concat(letters)
