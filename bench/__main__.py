@@ -23,6 +23,7 @@ SUITES = {
     "resume": topologies.resume,
     "expire": changing.expire,
     "backup": changing.backup,
+    "big": changing.big,
     "storm": changing.storm,
     "members": changing.members,
     "audit": auditing.audit,

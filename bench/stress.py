@@ -1,6 +1,5 @@
 """Where pacing is hardest: tens of millions of keys, and values of every size."""
 
-import json
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -77,7 +76,6 @@ def _add_large_values(server: Throwaway, keys: int) -> None:
 
 def mixed(setup: Setup) -> None:
     keys = setup.keys // 8
-    left: list[int] = []
 
     def measure(work: Callable[[Throwaway], object]) -> Measurement:
         with filled_server(setup, keys=keys) as server:
@@ -91,8 +89,9 @@ def mixed(setup: Setup) -> None:
 
     def delete_with_backup(server: Throwaway) -> None:
         with tempfile.TemporaryDirectory(dir=".") as folder:
-            command = delete_command(server, f"--backup {folder}/backup --json")
-            left.append(sum(json.loads(run(command, codes=(3,)))["failed"].values()))
+            before = server.call("DBSIZE")
+            run(delete_command(server, f"--backup {folder}/backup"))
+            expect_keys([server], before // 2)
 
     works: dict[str, Callable[[Throwaway], object]] = {
         "delete": delete,
@@ -102,4 +101,3 @@ def mixed(setup: Setup) -> None:
     methods = {name: partial(measure, work) for name, work in works.items()}
     for name, figures in interleaved(setup.runs, dict(methods)).items():
         report_latency(name, figures)
-    print(f"- keys that --backup left, as too large to dump within 1 ms: {max(left):,}")

@@ -77,11 +77,18 @@ def _entry(kind, value, expiry_ms):
     return Entry(kind, dict.fromkeys(value) if kind == b"set" else value, expiry_ms)
 
 
+def _is_temporary(key, ttl_ms):
+    """What a restore that was cut off has left of a big value, and which soon expires."""
+    return b":keysweep-tmp:" in key and 0 <= ttl_ms <= 61_000
+
+
 def _days_away(dice, days):
     return int(time.time() * 1000) + days * DAY_MS + dice.randrange(DAY_MS)
 
 
 def _value(dice):
+    if dice.random() < 0.01:  # a backup takes it in pieces
+        return [dice.randbytes(8) * 20_000]
     return [dice.randbytes(dice.choice([8, 8, 8, 300, 900]))]
 
 
@@ -151,12 +158,14 @@ class Application:
 
     def ttls(self, nodes=None):
         """Every key's PTTL: much cheaper than `contents`, and enough to tell progress."""
-        return dict(self._rows(nodes or self._servers.primaries, _TTLS))
+        rows = self._rows(nodes or self._servers.primaries, _TTLS)
+        return {key: ttl_ms for key, ttl_ms in rows if not _is_temporary(key, ttl_ms)}
 
     def contents(self):
         primaries = self._servers.primaries
         rows = self._rows(primaries, _READ, int(primaries[0].version >= (7,)))
-        return {key: _entry(*rest) for key, *rest in rows}
+        now_ms = time.time() * 1000
+        return {k: _entry(*rest) for k, *rest in rows if not _is_temporary(k, rest[-1] - now_ms)}
 
     def has_its_expiry_time(self, key, found):
         written = self.written[key].expiry_ms

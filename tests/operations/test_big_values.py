@@ -361,6 +361,18 @@ def test_no_client_sees_a_part_of_the_value(server, stack, undo, saved):
     assert (seen, contents(server)) == ({0}, saved)
 
 
+def test_a_stopped_restore_leaves_no_temporary_key(server, stack, undo, saved):
+    cancel, seen = threading.Event(), []
+
+    def stop():
+        seen.extend(server.keys())
+        cancel.set()
+
+    url = meddling(stack, server, is_write, stop)
+    assert keysweep.restore(url, undo, hooks=keysweep.Hooks(cancel=cancel)).cancelled
+    assert (len(seen), server.keys()) == (1, set())
+
+
 @pytest.mark.parametrize("when", [is_write, is_publish])
 def test_a_temporary_key_that_is_evicted_is_built_again(server, stack, undo, saved, when):
     result = keysweep.restore(meddling(stack, server, when, server.redis.flushall, times=9), undo)

@@ -113,6 +113,10 @@ class InPieces(Action):
     def plan(self, key: bytes, units: int) -> int:
         """Choose the key's next piece, of at most that many units, and return its units."""
 
+    def clean_up(self) -> list[Command]:
+        """The commands that remove what an unfinished key has left on the server."""
+        return []
+
 
 class Scripted(Action):
     """Runs a script that checks the conditions and acts, atomically."""

@@ -167,8 +167,11 @@ class RestoreInPieces(InPieces):
             restoring.start = restoring.end = 0
             restoring.pieces_read += 1
 
+    def clean_up(self) -> list[Command]:
+        """A key that expires is freed on the main thread, so that is only the last resort."""
+        return [(b"UNLINK", self._restoring.temporary)] if self._restoring else []
+
     def release(self, keys: list[bytes]) -> None:
-        """Its temporary key is left to expire."""
         if self._restoring and any(key is self._restoring.key for key in keys):
             self._restoring = None
 

@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 
-from keysweep.actions import Action
+from keysweep.actions import Action, InPieces
 from keysweep.client.link import UnavailableError, pack
 from keysweep.client.node import Node
 from keysweep.engine.backlog import Backlog, Batch
@@ -181,6 +181,7 @@ class _Worker:
         finally:
             try:
                 self._count_the_rest()
+                self._clean_up()
             finally:
                 self._publish()
                 self._backlog.abandon()
@@ -415,6 +416,13 @@ class _Worker:
             with suppress(UnavailableError, FailedError):
                 self._settle(self._answered.pop(0))
         self._put_back_next()
+
+    def _clean_up(self) -> None:
+        for action in self._actions:
+            if isinstance(action, InPieces) and (commands := action.clean_up()):
+                with suppress(UnavailableError):
+                    give_up = Control(seconds=_FOLLOW_UP_S).stop_reason
+                    self._connections.of(action).link.ask_until(give_up, commands)
 
     def _publish(self) -> None:
         cursor, primary, source = self._cursor, self._connections.primary, self._connections.source
