@@ -221,3 +221,22 @@ def test_what_was_scanned_with_cursors_that_prove_wrong_is_scanned_again(server,
         result = keysweep.delete(far(proxy), "session:*", pace=Pace(max_latency=0.01))
     assert (result.status, result.changed, server.keys()) == ("complete", 6000, set())
     assert len(lost) > 1000
+
+
+@pytest.mark.parametrize("field", [b"rlec_version:7.4.2", b"dragonfly_version:df-v1.30"])
+def test_another_product_is_sent_only_its_own_cursors(server, far, field):
+    server.fill(session=1500)
+    given_out, sent = {b"0"}, set()
+
+    def answer(command, forward):
+        reply = forward(command)
+        if command[0] == b"SCAN":
+            sent.add(command[1])
+            given_out.add(reply[0])
+        return reply + field + b"\r\n" if command == [b"INFO", b"server"] else reply
+
+    with Quirk(server, answer) as proxy:
+        keys = list(keysweep.scan(far(proxy), "session:*", pace=Pace(max_latency=0.01)))
+    assert len(keys) == 1500
+    assert len(sent) > 3
+    assert sent <= given_out
