@@ -95,7 +95,7 @@ def resume(setup: Setup) -> None:
             reached = (setup.keys - server.call("DBSIZE")) / (setup.keys // 2)
             (checkpoint,) = Path(state).glob("*.json")
             (progress,) = json.loads(checkpoint.read_text())["walks"].values()
-            saved = Cursors(by_slot=False).fraction(int(progress["cursor"]), [])
+            saved = Cursors(by_slot=False).fraction(int(progress["cursor"]))
             if not json.loads(run(command + " --json"))["resumed"]:
                 raise SystemExit("the second run did not resume")
             expect_keys([server], setup.keys - setup.keys // 2)

@@ -1,5 +1,6 @@
 """Real servers at the end of a long and uneven network, where many batches are on their way."""
 
+import random
 import threading
 from collections import Counter
 
@@ -240,3 +241,29 @@ def test_another_product_is_sent_only_its_own_cursors(server, far, field):
     assert len(keys) == 1500
     assert len(sent) > 3
     assert sent <= given_out
+
+
+@pytest.mark.parametrize("type", ["string", "list", "set", "zset", "hash"])
+def test_a_big_value_travels_many_pieces_at_a_time(server, far, in_flight, tmp_path, type):
+    """Its elements differ in size, so that pieces overlap and leave gaps."""
+    dice, client, backup = random.Random(0), server.redis, tmp_path / "undo.ksb"
+    texts = [b"%d:%b" % (n, dice.randbytes(3000 if n % 4000 < 40 else 9)) for n in range(12_000)]
+    write, read = {
+        "string": (lambda: client.set("k", b"".join(texts) * 4), lambda: client.get("k")),
+        "list": (lambda: client.rpush("k", *texts), lambda: client.lrange("k", 0, -1)),
+        "set": (lambda: client.sadd("k", *texts), lambda: client.smembers("k")),
+        "zset": (
+            lambda: client.zadd("k", {text: dice.random() for text in texts}),
+            lambda: client.zrange("k", 0, -1, withscores=True),
+        ),
+        "hash": (
+            lambda: client.hset("k", mapping=dict(enumerate(texts))),
+            lambda: client.hgetall("k"),
+        ),
+    }[type]
+    write()
+    before, url = read(), far(server)
+    assert keysweep.delete(url, "k", backup=backup).changed == 1
+    assert (server.keys(), in_flight.pop("EVAL") > 4) == (set(), True)
+    assert keysweep.restore(url, backup).changed == 1
+    assert (server.keys(), read() == before, in_flight["EVAL"] > 4) == ({b"k"}, True, True)

@@ -9,19 +9,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from table_model import Table, TablePerSlot, scan
 
+from keysweep.client import pages
 from keysweep.client.cursors import Cursors
 from keysweep.client.link import ErrorReply
+from keysweep.client.pages import UnorderedCursorsError
 from keysweep.engine.cursor import Cursor, ScanState, Wrap
-from keysweep.sources import scanning
-from keysweep.sources.scanning import UnorderedCursorsError, scan_reader
+from keysweep.keys.slots import each_slot
+from keysweep.sources.keyspace import ScanReader
 
 SLOTS = (0, 1, 2, 700, 701, 16_383)
 OWNED = sum(1 << slot for slot in (*SLOTS, 3, 4, 9000))
 
 
 def open_cursor(*, by_slot=False, may_be_guessed=True, **state):
-    cursors = Cursors(by_slot, is_ordered=True, may_be_guessed=may_be_guessed)
-    reader = scan_reader((b"SCAN",), (), cursors, OWNED)
+    cursors = Cursors(by_slot, True, may_be_guessed, each_slot(OWNED) if by_slot else ())
+    reader = ScanReader((b"SCAN",), (), cursors)
     return Cursor(ScanState(run_id="run", history="", slots=OWNED, **state), reader, "run", 1, 0)
 
 
@@ -135,7 +137,7 @@ def test_every_key_that_stays_comes_exactly_once_and_no_saved_cursor_passes_one(
 @settings(max_examples=40)
 @given(scenes, st.floats(0.01, 0.99))
 def test_a_resumed_scan_wraps_round_and_takes_every_key(scene, fraction):
-    start = Cursors(scene["by_slot"]).at_fraction(fraction, SLOTS if scene["by_slot"] else [])
+    start = Cursors(scene["by_slot"], slots=SLOTS if scene["by_slot"] else ()).at_fraction(fraction)
     _, keys, run = play(scene, cursor=start, wrap=Wrap(start, frozenset()))
     assert set(keys) <= set(run.taken)
 
@@ -161,7 +163,7 @@ def test_a_server_whose_cursors_are_not_known_gets_one():
 
 
 def test_pages_that_wait_for_a_gap_are_bounded_in_bytes(monkeypatch):
-    monkeypatch.setattr(scanning, "_WAITING_BYTES", 20_000)
+    monkeypatch.setattr(pages, "_WAITING_BYTES", 20_000)
     table, cursor = Table(14), open_cursor()
     filled(table, 10_000)
 

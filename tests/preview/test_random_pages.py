@@ -9,11 +9,11 @@ CURSORS = Cursors(by_slot=False)
 
 
 def test_a_tiny_page_that_happens_to_be_dense_does_not_skew_the_sample():
-    reader = _RandomPagesReader(CURSORS, 0, node_keys=100_000, size=10_000)
+    reader = _RandomPagesReader(CURSORS, node_keys=100_000, size=10_000)
 
     def page(prefix, count, span):
         ((_, start, *_),) = reader.request(count)
-        end = CURSORS.at(CURSORS.fraction(start, []) + span)
+        end = CURSORS.at(CURSORS.fraction(start) + span)
         reader.accept([[b"%d" % end, [b"%b:%d:%d" % (prefix, start, n) for n in range(count)]]])
 
     for _ in range(20):

@@ -103,11 +103,22 @@ class Action(ABC):
 
 
 class InPieces(Action):
-    """Takes one big key at a time through as many batches as it needs, one after the other.
+    """Takes one big key at a time through as many batches as it needs.
 
     It stands beside the sequence of actions: keys reach it through `Outcome.in_pieces`, and stay
-    with it for as long as its own outcome names them there.
+    with it for as long as its own outcomes name them there. After one that does not, the replies
+    to the key's other batches are dropped.
     """
+
+    @property
+    def can_plan_ahead(self) -> bool:
+        """Whether the key's next batch may leave while earlier ones are on their way."""
+        return False
+
+    @property
+    def progress(self) -> str | None:
+        """How far it has got with its key, for the user."""
+        return None
 
     @abstractmethod
     def plan(self, key: bytes, units: int) -> int:

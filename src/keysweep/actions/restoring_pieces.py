@@ -14,7 +14,7 @@ from typing import Literal
 
 from keysweep.actions import Held, InPieces, Outcome, held
 from keysweep.actions.restoring import EXISTS, EXPIRED
-from keysweep.actions.saving_pieces import BYTES_PER_UNIT, MAX_PIECE_BYTES, PIECE_SHARE
+from keysweep.actions.saving_pieces import BYTES_PER_UNIT, LEAST_UNITS, MAX_PIECE_BYTES, PIECE_SHARE
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.scripts import script
 from keysweep.keys.slots import SLOT_COUNT, hash_tag, slot_of
@@ -58,7 +58,12 @@ class _Restoring:
     units: list[int] = field(default_factory=lambda: [0])
     start: int = 0  # the elements of the next batch
     end: int = 0
-    written_bytes: int = 0
+    written_bytes: int = 0  # before the next batch
+    writes_out: int = 0  # batches on their way
+
+    @property
+    def has_more(self) -> bool:
+        return self.end < len(self.units) - 1 or self.pieces_read < len(self.value.pieces)
 
     @property
     def batch(self) -> list[bytes]:
@@ -81,6 +86,19 @@ class RestoreInPieces(InPieces):
             return f"restore {restoring.value.type}"
         return f"restore {restoring.step if restoring else 'begin'}"
 
+    @property
+    def can_plan_ahead(self) -> bool:
+        return bool(
+            self._restoring and self._restoring.step == "write" and self._restoring.has_more
+        )
+
+    @property
+    def progress(self) -> str | None:
+        if not (restoring := self._restoring) or restoring.step != "write":
+            return None
+        done = max(0, restoring.pieces_read - 1) / len(restoring.value.pieces)
+        return f"restoring a big {restoring.value.type}: {done:.0%}"
+
     def plan(self, key: bytes, units: int) -> int:
         if not (self._restoring and self._restoring.key is key):
             value = BigValue.decode(held(key).payload)
@@ -89,12 +107,15 @@ class RestoreInPieces(InPieces):
         restoring = self._restoring
         if restoring.step != "write":
             return 1
-        units = int(units * PIECE_SHARE)
+        self._advance(restoring)
+        units = max(int(units * PIECE_SHARE), LEAST_UNITS)
         if restoring.value.type == "string":
             units = min(units, MAX_PIECE_BYTES // BYTES_PER_UNIT)
         before = restoring.units[restoring.start]
-        restoring.end = max(restoring.start + 1, bisect_right(restoring.units, before + units) - 1)
-        return restoring.units[restoring.end] - before
+        end = max(restoring.start + 1, bisect_right(restoring.units, before + units) - 1)
+        restoring.end = min(end, len(restoring.units) - 1)  # a piece can be empty
+        restoring.writes_out += 1
+        return max(1, restoring.units[restoring.end] - before)
 
     def commands(self, keys: list[bytes]) -> list[Command]:
         restoring = self._restoring
@@ -138,7 +159,9 @@ class RestoreInPieces(InPieces):
         restoring, (reply,) = self._restoring, replies
         assert restoring
         if reply == b"c" and restoring.step != "publish":
-            self._advance(restoring)
+            if restoring.step == "write":
+                restoring.writes_out -= 1
+            restoring.step = "write" if restoring.writes_out or restoring.has_more else "publish"
             return Outcome(in_pieces=keys)
         why = self._refusal(reply) if isinstance(reply, ErrorReply) else None
         self._restoring = None
@@ -149,16 +172,14 @@ class RestoreInPieces(InPieces):
         restoring.key.tries += 1
         if why or restoring.key.tries >= MAX_TRIES:
             return Outcome(failed={why or KEPT_VANISHING: 1})
-        return Outcome(in_pieces=keys)
+        return Outcome(again=keys)
 
     def _advance(self, restoring: _Restoring) -> None:
+        """Past the last batch that was planned."""
         value = restoring.value
         restoring.written_bytes += sum(map(len, restoring.batch))
-        restoring.step, restoring.start = "write", restoring.end
-        while restoring.start == len(restoring.units) - 1:
-            if restoring.pieces_read == len(value.pieces):
-                restoring.step = "publish"
-                return
+        restoring.start = restoring.end
+        if restoring.start == len(restoring.units) - 1:
             texts = self._file.piece(value.pieces[restoring.pieces_read])
             if value.type == "string":  # which can be cut anywhere
                 whole, size = b"".join(texts), BYTES_PER_UNIT

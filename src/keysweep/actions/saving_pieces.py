@@ -1,7 +1,7 @@
 """Deleting a value that is too big to dump: save it in pieces, and delete it if it has not changed.
 
 1. WATCH the key, and read its type, length and expiry time.
-2. Read a piece in each batch, and append the pieces to the backup.
+2. Read a piece in each batch, many at a time, and append them to the backup in their order.
 3. Append the record that lists them, and sync. Without that record they count for nothing.
 4. MULTI, check the filters again, UNLINK, EXEC. The server aborts this if the key has changed.
 """
@@ -14,7 +14,9 @@ from typing import Literal
 
 from keysweep.actions import Held, InPieces, Outcome, held
 from keysweep.actions.saving import SizeLimit
+from keysweep.client.cursors import Cursors, Layout, Offsets
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
+from keysweep.client.pages import ManyCursors, OneCursor
 from keysweep.client.scripts import script
 from keysweep.errors import FailedError
 from keysweep.keys.conditions import Conditions
@@ -26,12 +28,14 @@ MAX_PIECE_BYTES = 128 << 10  # a longer buffer may be fresh memory, which is slo
 # Of a batch's size. Lua's garbage collector and fresh memory make the cost of pieces uneven.
 PIECE_SHARE = 0.6
 MAX_READINGS = 3
-KEPT_CHANGING = f"they changed each of the {MAX_READINGS} times that they were saved in pieces"
+KEPT_CHANGING = f"changed during each of {MAX_READINGS} tries to back up a big value"
 OUT_OF_MEMORY = (
     "too big to dump, and the server refuses the MULTI that guards their delete while it is "
     "over maxmemory; free some memory, then run it again"
 )
-_LEAST_UNITS = 32  # finding a place deep in a list costs the same for any piece
+LEAST_UNITS = (
+    64  # starting a script, or finding a place deep in a list, costs the same for any piece
+)
 _MOST_AT_A_TIME = 16  # elements, whose size is not known until they have been read
 _STORED_PIECE_BYTES = 256 << 10
 _ELEMENT_BYTES = 64  # of memory, besides its text
@@ -45,8 +49,11 @@ class _Saving:
     step: Literal["recheck", "describe", "read", "unlink"]
     type: str = ""
     length: int = 0
-    position: bytes = b"0"
-    units: int = 1  # of the next batch
+    layout: Layout | None = None
+    pages: OneCursor = field(default_factory=OneCursor)
+    next_pieces: list[tuple[int, int]] = field(default_factory=list)  # cursors, with their units
+    total_units: int = 1
+    reads_out: int = 0  # batches on their way
     element_units: int = 1  # the mean, in the last piece
     elements: int = 0
     text_bytes: int = 0
@@ -59,7 +66,11 @@ class _Saving:
 class SaveInPieces(InPieces):
     writes = True
 
-    def __init__(self, conditions: Conditions, limit: SizeLimit, backup: BackupWriter) -> None:
+    def __init__(
+        self, conditions: Conditions, limit: SizeLimit, backup: BackupWriter, cursors: Cursors
+    ) -> None:
+        """`cursors` are those of the server's hashes and sets."""
+        self._cursors = cursors
         self._conditions = conditions
         self._limit = limit
         self._backup = backup
@@ -70,6 +81,16 @@ class SaveInPieces(InPieces):
         saving = self._saving
         return f"save {saving.step} {saving.type}" if saving else "save describe "
 
+    @property
+    def can_plan_ahead(self) -> bool:
+        return bool(self._saving and self._saving.step == "read" and self._saving.pages.can_ask)
+
+    @property
+    def progress(self) -> str | None:
+        if not ((saving := self._saving) and saving.layout and saving.step == "read"):
+            return None
+        return f"backing up a big {saving.type}: {saving.layout.fraction(saving.pages.cursor):.0%}"
+
     def plan(self, key: bytes, units: int) -> int:
         if not (self._saving and self._saving.key is key):
             is_old = time.monotonic() > held(key).checked_at + _IDLE_CHECK_LASTS_S
@@ -78,12 +99,11 @@ class SaveInPieces(InPieces):
         saving = self._saving
         if saving.step != "read":
             return 1
+        units = max(min(int(units * PIECE_SHARE), saving.total_units), LEAST_UNITS)
         if saving.type == "string":
-            left = min(saving.length - saving.text_bytes, MAX_PIECE_BYTES) // BYTES_PER_UNIT + 1
-        else:
-            left = (saving.length - saving.elements) * saving.element_units
-        saving.units = max(min(int(units * PIECE_SHARE), left), _LEAST_UNITS)
-        return saving.units
+            units = min(units, MAX_PIECE_BYTES // BYTES_PER_UNIT)
+        saving.next_pieces, saving.reads_out = saving.pages.ask(units), saving.reads_out + 1
+        return units
 
     def commands(self, keys: list[bytes]) -> list[Command]:
         saving, filters = self._saving, self._conditions.script_arguments
@@ -99,10 +119,14 @@ class SaveInPieces(InPieces):
             source = script("conditions", "clock", "big_types", "big_unlink")
             unlink: Command = (b"EVAL", source, 1, key, *filters, *value, key.expires_at_ms)
             return [(b"MULTI",), unlink, (b"EXEC",)]
-        at_a_time = min(max(1, saving.units // saving.element_units), _MOST_AT_A_TIME)
-        piece = (saving.position, saving.units * BYTES_PER_UNIT, BYTES_PER_UNIT, at_a_time)
+        start = (b"EVAL", script("big_types", "big_read"), 1, key, *value)
         settings = (self._limit.longest_element, int(self._limit.support.has_field_ttls))
-        return [(b"EVAL", script("big_types", "big_read"), 1, key, *value, *piece, *settings)]
+        commands: list[Command] = []
+        for cursor, units in saving.next_pieces:
+            at_a_time = min(max(1, units // saving.element_units), _MOST_AT_A_TIME)
+            piece = (cursor, units * BYTES_PER_UNIT, BYTES_PER_UNIT, at_a_time)
+            commands.append((*start, *piece, *settings))
+        return commands
 
     def expects(self, error: ErrorReply) -> bool:
         return error.code in ("OOM", "EXECABORT")
@@ -121,7 +145,7 @@ class SaveInPieces(InPieces):
         elif saving.step == "describe":
             outcome = self._after_describe(saving, replies[-1])
         else:
-            outcome = self._after_read(saving, replies[0])
+            outcome = self._after_read(saving, replies)
         if not outcome.in_pieces:
             self._saving = None
         return outcome
@@ -145,14 +169,35 @@ class SaveInPieces(InPieces):
             return Outcome(again=[key])
         key.readings += 1
         saving.step, saving.element_units = "read", 1 + mean_bytes // BYTES_PER_UNIT
+        saving.total_units = saving.length * saving.element_units
+        if saving.type == "string":
+            saving.total_units = saving.length // BYTES_PER_UNIT + 1
+        is_scanned = saving.type in ("hash", "set")
+        saving.layout = self._cursors if is_scanned else Offsets(saving.length)
+        if self._cursors.may_be_guessed or not is_scanned:
+            saving.pages = ManyCursors(saving.layout, total_count=saving.total_units)
         return Outcome(in_pieces=[key])
 
-    def _after_read(self, saving: _Saving, reply: Reply) -> Outcome:
-        if isinstance(reply, bytes):
-            return _outcome_of(saving.key, reply)
-        if isinstance(reply, int):
-            return Outcome(failed={self._limit.element_refusal(reply): 1})
-        saving.position, texts = reply
+    def _after_read(self, saving: _Saving, replies: list[Reply]) -> Outcome:
+        pages, saving.reads_out = saving.pages, saving.reads_out - 1
+        for reply in replies:
+            if isinstance(reply, bytes):
+                return _outcome_of(saving.key, reply)
+            if isinstance(reply, int):
+                return Outcome(failed={self._limit.element_refusal(reply): 1})
+            pages.add(int(reply[0]), reply[1])
+        while pages.has_page and not pages.is_done:
+            before, texts = pages.cursor, pages.next_page()
+            if texts and isinstance(saving.layout, Offsets):
+                # Pieces overlap, and a string or list must have each part once.
+                new = ((pages.cursor or saving.length) - before) * WIDTHS[saving.type]
+                texts = [texts[0][-new:]] if saving.type == "string" else texts[-new:]
+            self._keep(saving, texts)
+        if pages.is_done and not saving.reads_out:
+            return self._close(saving)
+        return Outcome(in_pieces=[saving.key])
+
+    def _keep(self, saving: _Saving, texts: list[bytes]) -> None:
         size, count = sum(map(len, texts)), len(texts) // WIDTHS[saving.type]
         saving.element_units = 1 + size // max(1, count) // BYTES_PER_UNIT
         saving.elements += count
@@ -160,11 +205,9 @@ class SaveInPieces(InPieces):
         saving.has_field_ttls |= saving.type == "hash" and any(texts[2::3])
         saving.unwritten += texts
         saving.unwritten_bytes += size + count * _ELEMENT_BYTES
-        is_last = saving.position == b"0"
-        if is_last or saving.unwritten_bytes >= _STORED_PIECE_BYTES:
+        if saving.pages.is_done or saving.unwritten_bytes >= _STORED_PIECE_BYTES:
             saving.pieces.append(self._backup.add_piece(saving.unwritten))
             saving.unwritten, saving.unwritten_bytes = [], 0
-        return self._close(saving) if is_last else Outcome(in_pieces=[saving.key])
 
     def _close(self, saving: _Saving) -> Outcome:
         key, length = saving.key, saving.length

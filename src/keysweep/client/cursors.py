@@ -7,10 +7,12 @@ relied on only where the version is known to do it.
 """
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from keysweep.client.node import Node
-from keysweep.keys.slots import SLOT_COUNT, slot_of
+from keysweep.keys.slots import SLOT_COUNT, each_slot, slot_of
 
 _SLOT_BITS = 14
 _REVERSED_BYTES = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
@@ -20,11 +22,46 @@ def _reversed(number: int) -> int:
     return int.from_bytes((number % 2**64).to_bytes(8, "little").translate(_REVERSED_BYTES))
 
 
+class Layout(Protocol):
+    """How to compare cursors, and how to make one up."""
+
+    def position(self, cursor: int) -> int:
+        """A number that rises as a scan goes on."""
+
+    def cursor(self, position: int) -> int: ...
+
+    def fraction(self, cursor: int) -> float:
+        """Of the scan that is done at this cursor."""
+
+    def at_fraction(self, fraction: float) -> int:
+        """The opposite of `fraction`, for one below 1."""
+
+
+@dataclass(frozen=True)
+class Offsets:
+    """The cursors of GETRANGE, LRANGE and ZRANGE."""
+
+    length: int
+
+    def position(self, cursor: int) -> int:
+        return cursor
+
+    def cursor(self, position: int) -> int:
+        return position
+
+    def fraction(self, cursor: int) -> float:
+        return cursor / self.length
+
+    def at_fraction(self, fraction: float) -> int:
+        return int(fraction * self.length)
+
+
 @dataclass(frozen=True)
 class Cursors:
     by_slot: bool
     is_ordered: bool = False
     may_be_guessed: bool = False  # the server goes on from a cursor that it has not given out
+    slots: Sequence[int] = ()  # that are to be scanned, if each has a table
 
     def order(self, cursor: int) -> int | None:
         """A number that rises as a scan goes on. None where the layout is not known for sure."""
@@ -39,11 +76,10 @@ class Cursors:
         slot, inside = divmod(position, 1 << 64)
         return _reversed(inside) << _SLOT_BITS | slot if self.by_slot else _reversed(inside)
 
-    def fraction(self, cursor: int, slots: list[int]) -> float:
-        """The fraction of a scan of these slots that is done at this cursor."""
+    def fraction(self, cursor: int) -> float:
         if not self.by_slot:
             return _reversed(cursor) / 2**64
-        inside = _reversed(cursor >> _SLOT_BITS) / 2**64
+        inside, slots = _reversed(cursor >> _SLOT_BITS) / 2**64, self.slots
         return min(1.0, (bisect_left(slots, cursor % SLOT_COUNT) + inside) / max(1, len(slots)))
 
     def at(self, fraction: float, slot: int = 0) -> int:
@@ -51,23 +87,21 @@ class Cursors:
         inside = _reversed(int(fraction * 2**32) << 32)
         return inside << _SLOT_BITS | slot if self.by_slot else inside
 
-    def at_fraction(self, fraction: float, slots: list[int]) -> int:
-        """The opposite of `fraction`, for one below 1."""
-        if not slots:
+    def at_fraction(self, fraction: float) -> int:
+        if not (slots := self.slots):
             return self.at(fraction)
         at, inside = divmod(fraction * len(slots), 1)
         return self.at(inside, slots[min(int(at), len(slots) - 1)])
 
 
-def cursors_of(node: Node) -> Cursors:
-    """Of its SCAN."""
+def cursors_of(node: Node, slots: int) -> Cursors:
+    """Of its SCAN, for those slots."""
     if not node.myself:
         return table_cursors(node)
     by_slot = _scans_slot_by_slot(node)
     is_expected_by_slot = node.version >= ((8,) if node.product.startswith("Valkey") else (7, 4))
-    if by_slot != is_expected_by_slot:
-        return Cursors(by_slot)
-    return replace(table_cursors(node), by_slot=by_slot)
+    known = table_cursors(node) if by_slot == is_expected_by_slot else Cursors(by_slot)
+    return replace(known, by_slot=by_slot, slots=each_slot(slots) if by_slot else ())
 
 
 def table_cursors(node: Node) -> Cursors:

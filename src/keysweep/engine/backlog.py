@@ -78,7 +78,9 @@ class Backlog:
         sequence = [queue for queue in self._queues if not isinstance(queue.action, InPieces)]
         self._next_of = {id(queue.action): after for queue, after in pairwise(sequence)}
         self._in_pieces = next((q for q in self._queues if isinstance(q.action, InPieces)), None)
-        self._has_piece_out = False
+        # Its first key stays in the queue until it is done with, however many batches it is in.
+        self._pieces_out = 0
+        self._are_pieces_stale = False  # their key has left
         self._follow_up = next((q for q in self._queues if q.action.is_follow_up), None)
         self._quota = quota
         self._fitting = fitting
@@ -110,8 +112,8 @@ class Backlog:
             if queue.unsynced and (is_stopping or now > queue.unsynced_since + _SYNC_EVERY_S):
                 self.sync()
             if queue is self._in_pieces:
-                if queue and not self._has_piece_out:
-                    return self._cut_piece(queue)
+                if batch := self._cut_piece(queue):
+                    return batch
             elif queue.singly or queue.keys:
                 return self._cut(queue)
         return self._cut(self._queues[0]) if admits and self._admit(now) else None
@@ -155,21 +157,42 @@ class Backlog:
         growth_bytes = action.growth_bytes(keys)
         return Batch(action, action.kind, units, keys, is_singly, bool(repeats), growth_bytes)
 
-    def _cut_piece(self, queue: _Queue) -> Batch:
-        action, keys = queue.action, [(queue.singly or queue.keys).pop(0)]
+    def _cut_piece(self, queue: _Queue) -> Batch | None:
+        action, keys = queue.action, queue.keys[:1]
         assert isinstance(action, InPieces)
-        self._has_piece_out = True
+        if not keys or (self._pieces_out and (self._are_pieces_stale or not action.can_plan_ahead)):
+            return None
+        self._pieces_out, self._are_pieces_stale = self._pieces_out + 1, False
         units = action.plan(keys[0], self._fitting(action))
         is_repeat, growth_bytes = bool(self._counted_before(keys)), action.growth_bytes(keys)
         return Batch(action, action.kind, units, keys, False, is_repeat, growth_bytes)
+
+    def drop_if_stale(self, batch: Batch) -> bool:
+        """A piece of a key that has left says nothing."""
+        is_stale = self._are_pieces_stale and isinstance(batch.action, InPieces)
+        if is_stale:
+            self._pieces_out -= 1
+        return is_stale
+
+    def lose(self, batch: Batch) -> None:
+        """Its reply will never come, so its keys count against the limits."""
+        if isinstance(batch.action, InPieces):
+            self._end_piece(has_left=True)
+        self.discharge(len(batch.keys), len(batch.keys))
+
+    def _end_piece(self, *, has_left: bool) -> None:
+        assert self._in_pieces is not None
+        self._pieces_out, self._are_pieces_stale = self._pieces_out - 1, has_left
+        if has_left:
+            del self._in_pieces.keys[0]
 
     def pass_on(self, batch: Batch, outcome: Outcome, now: float) -> None:
         assert batch.action
         self._queue_of[id(batch.action)].singly += batch.retry_singly
         self._queues[0].keys += outcome.again
         staying = len(batch.retry_singly) + len(outcome.again) + len(outcome.in_pieces)
-        if self._in_pieces is not None and batch.action is self._in_pieces.action:
-            self._in_pieces.keys[:0], self._has_piece_out = outcome.in_pieces, False
+        if isinstance(batch.action, InPieces):
+            self._end_piece(has_left=not outcome.in_pieces)
         elif self._in_pieces is not None:
             self._in_pieces.keys += outcome.in_pieces
         if self._follow_up is not None:
@@ -186,9 +209,10 @@ class Backlog:
 
     def put_back(self, batch: Batch) -> None:
         """It was not sent after all."""
-        self._queue_of[id(batch.action)].keys[:0] = batch.keys
         if isinstance(batch.action, InPieces):
-            self._has_piece_out = False
+            self._pieces_out -= 1
+        else:
+            self._queue_of[id(batch.action)].keys[:0] = batch.keys
 
     def discharge(self, keys: int, used: int) -> None:
         """That many keys have left, and `used` of them count against the limits."""

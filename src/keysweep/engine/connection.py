@@ -37,7 +37,7 @@ _UNTIMED_MIN_SIZE = 20  # without TIME, a jittery network must not shrink batche
 _OVERDUE = 1.3  # in round trips. Nothing more is sent while a reply is that late
 _SMALLEST_BATCH = 0.3  # of the time for a full one: what any batch counts as on the clock
 # On their way at once. Replies that the network cannot take count towards the server's maxmemory.
-_MOST_BYTES = 4 << 20
+_MOST_BYTES = 3 << 20
 _LEAST_REPLY_BYTES = 256 << 10
 _GAIN = 1 / 16  # for running means
 _TIME: Command = (b"TIME",)

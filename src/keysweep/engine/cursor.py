@@ -28,7 +28,7 @@ _MARK_EVERY_BYTES = 8 << 20  # the pages are kept until the next mark
 _OVERLAP_KEYS = 2 * MAX_SIZE  # the last page can reach one page's length past the starting point
 _RECENT_KEYS = 30_000  # shared out among the shards
 _LEAST_RECENT_KEYS = 4000
-_RECENT_BYTES_PER_KEY = 256  # longer keys get a shorter window
+_RECENT_BYTES_PER_KEY = 128  # longer keys get a shorter window
 
 
 @dataclass(frozen=True)

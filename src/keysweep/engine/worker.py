@@ -19,6 +19,7 @@ from itertools import chain
 from keysweep.actions import Action, InPieces
 from keysweep.client.link import UnavailableError, pack
 from keysweep.client.node import Node
+from keysweep.client.pages import UnorderedCursorsError
 from keysweep.engine.backlog import Backlog, Batch
 from keysweep.engine.connection import PAGE, PacedConnection
 from keysweep.engine.control import Control, StoppedError, StopReason
@@ -30,7 +31,6 @@ from keysweep.engine.shard import WorkerSnapshot
 from keysweep.errors import FailedError
 from keysweep.pace.quota import Quota
 from keysweep.sources import Reader
-from keysweep.sources.scanning import UnorderedCursorsError
 
 Publish = Callable[[WorkerSnapshot], None]
 
@@ -150,6 +150,7 @@ class _Worker:
         self._pages_in_flight = 0
         self._first_sending = next((action for action in actions if action.sends), None)
         self._full_batch = 1  # how many keys it takes
+        self._in_pieces = next((each for each in actions if isinstance(each, InPieces)), None)
         self._answered: list[Batch] = []
         self._is_draining = False  # it fetches nothing until the cursor has been marked
         self._turn_at = math.inf  # of the write that is waiting, unless a reply must come first
@@ -306,8 +307,11 @@ class _Worker:
 
     def _lose(self, batch: Batch) -> None:
         """Its reply will never come, so it may or may not have been applied."""
-        if batch.action and batch.action.writes and not batch.action.is_follow_up:
-            self._backlog.discharge(len(batch.keys), len(batch.keys))
+        action = batch.action
+        if not (action and action.writes) or action.is_follow_up:
+            return
+        if not self._backlog.drop_if_stale(batch):
+            self._backlog.lose(batch)
             if not batch.is_repeat:
                 self._assignment.counted.lose(batch.keys, self._assignment.node.id)
 
@@ -365,6 +369,8 @@ class _Worker:
     def _settle(self, batch: Batch) -> None:
         action = batch.action
         assert action
+        if self._backlog.drop_if_stale(batch):
+            return
         keys, replies = self._router.unpack(action, batch)
         outcome = action.settle(keys, replies)
         self._backlog.pass_on(batch, outcome, time.monotonic())
@@ -418,11 +424,10 @@ class _Worker:
         self._put_back_next()
 
     def _clean_up(self) -> None:
-        for action in self._actions:
-            if isinstance(action, InPieces) and (commands := action.clean_up()):
-                with suppress(UnavailableError):
-                    give_up = Control(seconds=_FOLLOW_UP_S).stop_reason
-                    self._connections.of(action).link.ask_until(give_up, commands)
+        if self._in_pieces and (commands := self._in_pieces.clean_up()):
+            with suppress(UnavailableError):
+                give_up = Control(seconds=_FOLLOW_UP_S).stop_reason
+                self._connections.primary.link.ask_until(give_up, commands)
 
     def _publish(self) -> None:
         cursor, primary, source = self._cursor, self._connections.primary, self._connections.source
@@ -449,4 +454,6 @@ class _Worker:
             return holdup
         if reason := self._connections.primary.load.reason or self._connections.source.load.reason:
             return f"slowed: {reason}"
+        if self._in_pieces and (progress := self._in_pieces.progress):
+            return progress
         return "held to --rate" if self._backlog.is_held_by_rate else None

@@ -13,6 +13,7 @@ from keysweep.actions.saving import SaveValues, SizeLimit, UnlinkSaved
 from keysweep.actions.saving_pieces import SaveInPieces
 from keysweep.client.access import AnyTarget
 from keysweep.client.backup_probe import BackupSupport, backup_support
+from keysweep.client.cursors import table_cursors
 from keysweep.client.node import Node
 from keysweep.client.probes import is_removed, may_run, setting, stop_touching
 from keysweep.engine.control import Control
@@ -200,4 +201,5 @@ class _DeleteSaved(_Delete):
         assert backup
         settings = (self._conditions, replace(self._limit, support=self._support(node)), backup)
         checks = compaction_checks(node, dry_run=False)
-        return [*checks, SaveValues(*settings), UnlinkSaved(*settings), SaveInPieces(*settings)]
+        in_pieces = SaveInPieces(*settings, table_cursors(node))
+        return [*checks, SaveValues(*settings), UnlinkSaved(*settings), in_pieces]

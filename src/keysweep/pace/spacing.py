@@ -5,13 +5,14 @@ the server runs before it answers anyone else. The times at which each began and
 this, and the clock then slows down.
 """
 
+from keysweep.pace.load import MIN_SHARE
+
 _SAME_READ_S = 8e-6  # with a shorter gap, the server has served nobody between two batches
 _WAITING_S = 150e-6  # with a shorter gap, the second batch was there before the first had ended
 _TOLERATED_SHARE = 0.004  # of the time, a request that arrives may have to wait too long
 _SLOWING = 0.03  # for each `too_long_s` of such time
 _WORST_BUNCH = 2  # in `too_long_s`: one hiccup must not slow the run for long
 _FIRST_SHARE = 0.5
-_MIN_SHARE = 0.01
 _EARLY = 0.25  # of a gap: sleeps overshoot, and so much of that may be made up
 _CATCH_UP = 1.15  # after a delay, the clock may run this much faster than the load allows
 
@@ -49,4 +50,4 @@ class Spacing:
         late_s = max(0.0, run_s - limit_s) + min(before_s, max(0.0, before_s + run_s - limit_s))
         late_s = min(late_s, _WORST_BUNCH * limit_s) if self._is_bunch else 0.0
         self.share *= 1 + _SLOWING * (elapsed_s * _TOLERATED_SHARE - late_s) / limit_s
-        self.share = min(1.0, max(_MIN_SHARE, self.share))
+        self.share = min(1.0, max(MIN_SHARE, self.share))

@@ -11,7 +11,7 @@ from keysweep.keys.quoting import show
 from keysweep.keys.selection import Selection
 from keysweep.keys.slots import slot_of
 from keysweep.sources import ListReader, Reader, Source
-from keysweep.sources.scanning import scan_reader
+from keysweep.sources.keyspace import ScanReader
 
 
 @dataclass(frozen=True)
@@ -91,4 +91,4 @@ class Members(Source):
             (probe,) = node.link.ask((*start, 0, b"COUNT", 1, b"MATCH", b"", b"NOVALUES"))
             if isinstance(probe, list):
                 stride, options = 1, (*options, b"NOVALUES")
-        return scan_reader(start, options, table_cursors(node), slots, stride)
+        return ScanReader(start, options, table_cursors(node), stride)

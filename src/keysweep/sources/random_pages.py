@@ -13,7 +13,7 @@ from keysweep.client.cursors import Cursors, cursors_of
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.node import Node
 from keysweep.keys.selection import Selection
-from keysweep.keys.slots import each_slot, slot_of
+from keysweep.keys.slots import slot_of
 from keysweep.sources import Reader, Source, read_page
 
 _PAGE = 150  # many small pages tell more than a few large ones
@@ -31,7 +31,7 @@ class RandomPages(Source):
         self._readers: list[_RandomPagesReader] = []
 
     def reader(self, node: Node, slots: int, selection: Selection) -> Reader:
-        reader = _RandomPagesReader(cursors_of(node), slots, node.keys, self._keys_per_node)
+        reader = _RandomPagesReader(cursors_of(node, slots), node.keys, self._keys_per_node)
         self._readers.append(reader)
         return reader
 
@@ -43,11 +43,11 @@ class RandomPages(Source):
 class _RandomPagesReader(Reader):
     is_pipelined = True
 
-    def __init__(self, cursors: Cursors, slots: int, node_keys: int | None, size: int) -> None:
+    def __init__(self, cursors: Cursors, node_keys: int | None, size: int) -> None:
         self._cursors = cursors
         self._node_keys = node_keys
         self._size = size
-        self._slots = each_slot(slots) if cursors.by_slot else []
+        self._slots = cursors.slots
         self._slot_ends: list[int] = []  # the running total of the slots' sizes
         self._place = random.random()
         self._requests: deque[tuple[list[int], int]] = deque()  # their cursors, and their COUNT
@@ -114,7 +114,7 @@ class _RandomPagesReader(Reader):
         """
         if self._slots:
             return 1.0  # slots were drawn by their size
-        span = (self._cursors.fraction(end, []) or 1.0) - self._cursors.fraction(start, [])
+        span = (self._cursors.fraction(end) or 1.0) - self._cursors.fraction(start)
         return count / span if span > 0 else 1.0
 
     def weights(self) -> dict[bytes, float]:

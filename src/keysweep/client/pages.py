@@ -1,4 +1,4 @@
-"""SCAN, HSCAN, SSCAN or ZSCAN until cursor 0. Empty pages and repeated keys are normal.
+"""Which cursors to ask for, until one comes back as 0. It sends nothing.
 
 One cursor gets one page for each round trip. But a cursor is a position in the hash table, and a
 page holds every key from its cursor up to the next one, whatever the table's size. So where that
@@ -7,7 +7,7 @@ guess at where that one will end. A guess that is too far leaves a gap, which is
 that is too near repeats a few keys.
 
 Pages are handed out in the order of their cursors, each beginning at or before the end of the last.
-To the engine that is one scan with one cursor, in which keys repeat only just behind that cursor.
+To the caller that is one scan with one cursor, in which keys repeat only just behind that cursor.
 """
 
 import math
@@ -15,13 +15,11 @@ from collections import deque
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from keysweep.client.cursors import Cursors
-from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
-from keysweep.keys.slots import each_slot
-from keysweep.sources import Reader, read_page
+from keysweep.client.cursors import Layout
+from keysweep.client.link import UnavailableError
 
 _END = 1 << 80  # after every position
-_WAITING_BYTES = 8 << 20  # of pages that have come before their turn
+_WAITING_BYTES = 4 << 20  # of pages that have come before their turn
 _BYTES_PER_KEY = 48  # what Python adds to its length
 # The length of a page of n keys varies by about sqrt(n) keys. In those units:
 _GUESS_SHORT_BY = 0.5  # repeated keys and small pages for gaps cost about the same here
@@ -37,57 +35,42 @@ class UnorderedCursorsError(UnavailableError):
         super().__init__("its cursors are not laid out as Redis's are, so it is scanned with one")
 
 
-def scan_reader(
-    start: Command, options: Command, cursors: Cursors, slots: int, stride: int = 1
-) -> Reader:
-    """With a `stride` of 2, values or scores come between the members."""
-    kind = ManyCursors if cursors.may_be_guessed else OneCursor
-    return kind(start, options, cursors, slots, stride)
-
-
-class OneCursor(Reader):
-    scans = True
-
-    def __init__(
-        self, start: Command, options: Command, cursors: Cursors, slots: int, stride: int
-    ) -> None:
-        self._start = start
-        self._options = options
-        self._cursors = cursors
-        self._slots = each_slot(slots) if cursors.by_slot else []
-        self._stride = stride
-        self._name = bytes(start[0]).decode()
-        self.seek(0)
-
-    def seek(self, cursor: int) -> None:
-        super().seek(cursor)
+class OneCursor:
+    def __init__(self, cursor: int = 0) -> None:
+        self.cursor = cursor  # after the last page that was handed out
+        self.is_done = False
         self._is_asked = False
+        self._reply: tuple[int, list[bytes]] | None = None
 
     @property
-    def can_request(self) -> bool:
-        return not self._is_asked
+    def can_ask(self) -> bool:
+        return not (self._is_asked or self.is_done)
 
-    def request(self, count: int) -> list[Command]:
+    def ask(self, count: int) -> list[tuple[int, int]]:
+        """Cursors, each with its part of that count."""
         self._is_asked = True
-        return [self._command(self.cursor, count)]
+        return [(self.cursor, count)]
 
-    def _command(self, cursor: int, count: int) -> Command:
-        return (*self._start, cursor, b"COUNT", count, *self._options)
+    @property
+    def awaits_guess(self) -> bool:
+        """Whether the oldest cursor that was asked for is a guess."""
+        return False
 
-    def accept(self, replies: list[Reply]) -> list[bytes]:
-        self.cursor, keys = self._read(replies[0])
+    def add(self, next_cursor: int, keys: list[bytes]) -> None:
+        """The reply to the oldest cursor that was asked for."""
+        self._reply = next_cursor, keys
+
+    @property
+    def has_page(self) -> bool:
+        return self._reply is not None
+
+    def next_page(self) -> list[bytes]:
+        """If it has not come yet, there are no keys and the cursor stays."""
+        if not self._reply:
+            return []
+        (self.cursor, keys), self._reply = self._reply, None
         self.is_done, self._is_asked = self.cursor == 0, False
         return keys
-
-    def _read(self, reply: Reply) -> tuple[int, list[bytes]]:
-        cursor, keys = read_page(reply, self._name)
-        return cursor, keys if self._stride == 1 else keys[:: self._stride]
-
-    def fraction_at(self, cursor: int) -> float:
-        return self._cursors.fraction(cursor, self._slots)
-
-    def order(self, cursor: int) -> int | None:
-        return self._cursors.order(cursor)
 
 
 class _Range(NamedTuple):
@@ -109,39 +92,41 @@ class _Page(NamedTuple):
 class ManyCursors(OneCursor):
     """Each position from `cursor` on is in a gap, in a range that is asked for, or in a page."""
 
-    is_pipelined = True
-
-    def seek(self, cursor: int) -> None:
-        super().seek(cursor)
-        self._reached = self._cursors.position(cursor)
+    def __init__(self, layout: Layout, cursor: int = 0, total_count: int = 0) -> None:
+        """`total_count` is about what one page of the whole table would take, if that is known."""
+        super().__init__(cursor)
+        self._layout = layout
+        self._reached = layout.position(cursor)
         self._gaps = [_Range(self._reached, _END, cursor, is_guess=False)]  # a heap
         self._asked: deque[tuple[_Range, int]] = deque()  # each with its COUNT
         self._pages: list[_Page] = []  # a heap
         self._waiting_bytes = 0
         self._last_page_by = _END  # a page from here on has ended the table
         self._fractions = self._counts = 0.0  # of recent pages
+        if total_count:
+            self._learn(1 / total_count, 1)
 
     @property
-    def can_request(self) -> bool:
+    def can_ask(self) -> bool:
         while self._gaps and self._gaps[0].end <= self._reached:
             heappop(self._gaps)
-        if not self._gaps:
+        if not self._gaps or self.is_done:
             return False
         start, has_room = self._gaps[0].start, self._waiting_bytes < _WAITING_BYTES
         return start <= self._reached or (has_room and start < self._last_page_by)
 
-    def request(self, count: int) -> list[Command]:
-        """Gaps come first, and the last command gets all that is left of the count."""
-        commands: list[Command] = []
-        while count and self.can_request:
+    def ask(self, count: int) -> list[tuple[int, int]]:
+        """Gaps come first, and the last cursor gets all that is left of the count."""
+        cursors: list[tuple[int, int]] = []
+        while count and self.can_ask:
             gap = self._first_gap()
-            asking = min(count, self._count_to_cover(gap)) if self.can_request else count
+            asking = min(count, self._count_to_cover(gap)) if self.can_ask else count
             if asking == count:
                 gap = self._front_of(gap, count)
             self._asked.append((gap, asking))
-            commands.append(self._command(gap.cursor, asking))
+            cursors.append((gap.cursor, asking))
             count -= asking
-        return commands
+        return cursors
 
     def _first_gap(self) -> _Range:
         gap = heappop(self._gaps)
@@ -154,7 +139,9 @@ class ManyCursors(OneCursor):
     def _count_to_cover(self, gap: _Range) -> int:
         if gap.end == _END or not self._fractions:
             return _END
-        length = self.fraction_at(self._cursors.cursor(gap.end)) - self.fraction_at(gap.cursor)
+        length = self._layout.fraction(self._layout.cursor(gap.end)) - self._layout.fraction(
+            gap.cursor
+        )
         keys = max(0.0, length) * self._counts / self._fractions
         return math.ceil(keys + _GAP_COVERED_BY * math.sqrt(keys + 1))
 
@@ -163,18 +150,16 @@ class ManyCursors(OneCursor):
         if not self._fractions:
             return gap
         keys = count - _GUESS_SHORT_BY * math.sqrt(count)
-        fraction = self.fraction_at(gap.cursor) + keys * self._fractions / self._counts
+        fraction = self._layout.fraction(gap.cursor) + keys * self._fractions / self._counts
         if fraction >= 1:
             return gap
-        cursor = self._cursors.at_fraction(fraction, self._slots)
-        if not gap.start < (guess := self._cursors.position(cursor)) < gap.end:
+        cursor = self._layout.at_fraction(fraction)
+        if not gap.start < (guess := self._layout.position(cursor)) < gap.end:
             return gap
         heappush(self._gaps, _Range(guess, gap.end, cursor, is_guess=True))
         return gap._replace(end=guess)
 
-    def accept(self, replies: list[Reply]) -> list[bytes]:
-        for reply in replies:
-            self._file(*self._asked.popleft(), reply)
+    def next_page(self) -> list[bytes]:
         while self.has_page:
             page = heappop(self._pages)
             self._waiting_bytes -= _bytes_of(page.keys)
@@ -188,16 +173,18 @@ class ManyCursors(OneCursor):
     def has_page(self) -> bool:
         return bool(self._pages) and self._pages[0].start <= self._reached
 
-    def _file(self, asked: _Range, count: int, reply: Reply) -> None:
-        if asked.is_guess and isinstance(reply, ErrorReply) and "cursor" in str(reply):
-            raise UnorderedCursorsError  # a proxy that takes only cursors of its own
-        cursor, keys = self._read(reply)
+    @property
+    def awaits_guess(self) -> bool:
+        return self._asked[0][0].is_guess
+
+    def add(self, next_cursor: int, keys: list[bytes]) -> None:
+        (asked, count), cursor = self._asked.popleft(), next_cursor
         if not cursor and asked.is_guess:
             # A server that knows no such cursor may answer just so. Only its own can end a scan.
             self._last_page_by = min(self._last_page_by, asked.start)
             heappush(self._gaps, asked)
             return
-        end = self._cursors.position(cursor) if cursor else _END
+        end = self._layout.position(cursor) if cursor else _END
         if end <= asked.start:
             raise UnorderedCursorsError
         if end < asked.end:
@@ -205,7 +192,7 @@ class ManyCursors(OneCursor):
         heappush(self._pages, _Page(asked.start, end, cursor, keys))
         self._waiting_bytes += _bytes_of(keys)
         if cursor:
-            self._learn(self.fraction_at(cursor) - self.fraction_at(asked.cursor), count)
+            self._learn(self._layout.fraction(cursor) - self._layout.fraction(asked.cursor), count)
 
     def _learn(self, fraction: float, count: int) -> None:
         if self._fractions:
