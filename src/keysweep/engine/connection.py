@@ -51,6 +51,7 @@ class _Write(NamedTuple):
     at: float
     is_queued: bool  # behind another
     expected_s: float  # of the server's time
+    reply_bytes: int  # expected
     replies: int
     metrics: int | None  # how many of the replies are for the throttle, if it has a reading here
 
@@ -93,14 +94,19 @@ class PacedConnection:
         self._growth_per_unit: dict[str, float] = {}  # by kind
         self._in_flight: deque[_Write] = deque()
         self._in_flight_s = 0.0
-        self._in_flight_bytes = 0
+        self._in_flight_bytes = self._in_flight_reply_bytes = 0
         self._missed_at = 0.0  # when the oldest write's replies were last seen not to have come
-        self._reply_bytes = 0.0  # for each write, lately
+        self._reply_bytes: dict[str, float] = defaultdict(float)  # for each unit, by kind
         self._received = self.link.bytes_received
         self.is_far = self._is_far()
 
     def _is_far(self) -> bool:
         return self.is_timed and self.load.baseline_s > self._max_latency_s * _NEAR_SHARE
+
+    @property
+    def share(self) -> float:
+        """Of the server's time that a long run can expect."""
+        return min(self.load.allowed, self._spacing.share if self.is_far else 1.0)
 
     def fitting(self, kind: str) -> int:
         """How many units the next batch may have."""
@@ -145,9 +151,7 @@ class PacedConnection:
     @property
     def _is_full(self) -> bool:
         most = min(_MOST_BYTES, max(_LEAST_REPLY_BYTES, self.throttle.room_bytes / 4))
-        return (
-            self._in_flight_bytes > _MOST_BYTES or self._reply_bytes * len(self._in_flight) > most
-        )
+        return self._in_flight_bytes > _MOST_BYTES or self._in_flight_reply_bytes > most
 
     def send(self, batch: Batch, give_up: GiveUp, *, changing: bool) -> None:
         """In one write, with TIME before and after it."""
@@ -166,7 +170,10 @@ class PacedConnection:
             packed, replies, metrics = packed + pack(reading), replies + len(reading), len(reading)
         now, is_queued = time.monotonic(), bool(self._in_flight)
         expected_s = batch.units * self.sizers[batch.kind].unit_s
-        self._in_flight.append(_Write(batch, now, is_queued, expected_s, replies, metrics))
+        reply_bytes = int(batch.units * self._reply_bytes[batch.kind])
+        write = _Write(batch, now, is_queued, expected_s, reply_bytes, replies, metrics)
+        self._in_flight.append(write)
+        self._in_flight_reply_bytes += reply_bytes
         self._in_flight_s += expected_s
         self._in_flight_bytes += len(batch.packed)
         if self.is_far:
@@ -187,7 +194,10 @@ class PacedConnection:
 
     def receive(self, give_up: GiveUp) -> float:
         """Fill in the replies of the oldest write, and learn from its cost, which it returns."""
-        batch, sent_at, is_queued, expected_s, count, metrics = self._in_flight.popleft()
+        batch, sent_at, is_queued, expected_s, reply_bytes, count, metrics = (
+            self._in_flight.popleft()
+        )
+        self._in_flight_reply_bytes -= reply_bytes
         self._in_flight_s -= expected_s
         self._in_flight_bytes -= len(batch.packed)
         is_awaited = self.is_far and not self.link.has_replies(count, give_up)
@@ -204,7 +214,7 @@ class PacedConnection:
         if not self.is_timed:
             wait_s = round_trip_s
         elif self.is_far:
-            self._count_reply_bytes()
+            self._count_reply_bytes(batch)
             # Replies that have waited for us say nothing of the server.
             wait_s = (round_trip_s if is_awaited else self._missed_at - sent_at) - cost_s
             if is_queued or not is_awaited:
@@ -229,8 +239,11 @@ class PacedConnection:
                 return ended_at - began_at
         return max(0.0, round_trip_s - self._round_trip_s)
 
-    def _count_reply_bytes(self) -> None:
-        self._reply_bytes += _GAIN * (self.link.bytes_received - self._received - self._reply_bytes)
+    def _count_reply_bytes(self, batch: Batch) -> None:
+        """One read can bring the replies to several writes, so only the mean is right."""
+        for_each = (self.link.bytes_received - self._received) / batch.units
+        mean = self._reply_bytes[batch.kind] or for_each
+        self._reply_bytes[batch.kind] = mean + _GAIN * (for_each - mean)
         self._received = self.link.bytes_received
 
     @property
@@ -241,7 +254,7 @@ class PacedConnection:
 
     def seconds_to_scan(self) -> float:
         """All the keys of the node, if none of them needs a change."""
-        return (self.node.keys or 0) * self.sizers[PAGE].mean_unit_s / self.load.share
+        return (self.node.keys or 0) * self.sizers[PAGE].mean_unit_s / self.share
 
 
 def _seconds(time_reply: list[bytes]) -> float:

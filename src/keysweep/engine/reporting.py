@@ -165,9 +165,11 @@ class Reporter:
             if shard.problem and (node := shard.node).address not in away
         ]
         describe = self._job.target.describe
-        parts = [f"keys may be left on {describe(gap)}" for gap in (*state.gaps, *stuck)]
+        is_scan = self._job.source.can_grow
+        left, done = ("keys may be left", "scanned") if is_scan else ("work is left", "done")
+        parts = [f"{left} on {describe(gap)}" for gap in (*state.gaps, *stuck)]
         if stopped := state.stop_reason:
-            parts.insert(0, f"{stopped.value} with about {min(fraction, 0.99):.0%} scanned")
+            parts.insert(0, f"{stopped.value} with about {min(fraction, 0.99):.0%} {done}")
         return "; ".join(parts) or "the servers changed during the run; run it again"
 
 

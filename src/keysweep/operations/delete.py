@@ -150,6 +150,7 @@ class _Delete(Operation):
 class _DeleteSaved(_Delete):
     needs: frozenset[Fact] = frozenset({"size"})
     cost = 11
+    moves_values = True
 
     def __init__(self, selection: Selection, path: Path) -> None:
         super().__init__(selection)

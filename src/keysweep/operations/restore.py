@@ -89,6 +89,7 @@ class _Restore(Operation):
         self._backup = source
         self._header = source.file.header
         self._of_values = self._header.kind == "values"
+        self.moves_values = self._of_values
         self._replace = replace
 
     def prepare(self, job: Job, control: Control, plan: Plan) -> None:
@@ -187,7 +188,7 @@ class _Restore(Operation):
             made_by=self._header.server,
             server=node.product,
         )
-        if not backed_up.has_pieces:
+        if not backed_up.big_values:
             return [drop_expired, whole]
         in_pieces = RestoreInPieces(backed_up.file, replace=replace)
         return [drop_expired, SetBigAside(), whole, in_pieces]

@@ -3,16 +3,15 @@
 import random
 import time
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice, zip_longest
 
 from keysweep.actions import Action
 from keysweep.actions.idle import GONE, PASSED, RULED_OUT, Verdicts
 from keysweep.actions.inspecting import PROTECTED, Judge, inspecting
-from keysweep.client.cursors import table_cursors
+from keysweep.actions.saving import DUMP_S_PER_BYTE
 from keysweep.client.node import Node
-from keysweep.engine.connection import PAGE
 from keysweep.engine.control import Control
 from keysweep.engine.job import Job
 from keysweep.errors import FailedError
@@ -20,6 +19,7 @@ from keysweep.keys import hints
 from keysweep.keys.conditions import BIG_KEY_BYTES, Fact, Facts
 from keysweep.keys.shapes import Group, group_by_shape
 from keysweep.keys.slots import slot_of
+from keysweep.preview.duration import Sizes, Values, expected_seconds
 from keysweep.preview.report import BigKey, Preview, ServerSummary, ShapeSummary
 from keysweep.preview.sampling import Sample, facts_of, first_keys, try_checks
 from keysweep.preview.sources import sample_of, why_nothing
@@ -28,7 +28,6 @@ from keysweep.sources.backup import Backup
 PREVIEW_S = 1.7
 _EXAMPLES = 2
 _LEAST_S = 0.15  # for each part of the preview, however late it is
-_USUAL_SCAN_S = 0.7e-6  # for each key, where the preview has not measured it
 _BIG_KEY_NAMES_BYTES = 4 << 20  # a key can be big because of its name alone
 
 
@@ -39,6 +38,7 @@ class Effect:
     needs: frozenset[Fact]  # for the judge
     judge: Judge  # says why a key would be left as it is
     cost: float  # of changing a key, in units of scanning one
+    moves_values: bool = False  # to or from a backup, so their sizes matter too
 
 
 def preview(job: Job, control: Control, effect: Effect) -> Preview:
@@ -55,7 +55,7 @@ def preview(job: Job, control: Control, effect: Effect) -> Preview:
     exact = sample.is_whole and checked_share == 1
     if job.prechecks:
         skipped |= dict.fromkeys(filter(job.prechecks.protection.covers, found), PROTECTED)
-    big, measured = _sizes(job, control, sample, groups, until)
+    big, sizes = _sizes(job, control, sample, groups, until)
     if not found:
         advice = why_nothing(job, control, sample.others, until)
     else:
@@ -69,6 +69,9 @@ def preview(job: Job, control: Control, effect: Effect) -> Preview:
     nodes = target.nodes
     examined = (sample.total or 0) if sample.is_whole else sample.examined
     changes = round(sum(changing.values()))
+    values = sizes.of_all(changes) if effect.moves_values else Values()
+    if effect.moves_values and isinstance(source, Backup):
+        values = Values(source.value_bytes, source.big_values).share(changes / max(1, source.saved))
     return Preview(
         servers=tuple(map(_summary, nodes)),
         unreachable=tuple(map(target.describe, target.snapshot.gaps)),
@@ -87,8 +90,8 @@ def preview(job: Job, control: Control, effect: Effect) -> Preview:
         examined=int(examined * checked_share),
         shapes=_shapes(groups, found, exact=exact),
         big_keys=_big_keys(group_by_shape({*islice(found, 500), *big}, typed), big) if big else (),
-        measured=measured,
-        expected_seconds=_expected_seconds(job, effect, sample, changes),
+        measured=sizes.measured,
+        expected_seconds=expected_seconds(job, sample, changes, effect.cost, values),
         max_keys=job.pace.max_keys,
         max_time=job.pace.max_time,
         hints=tuple(advice),
@@ -150,14 +153,15 @@ def _checked(
 
 def _sizes(
     job: Job, control: Control, sample: Sample, groups: list[Group], until: float
-) -> tuple[dict[bytes, Facts], int]:
-    """The big keys among the matches, and how many matches were measured."""
+) -> tuple[dict[bytes, Facts], Sizes]:
+    """The big keys among the matches, and the sizes of all that were measured."""
     big: dict[bytes, Facts] = {}
-
+    seen = Sizes(job.pace.max_latency / DUMP_S_PER_BYTE)
     room = _BIG_KEY_NAMES_BYTES
 
     def notice(key: bytes, facts: Facts | None) -> None:
         nonlocal room
+        seen.add(facts.size if facts else 0)
         if facts and facts.size >= BIG_KEY_BYTES and room > 0:
             room -= len(key)
             big[key] = facts
@@ -167,7 +171,7 @@ def _sizes(
         return inspecting(job.selection.conditions, needs, notice)
 
     if not job.source.has_keys or isinstance(job.source, Backup):
-        return big, 0
+        return big, seen
     try:
         measured = 0
         if sample.is_whole and sample.seen > len(sample.weights):
@@ -179,10 +183,12 @@ def _sizes(
             for key, facts in sizes.items():
                 notice(key, facts)
         typed = facts_of(job, control, list(big), frozenset({"type", "size"}), _left_s(until))
-        return big | {key: facts for key, facts in typed.items() if facts}, measured
+        return big | {key: facts for key, facts in typed.items() if facts}, replace(
+            seen, measured=measured
+        )
     except FailedError:
         job.target.note("TYPE or MEMORY USAGE is not available, so big keys cannot be pointed out.")
-        return {}, 0
+        return {}, seen
 
 
 def _busiest(job: Job, weights: dict[bytes, float]) -> int:
@@ -217,23 +223,3 @@ def _big_keys(groups: list[Group], big: dict[bytes, Facts]) -> tuple[BigKey, ...
         if (facts := big.get(key))
     ]
     return tuple(sorted(found, key=lambda each: -each.bytes_used))
-
-
-def _expected_seconds(job: Job, effect: Effect, sample: Sample, changes: int) -> float | None:
-    pace, target = job.pace, job.target
-    if not sample.total or not target.connections:
-        return None
-    part = min(1.0, (pace.max_keys or changes) / changes) if changes else 1.0
-    scanned = sample.total if job.source.can_grow else 0
-    units = (scanned + effect.cost * sum(sample.weights.values())) * part / len(target.nodes)
-    slowest = changes * part / pace.rate if pace.rate else 0.0
-    for connection in target.connections:
-        unit_s = connection.sizers[PAGE].mean_unit_s if sample.examined > 10_000 else 0.0
-        server_s = units * (unit_s or _USUAL_SCAN_S)
-        slowest = max(slowest, server_s / connection.load.allowed)
-        if not (
-            connection.is_timed and (not scanned or table_cursors(connection.node).may_be_guessed)
-        ):
-            round_trips = server_s / connection.budget_s
-            slowest = max(slowest, server_s + round_trips * connection.load.baseline_s)
-    return slowest

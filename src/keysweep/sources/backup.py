@@ -40,7 +40,8 @@ class Backup(Source):
         self.contents = Contents(file)
         self.saved = self.selected = 0
         self.largest_bytes = 0  # of the values that are restored whole
-        self.has_pieces = False
+        self.big_values = 0  # those that are restored in pieces
+        self.value_bytes = 0
         self.longest_string = 0  # of those that are restored in pieces
         self.smallest_dump = b""  # of the first frame that has any
         self.first_keys: list[bytes] = []
@@ -88,8 +89,10 @@ class Backup(Source):
         self.saved, self.selected = self.saved + len(saved), self.selected + len(picked)
         self.first_keys = self.first_keys or saved.keys
         self.largest_bytes = max(self.largest_bytes, max(map(len, saved.payloads), default=0))
+        self.value_bytes += sum(map(len, saved.payloads))
         for value in map(BigValue.decode, saved.marked(BIG_MARK).payloads):
-            self.has_pieces = True
+            self.big_values += 1
+            self.value_bytes += value.memory_bytes
             if value.type == "string":
                 self.longest_string = max(self.longest_string, value.length)
         if not self.smallest_dump and saved.marks - {STRING_MARK, BIG_MARK}:

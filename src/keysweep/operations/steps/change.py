@@ -132,7 +132,8 @@ class _Change:
         confirm = None if self.mode.dry_run else hooks.confirm
         if not (hooks.on_preview or confirm is not None or operation.needs_preview):
             return True
-        found = preview(job, control, Effect(operation.needs, operation.skips, operation.cost))
+        effect = Effect(operation.needs, operation.skips, operation.cost, operation.moves_values)
+        found = preview(job, control, effect)
         control.raise_if_stopped()
         found = operation.complete_preview(job, control, found, self.checkpoints.plan)
         found, shown_at = replace(found, notes=job.target.notes), time.monotonic()

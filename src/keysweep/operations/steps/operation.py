@@ -35,6 +35,7 @@ class Operation(ABC):
     changes_index = False  # there is work to do on an index, even if no key changes
     needs: frozenset[Fact] = frozenset()  # the facts to fetch for each key, for `skips`
     cost = 1.5  # of changing a key, in units of scanning one; only for the expected time
+    moves_values = False  # to or from a backup; only for the expected time
     backup_path: Path | None = None
     backup_kind: Kind = "values"
 
