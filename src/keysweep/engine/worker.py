@@ -214,10 +214,10 @@ class _Worker:
 
     def _send_if_possible(self) -> bool:
         batch, self._turn_at = self._next, math.inf
-        if batch and batch.action:
+        if batch and batch.action and not self._is_turn_of_a_page():
             connection = self._connections.of(batch.action)
-        elif self._reader.sends and self._wants_page():
-            connection = self._connections.source
+        elif batch or (self._reader.sends and self._wants_page()):
+            connection, batch = self._connections.source, None
         else:
             return False
         asked_at = time.monotonic()
@@ -230,6 +230,15 @@ class _Worker:
         else:
             self._send(connection, batch or self._page(connection))
         return True
+
+    def _is_turn_of_a_page(self) -> bool:
+        """Far away, pages and batches take turns. Otherwise a round trip of one would follow a
+        round trip of the other, and all our own work would fall into half of the time.
+        """
+        if not (self._connections.source.is_far and self._reader.is_pipelined and self._in_flight):
+            return False
+        has_room = self._cursor.pages_waiting < len(self._in_flight) and not self._is_draining
+        return has_room and bool(self._in_flight[-1][1].action) and self._cursor.can_request
 
     def _wants_page(self) -> bool:
         """Only when keys are running out, so that little is ever held."""
@@ -271,8 +280,9 @@ class _Worker:
 
     def _send(self, connection: PacedConnection, batch: Batch) -> None:
         self._in_flight.append((connection, batch))
-        self._next = None
-        if not batch.action:
+        if batch.action:
+            self._next = None
+        else:
             self._pages_in_flight += 1
         self._cursor.count_batch()
         connection.send(batch, self._is_stopped, changing=self._changes(connection))
