@@ -28,7 +28,8 @@ PAGE = "page"  # the kind of a batch that fetches keys
 # Of --max-latency. A server writes replies only after it has run all waiting commands, so when
 # batches follow each other closely, a request can sit through two of them. The rest of the margin
 # is for what TIME cannot see, and for batches that turn out more expensive than the ones before.
-_BATCH_SHARE = 0.32
+_BATCH_SHARE = 0.29
+_FAR_BATCH_SHARE = 0.33  # the clock keeps most batches apart
 _LONE_PAGE_SHARE = 0.55  # a single cursor's pages reach a distant server well apart
 _NEAR_SHARE = 0.5  # with a shorter round trip, two batches at a time keep the server busy
 _BUNCH_SHARE = 0.8
@@ -84,10 +85,11 @@ class PacedConnection:
         self.node, self.link = node, node.link
         self.throttle, self.load = throttle, throttle.load
         self.is_timed = is_timed
-        self.budget_s = pace.max_latency * _BATCH_SHARE
+        self._max_latency_s = pace.max_latency
+        self.is_far = self._is_far()
+        self.budget_s = pace.max_latency * (_FAR_BATCH_SHARE if self.is_far else _BATCH_SHARE)
         self.sizers: dict[str, BatchSizer] = defaultdict(lambda: BatchSizer(self.budget_s))
         self._follows = follows
-        self._max_latency_s = pace.max_latency
         self._round_trip_s = median(probes_s)
         self._margin = Margin(pace.max_latency * _TOO_LONG_SHARE)
         self._spacing = Spacing(pace.max_latency * _BUNCH_SHARE)
@@ -98,7 +100,6 @@ class PacedConnection:
         self._missed_at = 0.0  # when the oldest write's replies were last seen not to have come
         self._reply_bytes: dict[str, float] = defaultdict(float)  # for each unit, by kind
         self._received = self.link.bytes_received
-        self.is_far = self._is_far()
 
     def _is_far(self) -> bool:
         return self.is_timed and self.load.baseline_s > self._max_latency_s * _NEAR_SHARE
@@ -119,7 +120,7 @@ class PacedConnection:
     def fitting_lone_page(self) -> int:
         """For a source that has one page for each round trip."""
         is_apart = self.is_timed and self.load.baseline_s > self._max_latency_s
-        return int(self.fitting(PAGE) * (_LONE_PAGE_SHARE / _BATCH_SHARE if is_apart else 1))
+        return int(self.fitting(PAGE) * (_LONE_PAGE_SHARE / _FAR_BATCH_SHARE if is_apart else 1))
 
     def wait_for_turn(
         self, control: Control, give_up: GiveUp, *, changing: bool, growth_bytes: int
