@@ -73,6 +73,8 @@ def work(assignment: Assignment, control: Control, publish: Publish) -> None:
     actions = [*(job.prechecks.actions(node) if job.prechecks else ()), *job.actions(node)]
     connections = _connect(assignment, actions, control)
     reader = job.source.reader(connections.source.node, scan.slots, job.selection)
+    if not connections.source.is_far:
+        reader.is_pipelined = False  # a page is back in time, and those asked for ahead overlap
     worker = _Worker(assignment, actions, connections, reader, control, publish)
     try:
         worker.run()
@@ -147,7 +149,6 @@ class _Worker:
         )
         self._next: Batch | None = None  # packed, and waiting for its turn
         self._in_flight: deque[tuple[PacedConnection, Batch]] = deque()
-        self._pages_in_flight = 0
         self._first_sending = next((action for action in actions if action.sends), None)
         self._full_batch = 1  # how many keys it takes
         self._in_pieces = next((each for each in actions if isinstance(each, InPieces)), None)
@@ -235,7 +236,7 @@ class _Worker:
         """Far away, pages and batches take turns. Otherwise a round trip of one would follow a
         round trip of the other, and all our own work would fall into half of the time.
         """
-        if not (self._connections.source.is_far and self._reader.is_pipelined and self._in_flight):
+        if not (self._reader.is_pipelined and self._in_flight):
             return False
         has_room = self._cursor.pages_waiting < len(self._in_flight) and not self._is_draining
         return has_room and bool(self._in_flight[-1][1].action) and self._cursor.can_request
@@ -245,8 +246,6 @@ class _Worker:
         cursor = self._cursor
         if self._is_draining or cursor.pages_waiting > 1:
             return False
-        if self._pages_in_flight and not self._connections.source.is_far:
-            return False  # it is back in time, and pages that are asked for ahead overlap
         return len(self._backlog.selected) < self._full_batch and cursor.can_request
 
     def _page(self, source: PacedConnection) -> Batch:
@@ -282,8 +281,6 @@ class _Worker:
         self._in_flight.append((connection, batch))
         if batch.action:
             self._next = None
-        else:
-            self._pages_in_flight += 1
         self._cursor.count_batch()
         connection.send(batch, self._is_stopped, changing=self._changes(connection))
         while self._in_flight and not connection.is_timed:
@@ -312,7 +309,6 @@ class _Worker:
         if batch.action:
             self._answered.append(batch)
         elif takes_pages:
-            self._pages_in_flight -= 1
             self._cursor.accept(batch.replies)
 
     def _lose(self, batch: Batch) -> None:
@@ -371,7 +367,9 @@ class _Worker:
     def _is_worth_a_batch(self, now: float) -> bool:
         """A write costs both sides as much as a hundred keys do, so keys wait for a full batch."""
         cursor, waiting = self._cursor, len(self._backlog.selected)
-        if waiting >= self._full_batch or not waiting:
+        # Nearby, half of one is better than a server that idles until the next page is asked for.
+        enough = self._full_batch if self._connections.source.is_far else self._full_batch / 2
+        if waiting >= enough or not waiting:
             return waiting > 0
         is_last = (self._is_draining or cursor.is_at_end) and not cursor.pages_waiting
         return is_last or now > self._batch_at + _FILLING_S

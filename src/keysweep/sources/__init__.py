@@ -19,7 +19,8 @@ class Reader(ABC):
     is_done = False
     sends = True  # False if its keys are on this machine
     scans = False  # it is SCAN or one of its kin, and so only as complete as the server makes it
-    is_pipelined = False  # it can ask for a page while others are on their way
+    # It can ask for a page while others are on their way. Before `seek`, that may be turned off.
+    is_pipelined = False
 
     def seek(self, cursor: int) -> None:
         """Go on from there. No request is on its way."""
