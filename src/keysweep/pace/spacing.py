@@ -9,7 +9,7 @@ from keysweep.pace.load import MIN_SHARE
 
 _SAME_READ_S = 8e-6  # with a shorter gap, the server has served nobody between two batches
 _WAITING_S = 150e-6  # with a shorter gap, the second batch was there before the first had ended
-_TOLERATED_SHARE = 0.004  # of the time, a request that arrives may have to wait too long
+_TOLERATED_SHARE = 0.003  # of the time, a request that arrives may have to wait too long
 _SLOWING = 0.03  # for each `too_long_s` of such time
 _WORST_BUNCH = 2  # in `too_long_s`: one hiccup must not slow the run for long
 _FIRST_SHARE = 0.5
