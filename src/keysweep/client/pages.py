@@ -139,9 +139,8 @@ class ManyCursors(OneCursor):
     def _count_to_cover(self, gap: _Range) -> int:
         if gap.end == _END or not self._fractions:
             return _END
-        length = self._layout.fraction(self._layout.cursor(gap.end)) - self._layout.fraction(
-            gap.cursor
-        )
+        layout = self._layout
+        length = layout.fraction(layout.cursor(gap.end)) - layout.fraction(gap.cursor)
         keys = max(0.0, length) * self._counts / self._fractions
         return math.ceil(keys + _GAP_COVERED_BY * math.sqrt(keys + 1))
 

@@ -1,7 +1,7 @@
 """One connection with its pace: how large the next batch may be, and when it may go.
 
 Batches leave on a clock, and not in answer to replies. So as many are on their way as fit in a
-round trip: one or two on loopback, and about eighty at 30 ms.
+round trip: one or two on loopback, and about fifty at 30 ms.
 """
 
 import math
