@@ -310,7 +310,9 @@ def test_its_own_scripts_cast_no_doubt_on_short_strings(server, tmp_path):
     keysweep.expire(server.url, "a:1", ttl=1000)
     keysweep.expire(server.url, "a:2", ttl=1000, backup=tmp_path / "ttls")
     keysweep.restore(server.url, tmp_path / "ttls")
-    keysweep.delete(server.url, "a:3", backup=tmp_path / "values")
+    server.redis.set("a:big", "x" * 300_000)
+    keysweep.delete(server.url, Selection("a:3", "a:big"), backup=tmp_path / "values")
+    assert keysweep.restore(server.url, tmp_path / "values").changed == 2
     keysweep.delete(server.url, Selection(index="index"))
     keysweep.delete(server.url, Selection("a:*", no_ttl=True))
     wait_until_idle(server, "k:1")

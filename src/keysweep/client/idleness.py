@@ -36,6 +36,14 @@ _FORKS = ("rdb_bgsave", "aof_rewrite", "module_fork")
 _LONG_FORK_SHARE = 0.1  # of the --idle-over period
 _AFTER_FORK_S = 2  # time for keys in constant use to be read again
 _SHARED_LUA = ("conditions", "clock", "expiry")
+_BACKUP_LUA = [
+    ("conditions", "clock", "batch"),
+    ("conditions", "clock", "big_types"),
+    ("clock", "big_types", "big_temporary"),
+    ("big_types", "big_temporary"),
+    ("big_types",),
+    ("big_temporary",),
+]
 
 
 def untrusted(link: Link, why: str) -> RefusedError:
@@ -210,5 +218,6 @@ def _own_script_shas() -> frozenset[bytes]:
     folder = files("keysweep.client").joinpath("lua")
     endings = [file.name[:-4] for file in folder.iterdir() if file.name.endswith(".lua")]
     starts = [s for n in range(len(_SHARED_LUA) + 1) for s in combinations(_SHARED_LUA, n)]
+    starts += _BACKUP_LUA
     sources = [b"return 1", *(script(*start, ending) for start in starts for ending in endings)]
     return frozenset(map(script_sha, sources))
