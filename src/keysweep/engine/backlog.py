@@ -78,9 +78,9 @@ class Backlog:
         sequence = [queue for queue in self._queues if not isinstance(queue.action, InPieces)]
         self._next_of = {id(queue.action): after for queue, after in pairwise(sequence)}
         self._in_pieces = next((q for q in self._queues if isinstance(q.action, InPieces)), None)
-        # Its first key stays in the queue until it is done with, however many batches it is in.
+        # The big key in hand stays first in that queue while any number of its pieces are in flight.
         self._pieces_out = 0
-        self._are_pieces_stale = False  # their key has left
+        self._are_pieces_stale = False  # their key has left the queue
         self._follow_up = next((q for q in self._queues if q.action.is_follow_up), None)
         self._quota = quota
         self._fitting = fitting
@@ -168,7 +168,7 @@ class Backlog:
         return Batch(action, action.kind, units, keys, False, is_repeat, growth_bytes)
 
     def drop_if_stale(self, batch: Batch) -> bool:
-        """A piece of a key that has left says nothing."""
+        """Whether this is a piece of a key that has since failed or started again."""
         is_stale = self._are_pieces_stale and isinstance(batch.action, InPieces)
         if is_stale:
             self._pieces_out -= 1

@@ -287,7 +287,7 @@ class _Worker:
             self._receive()  # the round trip is the only measure, and must hold nothing else
 
     def _receive_or_rest(self) -> None:
-        """Waiting for a reply would miss the next write's turn."""
+        """Read the oldest replies if they have come. Blocking could make the next write late."""
         turn_at = self._turn_at
         if self._backlog.is_held_by_rate and not self._control.stop_reason():
             turn_at = min(turn_at, time.monotonic() + self._assignment.quota.retry_s)
