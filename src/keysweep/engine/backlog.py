@@ -78,7 +78,7 @@ class Backlog:
         sequence = [queue for queue in self._queues if not isinstance(queue.action, InPieces)]
         self._next_of = {id(queue.action): after for queue, after in pairwise(sequence)}
         self._in_pieces = next((q for q in self._queues if isinstance(q.action, InPieces)), None)
-        # The big key in hand stays first in that queue while any number of its pieces are in flight.
+        # The big key in hand stays first in that queue while its pieces are in flight.
         self._pieces_out = 0
         self._are_pieces_stale = False  # their key has left the queue
         self._follow_up = next((q for q in self._queues if q.action.is_follow_up), None)
