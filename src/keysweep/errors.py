@@ -72,6 +72,8 @@ LIBRARY_NAMES = {
     "--max-matches": "max_matches",
     "--plan": "plan",
     "--note": "note",
+    "--missing-ok": "missing_ok=True",
+    "--trust-idle-time": "trust_idle_time=True",
     "--metrics-file": "metrics_file",
     "--all-dbs": "all_dbs=True",
     "--targets": "targets",

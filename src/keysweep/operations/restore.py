@@ -43,11 +43,10 @@ from keysweep.operations.steps.operation import (
 )
 from keysweep.operations.steps.options import ChangeOptions, Mode
 from keysweep.operations.steps.places import Targets, given_targets, is_several
-from keysweep.operations.steps.saved_databases import SavedDatabases
+from keysweep.operations.steps.saved_databases import SavedDatabases, elsewhere_note
 from keysweep.preview.report import Preview
 from keysweep.preview.sampling import try_checks
 from keysweep.sources.backup import Backup, IndexEntries
-from keysweep.storage.backup_format import Header
 from keysweep.storage.backup_writer import BackupWriter
 from keysweep.storage.files import FilePath
 
@@ -121,7 +120,7 @@ class _Restore(Operation):
             refuse_if_protected(job.prechecks.protection, backup.index)
             self.changes_index = True
             job.target.note(f"The keys also go back into their index, {show(backup.index)}.")
-        if elsewhere := _elsewhere(job, self._header):
+        if elsewhere := elsewhere_note(job, self._header):
             job.target.note(elsewhere)
         if backup.has_field_ttls:
             job.target.note(field_ttls.RESTORE_VALUES)
@@ -246,19 +245,6 @@ class _RestoreMembers(_Restore):
 
     def actions(self, job: Job, node: Node, backup: BackupWriter | None) -> list[Action]:
         return [PutMembers(member_work(job, node, self._backup.container), replace=self._replace)]
-
-
-def _elsewhere(job: Job, header: Header) -> str | None:
-    nodes, topology = job.target.nodes, job.target.topology
-    addresses = [node.address for node in nodes]
-    addresses += [replica for node in nodes for replica in topology.replicas_of(node)]
-    source = header.server.partition(" at ")[2]
-    if source in map(str, addresses) and header.db == topology.access.db:
-        return None
-    return (
-        f"This is not where the backup came from. It was made from db {header.db} of {source}, "
-        f"and would be restored into db {topology.access.db} of {addresses[0]}."
-    )
 
 
 def _damage(backup: Backup) -> str:

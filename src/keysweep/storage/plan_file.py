@@ -132,7 +132,7 @@ _SELECTION = {
     "larger_than": _COUNT,
     "keys_from": _PATH,
 }
-_COMMON = {"policy": _PATH}
+_COMMON = {"policy": _PATH, "missing_ok": _FLAG, "trust_idle_time": _FLAG}
 _OF_MANY = {**_COMMON, "backup": _PATH, "all_dbs": _FLAG}
 _OPTIONS = {
     "delete": {**_OF_MANY, "until_clean": _FLAG, "until_memory": _WORD},

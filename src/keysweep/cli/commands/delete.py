@@ -3,7 +3,13 @@ from typing import Any
 import keysweep
 from keysweep.cli.commands import command
 from keysweep.cli.options import Option
-from keysweep.cli.options.change import BACKUP, change_options, read_mode
+from keysweep.cli.options.change import (
+    BACKUP,
+    MISSING_OK,
+    TRUST_IDLE_TIME,
+    change_options,
+    read_mode,
+)
 from keysweep.cli.options.monitoring import MONITORING
 from keysweep.cli.options.pace import PACE
 from keysweep.cli.options.selection import PATTERNS, SELECTION, read_selection
@@ -39,6 +45,8 @@ from keysweep.cli.views import wording
             "or to this share of its maxmemory, such as 80%.",
         ),
         *change_options("keys would be deleted"),
+        MISSING_OK,
+        TRUST_IDLE_TIME,
     ],
     groups=[SELECTION, TARGET, SEVERAL, PACE, MONITORING],
     common="--url --db --dry-run --backup --exclude --yes",

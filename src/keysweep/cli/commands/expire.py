@@ -3,7 +3,13 @@ from typing import Any
 import keysweep
 from keysweep.cli.commands import command
 from keysweep.cli.options import Given, Option
-from keysweep.cli.options.change import BACKUP, change_options, read_mode
+from keysweep.cli.options.change import (
+    BACKUP,
+    MISSING_OK,
+    TRUST_IDLE_TIME,
+    change_options,
+    read_mode,
+)
 from keysweep.cli.options.monitoring import MONITORING
 from keysweep.cli.options.pace import PACE
 from keysweep.cli.options.selection import PATTERNS, SELECTION, read_selection
@@ -55,6 +61,8 @@ _CONDITIONS = [
         *_CONDITIONS,
         BACKUP,
         *change_options("keys would get a TTL"),
+        MISSING_OK,
+        TRUST_IDLE_TIME,
     ],
     groups=[SELECTION, TARGET, SEVERAL, PACE, MONITORING],
     common="--ttl --at --spread --url --db --dry-run --backup --yes",

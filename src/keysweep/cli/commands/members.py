@@ -3,7 +3,7 @@ from typing import Any
 import keysweep
 from keysweep.cli.commands import command
 from keysweep.cli.options import COUNT, Argument, Option
-from keysweep.cli.options.change import BACKUP, change_options, read_mode
+from keysweep.cli.options.change import BACKUP, MISSING_OK, change_options, read_mode
 from keysweep.cli.options.monitoring import MONITORING
 from keysweep.cli.options.pace import PACE, read_pace
 from keysweep.cli.options.selection import BY_PATTERN, PATTERNS, read_key, read_patterns
@@ -47,6 +47,7 @@ from keysweep.pace.settings import flag_of
         ),
         BACKUP,
         *change_options("members --delete would remove"),
+        MISSING_OK,
     ],
     groups=[BY_PATTERN, TARGET, PACE, MONITORING],
     common="--url --db --count --delete --dry-run --yes",

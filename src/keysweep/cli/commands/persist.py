@@ -2,7 +2,13 @@ from typing import Any
 
 import keysweep
 from keysweep.cli.commands import command
-from keysweep.cli.options.change import BACKUP, change_options, read_mode
+from keysweep.cli.options.change import (
+    BACKUP,
+    MISSING_OK,
+    TRUST_IDLE_TIME,
+    change_options,
+    read_mode,
+)
 from keysweep.cli.options.monitoring import MONITORING
 from keysweep.cli.options.pace import PACE
 from keysweep.cli.options.selection import PATTERNS, SELECTION, read_selection
@@ -22,7 +28,7 @@ from keysweep.cli.views import wording
         ),
     },
     arguments=[PATTERNS],
-    options=[BACKUP, *change_options("keys would lose their TTL")],
+    options=[BACKUP, *change_options("keys would lose their TTL"), MISSING_OK, TRUST_IDLE_TIME],
     groups=[SELECTION, TARGET, SEVERAL, PACE, MONITORING],
     common="--url --db --dry-run --backup --yes",
 )

@@ -23,6 +23,16 @@ RESUME = Option(
     "scans the earlier part again (except for expire --ttl with --always, --gt or --xx).",
 )
 NOTE = Option("--note", "TEXT", help="Keep this ticket or reason in the run's record.")
+MISSING_OK = Option(
+    "--missing-ok",
+    help="Go ahead although a whole group of the listed keys does not exist. By default that is "
+    "refused, since the list may not hold what you think.",
+)
+TRUST_IDLE_TIME = Option(
+    "--trust-idle-time",
+    help="Change keys by --idle-over with no --backup, although the server does not record every "
+    "use of a key.",
+)
 
 
 def change_options(would_be: str) -> list[Option]:
@@ -76,4 +86,6 @@ def read_mode(given: Given) -> Callable[[Hooks], ChangeOptions]:
         "plan": given["plan"],
         "max_matches": given["max_matches"],
         "note": given["note"],
+        "missing_ok": given.get("missing_ok", False),
+        "trust_idle_time": given.get("trust_idle_time", False),
     }

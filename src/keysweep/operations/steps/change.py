@@ -61,6 +61,7 @@ class Request:
 
 
 def change(request: Request, target: Targets | Access, mode: Mode) -> Result:
+    request = replace(request, arguments={**request.arguments, **mode.waivers})
     with invoked(request.name, request.selection, mode, request.given) as invocation:
         try:
             with ExitStack() as stack:

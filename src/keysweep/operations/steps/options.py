@@ -27,6 +27,8 @@ class ChangeOptions(RunOptions, total=False):
     plan: FilePath | None
     max_matches: int | None
     note: str | None
+    missing_ok: bool
+    trust_idle_time: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,9 +44,14 @@ class Mode:
     plan: FilePath | None = None
     max_matches: int | None = None
     note: str | None = None
+    missing_ok: bool = False
+    trust_idle_time: bool = False
     applied: PlanFile | None = None  # by `apply`
 
     def __post_init__(self) -> None:
+        for name in ("dry_run", "resume", "missing_ok", "trust_idle_time"):
+            if not isinstance(getattr(self, name), bool):  # the text "false" would count as true
+                raise RefusedError(f"{name} must be True or False")
         if self.max_matches is not None and (
             type(self.max_matches) is not int or self.max_matches < 0
         ):
@@ -60,6 +67,11 @@ class Mode:
             raise RefusedError("--resume does not go into a plan; give it to `keysweep apply`")
         if self.plan is not None and self.dry_run:
             raise RefusedError("--plan changes nothing either, so leave out --dry-run")
+
+    @property
+    def waivers(self) -> dict[str, bool]:
+        """The refusals that the user has turned off. Plans and records keep them."""
+        return {name: True for name in ("missing_ok", "trust_idle_time") if getattr(self, name)}
 
     @property
     def changes_nothing(self) -> bool:

@@ -16,9 +16,10 @@ from keysweep.engine.control import Control, StoppedError, StopReason
 from keysweep.engine.deployment import Deployment, connect
 from keysweep.errors import FailedError, RefusedError
 from keysweep.keys.slots import ALL_SLOTS
+from keysweep.operations.steps.identity import fingerprint_of
 from keysweep.pace.settings import Pace
 from keysweep.storage.files import FilePath
-from keysweep.storage.fingerprint import ID_LENGTH, Fingerprint
+from keysweep.storage.fingerprint import Fingerprint
 from keysweep.storage.targets_file import read_targets_file
 
 T = TypeVar("T")
@@ -146,7 +147,7 @@ def _ask(
             on_connected(target)
             keys = sum(node.keys or 0 for node in target.nodes)
             history = frozenset((node.run_id, node.history) for node in target.nodes)
-            place = Place(access, _fingerprint(target), keys, history=history)
+            place = Place(access, fingerprint_of(target), keys, history=history)
             if not all_dbs:
                 return [place]
             return [
@@ -171,19 +172,6 @@ def _databases(target: Deployment) -> dict[int, int]:
         for db, count in node.keys_by_database.items():
             keys[db] = keys.get(db, 0) + count
     return {db: count for db, count in sorted(keys.items()) if count} or {0: 0}
-
-
-def _fingerprint(target: Deployment) -> Fingerprint:
-    node, name = target.nodes[0], target.topology.access.name
-    if node.myself:
-        members = sorted(node.members, key=lambda member: not member.slots)
-        return Fingerprint(server=name, cluster=True, ids=(*(m.id[:ID_LENGTH] for m in members),))
-    ids = (node.info.get(field, "") for field in ("run_id", "master_replid", "master_replid2"))
-    return Fingerprint(
-        server=name,
-        nodes=tuple(map(str, (node.address, *target.topology.replicas_of(node)))),
-        ids=tuple(id[:ID_LENGTH] for id in ids if id.strip("0")),
-    )
 
 
 def side_by_side(

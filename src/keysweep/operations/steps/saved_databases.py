@@ -3,9 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
+from keysweep.engine.job import Job
 from keysweep.errors import RefusedError
 from keysweep.operations.steps.places import Place
 from keysweep.storage.backup_folder import BackupFolder
+from keysweep.storage.backup_format import Header
 
 
 class SavedDatabases:
@@ -38,3 +40,16 @@ class SavedDatabases:
 
     def file_of(self, place: Place) -> Path:
         return self._files[place.access.name, place.access.db]
+
+
+def elsewhere_note(job: Job, header: Header) -> str | None:
+    nodes, topology = job.target.nodes, job.target.topology
+    addresses = [node.address for node in nodes]
+    addresses += [replica for node in nodes for replica in topology.replicas_of(node)]
+    source = header.server.partition(" at ")[2]
+    if source in map(str, addresses) and header.db == topology.access.db:
+        return None
+    return (
+        f"This is not where the backup came from. It was made from db {header.db} of {source}, "
+        f"and would be restored into db {topology.access.db} of {addresses[0]}."
+    )
