@@ -30,7 +30,6 @@ from keysweep.cli.views.result import show_notes
         Option(
             "--policy",
             "FILE",
-            once=True,
             help="Check the keys against this policy file. By default it is KEYSWEEP_POLICY.",
         ),
         JSON,

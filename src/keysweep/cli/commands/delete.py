@@ -40,7 +40,6 @@ from keysweep.cli.views import wording
         Option(
             "--until-memory",
             "SIZE|PERCENT",
-            once=True,
             help="Delete only until each primary's used memory is down to this size, such as 2GB, "
             "or to this share of its maxmemory, such as 80%.",
         ),

@@ -40,7 +40,6 @@ from keysweep.pace.settings import flag_of
         Option(
             "--dangling",
             "TEMPLATE",
-            once=True,
             help="Select only members whose key does not exist. The template makes a key of a "
             "member: 'job:{}', or '{}' if they are whole keys. If nearly all members dangle, "
             "--all is required.",

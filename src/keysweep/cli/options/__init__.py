@@ -18,6 +18,8 @@ class Option(click.Option):
     """An option with a value if it has a `metavar`, else a flag.
 
     `names` holds its flags, then its parameter name if that differs: "-a --pass password".
+    Unless it is `multiple`, a second value is refused: letting the last one win would silently
+    drop a filter, or change the server.
     """
 
     def __init__(
@@ -26,16 +28,30 @@ class Option(click.Option):
         metavar: str | None = None,
         *,
         help: str,
-        once: bool = False,
         may_be_empty: bool = False,
         **settings: Any,
     ) -> None:
-        if once:
-            settings |= {"multiple": True, "callback": _only_value}
         if metavar is None:
             settings["is_flag"] = True
         super().__init__(names.split(), metavar=metavar, help=help, **settings)
         self._may_be_empty = may_be_empty
+        self._takes_one = not (self.is_flag or self.multiple)
+
+    def add_to_parser(self, parser: Any, ctx: click.Context) -> None:
+        if self._takes_one:
+            parser.add_option(obj=self, opts=self.opts, dest=self.name, action="append")
+        else:
+            super().add_to_parser(parser, ctx)
+
+    def consume_value(self, ctx: click.Context, opts: Mapping[str, Any]) -> Any:
+        if self._takes_one and self.name and self.name in opts:
+            first, *others = opts[self.name]
+            if set(others) - {first} and not ctx.resilient_parsing:
+                raise RefusedError(
+                    f"{self.opts[0]} can be given only once; keep the one that you mean"
+                )
+            opts = {self.name: first}
+        return super().consume_value(ctx, opts)
 
     def type_cast_value(self, ctx: click.Context, value: Any) -> Any:
         """Refuse an empty value while it is still text: as a path, '' is the current folder."""
@@ -54,13 +70,6 @@ class Option(click.Option):
         if isinstance(self.default, str | int | float):
             text += f" Default: {self.default}"
         return f"{flags} {self.metavar}", text
-
-
-def _only_value(_: click.Context, option: click.Parameter, values: Sequence[object]) -> object:
-    """Letting the last one win would silently drop a filter, or change the server."""
-    if len(set(values)) > 1:
-        raise RefusedError(f"{option.opts[0]} can be given only once; keep the one that you mean")
-    return values[0] if values else None
 
 
 class Argument(click.Argument):

@@ -44,7 +44,6 @@ def change_options(would_be: str) -> list[Option]:
             "--plan",
             "FILE",
             type=FILE_PATH,
-            once=True,
             help="Show the preview, write a plan for `keysweep apply` to this file, and change "
             "nothing.",
         ),
@@ -52,7 +51,6 @@ def change_options(would_be: str) -> list[Option]:
             "--max-matches",
             "N",
             type=int,
-            once=True,
             help="Count the matches first, and change nothing if there are more than N.",
         ),
         NOTE,
@@ -65,7 +63,6 @@ def change_options(would_be: str) -> list[Option]:
         Option(
             "--policy",
             "FILE",
-            once=True,
             help="Never change the keys that this policy file protects. "
             "The file that KEYSWEEP_POLICY names applies as well.",
         ),

@@ -37,7 +37,6 @@ BY_PATTERN = OptionGroup(
         Option(
             "--regex",
             "REGEX",
-            once=True,
             help="Select only keys that contain a match for this Python regular expression.",
         ),
         Option(
@@ -56,7 +55,6 @@ _LIST_OPTIONS = [
     Option(
         "--keys-from",
         "FILE",
-        once=True,
         help="Take only the keys in this file: one on each line, a JSON array, or the output of "
         "scan --json. Use - for standard input.",
     ),
@@ -74,7 +72,7 @@ SELECTION = OptionGroup(
     "Selection options",
     [
         *BY_PATTERN.options,
-        Option("--type", "TYPE", once=True, help="Select only keys of this type, such as hash."),
+        Option("--type", "TYPE", help="Select only keys of this type, such as hash."),
         Option("--no-ttl", help="Select only keys that have no TTL."),
         Option(
             "--ttl-over",
@@ -120,13 +118,11 @@ SELECTION = OptionGroup(
         Option(
             "--index",
             "KEY",
-            once=True,
             help="Read the keys from the members of this set or sorted set, instead of scanning.",
         ),
         Option(
             "--index-template",
             "TEMPLATE",
-            once=True,
             help="The members of --index are ids, and this makes keys of them: 'job:{}'.",
         ),
     ],

@@ -9,7 +9,6 @@ TARGETS = Option(
     "--targets",
     "FILE",
     type=FILE_PATH,
-    once=True,
     help="Cover each server in this file, which has one URL on each line. The other target "
     "options apply to all of them.",
 )

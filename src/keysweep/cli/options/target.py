@@ -18,20 +18,18 @@ TARGET = OptionGroup(
         Option(
             "-u --url",
             "URL",
-            once=True,
             help="Connect to this server, such as redis://HOST:6379/0. The URL can also start "
             "with rediss://, valkey://, valkeys://, unix:// or redis+sentinel://, or be an Azure "
             "connection string. By default it is KEYSWEEP_URL.",
         ),
-        Option("-h --host", "HOST", once=True, help="Connect to this host, instead of a URL."),
+        Option("-h --host", "HOST", help="Connect to this host, instead of a URL."),
         Option(
             "-p --port",
             "N",
-            once=True,
             help="Connect to this port, on 127.0.0.1 unless -h names a host.",
         ),
-        Option("-s --socket", "PATH", once=True, help="Connect to this Unix socket."),
-        Option("-n --db", "N", type=int, once=True, help="Use the database with this number."),
+        Option("-s --socket", "PATH", help="Connect to this Unix socket."),
+        Option("-n --db", "N", type=int, help="Use the database with this number."),
         Option("--user", "NAME", help="Log in as this ACL user."),
         Option(
             "-a --pass password",
