@@ -11,6 +11,7 @@ from keysweep.analysis.report import Audit, Growth
 from keysweep.analysis.saved import SavedAudit
 from keysweep.analysis.usage import Z_95
 from keysweep.keys import units
+from keysweep.storage.fingerprint import Likeness
 
 # The chance that sampling alone makes any shape at all look changed. A 95% interval for each
 # would report one unchanged shape in twenty.
@@ -39,16 +40,15 @@ def compared(audit: Audit, old: SavedAudit) -> Audit:
         note = "This audit is incomplete, so it was not compared with the earlier one."
         return replace(audit, notes=(*audit.notes, note))
     new = SavedAudit.of(asdict(audit))
-    is_same_process = bool(old.server_ids & new.server_ids)
-    is_same_address = not set(old.addresses).isdisjoint(new.addresses)
+    likeness = old.likeness(new.nodes)
     notes, other = [], None
-    if old.addresses and not (is_same_process or is_same_address):
+    if old.addresses and likeness is Likeness.OTHER:
         other = _addresses(old)
         notes.append(
             f"The earlier audit is of another server: {other}, and not {_addresses(new)}. What "
             "is shown as a change is the difference between the two servers."
         )
-    elif old.server_ids and new.server_ids and not is_same_process:
+    elif likeness is Likeness.RESTARTED:
         notes.append(
             f"Since the earlier audit, {_addresses(new)} has restarted, or another server has "
             "taken its address."

@@ -3,13 +3,16 @@
 import json
 import os
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, NamedTuple
 
 from keysweep.analysis.matching import as_bytes
 from keysweep.analysis.report import FORMAT, unjudged_in
 from keysweep.errors import RefusedError
 from keysweep.keys.quoting import show, to_bytes
+from keysweep.storage.fingerprint import Fingerprint, Likeness, recognize, short_ids
 
 MAX_BYTES = 200_000_000
 
@@ -34,7 +37,7 @@ class SavedAudit:
     has_sizes: bool
     keys_per_measured: float
     addresses: tuple[str, ...]
-    server_ids: frozenset[str]  # empty if the release that wrote it saved none
+    nodes: tuple[Fingerprint, ...]
     shapes: dict[str, Totals]
 
     @classmethod
@@ -64,37 +67,57 @@ class SavedAudit:
     def of(cls, fields: Any) -> "SavedAudit":
         """From the fields of an `Audit`, as they are in its JSON."""
         servers = [dict(server) for server in fields["servers"]]
-        ids = (server.get(name) for server in servers for name in ("run_id", "replication_id"))
+        target = _printable(fields.get("target", ""))
         return cls(
             taken_at=_printable(fields["taken_at"]),
-            target=_printable(fields.get("target", "")),
+            target=target,
             db=int(fields["db"]),
             exact=bool(fields["exact"]),
             unjudged=sum(map(_number, unjudged_in(dict(fields["skipped"])).values())),
             has_sizes=bool(fields["has_sizes"]),
             keys_per_measured=max(1.0, float(fields["keys_per_measured"])),
             addresses=tuple(_printable(server["address"]) for server in servers),
-            server_ids=frozenset(filter(None, ids)),
+            nodes=fingerprints(target, servers),
             shapes=_leaves(fields["tree"]),
         )
 
-    def is_of(self, target: str) -> bool:
-        return self.target in (target, "")
+    def likeness(self, now: Iterable[Fingerprint]) -> Likeness:
+        pairs = product(self.nodes, now)
+        return max((recognize(*pair) for pair in pairs), default=Likeness.OTHER)
+
+
+def fingerprints(target: str, servers: Iterable[Mapping[str, Any]]) -> tuple[Fingerprint, ...]:
+    """From the fields of each `ServerMemory`, of which early releases saved no ids."""
+    return tuple(
+        Fingerprint(
+            server=target or server["address"],
+            nodes=(server["address"],),
+            ids=short_ids(str(server.get(name) or "") for name in ("run_id", "replication_id")),
+        )
+        for server in servers
+    ) or (Fingerprint(server=target),)
+
+
+def audits_of(saved: list[SavedAudit], now: tuple[Fingerprint, ...]) -> list[SavedAudit]:
+    """Those of the server that is likeliest to be this one."""
+    likenesses = [each.likeness(now) for each in saved]
+    best = max(likenesses, default=Likeness.OTHER)
+    return [each for each, found in zip(saved, likenesses, strict=True) if best and found is best]
 
 
 def earlier_audit(
-    saved: list[SavedAudit], target: str, db: int, *, is_only: bool
+    saved: list[SavedAudit], now: tuple[Fingerprint, ...], db: int, *, is_only: bool
 ) -> SavedAudit | None:
     """An audit of one database may be compared with another server's, and the report says so."""
     same_db = [each for each in saved if each.db == db]
-    same_place = [each for each in same_db if each.is_of(target)]
+    same_place = [each for each in audits_of(saved, now) if each.db == db]
     if same_place or not (saved and is_only):
         return same_place[0] if same_place else None
     if not same_db:
         dbs = " and ".join(str(db) for db in sorted({each.db for each in saved}))
         raise RefusedError(f"--since is an audit of db {dbs}; choose that one with -n")
     if len(same_db) > 1:
-        raise RefusedError(f"--since is an audit of several servers, but not of {target}")
+        raise RefusedError(f"--since is an audit of several servers, but not of {now[0].server}")
     return same_db[0]
 
 

@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Unpack
@@ -19,7 +20,7 @@ from keysweep.analysis.memory import (
     read_servers,
 )
 from keysweep.analysis.report import Audit, Expiries, unjudged_in
-from keysweep.analysis.saved import SavedAudit, earlier_audit
+from keysweep.analysis.saved import SavedAudit, audits_of, earlier_audit, fingerprints
 from keysweep.analysis.separators import OtherSeparator, other_separator
 from keysweep.analysis.suggestion import suggest_policy
 from keysweep.analysis.tree_report import tree_report
@@ -41,6 +42,7 @@ from keysweep.operations.steps.options import Mode, RunOptions
 from keysweep.operations.steps.places import Place, Targets, given_targets, is_several
 from keysweep.preview import sources
 from keysweep.storage.files import FilePath
+from keysweep.storage.fingerprint import Fingerprint
 
 _SPANS_S = (60, 3600, 86_400, 30 * 86_400, 360 * 86_400)
 _HINTS_S = 0.4
@@ -73,9 +75,11 @@ def audit(
     def on_connected(server: Deployment) -> None:
         reached[server.topology.access.name] = memory_on_connecting(server)
 
+    def nodes_of(name: str) -> tuple[Fingerprint, ...]:
+        return fingerprints(name, map(vars, reached.get(name, ())))
+
     def audit_one(place: Place, chosen: Chosen, on_progress: OnProgress) -> Audit:
         access, control = place.access, invocation.control
-        earlier = earlier_audit(saved, access.name, access.db, is_only=not has_parts)
         with open_job(
             access,
             chosen,
@@ -84,6 +88,7 @@ def audit(
             quota=invocation.quota,
             on_connected=on_connected,
         ) as job:
+            earlier = earlier_audit(saved, nodes_of(access.name), access.db, is_only=not has_parts)
             if saved and not earlier:
                 job.target.note(f"The audit of --since did not cover {place}.")
             report = _audit(
@@ -115,19 +120,23 @@ def audit(
             invocation,
             audit_one,
             on_connected=on_connected,
-            also_dbs=lambda name: [each.db for each in saved if each.is_of(name)],
+            also_dbs=lambda name: [each.db for each in audits_of(saved, nodes_of(name))],
         )
         report = with_servers(report, reached, selection)
-        report = replace(report, notes=(*report.notes, *_not_compared(saved, report)))
+        report = replace(report, notes=(*report.notes, *_not_compared(saved, report, nodes_of)))
         return invocation.finish(replace(report, separator=show(split_at)))
 
 
-def _not_compared(saved: list[SavedAudit], report: Audit) -> list[str]:
+def _not_compared(
+    saved: list[SavedAudit], report: Audit, nodes_of: Callable[[str], tuple[Fingerprint, ...]]
+) -> list[str]:
     """A note on the databases of the saved audit that an audit of several has left out."""
+    by_name = {name: audits_of(saved, nodes_of(name)) for name in {p.target for p in report.parts}}
+    covered = {id(e) for p in report.parts for e in by_name[p.target] if p.db in (e.db, None)}
     missing = [
         f"db {each.db} of {each.target}" if each.target else f"db {each.db}"
         for each in saved
-        if not any(each.is_of(part.target) and part.db in (each.db, None) for part in report.parts)
+        if id(each) not in covered
     ]
     if not (report.parts and missing):
         return []

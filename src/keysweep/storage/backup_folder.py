@@ -4,16 +4,19 @@ import json
 import os
 import re
 import threading
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from keysweep.errors import RefusedError
+from keysweep.storage.backup_writer import require_same_source
 from keysweep.storage.checkpoint import id_of
 from keysweep.storage.files import replace_file, require_creatable, sync_folder
 from keysweep.storage.fingerprint import Fingerprint
 
 VERSION = 1
 _CONTENTS = "contents.json"
+_OF_SOURCE = ("server", "cluster", "nodes", "ids")
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,13 @@ class BackupFolder:
         elif any(self.path.glob("*.ksb")) and (self.path / _CONTENTS).exists():
             self.read()
 
+    def require_same_sources(self, servers: Iterable[Fingerprint]) -> None:
+        """Before a run is resumed."""
+        by_name = {now.server: now for now in servers}
+        for saved in self.read() if (self.path / _CONTENTS).exists() else ():
+            if now := by_name.get(saved.source.server):
+                require_same_source(self.path, saved.source, now)
+
     def make(self) -> None:
         try:
             self.path.mkdir(mode=0o700, exist_ok=True)
@@ -57,7 +67,8 @@ class BackupFolder:
         with self._lock:
             earlier = self.read() if (self.path / _CONTENTS).exists() else []
             rows = [
-                {"file": each.file.name, "db": each.db, **asdict(each.source.shortened())}
+                {"file": each.file.name, "db": each.db}
+                | {name: getattr(each.source.shortened(), name) for name in _OF_SOURCE}
                 for each in {each.file: each for each in (*earlier, saved)}.values()
             ]
             try:

@@ -9,9 +9,10 @@ from io import BytesIO
 from typing import Literal, NamedTuple
 
 from keysweep.keys.key_template import KeyTemplate
+from keysweep.storage.fingerprint import Fingerprint
 
 MAGIC = b"keysweep backup\n"
-VERSION = 4
+VERSION = 5
 MAX_FRAME_BYTES = 1 << 30
 BODY_START = b"\x78\x01"  # of every zlib stream at level 1
 
@@ -19,6 +20,7 @@ Kind = Literal["values", "ttls", "members"]
 _KINDS: tuple[Kind, ...] = ("values", "ttls", "members")
 
 _HEADER = struct.Struct("<16sHHI24s128sQQ")  # magic and version, then as in Header
+_SERVER_BYTES, _IDS_BYTES = 128, 32
 _FRAME = struct.Struct("<II")  # the body's length and CRC-32
 _PIECE_BIT = 1 << 31  # in the length: the frame holds a piece of a big value, and no records
 _CRC = struct.Struct("<I")
@@ -127,9 +129,10 @@ class Header:
     server: str
     created_s: int  # Unix time
     durable_bytes: int = HEADER_BYTES  # damage past this is only a write that was cut short
+    source: Fingerprint | None = None  # from format 5 on
 
     def encode(self) -> bytes:
-        texts = self.run_id.encode(), self.server.encode()
+        texts = self.run_id.encode(), _encode_server(self.server, self.source)
         kind = _KINDS.index(self.kind)
         numbers = self.created_s, self.durable_bytes
         return _with_crc(_HEADER.pack(MAGIC, VERSION, kind, self.db, *texts, *numbers), 0)
@@ -143,7 +146,27 @@ class Header:
             raise NewerFormatError
         if data != _with_crc(data[: _HEADER.size], 0) or kind >= len(_KINDS):
             raise DamageError("its header is damaged")
-        return cls(_KINDS[kind], db, _text(run_id), _text(server), *numbers)
+        named, _, words = server.partition(b"\0")
+        created_s, durable_bytes = numbers
+        source = _decode_source(_text(named).partition(" at ")[2], _text(words).split())
+        return cls(_KINDS[kind], db, _text(run_id), _text(named), created_s, durable_bytes, source)
+
+
+def _encode_server(server: str, source: Fingerprint | None) -> bytes:
+    """With as many of the ids, and then of the replicas' addresses, as there is room for."""
+    if not (source and source.ids):
+        return server.encode()
+    words = ["c", *source.ids] if source.cluster else ["s", *source.ids[:2], *source.nodes[1:]]
+    text = server.encode()[: _SERVER_BYTES - _IDS_BYTES] + b"\0" + " ".join(words).encode()
+    return text if len(text) <= _SERVER_BYTES else text[: _SERVER_BYTES + 1].rpartition(b" ")[0]
+
+
+def _decode_source(address: str, words: list[str]) -> Fingerprint | None:
+    if not words:
+        return None
+    ids = tuple(word for word in words[1:] if ":" not in word)
+    nodes = (address, *(word for word in words[1:] if ":" in word))
+    return Fingerprint(server=address, cluster=words[0] == "c", nodes=nodes, ids=ids)
 
 
 def _text(padded: bytes) -> str:

@@ -23,6 +23,7 @@ from keysweep.storage.backup_format import (
 from keysweep.storage.backup_pieces import encode_piece
 from keysweep.storage.backup_reader import BackupFile
 from keysweep.storage.files import require_creatable, sync_folder
+from keysweep.storage.fingerprint import Fingerprint, Likeness, recognize
 from keysweep.storage.locks import try_lock
 
 _FRAME_BYTES = 1 << 19
@@ -49,10 +50,19 @@ def check_backup_path(path: Path, run_id: str, *, resume: bool, is_unfinished: b
                 raise RefusedError(f"{path} is the backup of a different run; name another file")
 
 
+def require_same_source(path: Path, known: Fingerprint, now: Fingerprint) -> None:
+    """A run is resumed by its target's name, so the keys of two servers could get into one file."""
+    if recognize(replace(known, server=now.server), now) < Likeness.RESTARTED:
+        raise RefusedError(
+            f"{now.server} leads to another server than the one that {path} was made from, or to "
+            "one that has restarted behind a proxy; keep that backup, and name a new one"
+        )
+
+
 class BackupWriter:
     @classmethod
     def open(cls, path: Path, header: Header, *, resume: bool) -> Self:
-        """With `resume`, an existing file is appended to. Only its header's version changes."""
+        """With `resume`, an existing file is appended to. Its header keeps its run and time."""
         flags = os.O_RDWR | os.O_CREAT | (0 if resume else os.O_EXCL)
         try:
             fd = os.open(path, flags, 0o600)
@@ -83,7 +93,10 @@ class BackupWriter:
             os.fchmod(self._fd, 0o600)
             if os.fstat(self._fd).st_size:
                 with BackupFile.open(self._path) as file:
-                    self._header, self._end = file.header, file.intact_end()
+                    known, now = file.header.source, self._header.source
+                    if known and now:
+                        require_same_source(self._path, known, now)
+                    self._header, self._end = replace(file.header, source=now), file.intact_end()
                 os.ftruncate(self._fd, self._end)  # no change was made for a torn tail
             self._write_header()
             _flush(self._fd)

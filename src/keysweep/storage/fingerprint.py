@@ -1,6 +1,8 @@
-"""What plans and backup folders keep of a server, to know it again after a failover."""
+"""What a file keeps of a server, and the one rule by which that server is known again."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from enum import IntEnum
 
 ID_LENGTH = 12
 _KEPT = 12  # of a large cluster's nodes
@@ -12,27 +14,64 @@ class Fingerprint:
     cluster: bool = False
     nodes: tuple[str, ...] = ()  # the addresses of the primary, and then of its replicas
     ids: tuple[str, ...] = ()  # a cluster's node ids; else the run_id, then the replication ids
+    # No file keeps the rest, which is about how the server is reached now.
+    by_sentinel: bool = False
+    is_forwarded: bool = False  # it listens on another port than the one that leads to it
+    own_address: str | None = None  # of a former replica, as its primary would have listed it
 
     def shortened(self) -> "Fingerprint":
         return replace(self, nodes=self.nodes[:_KEPT], ids=self.ids[:_KEPT])
 
-    def shares_id_with(self, other: "Fingerprint") -> bool:
-        return not set(self.ids).isdisjoint(other.ids)
-
     def is_same_process_or_cluster(self, other: "Fingerprint") -> bool:
         if self.cluster or other.cluster:
-            return self.shares_id_with(other)
+            # A node that is removed keeps its id, and may join another cluster.
+            return 2 * len({*self.ids} & {*other.ids}) >= len(self.ids) > 0
         return bool(self.ids) and self.ids[:1] == other.ids[:1]
 
-    def has_become(self, now: "Fingerprint") -> bool:
-        """A restart changes all ids outside a cluster, so there the same name is enough.
 
-        A copy that was made by replication or from a snapshot inherits a replication id. So under
-        another name, the server must also have been one of the replicas.
-        """
-        if self.is_same_process_or_cluster(now):
-            return True
-        if now.ids and (self.cluster or now.cluster):
-            return False
-        is_promoted = self.shares_id_with(now) and any(node in self.nodes for node in now.nodes[:1])
-        return is_promoted or self.server == now.server
+class Likeness(IntEnum):
+    """How sure it is that a server is one that was seen before. Higher is surer."""
+
+    OTHER = 0
+    FORWARDED = 1  # other ids, behind the same proxy or port forward
+    RESTARTED = 2  # other ids at the same address, which is all that a restart leaves
+    UNCHECKED = 3  # the same address, and no ids to compare
+    SERVICE = 4  # its promoted replica, or another node of the same primary and replicas
+    SAME = 5  # the same process or cluster
+
+    @property
+    def is_proven(self) -> bool:
+        return self >= Likeness.SERVICE
+
+
+def recognize(known: Fingerprint, now: Fingerprint) -> Likeness:
+    """An id outranks an address."""
+    if known.is_same_process_or_cluster(now):
+        return Likeness.SAME
+    has_same_name = known.server == now.server
+    has_same_address = has_same_name or _is_among(known.nodes[:1], now.nodes[:1])
+    if not (known.ids and now.ids):
+        return Likeness.UNCHECKED if has_same_address else Likeness.OTHER
+    if known.cluster or now.cluster:
+        return Likeness.OTHER
+    # A copy that starts from an RDB inherits a replication id, just as a promoted replica does.
+    # So one of the two must also have listed the other as its replica.
+    has_failed_over = _is_among(known.ids[1:2], now.ids[2:]) and (
+        _is_among([*now.nodes[:1], now.own_address], known.nodes[1:])
+        or _is_among(known.nodes[:1], now.nodes[1:])
+    )
+    is_vouched_for = now.by_sentinel and has_same_name and _is_among(now.nodes[:1], known.nodes)
+    if has_failed_over or is_vouched_for or _is_among(known.ids[1:2], now.ids[1:2]):
+        return Likeness.SERVICE
+    if not has_same_address:
+        return Likeness.OTHER
+    return Likeness.FORWARDED if now.is_forwarded else Likeness.RESTARTED
+
+
+def _is_among(some: Iterable[str | None], others: Iterable[str]) -> bool:
+    return not set(some).isdisjoint(others)
+
+
+def short_ids(ids: Iterable[str | None]) -> tuple[str, ...]:
+    """A replication id that is not in use is all zeros."""
+    return tuple(id[:ID_LENGTH] for id in ids if id and id.strip("0"))

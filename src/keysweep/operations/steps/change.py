@@ -65,13 +65,16 @@ def change(request: Request, target: Targets | Access, mode: Mode) -> Result:
     with invoked(request.name, request.selection, mode, request.given) as invocation:
         try:
             with ExitStack() as stack:
-                result = _take_steps(request, _lock(request, target, invocation, stack), invocation)
+                databases = _lock(request, target, invocation, stack)
+                result = _take_steps(request, target, databases, invocation)
         except StoppedError as error:
             result = replace(stopped_early(error), dry_run=mode.changes_nothing)
         return invocation.finish(result)
 
 
-def _take_steps(request: Request, databases: Databases, invocation: Invocation) -> Result:
+def _take_steps(
+    request: Request, target: Targets | Access, databases: Databases, invocation: Invocation
+) -> Result:
     mode, hooks, control = invocation.mode, invocation.hooks, invocation.control
     confirm = None if mode.changes_nothing else hooks.confirm
     if invocation.keeps_files:
@@ -94,6 +97,8 @@ def _take_steps(request: Request, databases: Databases, invocation: Invocation) 
         if found.exact and not (found.changes or has_index):
             return databases.ended(databases.each(DatabaseChange.dry_run))
         require_consent(_ask(confirm, found, control))
+        if mode.applied:  # a port forward may have been moved while the question was open
+            _places(request, target, invocation, several=True)
     control.raise_if_stopped()
     invocation.is_changing = True
     return databases.run()
@@ -122,6 +127,8 @@ def _lock(
         folder.check(resume=mode.resume)
     choices = stack.enter_context(closing(Choices(request.selection, request.choose)))
     places, parts = _places(request, target, invocation, several=several), []
+    if folder and mode.resume:
+        folder.require_same_sources(place.fingerprint for place in places)
     for place in (place for place in places if not place.problem):
         file = folder.file_for(place.access.name, place.access.db) if folder else backup
         operation = request.operation(chosen := choices.of(place), file)

@@ -20,7 +20,7 @@ from keysweep.sources.backup import Backup
 from keysweep.sources.lists import UserList
 from keysweep.storage.checkpoint import id_of
 from keysweep.storage.files import FilePath
-from keysweep.storage.fingerprint import Fingerprint
+from keysweep.storage.fingerprint import Likeness, recognize
 from keysweep.storage.plan_file import PlanFile, PlannedTarget, check_plan_path, write_plan
 from keysweep.storage.policy_file import policy_digest
 
@@ -130,25 +130,16 @@ def require_same_files(plan: PlanFile, now: Mapping[str, str]) -> None:
 def require_same_places(plan: PlanFile, places: list[Place]) -> None:
     """With all_dbs, a database of the plan may have become empty."""
     for place in places:
-        on_server = _planned_on(plan, place)
+        on_server = [target for target in plan.targets if _is_on(target, place)]
         if not on_server:
-            servers = ", ".join(dict.fromkeys(t.fingerprint.server for t in plan.targets))
-            raise RefusedError(
-                f"the plan is for {servers}, and the server at {place.access.name} is not known to "
-                "be that one or to have taken its place; give the plan's target, or make a new plan"
-            )
-        if all(_is_replaced(target.fingerprint, place) for target in on_server):
-            raise RefusedError(
-                f"the server at {place.access.name} has restarted since the plan was made, or that "
-                "address now leads to another server, as a port forward can; make a new plan"
-            )
+            raise RefusedError(_why_not_planned(plan, place))
         is_empty = place.access.is_one_of_all and not place.keys
         if place.access.db not in (target.db for target in on_server) and not is_empty:
             dbs = ", ".join(str(target.db) for target in on_server)
             advice = "make a new plan" if place.access.is_one_of_all else "choose that one with -n"
             raise RefusedError(f"the plan is for db {dbs}, and not for {place}; {advice}")
     for target in plan.targets:
-        given = [place for place in places if target in _planned_on(plan, place)]
+        given = [place for place in places if _is_on(target, place)]
         if not any(p.access.is_one_of_all or p.access.db == target.db for p in given):
             raise RefusedError(
                 f"the plan is also for db {target.db} of {target.fingerprint.server}; "
@@ -156,13 +147,28 @@ def require_same_places(plan: PlanFile, places: list[Place]) -> None:
             )
 
 
-def _is_replaced(planned: Fingerprint, place: Place) -> bool:
-    """An address alone proves nothing. Sentinel also tells where its primary really is."""
-    now = place.fingerprint
-    if not planned.ids or not now.ids or planned.shares_id_with(now):
-        return False
-    return not (place.access.sentinel_name and now.nodes[0] in planned.nodes)
+def _is_on(target: PlannedTarget, place: Place) -> bool:
+    """The address alone counts only if the plan has no ids, or the server cannot be used anyway."""
+    likeness = recognize(target.fingerprint, place.fingerprint)
+    needs_id = target.fingerprint.ids and not place.problem
+    return likeness.is_proven or (likeness is Likeness.UNCHECKED and not needs_id)
 
 
-def _planned_on(plan: PlanFile, place: Place) -> list[PlannedTarget]:
-    return [each for each in plan.targets if each.fingerprint.has_become(place.fingerprint)]
+def _why_not_planned(plan: PlanFile, place: Place) -> str:
+    name = place.access.name
+    likeness = max(recognize(target.fingerprint, place.fingerprint) for target in plan.targets)
+    if likeness is Likeness.OTHER:
+        servers = ", ".join(dict.fromkeys(target.fingerprint.server for target in plan.targets))
+        return (
+            f"the plan is for {servers}, and the server at {name} is not known to be that one or "
+            "to have taken its place; give the plan's target, or make a new plan"
+        )
+    if likeness is Likeness.UNCHECKED:
+        return (
+            f"the server at {name} does not tell its run_id, so it may not be the one that the "
+            "plan is for; allow this user INFO (+info), or make a new plan as this user"
+        )
+    return (
+        f"the server at {name} has restarted since the plan was made, or that address now leads "
+        "to another server, as a port forward can; make a new plan"
+    )
