@@ -8,6 +8,7 @@ from keysweep.client.idleness import CLOCK_RANGE_S, IdleClock
 from keysweep.client.info import Info, info_commands
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
 from keysweep.client.node import Node
+from keysweep.client.sizes import size_command
 from keysweep.errors import FailedError
 from keysweep.keys.conditions import Conditions, Facts
 
@@ -87,7 +88,7 @@ class IdleOnPrimary(_IdleCheck):
         self._asking = [_IDLETIME, _REFCOUNT, *(others[fact] for fact in others if fact in needs)]
 
     def commands(self, keys: list[bytes]) -> list[Command]:
-        return [(*asking, key) for key in keys for asking in self._asking]
+        return [size_command(key) if asking is _USAGE else (*asking, key) for key in keys for asking in self._asking]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         outcome, stride = Outcome(skipped=Counter()), len(self._asking)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from keysweep.errors import RefusedError
+from keysweep.keys.key_template import KeyTemplate
 from keysweep.keys.quoting import show, to_bytes
 
 Fact = Literal["type", "ttl_ms", "idle_s", "size"]
@@ -47,6 +48,19 @@ class Columns(NamedTuple):
         return Columns._make([column[row] for row in rows] for column in self)
 
 
+class Listing(NamedTuple):
+    """An index, whose keys are selected only for as long as it lists them."""
+
+    key: bytes
+    is_sorted: bool
+    template: KeyTemplate
+
+    @property
+    def lookup(self) -> bytes:
+        """The command that answers 0 or nil for a member that is not there."""
+        return b"ZMSCORE" if self.is_sorted else b"SMISMEMBER"
+
+
 @dataclass(frozen=True)
 class Conditions:
     type: str | None = None
@@ -60,6 +74,7 @@ class Conditions:
     value_contains: tuple[bytes, ...] = ()
     value_lacks: tuple[bytes, ...] = ()
     is_absent: bool = False  # for --dangling, and never with another filter
+    listed_in: Listing | None = None  # for a change, where one script can reach index and key
 
     def __post_init__(self) -> None:
         for name in ("ttl_over", "idle_over", "larger_than"):
@@ -145,7 +160,19 @@ class Conditions:
         type, *others = (b"" if value is None else str(value).encode() for value in values)
         for option, text in sorted(set(self.contents)):
             type += b" %b%d:%b" % (b"-" if "lacks" in option else b"+", len(text), text)
+        if index := self.listed_in:
+            others[0] += b" %b %d %d" % (index.lookup, *map(len, index.template))
         return (type, *others)
+
+    @property
+    def has_filters(self) -> bool:
+        """Whether a script has anything to check."""
+        return any(self.script_arguments)
+
+    def keys_and_filters(self, keys: list[bytes], longest_search: int) -> tuple[bytes | int, ...]:
+        """What follows the source in an EVAL of a script that starts with lua/conditions.lua."""
+        declared = [*keys, self.listed_in.key] if self.listed_in else keys
+        return (len(declared), *declared, *self.arguments_with(longest_search))
 
     def arguments_with(self, longest_search: int) -> tuple[bytes, ...]:
         """A string that is longer than that is not searched, and does not pass."""

@@ -5,7 +5,6 @@ local call, keys, total = redis.call, KEYS, #KEYS
 -- The letters of the keys that are not selected, and the expiry times of those that have one.
 local function select_all()
   local letters, times = {}, {}
-  local has_filters = kind ~= '' or no_ttl or ttl_over or idle_over or larger_than
   for i = 1, total do
     local letter, ttl
     if has_filters then letter, ttl = excluded(keys[i]) else ttl = call('PTTL', keys[i]) end

@@ -1,9 +1,16 @@
 -- The start of every script that changes keys. ARGV[1] to [5] are the filters; '' is none.
 -- A script answers with one letter for each key: c changed, g gone, f filtered out,
--- s skipped by the rule, l too late, x not as it was saved.
+-- i no longer in the index, s skipped by the rule, l too late, x not as it was saved.
+-- Other files ask only `has_filters` and `excluded`, so that none can forget a filter.
+local has_filters = table.concat(ARGV, '', 1, 5) ~= ''
 local kind, contents = ARGV[1]:match('^([^ ]*)(.*)')
-local no_ttl = ARGV[2] ~= ''
+local no_ttl, listing = ARGV[2]:match('^%a') ~= nil, ARGV[2]:match(' .*')
 local ttl_over, idle_over, larger_than = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
+
+-- The one way to measure a key, as in client/sizes.py.
+local function size_of(key)
+  return redis.call('MEMORY', 'USAGE', key, 'SAMPLES', '256')
+end
 
 -- Keys that hold the same small integer can share one object, and so one idle time. An idle time
 -- within a day of the clock's range is an access in the future: the clock has been set back.
@@ -20,7 +27,7 @@ local function excluded_by_facts(key)
     or (ttl_over and ttl <= ttl_over)
     or (kind ~= '' and string.lower(redis.call('TYPE', key).ok) ~= kind)
     or (idle_over and not is_idle(key))
-    or (larger_than and redis.call('MEMORY', 'USAGE', key) <= larger_than)
+    or (larger_than and size_of(key) <= larger_than)
   then return 'f' end
   return false, ttl
 end
@@ -72,6 +79,20 @@ if contents ~= '' then
     if (longest_search and redis.call('STRLEN', key) > longest_search) or not has_contents(key) then
       return 'f'
     end
+    return false, ttl
+  end
+end
+
+-- After a space, ARGV[2] can have the command that finds a member in an index, and the bytes that a
+-- key has before and after its member: ' ZMSCORE 4 0'. The index is then the last of the KEYS.
+if listing then
+  local command, before, after = listing:match('(%a+) (%d+) (%d+)')
+  local index, excluded_by_state = table.remove(KEYS), excluded
+  excluded = function(key)
+    local letter, ttl = excluded_by_state(key)
+    if letter then return letter end
+    local found = redis.call(command, index, key:sub(1 + before, -1 - after))[1]
+    if not found or found == 0 then return 'i' end
     return false, ttl
   end
 end

@@ -6,7 +6,7 @@ local letters, times = select_all()
 local try = redis.pcall
 
 local function fingerprint(key)
-  if call('MEMORY', 'USAGE', key) > limit then return nil end
+  if size_of(key) > limit then return nil end
   local payload = call('DUMP', key)
   return #payload > 200 and redis.sha1hex(payload) or payload
 end
