@@ -14,6 +14,7 @@ from keysweep.keys.quoting import show, to_bytes
 Fact = Literal["type", "ttl_ms", "idle_s", "size"]
 
 BIG_KEY_BYTES = 1 << 20
+LEFT_INDEX = "no longer in the index"
 SEARCH_BYTES_PER_UNIT = 256  # searching them costs about as much as one more key
 # Each travels with every batch, and is looked for in every key.
 _MAX_CONTENTS = 50

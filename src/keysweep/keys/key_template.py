@@ -7,6 +7,8 @@ from keysweep.errors import RefusedError
 from keysweep.keys.quoting import show
 
 _PLACE = b"{}"
+# A member that stands for no key. `keysweep.app` adds it to an index that it writes across slots.
+APP_MARK = b"keysweep.app"
 
 
 class KeyTemplate(NamedTuple):
