@@ -10,7 +10,7 @@ from keysweep.engine.control import Control, StoppedError
 from keysweep.engine.events import Result
 from keysweep.errors import IncompleteError, RefusedError
 from keysweep.keys.selection import Selection, as_selection
-from keysweep.operations.hooks import Hooks
+from keysweep.operations.hooks import Hooks, require_instance
 from keysweep.operations.steps.backups import choose_backup
 from keysweep.sources.backup import Backup
 from keysweep.storage.backup_format import Kind
@@ -34,6 +34,9 @@ def list_backup(
     hooks: Hooks | None = None,
 ) -> "BackupListing":
     """The selected keys or members that a backup holds, each once. It needs no server."""
+    require_instance("hooks", hooks, Hooks)
+    if hooks:
+        hooks.require_only("cancel")
     return BackupListing(backup, as_selection(selection), hooks or Hooks())
 
 

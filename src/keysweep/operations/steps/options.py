@@ -2,11 +2,11 @@
 
 import re
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import Self, TypedDict
 
 from keysweep.client.urls import mask_passwords
 from keysweep.errors import RefusedError
-from keysweep.operations.hooks import Hooks
+from keysweep.operations.hooks import Hooks, require_flags, require_instance
 from keysweep.pace.settings import Pace
 from keysweep.storage.files import FilePath
 from keysweep.storage.plan_file import PlanFile
@@ -48,10 +48,21 @@ class Mode:
     trust_idle_time: bool = False
     applied: PlanFile | None = None  # by `apply`
 
+    @classmethod
+    def for_looking(cls, options: RunOptions) -> Self:
+        """For a call that changes nothing. Only a type checker holds `**options` to its type."""
+        if unknown := sorted(options.keys() - RunOptions.__optional_keys__):
+            raise TypeError(f"this call only looks at keys, and takes no argument {unknown[0]!r}")
+        mode = cls(**options)
+        if mode.hooks:
+            mode.hooks.require_only("on_progress", "cancel", "steering")
+        return mode
+
     def __post_init__(self) -> None:
-        for name in ("dry_run", "resume", "missing_ok", "trust_idle_time"):
-            if not isinstance(getattr(self, name), bool):  # the text "false" would count as true
-                raise RefusedError(f"{name} must be True or False")
+        flags = ("dry_run", "resume", "missing_ok", "trust_idle_time")
+        require_flags(**{name: getattr(self, name) for name in flags})
+        for name, kind in (("pace", Pace), ("hooks", Hooks), ("applied", PlanFile)):
+            require_instance(name, getattr(self, name), kind)
         if self.max_matches is not None and (
             type(self.max_matches) is not int or self.max_matches < 0
         ):
