@@ -98,3 +98,22 @@ def test_progress_after_the_question_does_not_erase_it(server, stack):
     before_progress = screen.partition("[y/N]")[2].partition("deleted")[0]
     assert code == 0
     assert "\x1b[1A" not in before_progress  # cursor up
+
+
+@pytest.mark.parametrize("scope", [(), ("--all-dbs",)])
+def test_a_check_that_finds_violations_is_no_success(server, tmp_path, scope):
+    (policy := tmp_path / "policy.toml").write_text('version = 1\nnamespaces = ["k"]')
+    path = tmp_path / "check.prom"
+    check = ("check", "--policy", policy, "--metrics-file", path, "-u", server.url, *scope)
+    server.put("k:1")
+    cli(*check)
+    passed = metrics(path)
+    server.put("stray:1", "stray:2")
+    cli(*check, code=4)
+    failed = metrics(path)
+    name = ("last_success_timestamp_seconds",)
+    assert failed[name] == passed[name] > 0
+    assert (passed["violations",], failed["violations",]) == (0, 1)
+    server.kill()
+    cli(*check, code=1)
+    assert ("violations",) not in metrics(path)

@@ -41,7 +41,7 @@ def check(
     """Hold every selected key against the policy file. It never passes if it missed any."""
     target = given_targets(target, targets)
     selection = as_selection(selection)
-    with invoked("check", selection, Mode(**options)) as invocation:
+    with invoked("check", selection, Mode.for_looking(options)) as invocation:
         selection.require_filled()
         checker = _Checker(read_policy(policy), selection, invocation)
         verdict = inspect_each(
@@ -54,6 +54,8 @@ def check(
         if verdict.status == "complete":
             notes = checker.unused.notes() if verdict.matched else ["No key was there to check."]
             verdict = replace(verdict, notes=(*verdict.notes, *notes))
+        if verdict.violations or verdict.passed:  # else a count of 0 would prove nothing
+            invocation.for_record["violations"] = len(verdict.violations)
         return invocation.finish(verdict)
 
 

@@ -51,7 +51,7 @@ class MetricsFile(Collector):
 
     def write(self, run: Mapping[str, Any]) -> None:
         """Raises OSError."""
-        if run["status"] == "complete" and not run["dry_run"]:
+        if run["status"] == "complete" and not (run["dry_run"] or run.get("violations")):
             self._succeeded_at = time.time()
         elif run["ended_at"] or not self._run:  # another run may have ended meanwhile
             try:
@@ -71,6 +71,8 @@ class MetricsFile(Collector):
         keys = {(name,): run[name] for name in ("changed", "gone", "unknown")}
         keys |= {(name,): sum(run[name].values()) for name in ("skipped", "failed")}
         yield gauge("keys", "The matching keys so far, by what became of them.", keys, "outcome")
+        if "violations" in run:
+            yield gauge("violations", "The policy's rules that keys break.", run["violations"])
         yield gauge("keys_per_second", "Over the last five seconds.", run["keys_per_second"])
         if run["seconds_left"] is not None:
             yield gauge("remaining_seconds", "An estimate.", run["seconds_left"])
@@ -91,7 +93,7 @@ class MetricsFile(Collector):
         started_at = datetime.fromisoformat(run["started_at"]).timestamp()
         yield gauge("start_timestamp_seconds", "When the run began.", started_at)
         yield gauge("update_timestamp_seconds", "When this file was written.", time.time())
-        yield gauge(_LAST_SUCCESS, "When a run was last complete; 0 is never.", self._succeeded_at)
+        yield gauge(_LAST_SUCCESS, "When a run last succeeded; 0 is never.", self._succeeded_at)
 
     def _gauge(
         self, name: str, help: str, values: float | Mapping[Any, float], *labels: str

@@ -70,6 +70,7 @@ class Invocation:
         self.keeps_files = bool(self.hooks.record or is_deliberate) and not mode.changes_nothing
         self.is_changing = False  # from then on, its record is kept
         self.is_counting = mode.changes_nothing
+        self.for_record: dict[str, Any] = {}  # fields that the record has, and the result has not
         self.watcher = Watcher(self.control.steering, self._fields_now)
         self._progress: Progress | None = None
         given = {**selection.arguments, **arguments}.values()
@@ -168,6 +169,7 @@ class Invocation:
         fields = {name: value for name, value in result.to_dict().items() if name in _FIELDS}
         fraction = progress.fraction if progress else 0.0
         return fields | {
+            **self.for_record,
             "pid": os.getpid(),
             "pace": vars(self.control.steered(self.pace)),
             "fraction": 1.0 if result.status == "complete" else fraction,
