@@ -127,8 +127,20 @@ class Deployment:
         return f"{gap.place}{slots}: {gap.why}"
 
     def new_seen_keys(self) -> SeenKeys:
-        """Its temporary file goes when the command ends."""
+        """Its temporary file goes when the command ends, or the database is set aside."""
         return self._cleanup.enter_context(closing(SeenKeys()))
+
+    def set_aside(self) -> None:
+        """Between runs, while other databases have their turn."""
+        self.topology.close()
+        self._cleanup.close()
+        self._has_reconnected |= bool(self._connections)
+        self._connections.clear()
+        for node in self.nodes:  # or each of a thousand databases would list all the others
+            others = {f"db{db}" for db in node.keys_by_database if db != self.db}
+            kept = {name: value for name, value in node.info.items() if name not in others}
+            node.info.clear()  # only this gives its table back
+            node.info.update(kept)
 
     def start_snapshot(self, busy: Mapping[str, Node]) -> Future[Snapshot]:
         """On another thread, since a dead node takes seconds to fail."""

@@ -48,7 +48,7 @@ def scan(
 ) -> "Scan":
     """The selected keys, each once, as bytes."""
     target = given_targets(target, targets)
-    return Scan("scan", target, as_selection(selection), Mode(**options), all_dbs=all_dbs)
+    return Scan("scan", target, as_selection(selection), Mode.for_looking(options), all_dbs=all_dbs)
 
 
 class Scan:
@@ -133,7 +133,7 @@ class Scan:
 
         def list_all() -> Result:
             try:
-                return inspect_each(
+                result = inspect_each(
                     Result,
                     self._target,
                     self._all_dbs,
@@ -142,6 +142,9 @@ class Scan:
                     list_one,
                     lambda progress: latest.append(invocation.watch(progress)),
                 )
+                # The whole can fall short although each database was scanned to its end.
+                self._was_stopped = all(were_stopped or [control.stop_reason()])
+                return result
             finally:
                 deliver(None)
 
@@ -164,9 +167,7 @@ class Scan:
                 control.stop(StopReason.ABANDONED)
                 wait([running])
             raise
-        result = running.result()
-        self._was_stopped = all(were_stopped)
-        return result
+        return running.result()
 
 
 def _result(job: Job, control: Control, result: Result, *, explains: bool) -> Result:

@@ -1,6 +1,7 @@
 """Where keys come from. A source says what to ask and reads the answer; the engine sends it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
 from keysweep.client.node import Node
@@ -92,6 +93,12 @@ class Source(ABC):
 
     def describe(self, selection: Selection) -> str:
         return str(selection)
+
+    def set_aside(self) -> None:  # noqa: B027
+        """Let go of files and memory, while other databases have their turn."""
+
+    def take_up(self, check: Callable[[], None]) -> None:  # noqa: B027
+        """Before it is read again. `check` is called often, and may raise."""
 
     def close(self) -> None:  # noqa: B027
         pass

@@ -62,6 +62,7 @@ class Backup(Source):
         self.sample: list[bytes] = []  # a fair one of the selected keys, without their values
         self.index: bytes | None = None  # that the selected keys were taken out of
         self._sample_size = _SAMPLE_KEYS
+        file.close()  # until it is read: a folder can hold a thousand
 
     @property
     def created(self) -> datetime:
@@ -118,6 +119,7 @@ class Backup(Source):
 
     def read(self, selection: Selection, slack_ms: int, check: Callable[[], None]) -> None:
         """Check the whole file. `check` is called often, and may raise to end the reading."""
+        self.file.reopen()
         self.contents.read(slack_ms, lambda records: self._note(records, selection), check)
         sample = {key.record_id: key for key in map(held, self.sample)}
         sampled = len(sample)
@@ -174,6 +176,15 @@ class Backup(Source):
         while len(self.sample) > size - share:
             self.sample.pop(random.randrange(len(self.sample)))
         return random.sample(keys, share)
+
+    def set_aside(self) -> None:
+        self.sample, self.first_keys = [], []  # the preview is over
+        self.contents.close()
+        self.file.close()
+
+    def take_up(self, check: Callable[[], None]) -> None:
+        self.file.reopen()
+        self.contents.reopen(check)
 
     def close(self) -> None:
         if self._list:

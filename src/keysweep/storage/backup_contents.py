@@ -39,7 +39,15 @@ class Contents:
         return (self._firsts[bisect_left(self.offsets, offset)] - 1) / max(1, self._firsts[-1] - 1)
 
     def close(self) -> None:
-        self._database.close()
+        if database := vars(self).pop("_database", None):
+            database.close()
+
+    def reopen(self, check: Callable[[], None]) -> None:
+        """After `close`. Only a file with repeated keys has to be read again."""
+        if self._has_repeats and "_database" not in vars(self):
+            del self.offsets[:], self._firsts[1:]
+            self.deleted_twice = 0
+            self.read(self.slack_ms, lambda frame: None, check)
 
     def read(
         self, slack_ms: int, on_frame: Callable[[Frame], None], check: Callable[[], None]

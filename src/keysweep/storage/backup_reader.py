@@ -51,7 +51,9 @@ class BackupFile:
         self.path = path
         self.header = header
         self.damaged_at: int | None = None  # the first flaw that is more than a torn tail
-        self._fd = fd
+        self._fd = fd  # -1 while it is closed
+        self._absolute = path.absolute()  # the program may change its directory
+        self._state = _state_of(fd)
         self._end = HEADER_BYTES
         self._pieces = array("Q")  # the offsets of the intact ones
 
@@ -62,7 +64,17 @@ class BackupFile:
         self.close()
 
     def close(self) -> None:
-        os.close(self._fd)
+        if self._fd >= 0:
+            os.close(self._fd)
+            self._fd = -1
+
+    def reopen(self) -> None:
+        """What has been learnt of the file must still be true."""
+        if self._fd < 0:
+            with self._reading_again():
+                self._fd = os.open(self._absolute, os.O_RDONLY | os.O_NONBLOCK)
+                if _state_of(self._fd) != self._state:
+                    raise DamageError
 
     def frames(self) -> Iterator[tuple[int, Frame]]:
         """Each intact frame of records with its offset. It reads on past damage where it can."""
@@ -164,3 +176,8 @@ class BackupFile:
     def _is_intact(self, piece: int) -> bool:
         at = bisect_left(self._pieces, piece)
         return at < len(self._pieces) and self._pieces[at] == piece
+
+
+def _state_of(fd: int) -> tuple[int, int]:
+    status = os.fstat(fd)
+    return status.st_size, status.st_mtime_ns

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -62,11 +62,13 @@ def id_of(*identity: str) -> str:
 class Checkpoint:
     """The file of one run, and the lock that keeps a second copy of that run out."""
 
-    def __init__(self, run_id: str, work_id: str = "") -> None:
-        """Runs share a `work_id` if they differ only in their backup file."""
+    def __init__(self, run_id: str, work_id: str = "", job_id: str = "") -> None:
+        """Runs share a `work_id` if they differ only in their backup file, and a `job_id` if they
+        differ only in that and their database.
+        """
         self.run_id = run_id
         self.path = state_folder() / f"{run_id}.json"
-        self._work_id = work_id
+        self._work_id, self._job_id = work_id, job_id
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -99,8 +101,8 @@ class Checkpoint:
 
     def save(self, scans: Mapping[str, SavedScan], plan: Mapping[str, int]) -> None:
         written = {node: _write_scan(scan) for node, scan in scans.items()}
-        saved = {"version": VERSION, "work": self._work_id, "plan": plan, "walks": written}
-        replace_file(self.path, json.dumps(saved))
+        about = {"version": VERSION, "work": self._work_id, "job": self._job_id}
+        replace_file(self.path, json.dumps({**about, "plan": plan, "walks": written}))
 
     def remove(self) -> None:
         for path in (self.path, self.path.with_suffix(".json.draft")):
@@ -108,18 +110,25 @@ class Checkpoint:
 
     def of_same_work(self) -> Iterator["Checkpoint"]:
         """Those that differ only in their backup file, newest first."""
-        found = []
-        for path in self.path.parent.glob("*.json"):
-            with suppress(OSError, ValueError, TypeError, KeyError):
-                if json.loads(path.read_bytes())["work"] == self._work_id:
-                    found.append((path.stat().st_mtime, path.stem))
-        return (Checkpoint(run_id) for _, run_id in sorted(found, reverse=True))
+        return _checkpoints_of({self._work_id})
 
-    def remove_superseded(self) -> None:
-        """Those of stopped runs that this one has done the work of."""
-        for other in self.of_same_work():
-            with suppress(OSError, RefusedError), other.locked():
-                other.remove()
+
+def remove_superseded(ids: Set[str]) -> None:
+    """The checkpoints of stopped runs, once another has done their work or their whole job."""
+    for other in _checkpoints_of(ids):
+        with suppress(OSError, RefusedError), other.locked():
+            other.remove()
+
+
+def _checkpoints_of(ids: Set[str]) -> Iterator[Checkpoint]:
+    found = []
+    with suppress(OSError):
+        for path in state_folder().glob("*.json"):
+            with suppress(OSError, ValueError, TypeError, KeyError):
+                saved = json.loads(path.read_bytes())
+                if saved["work"] in ids or saved["job"] in ids:
+                    found.append((path.stat().st_mtime, path.stem))
+    return (Checkpoint(run_id) for _, run_id in sorted(found, reverse=True))
 
 
 def _write_scan(scan: SavedScan) -> dict[str, object]:

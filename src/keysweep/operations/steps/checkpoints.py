@@ -56,7 +56,6 @@ class Checkpoints:
         if (self._lock or self.saved_at) and (file := self._locked()):
             try:
                 file.remove()
-                file.remove_superseded()
                 self.is_kept = False
             except OSError as error:
                 self.trouble = f"--resume may repeat work: this run {_explain(file, error)}."
@@ -69,6 +68,7 @@ class Checkpoints:
     def close(self) -> None:
         if self._lock:
             self._lock.close()
+            self._lock = None
 
 
 def _explain(file: Checkpoint, error: OSError) -> str:

@@ -20,6 +20,7 @@ from keysweep.errors import FailedError, IncompleteError
 from keysweep.keys.policy import Protection
 from keysweep.operations.steps.checkpoints import Checkpoints
 from keysweep.operations.steps.combining import matches_in
+from keysweep.operations.steps.identity import fingerprint_of
 from keysweep.operations.steps.invocation import Invocation
 from keysweep.operations.steps.opening import Chosen, open_job
 from keysweep.operations.steps.operation import Operation
@@ -28,8 +29,6 @@ from keysweep.pace.quota import Quota
 from keysweep.preview.estimate import Effect, preview
 from keysweep.preview.report import Preview
 from keysweep.preview.sampling import first_keys
-from keysweep.sources.lists import UserList
-from keysweep.storage import known_lists
 from keysweep.storage.backup_folder import BackupFolder, SavedDatabase
 from keysweep.storage.backup_format import Header
 from keysweep.storage.backup_writer import BackupWriter, check_backup_path
@@ -74,8 +73,14 @@ class DatabaseChange:
         work = (place.access.identity, chosen.source.identity(chosen.selection), operation.name)
         backup = operation.backup_path
         self._run_id = id_of(*work, str(backup and backup.resolve()), *protected)
-        file = Checkpoint(self._run_id, id_of(*work, *protected))
+        self.work_id = id_of(*work, *protected)
+        self.job_id = id_of(place.access.name, *work[1:], *protected)  # in any database
+        file = Checkpoint(self._run_id, self.work_id, self.job_id)
         self.checkpoints = Checkpoints(None if self._mode.changes_nothing else file)
+        # A dry run loads no checkpoint, and must still know that there is one.
+        self.is_resumed = self._mode.resume and (
+            os.path.exists(file.path) or any(file.of_same_work())
+        )
         self._has_waited = False
         self._connected = ExitStack()
         self._scans: Mapping[str, SavedScan] = {}  # as the run has left them
@@ -122,10 +127,19 @@ class DatabaseChange:
         if checkpoints.scans:
             job.target.note(_WRAPS if operation.is_repeatable else _CONTINUES)
 
-    def disconnect(self) -> None:
-        """Until its turn comes. A run connects again by itself."""
+    def set_aside(self) -> None:
+        """Until its turn comes, one of many databases holds no socket, file or keys."""
         self._has_waited = True
-        self.job.target.topology.close()
+        self.checkpoints.close()
+        self.chosen.source.set_aside()
+        if hasattr(self, "job"):
+            self.job.target.set_aside()
+
+    def take_up(self) -> None:
+        """A run connects again by itself."""
+        if self._invocation.keeps_files:
+            self.checkpoints.lock(resume=False)
+        self.chosen.source.take_up(self.control.raise_if_stopped)
 
     def close(self) -> None:
         with closing(self.checkpoints):
@@ -166,8 +180,6 @@ class DatabaseChange:
         return result
 
     def run(self, on_progress: OnProgress) -> Result:
-        for identity in self.job.source.proven if isinstance(self.job.source, UserList) else ():
-            known_lists.remember(identity)
         with self._open_backup() as backup:
             return self._real_run(backup, on_progress)
 
@@ -282,7 +294,7 @@ class DatabaseChange:
         if not all(node.info for node in before):
             return True
         snapshot = self.job.target.topology.take_snapshot({})
-        self.disconnect()
+        self.set_aside()
         now = {node.id: (node.run_id, node.history) for node in snapshot.nodes}
         return not snapshot.gaps and now == {n.id: (n.run_id, n.history) for n in before}
 
@@ -297,6 +309,7 @@ class DatabaseChange:
         node, db = self.job.target.nodes[0], self.job.target.db
         server = f"{node.product} at {node.address}"
         header = Header(self.operation.backup_kind, db, self._run_id, server, int(time.time()))
+        header = replace(header, source=fingerprint_of(self.job.target))
         if self._folder:
             self._folder.make()
         with closing(BackupWriter.open(path, header, resume=self._mode.resume)) as backup:

@@ -1,12 +1,14 @@
 """The databases of one change, taken through each step together. Mostly there is just one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from keysweep.client.link import UnavailableError
 from keysweep.engine.control import StoppedError
 from keysweep.engine.events import OnProgress, Result
 from keysweep.errors import FailedError, RefusedError
+from keysweep.operations.steps.checkpoints import Checkpoints
 from keysweep.operations.steps.combining import combined_preview, combined_result, located, run_each
 from keysweep.operations.steps.database_change import DatabaseChange
 from keysweep.operations.steps.invocation import Invocation
@@ -15,9 +17,11 @@ from keysweep.operations.steps.places import (
     CHANGED_SINCE,
     Place,
     side_by_side,
-    why_all_dbs_fell_short,
+    why_fell_short,
 )
 from keysweep.preview.report import Preview
+from keysweep.sources.backup import Backup
+from keysweep.storage.checkpoint import Checkpoint, id_of, remove_superseded
 
 Step = Callable[[DatabaseChange, OnProgress], Result]
 
@@ -44,6 +48,23 @@ class Databases:
     def missing(self) -> list[str]:
         return [located(str(p), why) for p in self._places if (why := self._problems.get(id(p)))]
 
+    @property
+    def _work(self) -> set[str]:
+        """With `all_dbs`, that includes the databases that happen to be empty."""
+        return {part.job_id if self._all_dbs else part.work_id for part in self.parts}
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Several share one lock, and each has its own only during its turn: a lock is a file."""
+        with closing(Checkpoints(Checkpoint(id_of("several", *sorted(self._work))))) as whole:
+            if self._is_several and self._invocation.keeps_files:
+                whole.lock(resume=False)
+            for part in self.parts:
+                part.lock()
+                if self._is_several:
+                    part.checkpoints.close()
+            yield
+
     def open(self, *, previews: bool) -> list[Preview]:
         """A refusal by any of them refuses the whole."""
 
@@ -57,14 +78,14 @@ class Databases:
 
         def open_one_of_several(part: DatabaseChange) -> Preview | None:
             try:
-                found = open_one(part)
+                return open_one(part)
             except RefusedError as error:
                 raise RefusedError(f"{part.place}: {error.args[0]}") from None
             except FailedError as error:
                 self._problems[id(part.place)] = error.args[0]
                 return None
-            part.disconnect()
-            return found
+            finally:
+                part.set_aside()
 
         work = open_one_of_several if self._is_several else open_one
         found = side_by_side(self.parts, lambda part: part.place.server, work, self._control)
@@ -84,9 +105,16 @@ class Databases:
             if reason := self._control.stop_reason():
                 return stopped_early(StoppedError(reason))
             try:
+                part.take_up()
                 return step(part, on_progress)
+            except StoppedError as error:
+                return stopped_early(error)
+            except (FailedError, RefusedError) as error:
+                if not self._invocation.is_changing:
+                    raise
+                return Result(status="failed", reason=error.args[0])  # others may be done by now
             finally:
-                part.disconnect()
+                part.set_aside()
 
         work = one_of_several if self._is_several else step
         on_progress = self._invocation.on_progress
@@ -94,10 +122,7 @@ class Databases:
 
     def run(self) -> Result:
         def one_of_several(part: DatabaseChange, on_progress: OnProgress) -> Result:
-            try:
-                result = part.run(on_progress)
-            except (FailedError, RefusedError) as error:  # others may have been changed by now
-                return Result(status="failed", reason=error.args[0])
+            result = part.run(on_progress)
             part.save_checkpoint()  # also if it is done: --resume must not extend its TTLs again
             return result
 
@@ -117,13 +142,18 @@ class Databases:
                 result = part.operation.conclude(part.job, result)
             if is_covered:
                 checkpoints.remove()
+                checkpoints.close()
             elif self._invocation.is_changing and not self._is_several:
                 part.save_checkpoint()
             notes = dict.fromkeys([*result.notes, *filter(None, [checkpoints.trouble])])
             ended.append(replace(result, resumable=checkpoints.is_kept, notes=tuple(notes)))
-        whole, is_tested = self.whole_result(ended), not self._invocation.mode.dry_run
-        if self._all_dbs and whole.status == "complete":
-            why = why_all_dbs_fell_short(self._places, self._control, has_tested_each=is_tested)
+        whole, is_real = self.whole_result(ended), not self._invocation.mode.dry_run
+        if is_covered and is_real:
+            remove_superseded({part.work_id for part in self.parts} | self._work)
+        if whole.status == "complete" and not isinstance(self.parts[0].chosen.source, Backup):
+            why = why_fell_short(
+                self._places, self._control, all_dbs=self._all_dbs, has_tested_each=is_real
+            )
             return replace(whole, status="incomplete", reason=why) if why else whole
         return whole
 

@@ -18,7 +18,7 @@ from keysweep.operations.steps.places import (
     find_places,
     is_several,
     only_place,
-    why_all_dbs_fell_short,
+    why_fell_short,
 )
 
 R = TypeVar("R", bound=Result)
@@ -79,8 +79,8 @@ def inspect_each(
         return parts[0]
     whole = combined_result(kind, places, parts)
     whole = replace(whole, seconds=control.elapsed_s, notes=_located_notes(places, parts))
-    if all_dbs and whole.status == "complete":
-        why = why_all_dbs_fell_short(places, control, has_tested_each=False)
+    if whole.status == "complete":
+        why = why_fell_short(places, control, all_dbs=all_dbs, has_tested_each=False)
         return replace(whole, status="incomplete", reason=why) if why else whole
     return whole
 

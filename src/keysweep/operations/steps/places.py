@@ -16,6 +16,7 @@ from keysweep.engine.control import Control, StoppedError, StopReason
 from keysweep.engine.deployment import Deployment, connect
 from keysweep.errors import FailedError, RefusedError
 from keysweep.keys.slots import ALL_SLOTS
+from keysweep.operations.hooks import require_flags
 from keysweep.operations.steps.identity import fingerprint_of
 from keysweep.pace.settings import Pace
 from keysweep.storage.files import FilePath
@@ -44,6 +45,7 @@ class Place:
     keys: int = 0
     problem: str | None = None  # why the server cannot be used
     history: frozenset[tuple[str, str]] = frozenset()  # of its nodes, each with its run_id
+    moves: frozenset[tuple[str, str, str]] = frozenset()  # a command, a run_id, and its calls there
 
     @property
     def server(self) -> str:
@@ -65,8 +67,7 @@ def given_targets(target: Targets, file: FilePath | None) -> Targets:
 
 
 def is_several(target: object, all_dbs: bool) -> bool:
-    if not isinstance(all_dbs, bool):  # the text "false" would count as true
-        raise RefusedError(f"all_dbs must be True or False, not {all_dbs!r}")
+    require_flags(all_dbs=all_dbs)
     return all_dbs or isinstance(target, list | tuple)
 
 
@@ -107,15 +108,19 @@ def find_places(
     return places
 
 
-def why_all_dbs_fell_short(
-    places: list[Place], control: Control, *, has_tested_each: bool
+def why_fell_short(
+    places: list[Place], control: Control, *, all_dbs: bool, has_tested_each: bool
 ) -> str | None:
-    """At the end of a command. A restart or SWAPDB can put keys in a database that it has passed
-    over, or has finished with unless `has_tested_each` of those again.
+    """At the end of a command. MOVE and MIGRATE can put a key where the scan has already been.
+
+    So can a restart or SWAPDB: in a database that was passed over as empty, or in one that is
+    finished, unless the command `has_tested_each` of those again.
     """
+    if len(places) == 1 and not all_dbs:
+        return None
     firsts = list({place.server: place for place in reversed(places)}.values())
     try:
-        found = side_by_side(firsts, str, partial(_ask, control=control, all_dbs=True), control)
+        found = side_by_side(firsts, str, partial(_ask, control=control, all_dbs=all_dbs), control)
     except StoppedError as error:
         return f"{error} before the databases could be listed again"
     for before, now in zip(firsts, found, strict=True):
@@ -124,6 +129,14 @@ def why_all_dbs_fell_short(
         is_in_doubt = has_new or (len(covered) > 1 and not has_tested_each)
         if now[0].problem or (is_in_doubt and now[0].history != before.history):
             return now[0].problem or f"{before.access.name}: {CHANGED_SINCE}"
+        used = {command for command, _, _ in before.moves ^ now[0].moves}
+        matters = {"move": all_dbs or len(covered) > 1, "migrate": len(firsts) > 1}
+        for command in sorted(used):
+            if matters[command]:
+                return (
+                    f"{before.access.name}: a client has used {command.upper()} during the run, so "
+                    "keys may have gone where the scan had already been; run the command again"
+                )
     return None
 
 
@@ -147,7 +160,9 @@ def _ask(
             on_connected(target)
             keys = sum(node.keys or 0 for node in target.nodes)
             history = frozenset((node.run_id, node.history) for node in target.nodes)
-            place = Place(access, fingerprint_of(target), keys, history=history)
+            place = Place(
+                access, fingerprint_of(target), keys, history=history, moves=_moves(target)
+            )
             if not all_dbs:
                 return [place]
             return [
@@ -156,6 +171,16 @@ def _ask(
             ]
     except FailedError as error:
         return [replace(place, access=access, problem=error.args[0])]
+
+
+def _moves(target: Deployment) -> frozenset[tuple[str, str, str]]:
+    """In a cluster MIGRATE is resharding, which the run itself follows."""
+    return frozenset(
+        (command, node.run_id, calls)
+        for node in target.nodes
+        for command in (("move",) if node.myself else ("move", "migrate"))
+        if (calls := node.info.record(f"cmdstat_{command}").get("calls", "0")) != "0"
+    )
 
 
 def _databases(target: Deployment) -> dict[int, int]:
