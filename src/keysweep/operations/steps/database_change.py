@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -81,6 +81,7 @@ class DatabaseChange:
         self.is_resumed = self._mode.resume and (
             os.path.exists(file.path) or any(file.of_same_work())
         )
+        self.on_counted: Callable[[list[bytes]], None] = lambda keys: None  # those to be changed
         self._has_waited = False
         self._connected = ExitStack()
         self._scans: Mapping[str, SavedScan] = {}  # as the run has left them
@@ -159,7 +160,7 @@ class DatabaseChange:
     def _dry_job(self) -> Job:
         """The same job, with the change swapped for a count."""
         job = replace(self.job, actions=self._dry_run_actions, listed_as=DRY_RUN)
-        return replace(job.listing(lambda keys: None), accounts_for_rows=job.selection.is_listed)
+        return replace(job.listing(self.on_counted), accounts_for_rows=job.selection.is_listed)
 
     def count(self, quota: Quota, on_progress: OnProgress) -> Result:
         ending = run(replace(self._dry_job(), quota=quota), self.control, on_progress=on_progress)
