@@ -3,7 +3,7 @@
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from io import BytesIO
 from typing import Literal, NamedTuple
@@ -129,7 +129,8 @@ class Header:
     server: str
     created_s: int  # Unix time
     durable_bytes: int = HEADER_BYTES  # damage past this is only a write that was cut short
-    source: Fingerprint | None = None  # from format 5 on
+    # From format 5 on. The name of a restore's checkpoint comes from the repr, and must not change.
+    source: Fingerprint | None = field(default=None, repr=False)
 
     def encode(self) -> bytes:
         texts = self.run_id.encode(), _encode_server(self.server, self.source)

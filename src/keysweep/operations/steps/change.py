@@ -19,6 +19,7 @@ from keysweep.operations.steps.combining import (
 )
 from keysweep.operations.steps.database_change import DRY_RUN, DatabaseChange
 from keysweep.operations.steps.databases import Databases
+from keysweep.operations.steps.existence import require_named_keys
 from keysweep.operations.steps.invocation import Invocation, invoked
 from keysweep.operations.steps.opening import Choices, Chosen, stopped_early
 from keysweep.operations.steps.operation import Operation
@@ -81,6 +82,7 @@ def _take_steps(
         invocation.watcher.begin_record(is_required=bool(mode.note or mode.applied))
     is_shown = bool(hooks.on_preview) or confirm is not None or mode.plan is not None
     previews = databases.open(previews=is_shown or databases.parts[0].operation.needs_preview)
+    require_named_keys(databases.parts, invocation)
     if previews:
         _ask(hooks.on_preview, databases.whole_preview(previews), control)
     if mode.dry_run:
