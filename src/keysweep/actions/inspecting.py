@@ -4,18 +4,19 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from itertools import chain, filterfalse, repeat
+from itertools import filterfalse
 
 from keysweep.actions import Action, Outcome
 from keysweep.client.link import Command, Reply, pack
+from keysweep.client.sizes import size_command
 from keysweep.keys.conditions import Columns, Conditions, Fact, Facts
 from keysweep.keys.policy import Protection
 
-_ASKING_FOR: dict[Fact, Command] = {
-    "type": (b"TYPE",),
-    "ttl_ms": (b"PTTL",),
-    "idle_s": (b"OBJECT", b"IDLETIME"),
-    "size": (b"MEMORY", b"USAGE"),
+_ASKING_FOR: dict[Fact, Callable[[bytes], Command]] = {
+    "type": lambda key: (b"TYPE", key),
+    "ttl_ms": lambda key: (b"PTTL", key),
+    "idle_s": lambda key: (b"OBJECT", b"IDLETIME", key),
+    "size": size_command,
 }
 _GONE = {"type": b"none", "ttl_ms": -2, "idle_s": None, "size": None}
 _EMPTY = b"$0\r\n\r\n"
@@ -78,8 +79,8 @@ class _Inspecting(Action):
     def __init__(self, needs: frozenset[Fact], conditions: Conditions) -> None:
         self._needs = [fact for fact in _ASKING_FOR if fact in needs] or ["type"]
         self._asking = [_ASKING_FOR[fact] for fact in self._needs]
-        heads = [pack([(*asking, b"")]).removesuffix(_EMPTY) for asking in self._asking]
-        self._around = lru_cache(_CACHED_LENGTHS)(partial(_around_key, heads))
+        between = pack(self.commands([b""])).split(_EMPTY)
+        self._around = lru_cache(_CACHED_LENGTHS)(partial(_around_key, between))
         self._conditions = conditions
         self._has_conditions = bool(conditions.needs)
         self.needs_primary = "idle_s" in needs
@@ -89,8 +90,7 @@ class _Inspecting(Action):
         return " ".join(self._needs)
 
     def commands(self, keys: list[bytes]) -> list[Command]:
-        each = (zip(*map(repeat, asking), keys, strict=False) for asking in self._asking)
-        return list(chain.from_iterable(zip(*each, strict=True)))
+        return [asking(key) for key in keys for asking in self._asking]
 
     def packed(self, keys: list[bytes]) -> bytes:
         return b"".join(map(bytes.join, keys, map(self._around, map(len, keys))))
@@ -174,10 +174,11 @@ class Measure(_Inspecting):
         return Outcome(listed=len(fresh), gone=len(gone))
 
 
-def _around_key(heads: list[bytes], length: int) -> list[bytes]:
+def _around_key(between: list[bytes], length: int) -> list[bytes]:
     """What is sent before, between and after the copies of a key of that length."""
-    first, *others = (b"%b$%d\r\n" % (head, length) for head in heads)
-    return [first, *(b"\r\n" + head for head in others), b"\r\n"]
+    first, *others = between
+    parts = [first, *(b"\r\n" + each for each in others)]
+    return [*(b"%b$%d\r\n" % (part, length) for part in parts[:-1]), parts[-1]]
 
 
 @lru_cache

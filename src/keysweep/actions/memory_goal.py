@@ -1,7 +1,8 @@
 """`--until-memory`: letting through only as many keys as must go.
 
-Keys pass in rounds. Each may take half of what is still to be freed, by the keys' MEMORY USAGE,
-which is an estimate. Once they are deleted and freed, the server's own figure is read again.
+Keys pass in rounds, and after each the server's own figure is read again. MEMORY USAGE is only an
+estimate, so a round takes no more keys than all earlier ones have, starting with one. And it takes
+at most half of what is still to be freed, going by what the earlier ones really freed.
 """
 
 import time
@@ -37,12 +38,8 @@ class MemoryGoal:
     def parse(cls, goal: int | str, *, dry_run: bool) -> "MemoryGoal":
         text = str(goal).strip()
         if text.endswith("%"):
-            number = text.removesuffix("%").strip()
-            if number.isascii() and number.replace(".", "", 1).isdigit() and float(number) <= 100:
-                return cls(float(number), is_percent=True, is_dry_run=dry_run)
-            raise RefusedError(
-                "--until-memory takes a percentage of maxmemory up to 100%, or a size"
-            )
+            percent = units.parse_percent("--until-memory", text)
+            return cls(percent, is_percent=True, is_dry_run=dry_run)
         # Read as bytes, `80` would delete every match.
         if isinstance(goal, str) and text.replace(".", "", 1).isdigit():
             raise RefusedError(f"--until-memory {text} needs a unit, as in {text}% or {text}MB")
@@ -70,6 +67,18 @@ class MemoryGoal:
         return f"{self.amount:g}%" if self.is_percent else units.size(self.amount)
 
 
+@dataclass
+class _Passed:
+    """The keys that have been let through since a reading."""
+
+    left_bytes: int  # at that reading
+    keys: int = 0
+    estimated_bytes: int = 0
+
+    def freed_per_estimated(self, left_bytes: int) -> float:
+        return (self.left_bytes - left_bytes) / self.estimated_bytes if self.keys else 1.0
+
+
 class UntilMemory(Action):
     """It follows an inspection that calls `measured`, and the worker calls `review`."""
 
@@ -82,11 +91,13 @@ class UntilMemory(Action):
         self._node = node
         self._sizes: dict[bytes, int] = {}  # of the keys that wait here
         self._first_bytes = self._left_bytes = 0  # to free
-        self._allowed_bytes = 0.0
+        self._run, self._round = _Passed(0), _Passed(0)
+        self._allowed_bytes = 0.0  # by the estimates
+        self._allowed_keys = 0
         self._ends_at = 0.0
 
     def measured(self, key: bytes, facts: Facts) -> None:
-        self._sizes[key] = facts.size
+        self._sizes[key] = max(facts.size, 1)
 
     @property
     def fraction(self) -> float:
@@ -94,19 +105,24 @@ class UntilMemory(Action):
 
     @property
     def is_due_for_review(self) -> bool:
-        return self._allowed_bytes <= 0 or time.monotonic() > self._ends_at
+        is_spent = self._allowed_bytes <= 0 or self._allowed_keys <= 0
+        return is_spent or time.monotonic() > self._ends_at
 
     def passable(self, keys: list[bytes]) -> int:
         if self.is_due_for_review:
             return 0
-        totals = list(accumulate(self._sizes.get(key, 0) for key in keys))
-        return min(len(keys), bisect_right(totals, self._allowed_bytes) + 1)
+        totals = list(accumulate(self._sizes.get(key, 1) for key in keys[: self._allowed_keys]))
+        return min(len(totals), bisect_right(totals, self._allowed_bytes) + 1)
 
     def commands(self, keys: list[bytes]) -> list[Command]:
         return []
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        size = sum(self._sizes.pop(key, 0) for key in keys)
+        size = sum(self._sizes.pop(key, 1) for key in keys)
+        for passed in (self._run, self._round):
+            passed.keys += len(keys)
+            passed.estimated_bytes += size
+        self._allowed_keys -= len(keys)
         self._allowed_bytes -= size
         self._left_bytes -= size
         if self._goal.is_dry_run:
@@ -128,7 +144,13 @@ class UntilMemory(Action):
         self._left_bytes = left[id] + (_MARGIN_BYTES if self._first_bytes or left[id] > 0 else 0)
         self._first_bytes = max(self._first_bytes, self._left_bytes)
         self.is_met = self._left_bytes <= 0
-        self._allowed_bytes = self._left_bytes * _ROUND_SHARE
+        # The application's writes hide what was freed, so the estimates are only ever scaled up.
+        scale = max(1.0, *(p.freed_per_estimated(left[id]) for p in (self._run, self._round)))
+        self._allowed_bytes = self._left_bytes * _ROUND_SHARE / scale
+        self._allowed_keys = max(1, self._run.keys)
+        self._round = _Passed(left[id])
+        if not self._run.keys:
+            self._run = _Passed(left[id])
         self._ends_at = time.monotonic() + _LONGEST_ROUND_S + 8 * self._node.link.round_trip_s
         return self.is_met
 

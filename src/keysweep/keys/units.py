@@ -3,6 +3,7 @@
 import math
 import re
 from datetime import datetime, timedelta
+from itertools import pairwise
 from typing import overload
 
 from keysweep.errors import RefusedError
@@ -13,27 +14,38 @@ _ROUND_TTLS = "1m 5m 10m 15m 30m 1h 2h 6h 12h 1d 2d 7d 14d 30d 90d 365d".split()
 
 _SECOND_NS = 10**9
 _DAY_NS = 86_400 * _SECOND_NS
+# Units are looked up whole. Any other word is refused, since "2 billion" is not 2 bytes.
 _NANOSECONDS = {
-    "ns": 1,
-    "us": 1000,
-    "\N{MICRO SIGN}s": 1000,
-    "\N{GREEK SMALL LETTER MU}s": 1000,
-    "ms": 1_000_000,
-    "s": _SECOND_NS,
-    "m": 60 * _SECOND_NS,
-    "h": 3600 * _SECOND_NS,
-    "d": _DAY_NS,
-    "w": 7 * _DAY_NS,
-    "mm": 30 * _DAY_NS,
-    "y": 365 * _DAY_NS,
+    name: nanoseconds
+    for names, nanoseconds in (
+        ("ns", 1),
+        ("us \N{MICRO SIGN}s \N{GREEK SMALL LETTER MU}s usec usecs", 1000),
+        ("ms msec msecs millisecond milliseconds", 1_000_000),
+        ("s sec secs second seconds", _SECOND_NS),
+        ("m min mins minute minutes", 60 * _SECOND_NS),
+        ("h hr hrs hour hours", 3600 * _SECOND_NS),
+        ("d day days", _DAY_NS),
+        ("w week weeks", 7 * _DAY_NS),
+        ("y year years", 365 * _DAY_NS),
+    )
+    for name in names.split()
 }
-# Removing these turns `1 hour 30 mins` into `1h30m`.
-_UNIT_ENDINGS = re.compile(r" |(?<=m)in(ute)?s?|(?<=s)ec(ond)?s?|(?<=h)(ou)?rs?|(?<=d)ays?")
-_DURATION_TERM = re.compile(r"([\d.]+)([^\d.]+)")
-
-_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(\D*)")
-_SIZE_LETTERS = "bkmgtpezy"  # a unit's first letter gives its power of 1000 or 1024
-_BINARY_UNIT = re.compile(r"(?:[kmgtpezy]ib|(?:ki|me|gi|te|pe|ex|ze|yo)bibyte)s*")
+_BYTES = {
+    name: count
+    for names, count in (
+        ("b byte bytes", 1),
+        ("k kb kilobyte kilobytes", 10**3),
+        ("m mb megabyte megabytes", 10**6),
+        ("g gb gigabyte gigabytes", 10**9),
+        ("t tb terabyte terabytes", 10**12),
+        ("ki kib kibibyte kibibytes", 1 << 10),
+        ("mi mib mebibyte mebibytes", 1 << 20),
+        ("gi gib gibibyte gibibytes", 1 << 30),
+        ("ti tib tebibyte tebibytes", 1 << 40),
+    )
+    for name in names.split()
+}
+_TERM = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+) *([^0-9. ]*) *")  # a number and its unit
 
 
 @overload
@@ -52,7 +64,7 @@ def parse_duration(option: str, text: str) -> float:
             f"{option} {text} is not a duration; add a unit: {text}s, {text}m, {text}h or {text}d"
         )
     try:
-        return _seconds(_UNIT_ENDINGS.sub("", text))
+        return _seconds(text.strip())
     except (KeyError, ValueError, OverflowError):
         raise RefusedError(
             f"{option} {show(to_bytes(text))} is not a duration; "
@@ -60,37 +72,46 @@ def parse_duration(option: str, text: str) -> float:
         ) from None
 
 
-def _seconds(text: str) -> float:
-    terms = text[1:] if text.startswith(("+", "-")) else text
-    if terms == "0":
-        return 0.0
-    if not terms or _DURATION_TERM.sub("", terms):
+def _terms(text: str) -> list[tuple[str, str]]:
+    if not text or _TERM.sub("", text):
         raise ValueError(text)
-    nanoseconds = 0.0
-    for number, unit in _DURATION_TERM.findall(terms):
-        nanoseconds += float(number) * _NANOSECONDS[unit]
-    if text.startswith("-"):
-        nanoseconds = -nanoseconds
+    return _TERM.findall(text)
+
+
+def _seconds(text: str) -> float:
+    unsigned = text[1:] if text.startswith(("+", "-")) else text
+    if unsigned == "0":
+        return 0.0
+    terms = [(float(number), _NANOSECONDS[unit]) for number, unit in _terms(unsigned)]
+    if any(first[1] <= second[1] for first, second in pairwise(terms)):  # 1m1h is a slip
+        raise ValueError(text)
+    nanoseconds = sum(number * unit for number, unit in terms) * (-1 if text[0] == "-" else 1)
     return timedelta(microseconds=nanoseconds / 1000).total_seconds()
 
 
 def parse_size(option: str, text: str) -> int:
     """In bytes. KB is 1000 bytes, and KiB is 1024."""
     try:
-        return _bytes(text)
-    except (ValueError, OverflowError):
+        return _bytes(text.strip())
+    except (KeyError, ValueError, OverflowError):
         raise RefusedError(
             f"{option} {show(to_bytes(text))} is not a size; write one like 500KB, 10MB or 1GiB"
         ) from None
 
 
 def _bytes(text: str) -> int:
-    if not (found := _SIZE.fullmatch(text.strip())):
-        raise ValueError(text)
-    number = float(found[1]) if "." in found[1] else int(found[1])
-    unit = found[2].lower() or "b"
-    base = 1024 if _BINARY_UNIT.fullmatch(unit) else 1000
-    return int(number * base ** _SIZE_LETTERS.index(unit[0]))
+    ((number, unit),) = _terms(text)
+    each = _BYTES[unit.lower() or "b"]
+    return int(float(number) * each) if "." in number and each > 1 else int(number) * each
+
+
+def parse_percent(option: str, text: str) -> float:
+    found = _TERM.fullmatch(text.strip())
+    if not found or found[2] != "%" or float(found[1]) > 100:
+        raise RefusedError(
+            f"{option} {show(to_bytes(text))} is not a percentage up to 100%; write one like 80%"
+        )
+    return float(found[1])
 
 
 def parse_moment(option: str, text: str) -> datetime | float:

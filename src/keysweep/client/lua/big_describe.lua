@@ -8,4 +8,4 @@ local its_type = redis.call('TYPE', key).ok
 local is_whole = not LENGTH[its_type]
   or ((its_type == 'hash' or its_type == 'set') and redis.call('OBJECT', 'ENCODING', key) ~= 'hashtable')
 local length = is_whole and -1 or redis.call(LENGTH[its_type], key)
-return {its_type, redis.call('MEMORY', 'USAGE', key), expiry_of(key, ttl), length}
+return {its_type, size_of(key), expiry_of(key, ttl), length}

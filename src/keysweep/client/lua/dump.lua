@@ -14,9 +14,10 @@ for i = 1, total do
   if letters[i] then
     unusual[i] = {letters[i]}
   else
-    local size = call('MEMORY', 'USAGE', keys[i])
-    -- Five samples can miss one huge element. Under the limit there are few enough to see all.
-    if size > 300 and fits(i, size) then size = call('MEMORY', 'USAGE', keys[i], 'SAMPLES', '0') end
+    local size = size_of(keys[i])
+    -- Samples can miss one huge element, whose DUMP would stall the server. Under the limit there
+    -- are few enough to see all.
+    if size > small and fits(i, size) then size = call('MEMORY', 'USAGE', keys[i], 'SAMPLES', '0') end
     if size > small or not may_get then
       unusual[i] = fits(i, size) and {'d', call('DUMP', keys[i])} or {'b', size}
     end
