@@ -23,7 +23,7 @@ class Held(bytes):
     record_id = 0
     tries = 0
     is_dump = False  # as opposed to a string's value, in a backup that is being made
-    readings = 0  # how often it has been read in pieces
+    spoilt_readings = 0  # how often it has changed while it was being saved in pieces
     checked_at = 0.0  # when it was found too big to dump, by the monotonic clock
     longest_search = 0  # the length up to which it may be searched again, should it have grown
 
@@ -145,9 +145,8 @@ class Scripted(Action):
             self.bytes_per_unit = SEARCH_BYTES_PER_UNIT
 
     def commands(self, keys: list[bytes]) -> list[Command]:
-        filters = self._conditions.arguments_with(held(keys[0]).longest_search)
-        arguments = (*filters, *self._settings, *self.arguments(keys))
-        return [(b"EVAL", self._script, len(keys), *keys, *arguments)]
+        start = self._conditions.keys_and_filters(keys, held(keys[0]).longest_search)
+        return [(b"EVAL", self._script, *start, *self._settings, *self.arguments(keys))]
 
     def arguments(self, keys: list[bytes]) -> list[bytes | int]:
         return []

@@ -8,6 +8,7 @@
 
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
@@ -19,7 +20,7 @@ from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
 from keysweep.client.pages import ManyCursors, OneCursor
 from keysweep.client.scripts import script
 from keysweep.errors import FailedError
-from keysweep.keys.conditions import Conditions
+from keysweep.keys.conditions import LEFT_INDEX, Conditions
 from keysweep.storage.backup_pieces import WIDTHS, BigValue
 from keysweep.storage.backup_writer import BackupWriter
 
@@ -67,9 +68,17 @@ class SaveInPieces(InPieces):
     writes = True
 
     def __init__(
-        self, conditions: Conditions, limit: SizeLimit, backup: BackupWriter, cursors: Cursors
+        self,
+        conditions: Conditions,
+        limit: SizeLimit,
+        backup: BackupWriter,
+        cursors: Cursors,
+        is_listed: Callable[[bytes], bool] = lambda key: True,
     ) -> None:
-        """`cursors` are those of the server's hashes and sets."""
+        """`cursors` are those of the server's hashes and sets. `is_listed` asks an index that no
+        script can reach.
+        """
+        self._is_listed = is_listed
         self._cursors = cursors
         self._conditions = conditions
         self._limit = limit
@@ -108,17 +117,17 @@ class SaveInPieces(InPieces):
     def commands(self, keys: list[bytes]) -> list[Command]:
         saving = self._saving
         assert saving
-        filters = self._conditions.arguments_with(saving.key.longest_search)
+        checked = self._conditions.keys_and_filters([saving.key], saving.key.longest_search)
         key, value = saving.key, (saving.type.encode(), saving.length)
         if saving.step == "recheck":
             return []  # with a round trip for each, the first back would be stale again
         if saving.step == "describe":
             source = script("conditions", "clock", "big_types", "big_describe")
             # The empty transaction ends any earlier WATCH, and shows that one is still allowed.
-            return [(b"MULTI",), (b"EXEC",), (b"WATCH", key), (b"EVAL", source, 1, key, *filters)]
+            return [(b"MULTI",), (b"EXEC",), (b"WATCH", key), (b"EVAL", source, *checked)]
         if saving.step == "unlink":
             source = script("conditions", "clock", "big_types", "big_unlink")
-            unlink: Command = (b"EVAL", source, 1, key, *filters, *value, key.expires_at_ms)
+            unlink: Command = (b"EVAL", source, *checked, *value, key.expires_at_ms)
             return [(b"MULTI",), unlink, (b"EXEC",)]
         start = (b"EVAL", script("big_types", "big_read"), 1, key, *value)
         settings = (self._limit.longest_element, int(self._limit.support.has_field_ttls))
@@ -147,6 +156,8 @@ class SaveInPieces(InPieces):
             outcome = self._after_describe(saving, replies[-1])
         else:
             outcome = self._after_read(saving, replies)
+        if outcome.again and saving.step in ("read", "unlink"):
+            saving.key.spoilt_readings += 1
         if not outcome.in_pieces:
             self._saving = None
         return outcome
@@ -164,11 +175,10 @@ class SaveInPieces(InPieces):
         mean_bytes = size // max(1, saving.length)
         if saving.type != "string" and mean_bytes > 2 * limit.longest_element:  # allocators round
             return Outcome(failed={limit.element_refusal(mean_bytes): 1})
-        if key.readings >= MAX_READINGS:
+        if key.spoilt_readings >= MAX_READINGS:
             return Outcome(failed={KEPT_CHANGING: 1})
         if not saving.length:  # it has become an empty string
             return Outcome(again=[key])
-        key.readings += 1
         saving.step, saving.element_units = "read", 1 + mean_bytes // BYTES_PER_UNIT
         saving.total_units = saving.length * saving.element_units
         if saving.type == "string":
@@ -223,6 +233,9 @@ class SaveInPieces(InPieces):
         key.record_id, saving.step = secrets.randbits(63), "unlink"
         self._backup.add([(key, value.encode(), key.expires_at_ms, key.record_id)])
         self._backup.sync()
+        if not self._is_listed(key):
+            self.release([key])
+            return _outcome_of(key, b"i")
         return Outcome(in_pieces=[key])
 
     def _after_unlink(self, saving: _Saving, replies: list[Reply]) -> Outcome:
@@ -252,6 +265,8 @@ class SaveInPieces(InPieces):
 def _outcome_of(key: bytes, letter: bytes) -> Outcome:
     if letter == b"x":
         return Outcome(again=[key])
+    if letter == b"i":
+        return Outcome(skipped={LEFT_INDEX: 1})
     if letter == b"f":
         return Outcome(ruled_out=1)
     return Outcome(changed=int(letter == b"c"), gone=int(letter == b"g"), absent=[key])
