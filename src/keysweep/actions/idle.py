@@ -88,7 +88,11 @@ class IdleOnPrimary(_IdleCheck):
         self._asking = [_IDLETIME, _REFCOUNT, *(others[fact] for fact in others if fact in needs)]
 
     def commands(self, keys: list[bytes]) -> list[Command]:
-        return [size_command(key) if asking is _USAGE else (*asking, key) for key in keys for asking in self._asking]
+        return [
+            size_command(key) if asking is _USAGE else (*asking, key)
+            for key in keys
+            for asking in self._asking
+        ]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         outcome, stride = Outcome(skipped=Counter()), len(self._asking)

@@ -1,15 +1,19 @@
 """Putting back what a backup holds. The keys arrive with their payloads and expiry times."""
 
-import time
 from collections import Counter
+from collections.abc import Container
+from itertools import chain
 
 from keysweep.actions import Action, Outcome, Scripted, all_held, held
 from keysweep.actions.expiring import TTL_BYTES
 from keysweep.client.link import Command, ErrorReply, Reply
+from keysweep.client.node import Node
+from keysweep.client.probes import server_time_s
 from keysweep.client.scripts import script
 from keysweep.errors import FailedError
 from keysweep.keys.conditions import Conditions
 from keysweep.storage.backup_format import BIG_MARK, STRING_MARK
+from keysweep.storage.dump_size import table_elements
 from keysweep.storage.string_dump import dump_of
 
 EXPIRED = "has expired since"
@@ -19,6 +23,7 @@ AS_IT_WAS = "already has its old expiry time"
 _BYTES_PER_UNIT = 64
 _MEMORY_PER_BYTE = 4  # of an uncompressed payload, for the pointers and padding of a loaded value
 _KEY_BYTES = 128
+ELEMENT_BYTES = 128  # of memory, besides its text, in a hash table or a sorted set
 _REPLY_MS = 1000  # from outside a script, an expiry time is known only to within a reply's delay
 
 
@@ -29,20 +34,39 @@ def incompatible(server: str, made_by: str) -> str:
     )
 
 
+class ServerClock:
+    """The last time that the server has told. This machine's clock can be set, so it has no say.
+
+    It is never ahead, so an expiry time that has passed by this clock has surely passed.
+    """
+
+    def __init__(self, node: Node) -> None:
+        self._link = node.link
+        from_info_s = (node.info.number("server_time_usec") or 0) / 1e6
+        self._link.server_time_s = server_time_s(node.link) or from_info_s
+
+    @property
+    def now_ms(self) -> float:
+        return self._link.server_time_s * 1000
+
+    def has_expired(self, key: bytes) -> bool:
+        return 0 <= held(key).expires_at_ms <= self.now_ms
+
+
 class DropExpired(Action):
-    """An expiry time in the past makes the server answer OK, and delete any key of that name."""
+    """Spares the server what has expired, except the keys that have something to `clean_up`."""
 
     sends = False
 
-    def __init__(self, clock_offset_s: float) -> None:
-        self._clock_offset_s = clock_offset_s
+    def __init__(self, clock: ServerClock, clean_up: Container[bytes] = ()) -> None:
+        self._clock = clock
+        self._clean_up = clean_up
 
     def commands(self, keys: list[bytes]) -> list[Command]:
         return []
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        now_ms = (time.time() + self._clock_offset_s) * 1000
-        alive: list[bytes] = [key for key in all_held(keys) if not 0 <= key.expires_at_ms <= now_ms]
+        alive = [key for key in keys if not self._clock.has_expired(key) or key in self._clean_up]
         return Outcome(skipped={EXPIRED: len(keys) - len(alive)}, onward=alive)
 
 
@@ -62,13 +86,16 @@ class SetBigAside(Action):
 
 
 class RestoreValues(Action):
+    """It leaves the keys that exist."""
+
     writes = True
     one_by_one = True
     bytes_per_unit = _BYTES_PER_UNIT
+    _restore_flags: tuple[bytes, ...] = (b"ABSTTL",)
+    _set_flags: tuple[bytes, ...] = (b"NX",)
 
-    def __init__(self, *, replace: bool, may_set: bool, made_by: str, server: str) -> None:
-        self._restore_flags = (b"ABSTTL", b"REPLACE") if replace else (b"ABSTTL",)
-        self._set_flags = () if replace else (b"NX",)
+    def __init__(self, clock: ServerClock, *, may_set: bool, made_by: str, server: str) -> None:
+        self._clock = clock
         self._may_set = may_set
         self._incompatible = incompatible(server, made_by)
 
@@ -92,19 +119,41 @@ class RestoreValues(Action):
         )
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        outcome = Outcome(changed=replies.count(b"OK"), skipped=Counter(), failed=Counter())
-        for reply in replies if outcome.changed < len(replies) else ():
-            if "payload version" in str(reply):
+        outcome = Outcome(skipped=Counter(), failed=Counter())
+        for key, reply in zip(keys, replies, strict=True):
+            if reply == b"OK" and not self._clock.has_expired(key):
+                outcome.changed += 1
+            elif reply in (b"OK", b"l"):  # the server says OK to an expiry time in the past too
+                outcome.skipped[EXPIRED] += 1
+            elif "payload version" in str(reply):
                 raise FailedError(self._incompatible)
-            if "Bad data" in str(reply):
+            elif "Bad data" in str(reply):
                 outcome.failed["the server cannot load their type (a missing module?)"] += 1
-            elif reply != b"OK":
+            else:
                 outcome.skipped[EXISTS] += 1
         return outcome
 
     def growth_bytes(self, keys: list[bytes]) -> int:
-        payloads = sum([key.size + len(key) for key in all_held(keys)])
-        return payloads * _MEMORY_PER_BYTE + len(keys) * _KEY_BYTES
+        saved = all_held(keys)
+        payloads = sum([key.size + len(key) for key in saved])
+        elements = sum([table_elements(key.payload) for key in saved])
+        return payloads * _MEMORY_PER_BYTE + elements * ELEMENT_BYTES + len(keys) * _KEY_BYTES
+
+
+class ReplaceValues(RestoreValues):
+    """In a script, so that a value that has expired on its way cannot delete a live key."""
+
+    one_by_one = False
+    _restore_flags = (b"ABSTTL", b"REPLACE")
+    _set_flags = ()
+
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        each = zip(all_held(keys), super().commands(keys), strict=True)
+        arguments = [(key.expires_at_ms, len(command), *command) for key, command in each]
+        return [(b"EVAL", script("clock", "replace"), len(keys), *keys, *chain(*arguments))]
+
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        return super().settle(keys, list(chain.from_iterable(replies)))
 
 
 class RestoreTtls(Scripted):
@@ -134,20 +183,22 @@ class RestoreTtls(Scripted):
 class WouldRestore(Action):
     """Passes on the keys that a restore would change."""
 
+    needs_primary = True  # whose clock it goes by
+
     def __init__(
-        self, *, of_values: bool, replace: bool, clock_offset_s: float, slack_ms: int
+        self, clock: ServerClock, *, of_values: bool, replace: bool, slack_ms: int
     ) -> None:
         self._slack_ms = max(slack_ms, _REPLY_MS)
         self._of_values = of_values
         self._replace = replace
-        self._clock_offset_s = clock_offset_s
+        self._clock = clock
 
     def commands(self, keys: list[bytes]) -> list[Command]:
         return [(b"PTTL", key) for key in keys]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         outcome = Outcome(skipped=Counter())
-        now_ms = (time.time() + self._clock_offset_s) * 1000
+        now_ms = self._clock.now_ms
         for key, ttl_ms in zip(map(held, keys), replies, strict=True):
             if self._of_values:
                 why = EXISTS if ttl_ms != -2 and not self._replace else None

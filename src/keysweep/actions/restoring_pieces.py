@@ -13,7 +13,7 @@ from itertools import accumulate, chain, count
 from typing import Literal
 
 from keysweep.actions import Held, InPieces, Outcome, held
-from keysweep.actions.restoring import EXISTS, EXPIRED
+from keysweep.actions.restoring import ELEMENT_BYTES, EXISTS, EXPIRED
 from keysweep.actions.saving_pieces import BYTES_PER_UNIT, LEAST_UNITS, MAX_PIECE_BYTES, PIECE_SHARE
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.scripts import script
@@ -32,7 +32,13 @@ COMMAND_DENIED = (
 KEY_DENIED = "denied by the ACL, which must also allow their temporary keys, KEY:keysweep-tmp:*"
 _PLACEHOLDER_BYTES = 40  # in hex, too long for a listpack, which would turn a score of -0 into 0
 _FIELD_TTL_UNITS = 3
-_UNIT_BYTES = 128  # of memory, besides the text
+_STRING_HEADER_BYTES = 32
+_TABLE_BYTES = 20  # for each element, of the table that replaces a full one
+_FULL_TABLES = (1, 7)  # times a power of two: Redis's, and Valkey's with its buckets of seven
+
+# By key, the temporary keys that may exist. All shards of a run share it, since a temporary key
+# moves with its slot or survives a failover, and the shard that begins again must remove it.
+Temporaries = dict[bytes, list[bytes]]
 
 
 def temporary_key(key: bytes) -> bytes:
@@ -59,6 +65,7 @@ class _Restoring:
     start: int = 0  # the elements of the next batch
     end: int = 0
     written_bytes: int = 0  # before the next batch
+    written_elements: int = 0
     writes_out: int = 0  # batches on their way
 
     @property
@@ -74,7 +81,8 @@ class _Restoring:
 class RestoreInPieces(InPieces):
     writes = True
 
-    def __init__(self, file: BackupFile, *, replace: bool) -> None:
+    def __init__(self, file: BackupFile, temporaries: Temporaries, *, replace: bool) -> None:
+        self._temporaries = temporaries
         self._file = file
         self._replace = int(replace)
         self._restoring: _Restoring | None = None
@@ -104,6 +112,7 @@ class RestoreInPieces(InPieces):
             value = BigValue.decode(held(key).payload)
             placeholder = secrets.token_hex(_PLACEHOLDER_BYTES).encode()
             self._restoring = _Restoring(held(key), value, temporary_key(key), placeholder)
+            self._temporaries.setdefault(bytes(key), []).append(self._restoring.temporary)
         restoring = self._restoring
         if restoring.step != "write":
             return 1
@@ -121,10 +130,12 @@ class RestoreInPieces(InPieces):
         restoring = self._restoring
         assert restoring
         key, value = restoring.key, restoring.value
-        start = (2, key, restoring.temporary, value.type.encode(), TEMPORARY_TTL_MS)
+        is_begin = restoring.step == "begin"
+        declared = (key, restoring.temporary, *(self._temporaries.get(key, ()) if is_begin else ()))
+        start = (len(declared), *declared, value.type.encode(), TEMPORARY_TTL_MS)
         if restoring.step == "write":
             return [(b"EVAL", script("big_temporary", "big_write"), *start, *_arguments(restoring))]
-        if restoring.step == "begin":
+        if is_begin:
             source = script("big_types", "big_temporary", "big_begin")
             last = (value.length, int(value.has_field_ttls))
         else:
@@ -133,13 +144,8 @@ class RestoreInPieces(InPieces):
         return [(b"EVAL", source, *start, restoring.placeholder, self._replace, *last)]
 
     def growth_bytes(self, keys: list[bytes]) -> int:
-        restoring = self._restoring
-        assert restoring
-        if restoring.step == "begin":  # so that a value that cannot fit is not begun
-            return restoring.value.memory_bytes
-        if restoring.step == "publish" or restoring.value.type == "string":
-            return 0
-        return sum(map(len, restoring.batch)) + (restoring.end - restoring.start) * _UNIT_BYTES
+        assert self._restoring
+        return _growth_bytes(self._restoring)
 
     def expects(self, error: ErrorReply) -> bool:
         return self._refusal(error) is not None
@@ -165,6 +171,8 @@ class RestoreInPieces(InPieces):
             return Outcome(in_pieces=keys)
         why = self._refusal(reply) if isinstance(reply, ErrorReply) else None
         self._restoring = None
+        if reply in (b"c", b"s", b"l"):
+            self._temporaries.pop(restoring.key, None)
         if reply == b"c":
             return Outcome(changed=1)
         if reply in (b"s", b"l"):
@@ -178,6 +186,7 @@ class RestoreInPieces(InPieces):
         """Past the last batch that was planned."""
         value = restoring.value
         restoring.written_bytes += sum(map(len, restoring.batch))
+        restoring.written_elements += restoring.end - restoring.start
         restoring.start = restoring.end
         if restoring.start == len(restoring.units) - 1:
             texts = self._file.piece(value.pieces[restoring.pieces_read])
@@ -195,6 +204,28 @@ class RestoreInPieces(InPieces):
     def release(self, keys: list[bytes]) -> None:
         if self._restoring and any(key is self._restoring.key for key in keys):
             self._restoring = None
+
+
+def _growth_bytes(restoring: _Restoring) -> int:
+    """What the next step allocates at once. The server's memory is read between steps."""
+    value, step = restoring.value, restoring.step
+    if value.type == "string":
+        return _allocated(value.length + _STRING_HEADER_BYTES) if step == "begin" else 0
+    if step != "write":  # a value that cannot fit is not begun
+        return value.memory_bytes if step == "begin" else 0
+    before, count = restoring.written_elements, restoring.end - restoring.start
+    after = before + count + 1  # with the placeholder
+    is_outgrown = value.type != "list" and any(
+        (before // full).bit_length() < (after // full).bit_length() for full in _FULL_TABLES
+    )
+    table_bytes = after * _TABLE_BYTES if is_outgrown else 0
+    return _allocated(sum(map(len, restoring.batch))) + count * ELEMENT_BYTES + table_bytes
+
+
+def _allocated(size: int) -> int:
+    """jemalloc rounds up to one of four sizes for each doubling: 17 MB take 21 MB."""
+    step = 1 << max(0, size.bit_length() - 3)
+    return -(-size // step) * step
 
 
 def _units(type: str, texts: list[bytes]) -> list[int]:

@@ -92,6 +92,7 @@ class Link:
         self.token = secrets.token_hex(8)  # used as the run_id if INFO shows none
         self.is_open = True
         self.has_time = False  # the server is known to answer TIME
+        self.server_time_s = 0.0  # by its own clock, when it ended the last batch
         self.turns = Turns.alone()
         self.has_odd_cursors = False  # a reply has shown that they are not laid out as Redis's
         self.bytes_sent = self.bytes_received = 0

@@ -6,6 +6,7 @@ import time
 
 from keysweep.client.info import text_of
 from keysweep.client.link import Command, ErrorReply, Link
+from keysweep.keys.slots import slot_of
 
 # What a server says of a command that it would have run, given proper arguments, memory and disk.
 _WOULD_RUN = re.compile(r"payload|not an integer|^(OOM|MISCONF)")
@@ -22,10 +23,15 @@ def setting(link: Link, name: str) -> str | None:
     return settings(link, name).get(name)
 
 
+def server_time_s(link: Link) -> float | None:
+    (reply,) = link.ask((b"TIME",))
+    return int(reply[0]) + int(reply[1]) / 1e6 if isinstance(reply, list) else None
+
+
 def clock_offset_s(link: Link) -> float:
     """What to add to this machine's time to get the server's. 0 if TIME is not available."""
-    (reply,) = link.ask((b"TIME",))
-    return int(reply[0]) + int(reply[1]) / 1e6 - time.time() if isinstance(reply, list) else 0.0
+    now_s = server_time_s(link)
+    return 0.0 if now_s is None else now_s - time.time()
 
 
 def may_script(link: Link) -> bool:
@@ -60,9 +66,15 @@ def has_field_ttls(link: Link) -> bool:
     return "unknown command" not in str(reply)
 
 
-def can_load(link: Link, payload: bytes) -> bool:
-    """With an expiry time in the past, the server checks the dump's version and creates no key."""
-    (reply,) = link.ask((b"RESTORE", _unused_key(), 1, payload, b"ABSTTL"))
+def can_load(link: Link, payload: bytes, slots: int) -> bool:
+    """With an expiry time in the past, the server checks the dump's version and creates no key.
+
+    It must be asked about one of its own `slots`, or it only answers MOVED.
+    """
+    if not slots:
+        return True
+    key = next(key for key in iter(_unused_key, None) if slots >> slot_of(key) & 1)
+    (reply,) = link.ask((b"RESTORE", key, 1, payload, b"ABSTTL"))
     return "payload version" not in str(reply)
 
 

@@ -280,6 +280,7 @@ class PacedConnection:
         before, after = replies[0], replies[-1]
         if self.is_timed and isinstance(before, list) and isinstance(after, list):
             began_at, ended_at = _seconds(before), _seconds(after)
+            self.link.server_time_s = ended_at
             if 0 <= ended_at - began_at <= round_trip_s:  # a clock can be set
                 if self.is_far:
                     self._spacing.record(began_at, ended_at)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import time
 from pathlib import Path
 from typing import Unpack
 
@@ -12,16 +13,18 @@ from keysweep.actions.restoring import (
     EXISTS,
     TTL_CHANGED,
     DropExpired,
+    ReplaceValues,
     RestoreTtls,
     RestoreValues,
+    ServerClock,
     SetBigAside,
     WouldRestore,
     incompatible,
 )
-from keysweep.actions.restoring_pieces import RestoreInPieces
+from keysweep.actions.restoring_pieces import RestoreInPieces, Temporaries
 from keysweep.actions.saving import COPY_S_PER_BYTE, DUMP_S_PER_BYTE
 from keysweep.client.node import Node
-from keysweep.client.probes import can_load, clock_offset_s, may_run
+from keysweep.client.probes import can_load, may_run, server_time_s
 from keysweep.engine.control import Control
 from keysweep.engine.events import Result
 from keysweep.engine.job import Job
@@ -106,6 +109,7 @@ class _Restore(Operation):
         self._of_values = self._header.kind != "ttls"
         self.moves_values = self._of_values
         self._replace = replace
+        self._temporaries: Temporaries = {}
 
     def prepare(self, job: Job, control: Control, plan: Plan) -> None:
         access, backup = job.target.topology.access, self._backup
@@ -115,6 +119,8 @@ class _Restore(Operation):
                 "say which database to restore into, with -n"
             )
         backup.read(job.selection, self._slack_ms(job), control.raise_if_stopped)
+        for node in job.target.nodes:  # here, so that a dry run and a plan are refused too
+            self._require_readable_dumps(node)
         if backup.index is not None:
             assert job.prechecks
             refuse_if_protected(job.prechecks.protection, backup.index)
@@ -146,14 +152,25 @@ class _Restore(Operation):
         """How far an expiry time may have shifted since the run set it."""
         if self._of_values or not job.target.topology.is_cluster:
             return 0
-        offsets_s = [clock_offset_s(node.link) for node in job.target.nodes]
+        offsets_s = [(server_time_s(n.link) or 0) - time.monotonic() for n in job.target.nodes]
         return _MIGRATION_MS + round((max(offsets_s) - min(offsets_s)) * 1000)
 
+    def _require_readable_dumps(self, node: Node) -> None:
+        dump = self._backup.smallest_dump if self._header.kind == "values" else b""
+        if dump and not can_load(node.link, dump, node.held_slots):
+            raise RefusedError(incompatible(node.product, self._header.server))
+
     def admit(self, job: Job, node: Node) -> None:
+        self._require_readable_dumps(node)
         if not self._of_values:
             require_scripting(node, "restoring TTLs")
-        elif self._backup.smallest_dump and not can_load(node.link, self._backup.smallest_dump):
-            raise RefusedError(incompatible(node.product, self._header.server))
+        elif self._replace:
+            require_scripting(node, "--replace")
+            if server_time_s(node.link) is None:
+                raise RefusedError(
+                    "--replace needs TIME, so that a saved value that has expired cannot delete a "
+                    f"live key, and {node.address} denies it; allow it (+time)"
+                )
         if self.changes_index:
             require_scripting(node, "restoring an index")
         require_memory_metrics(node, "a restore")
@@ -186,30 +203,31 @@ class _Restore(Operation):
         return self._would_restore(job, node, replace=self._replace)
 
     def _would_restore(self, job: Job, node: Node, *, replace: bool) -> list[Action]:
-        offset_s = clock_offset_s(node.link)
+        clock = ServerClock(node)
         would_restore = WouldRestore(
+            clock,
             of_values=self._of_values,
             replace=replace,
-            clock_offset_s=offset_s,
             slack_ms=self._backup.contents.slack_ms,
         )
-        return [DropExpired(offset_s), would_restore]
+        return [DropExpired(clock), would_restore]
 
     def actions(self, job: Job, node: Node, backup: BackupWriter | None) -> list[Action]:
         backed_up, replace = self._backup, self._replace
-        drop_expired = DropExpired(clock_offset_s(node.link))
+        clock = ServerClock(node)
+        drop_expired = DropExpired(clock, clean_up=self._temporaries)
         if not self._of_values:
             slack_ms = backed_up.contents.slack_ms
             return [drop_expired, RestoreTtls(replace=replace, slack_ms=slack_ms)]
-        whole = RestoreValues(
-            replace=replace,
+        whole = (ReplaceValues if replace else RestoreValues)(
+            clock,
             may_set=may_run(node.link, b"SET", b"", b"PX", b"not a number"),
             made_by=self._header.server,
             server=node.product,
         )
         if not backed_up.big_values:
             return [drop_expired, whole]
-        in_pieces = RestoreInPieces(backed_up.file, replace=replace)
+        in_pieces = RestoreInPieces(backed_up.file, self._temporaries, replace=replace)
         return [drop_expired, SetBigAside(), whole, in_pieces]
 
     def index_job(self, job: Job, backup: BackupWriter | None) -> Job | None:

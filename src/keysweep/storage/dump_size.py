@@ -1,4 +1,4 @@
-"""How much a DUMP payload holds once its strings are decompressed.
+"""How much a DUMP payload holds: its elements, and its bytes once its strings are decompressed.
 
 A server compresses each string in a value with LZF, which can shrink it 88 times. In the payload,
 such a string is the byte 0xC3, its compressed length, its real length, and then its data.
@@ -9,6 +9,13 @@ import re
 _MOST_GAIN = 88  # three bytes can stand for 264
 _LENGTH = rb"([\x00-\x3f]|[\x40-\x7f].|\x80.{4}|\x81.{8})"  # as in rdb.c, rdbSaveLen
 _COMPRESSED = re.compile(rb"\xc3(?=%s%s)" % (_LENGTH, _LENGTH), re.DOTALL)
+_TABLE = re.compile(rb"[\x02-\x05]%s" % _LENGTH, re.DOTALL)  # a set, sorted set or hash
+
+
+def table_elements(payload: bytes) -> int:
+    """How many elements the server will put into a hash table. 0 for other kinds of value."""
+    found = _TABLE.match(payload)
+    return _length(found[1]) if found else 0
 
 
 def uncompressed_bytes(payload: bytes) -> int:
