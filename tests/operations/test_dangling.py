@@ -72,7 +72,7 @@ def test_the_template_that_fits_is_suggested(server):
     for mode in ([], ["--delete"]):
         complaint = one_line("members", "jobs", "--dangling", "job:{}", *mode, *target, code=2)
         assert "--dangling 'job:{}:data'" in complaint
-    cli("delete", "--index", "ids", "--index-template", "jobs:{}", "--all", *target)
+    cli("delete", "--index", "ids", "--index-template", "jobs:{}", "--missing-ok", *target)
     assert (server.keys(), server.redis.scard("ids")) == (before, 200)
     result = cli_json("members", "ids", "--dangling", "job:{}", "--delete", "--all", *target)
     assert (result["changed"], server.keys()) == (200, before - {b"ids"})
@@ -222,7 +222,7 @@ def test_a_wrong_template_that_fits_a_few_does_not_empty_the_index(server):
     assert "--index-template 'session:{}'" in cli(*deleting, code=2).stderr
     listing = cli("members", "tags", "--dangling", "user:{}", "--count", "-u", server.url)
     assert (listing.stdout, "--dangling 'session:{}'" in listing.stderr) == ("92\n", True)
-    assert "About 92% of the index's members have no key" in cli(*deleting, "--all").stderr
+    assert "About 92% of the index's members have no key" in cli(*deleting, "--missing-ok").stderr
 
 
 @pytest.mark.parametrize("template", ["rq:job:{}", "rq:task:{}:data"])
@@ -231,8 +231,8 @@ def test_a_template_is_found_for_a_few_keys_among_many(server, template):
     server.put(*map(template.format, ids))
     server.call("SADD", "rq:failed:default", *ids)
     server.fill(other=60_000)
-    with pytest.raises(RefusedError, match=template):
-        keysweep.delete(server.url, Selection(index="rq:failed:default"))
+    deleting = ("delete", "--index", "rq:failed:default", "-y", "-u", server.url)
+    assert template in one_line(*deleting, code=2)
 
 
 def test_the_record_says_that_only_dangling_members_went(server):

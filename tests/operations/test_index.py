@@ -35,9 +35,8 @@ def test_a_set_of_ids_is_refused(place, index, member, key):
     assert (place.keys(), place.app.scard(index)) == (before, 100)
 
 
-@pytest.mark.parametrize("member", ["{}", "repeat:{}"])
-def test_a_set_of_ids_is_refused_although_some_are_keys_by_chance(place, member):
-    ids = [member.format(n) for n in range(100)]
+def test_a_set_of_ids_is_refused_although_some_are_keys_by_chance(place):
+    ids = [str(n) for n in range(100)]
     place.put(*(f"job:{id}" for id in ids), *ids[:15])
     place.app.sadd("done", *ids)
     before = place.keys()
@@ -58,7 +57,9 @@ def test_resume_does_not_take_ids_for_the_index_that_it_began_with(server):
 
 def test_a_set_in_which_no_member_is_a_key_stays(place):
     place.app.sadd("colours", "red", "green")
-    done = cli("delete", "--index", "colours", "-y", "-u", place.url)
+    deleting = ("delete", "--index", "colours", "-y", "-u", place.url)
+    assert "--missing-ok" in one_line(*deleting, code=2)
+    done = cli(*deleting, "--missing-ok")
     assert "index is left as it is" in done.stderr
     assert place.app.smembers("colours") == {b"red", b"green"}
 

@@ -2,7 +2,6 @@
 
 import io
 import json
-from contextlib import closing
 
 import pytest
 
@@ -16,8 +15,7 @@ ODD = [b"k:\xff\0\n", b'"k:quoted"', "k:é😀".encode(), b" k:space", b'["k:1"]
 
 def keys_in(text):
     rows = KeyList(Selection(keys_from=io.BytesIO(text.encode())))
-    with closing(rows.ambiguous):
-        return list(rows.keys())
+    return [key for _, key in rows.rows()]
 
 
 def test_what_scan_prints_as_json_is_read_back(server):
@@ -89,7 +87,9 @@ def test_a_backup_is_listed_without_a_server(server, undo):
 def test_restore_takes_a_list(server, undo):
     restore = ["restore", undo, "--keys-from", "-", "-y", "-u", server.url]
     assert "none of the listed keys" in one_line(*restore, input="1\n2\n", code=2)
-    assert "line 2 of the list ends in a comma" in one_line(*restore, input="k:1\nk:2,\n", code=2)
+    assert "line 2 of the list, k:2,, holds a comma" in one_line(
+        *restore, input="k:1\nk:2,\n", code=2
+    )
     assert cli_json(*restore, input="")["matched"] == 0
     result = cli_json(*restore, input='k:1\n"k:\\xff\\x00\\n"\nk:9\n')
     assert (result["changed"], result["skipped"]) == (2, {"not in the backup": 1})

@@ -9,37 +9,37 @@ import pytest
 
 import keysweep
 from keysweep import Hooks, Pace, RefusedError, Selection
-from rig import cli, cli_json, one_line
+from rig import cli_json, one_line
 
 SECRET = "report:Zq9Xw81kLmT4"
 KEYS = {SECRET.encode(), b"report:2"}
 FORMS = [
-    ('1) "{0}"\n2) "{1}"\n', "numbered"),
-    ('1) "0"\n2)  1) "{0}"\n    2) "{1}"\n', "numbered"),
-    ("1. {0}\n2. {1}\n", "numbered"),
-    ("DEL {0}\nDEL {1}\n", "command"),
-    ('redis-cli -n 0 unlink "{0}" "{1}"\n', "command"),
-    ("{0} {1}\n", "several values"),
-    ("{0},{1}\n", "several values"),
-    ("{0};string;7\n{1};string;7\n", "several values"),
+    ('1) "{0}"\n2) "{1}"\n', "a space"),
+    ('1) "0"\n2)  1) "{0}"\n    2) "{1}"\n', "a space"),
+    ("1. {0}\n2. {1}\n", "a space"),
+    ("DEL {0}\nDEL {1}\n", "a space"),
+    ('redis-cli -n 0 unlink "{0}" "{1}"\n', "a space"),
+    ("{0} {1}\n", "a space"),
+    ("{0},{1}\n", "a comma"),
+    ("{0};string;7\n{1};string;7\n", "semicolon"),
     ('"{0}" "{1}"\n', "one key at a time"),
     ('["{0}","{1}"', "JSON"),
     ('[\n  "{0}",\n  "{1}",\n]\n', "JSON"),
-    ('["{0}"]\n["{1}"]\n', "JSON"),
+    ('["{0}"]\n["{1}"]\n', "quotes"),
     ('[{{"key":"{0}"}}]', "JSON"),
-    ("[b'{0}', b'{1}']", "JSON"),
-    ('{{"key":"{0}"}}\n', "JSON"),
-    ("[00.00%] Biggest string found so far '\"{0}\"' with 1 bytes\n", "bigkeys"),
-    ('Biggest string found "{0}" has 1 bytes\n', "bigkeys"),
+    ("[b'{0}', b'{1}']", "quotes"),
+    ('{{"key":"{0}"}}\n', "quotes"),
+    ("[00.00%] Biggest string found so far '\"{0}\"' with 1 bytes\n", "quotes"),
+    ('Biggest string found "{0}" has 1 bytes\n', "quotes"),
     ("'{0}'\n'{1}'\n", "quotes"),
     ("\u201c{0}\u201d\n", "quotes"),
-    ("- {0}\n- {1}\n", "bullet"),
-    ("{0},\n{1}\n", "ends in a comma"),
+    ("- {0}\n- {1}\n", "a space"),
+    ("{0},\n{1}\n", "a comma"),
     ("{0}\u00a0\n{1}\n", "invisible"),
     ("\u200b{0}\n{1}\n", "invisible"),
     ("{0}\nreport:\u20602\n", "invisible"),
     ("  {0}\n  {1}\n", "a space"),
-    ("{0}\nreport:\\x32\n", "escapes"),
+    ("{0}\nreport:\\x32\n", "a backslash"),
 ]
 
 
@@ -83,12 +83,6 @@ def test_a_decomposed_accent_is_refused(server):
     assert "NFC" in refusal(server.url, "cafe\u0301\n")
 
 
-def test_the_quoted_form_and_bytes_are_taken_at_their_word(server):
-    server.put("a", "b")
-    assert delete(server.url, '"a b"\n"a "\n')["gone"] == 2
-    assert keysweep.delete(server.url, Selection(keys_from=[b"a b"])).gone == 1
-
-
 @pytest.mark.parametrize("good", ["k:{}", "k:{} x"])
 @pytest.mark.parametrize("bad", ["{}\u200b", "DEL {}", "{},k:other"])
 def test_one_bad_row_among_thousands_is_named(server, good, bad):
@@ -101,7 +95,7 @@ def test_one_bad_row_among_thousands_is_named(server, good, bad):
 
 def test_a_misread_list_is_refused_though_only_its_last_key_is_left(cluster):
     cluster.put("k:4999")
-    assert "line 5,000" in refusal(cluster.url, "\n".join(f"DEL k:{n}" for n in range(5000)))
+    assert "line 1 of" in refusal(cluster.url, "\n".join(f"DEL k:{n}" for n in range(5000)))
 
 
 @pytest.mark.parametrize("lines", [["a\n", "b\n"], [b"a\r\n", b"b"]])
@@ -137,7 +131,7 @@ EXPORT = "database,type,key,size_in_bytes,encoding,num_elements,len_largest_elem
         ("type,key,owner\npos:5,pos:4\n", "key", "line 2 of the list has 2 columns"),
         ("size,key\n7,pos:4\u00a0\n", "key", "invisible"),
         ("size, key\n7, pos:4 \n", "key", "a space"),
-        ("id,key\n7,pos:4\n", "id", "another column"),
+        ("id,key\n7,pos:4\n", "id", "is not a key"),
         ("id,key\npos:4,\n", "key", "empty in every row"),
         ("key,size\npos:4,7\n", "1", "header"),
         (EXPORT + "3,string,pos:4,56,string,8,8,\n", "key", "choose db 3"),
@@ -166,8 +160,7 @@ def test_an_export_is_applied_to_its_own_database(server):
 def test_a_list_whose_keys_are_in_another_database(server):
     server.client(db=3).mset({"a": 1, "b": 1})
     assert "in db 3" in refusal(server.url, "a\nb\n")
-    named = cli("delete", "-y", "-u", server.url, "-n", 0, "--keys-from", "-", input="a\nb\n")
-    assert "in db 3" in named.stderr
+    assert "in db 3" in refusal(server.url, "a\nb\n", "-n", 0)
     server.put("a", "b")
     assert delete(server.url, "a\nb\n")["changed"] == 2
     assert delete(server.url, "a\nb\n")["gone"] == 2
@@ -261,16 +254,7 @@ def test_a_list_of_ids_or_of_keys_without_their_prefix_is_refused(server, row, k
 def test_a_finished_list_is_complete_again_although_its_keys_look_like_ids(server):
     rows = [str(n) for n in range(50)]
     server.put(*rows, *(f"user:{row}" for row in rows))
-    for changed in (50, 0):
-        result = keysweep.delete(server.url, Selection(keys_from=rows))
-        assert (result.status, result.changed) == ("complete", changed)
-
-
-def test_a_list_of_gone_keys_that_other_keys_resemble_gets_a_note(server):
-    server.put(*(f"{prefix}:{n}" for prefix in ("cache:user", "order") for n in range(50)))
-    result = keysweep.delete(server.url, Selection(keys_from=[f"user:{n}" for n in range(50)]))
-    assert (result.status, len(server.keys())) == ("complete", 100)
-    assert any("cache:<row>" in note for note in result.notes)
+    assert [delete(server.url, "\n".join(rows))["changed"] for _ in range(2)] == [50, 0]
 
 
 def test_a_keyspace_column_names_the_database(server, tmp_path):
@@ -282,14 +266,6 @@ def test_a_keyspace_column_names_the_database(server, tmp_path):
     assert cli_json(*command, "-u", server.url)["changed"] == 1
 
 
-def test_a_column_that_is_headed_key_is_believed(server, tmp_path):
-    server.put("user:1")
-    (tmp_path / "keys.csv").write_text("key,owner\ncart:1,user:1\n")
-    command = ["delete", "--keys-from", tmp_path / "keys.csv", "--column", "key", "-y"]
-    assert cli_json(*command, "-u", server.url)["gone"] == 1
-
-
-def test_even_one_id_with_a_digit_in_it_is_refused(server):
+def test_even_one_id_is_refused(server):
     server.fill(user=100)
-    with pytest.raises(RefusedError, match="seems to hold ids"):
-        keysweep.delete(server.url, Selection(keys_from=["7"]))
+    assert "user:<row>" in refusal(server.url, "7\n")

@@ -1,5 +1,4 @@
 import io
-from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -12,8 +11,7 @@ from keysweep.storage.key_lists import KeyList
 
 def read(data, column=None):
     listed = KeyList(Selection(keys_from=io.BytesIO(data), column=column))
-    with closing(listed.ambiguous):
-        return list(listed.keys())
+    return [key for _, key in listed.rows()]
 
 
 @given(st.lists(st.one_of(st.binary(max_size=8), st.text(max_size=5).map(str.encode)), max_size=6))

@@ -43,11 +43,13 @@ def members(
 
     With a template such as `dangling="job:{}"`, only those whose key does not exist.
     """
-    given, mode = as_selection(selection), Mode(**options)
+    given, mode = as_selection(selection), Mode.for_looking(options)
     if dangling is None:
-        return Scan("members", target, given, mode, choose=lambda _: _choose(key, given, None))
+        return Scan(
+            "members", target, given, mode, choose=lambda _: _choose(key, given, None, mode)
+        )
     listing = _DanglingMembers(
-        "members", target, given, mode, choose=lambda _: _choose(key, given, dangling)
+        "members", target, given, mode, choose=lambda _: _choose(key, given, dangling, mode)
     )
     listing.template = KeyTemplate.parse("--dangling", KeyText().encode(dangling))
     return listing
@@ -66,21 +68,23 @@ def delete_members(
 
     With a template such as `dangling="job:{}"`, only those whose key does not exist.
     """
-    selection = as_selection(selection)
+    selection, mode = as_selection(selection), Mode(**options)
     encode = KeyText().encode
     request = Request(
         name="delete_members",
         selection=selection,
         operation=lambda chosen, file: _DeleteMembers(chosen.source, file),
-        choose=lambda place: _choose(key, selection, dangling),
+        choose=lambda place: _choose(key, selection, dangling, mode),
         needs_all_flag=dangling is None,  # with it, nearly all members is what needs the flag
         arguments={"key": encode(key), "dangling": None if dangling is None else encode(dangling)},
         backup=backup,
     )
-    return change(request, access_to(target), Mode(**options))
+    return change(request, access_to(target), mode)
 
 
-def _choose(key: str | bytes, selection: Selection, dangling: str | bytes | None) -> Chosen:
+def _choose(
+    key: str | bytes, selection: Selection, dangling: str | bytes | None, mode: Mode
+) -> Chosen:
     if selection.is_listed or selection.conditions.needs:
         raise RefusedError(
             "members are selected by name only: patterns, --prefix, --exclude, --regex"
@@ -91,7 +95,8 @@ def _choose(key: str | bytes, selection: Selection, dangling: str | bytes | None
         return choose(selection, Members(key))
     selection.require_filled()
     template = KeyTemplate.parse("--dangling", selection.text.encode(dangling))
-    return Chosen(MemberKeys(key, template), DanglingSelection(selection, template))
+    source = MemberKeys(key, template, may_all_dangle=selection.all or mode.missing_ok)
+    return Chosen(source, DanglingSelection(selection, template))
 
 
 class _DanglingMembers(Scan):

@@ -31,8 +31,9 @@ class MemberKeys(IndexedKeys):
     whole = "the key"
     needs_settled_slots = True  # a key of a half-moved slot is absent from one of its nodes
 
-    def __init__(self, key: bytes, template: KeyTemplate) -> None:
+    def __init__(self, key: bytes, template: KeyTemplate, *, may_all_dangle: bool) -> None:
         super().__init__(key, template)
+        self.may_all_dangle = may_all_dangle
         self.members = Members(key)  # a hash too
 
     @property

@@ -7,12 +7,13 @@ from itertools import accumulate
 from keysweep.client.link import Command, Reply
 from keysweep.client.node import Node
 from keysweep.keys.conditions import Fact
-from keysweep.keys.key_template import WHOLE_KEYS, KeyTemplate
+from keysweep.keys.key_template import APP_MARK, WHOLE_KEYS, KeyTemplate
 from keysweep.keys.selection import Selection
 from keysweep.keys.slots import each_slot, slot_ranges
 from keysweep.sources import Reader, Source
 from keysweep.sources.members import Members
-from keysweep.storage.key_lists import KeyList
+from keysweep.storage.key_lists import KeyList, Row
+from keysweep.storage.row_groups import RowGroups
 from keysweep.storage.spool import SLOT_SHIFT, Spool
 
 _CHUNK_KEYS = 10_000
@@ -22,14 +23,21 @@ _CHUNK_BYTES = 1 << 20
 class Listed(Source):
     """It is filled before the run, and keeps the selected keys in a temporary file."""
 
-    def __init__(self) -> None:
+    def __init__(self, template: KeyTemplate = WHOLE_KEYS) -> None:
         self.spool = Spool()
+        self.grouped = RowGroups(template)
         self.given = self._selected = 0
 
-    def add(self, keys: list[bytes], selection: Selection) -> None:
+    def add(self, keys: list[bytes], selection: Selection, rows: list[Row]) -> None:
+        """`rows` are those that the keys were made of, and that must be shown to exist."""
         selected = selection.pick(keys)
         self.given, self._selected = self.given + len(keys), self._selected + len(selected)
         self.spool.add(selected)
+        self.grouped.add(rows, set(selected))
+
+    def finish(self) -> None:
+        self.spool.sort()
+        self.grouped.finish()
 
     def reader(self, node: Node, slots: int, selection: Selection) -> Reader:
         return _SpoolReader(self.spool, slots)
@@ -46,6 +54,7 @@ class Listed(Source):
 
     def close(self) -> None:
         self.spool.close()
+        self.grouped.close()
 
 
 class UserList(Listed):
@@ -56,28 +65,33 @@ class UserList(Listed):
     def __init__(self, rows: KeyList) -> None:
         super().__init__()
         self.rows = rows
-        self.proven: list[str] = []  # what the server has shown of it, and a delete would hide
 
     def read(self, selection: Selection) -> None:
         """All of it at once, so that a bad line stops the run before any change."""
-        chunk: list[bytes] = []
+        chunk: list[Row] = []
         size = 0
-        with closing(self.rows.keys()) as keys:
-            for key in keys:
-                chunk.append(key)
-                size += len(key)
+        with closing(self.rows.rows()) as rows:
+            for row in rows:
+                chunk.append(row)
+                size += len(row[1])
                 if len(chunk) == _CHUNK_KEYS or size >= _CHUNK_BYTES:
-                    self.add(chunk, selection)
+                    self._add_rows(chunk, selection)
                     chunk, size = [], 0
-        self.add(chunk, selection)
-        self.spool.sort()
+        self._add_rows(chunk, selection)
+        self.finish()
+
+    def _add_rows(self, rows: list[Row], selection: Selection) -> None:
+        # A program's own keys are taken as they are, unless they are the raw lines of a file.
+        lines = rows if self.rows.is_file else [row for row in rows if row[1].endswith(b"\n")]
+        self.add([key for _, key in rows], selection, lines)
+
+    @property
+    def digest(self) -> str:
+        """Of all its rows, and of those that are selected."""
+        return self.grouped.digest[:32] + self.spool.digest[:32]
 
     def identity(self, selection: Selection) -> str:
         return repr((selection.identity, self.spool.digest))
-
-    def close(self) -> None:
-        self.rows.ambiguous.close()
-        super().close()
 
 
 class IndexedKeys(Listed):
@@ -86,14 +100,16 @@ class IndexedKeys(Listed):
     whole = "the index"
 
     def __init__(self, index: bytes, template: KeyTemplate | None = None) -> None:
-        super().__init__()
         self.template = template or WHOLE_KEYS
+        super().__init__(self.template)
         self.members = Members(index, (b"set", b"zset"))
         self.holds_keys = False  # else its members may be ids, and must not be removed
+        self.hint = ""  # about a template that would fit better
         self.key_share = 1.0  # of the members, those that have a key; an estimate
 
     def add_members(self, members: list[bytes], selection: Selection) -> None:
-        self.add(self.template.keys_of(members), selection)
+        members = [member for member in members if member != APP_MARK]
+        self.add(self.template.keys_of(members), selection, [(0, each) for each in members])
 
     def reach(self, selection: Selection) -> int:
         return self.slots(selection) | self.members.slots(selection)

@@ -8,11 +8,9 @@ from itertools import chain
 from typing import IO, cast
 
 from keysweep.errors import RefusedError
-from keysweep.keys.list_forms import form_of
 from keysweep.keys.quoting import show, to_bytes, unquote
 from keysweep.keys.selection import Selection, Text
 from keysweep.keys.text import KeyText
-from keysweep.storage.ambiguous_rows import AmbiguousRows
 from keysweep.storage.list_json import is_json, json_keys
 from keysweep.storage.list_sources import borrowed_file, each_item, opened_path
 from keysweep.storage.list_tables import table_rows
@@ -21,14 +19,17 @@ MAX_LINE_CHARS = 1 << 20
 _HEAD_CHARS = 1 << 16
 _CONTROL = re.compile(r"[\x00-\x1f\x7f\ufeff]")
 _WITH_PLACE = re.compile(r"[^\t]*[:/][^\t]*\t\d+\t[^\t]+$")  # as a scan of several databases prints
+_PART_OF_JSON = "it looks like part of a JSON array; give valid JSON, or one key on each line"
 _DATABASE = re.compile(r"(?i)(?:db ?)?([0-9]{1,9})(?:[.,]0+)?")
+
+Row = tuple[int, bytes]  # a line's number, and its key
 
 
 class KeyList:
-    """Reads a selection's `keys_from` once, and collects the rows that the server must check."""
+    """Reads a selection's `keys_from` once."""
 
     def __init__(self, selection: Selection) -> None:
-        self.ambiguous = AmbiguousRows()
+        self.is_file = False  # else it is a program's own iterable
         self.json_line: bytes | None = None  # the whole file, if that could also be one key
         self.server: str | None = None  # that the keys were listed on, if the list says
         self._selection = selection
@@ -50,7 +51,7 @@ class KeyList:
                     + advice
                 )
 
-    def keys(self) -> Generator[bytes, None, None]:
+    def rows(self) -> Generator[Row, None, None]:
         source, use = self._selection.keys_from, self._selection.list_use
         if isinstance(source, bytes):
             raise RefusedError("keys_from takes a path, an open binary file, or a list of keys")
@@ -64,6 +65,7 @@ class KeyList:
         else:
             yield from self._of_items(cast(Iterable[Text], source))
             return
+        self.is_file = True
         try:
             with opening as file:
                 yield from self._of_file(file)
@@ -77,15 +79,12 @@ class KeyList:
                 'quoted form, such as "a\\xff"'
             ) from None
 
-    def _of_items(self, items: Iterable[Text]) -> Iterator[bytes]:
+    def _of_items(self, items: Iterable[Text]) -> Iterator[Row]:
         if self._selection.column is not None:
             raise RefusedError("column picks a column of a CSV file, and keys_from is not a file")
-        for number, item in enumerate(each_item(items, self._selection.list_use), 1):
-            key = self._encode(item)
-            self.ambiguous.see(number, key, is_exact=isinstance(item, bytes))
-            yield key
+        yield from enumerate(map(self._encode, each_item(items, self._selection.list_use)), 1)
 
-    def _of_file(self, file: IO[bytes]) -> Iterator[bytes]:
+    def _of_file(self, file: IO[bytes]) -> Iterator[Row]:
         text, column = io.TextIOWrapper(file, "utf-8-sig"), self._selection.column
         try:
             if column is not None:
@@ -97,24 +96,22 @@ class KeyList:
                 return
             for number, line in enumerate(chain(_lines(io.StringIO(head)), _lines(text)), 1):
                 if not line.isspace():
-                    yield self._key(number, line.removesuffix("\n"))
+                    yield number, self._key(number, line.removesuffix("\n"))
         finally:
             text.detach()  # the file is the caller's to close
 
-    def _of_json(self, head: str, rest: IO[str]) -> Iterator[bytes]:
+    def _of_json(self, head: str, rest: IO[str]) -> Iterator[Row]:
         if len(head) < _HEAD_CHARS and "\n" not in head.strip():
             self.json_line = head.strip().encode()
         for line, text, is_from_scan in json_keys(head, rest, self._note_origin):
             if not is_from_scan:
-                key = self._encode(text)
-                self.ambiguous.see(line, key, is_exact=True)
-                yield key
+                yield line, self._encode(text)
             elif text.startswith('"'):
-                yield self._key(line, text)
+                yield line, self._key(line, text)
             else:
-                yield KeyText().encode(text)  # scan wrote it as UTF-8, whatever a client would
+                yield line, KeyText().encode(text)  # scan wrote UTF-8, whatever a client would
 
-    def _of_column(self, lines: Iterator[str], column: str) -> Iterator[bytes]:
+    def _of_column(self, lines: Iterator[str], column: str) -> Iterator[Row]:
         has_rows = has_keys = False
         for row in table_rows(lines, column):
             has_rows = True
@@ -128,9 +125,7 @@ class KeyList:
                 )
             for cell in row.databases:
                 self._note_database(row.line, cell)
-            key = self._key(row.line, row.key)
-            self.ambiguous.see_cells(row.line, key, row.other_cells)
-            yield key
+            yield row.line, self._key(row.line, row.key)
         if has_rows and not has_keys:
             raise RefusedError("that column is empty in every row; choose another with --column")
 
@@ -161,20 +156,14 @@ class KeyList:
                 "file has columns, or else write the key in the quoted form, as scan prints it"
             )
         if not text.startswith('"'):
-            key = self._encode(text)
-            self.ambiguous.see(line, key)
-            return key
+            return self._encode(text)
         # The quoted form spells out bytes. Only what is beyond ASCII in it is still text.
-        is_exact, text = text.isascii(), text.rstrip()
+        text = text.rstrip()
         try:
-            key = unquote(text.encode() if is_exact else self._encode(text))
+            return unquote(text.encode() if text.isascii() else self._encode(text))
         except RefusedError as error:
-            form = form_of(text.encode()) if text.endswith((",", "]")) else None
-            why = f" {form.description}; {form.advice}" if form else f": {error}"
-            raise RefusedError(f"line {line:,} of the list{why}") from None
-        if not is_exact:
-            self.ambiguous.see(line, key, is_exact=True)
-        return key
+            why = _PART_OF_JSON if text.endswith((",", "]")) else error
+            raise RefusedError(f"line {line:,} of the list: {why}") from None
 
 
 def _lines(text: IO[str]) -> Iterator[str]:

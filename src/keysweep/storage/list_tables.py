@@ -25,7 +25,6 @@ class TableRow(NamedTuple):
     line: int
     key: str
     databases: list[str]  # its cells in the columns that name a database
-    other_cells: list[str]  # that could be the key, unless the column's heading says that it is
 
 
 def table_rows(lines: Iterator[str], column: str) -> Iterator[TableRow]:
@@ -39,7 +38,6 @@ def table_rows(lines: Iterator[str], column: str) -> Iterator[TableRow]:
         n for n, cell in enumerate(header) if n != at and _is_heading(_DATABASE_HEADING, cell)
     ]
     keyspaces = [n for n, cell in enumerate(header) if _is_heading(_KEYSPACE_HEADING, cell)]
-    is_key_column = _is_heading(_KEY_HEADING, header[at]) and "key" in header[at].casefold()
     rows = csv.reader(
         chain(head[skipped:], lines), delimiter=delimiter, strict=True, skipinitialspace=pads_left
     )
@@ -57,7 +55,7 @@ def table_rows(lines: Iterator[str], column: str) -> Iterator[TableRow]:
             key = row[at].rstrip(" ") if pads_right else row[at]
             named = [row[n] for n in databases]
             named += [row[n] for n in keyspaces if n != at and _DB.fullmatch(row[n].strip())]
-            yield TableRow(number, key, named, [] if is_key_column else row)
+            yield TableRow(number, key, named)
     except csv.Error as error:
         raise RefusedError(f"line {skipped + rows.line_num:,} of the list: {error}") from None
 

@@ -131,6 +131,15 @@ def read_record(id: str) -> Record:
     return record
 
 
+def records_with(text: str) -> Iterator[Record]:
+    """Those that can be read and hold that text, newest first."""
+    with suppress(RefusedError):
+        for id in all_ids():
+            with suppress(OSError, RefusedError):
+                if text.encode() in _path(id).read_bytes():
+                    yield read_record(id)
+
+
 def send_request(id: str, action: str, limits: Mapping[str, Any]) -> str:
     """Returns the name under which the record's `answers` will hold the refusal, or None."""
     name = secrets.token_hex(8)

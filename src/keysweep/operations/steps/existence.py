@@ -1,8 +1,133 @@
 """What the user names must exist: the verdict on a list or an index, before a change."""
 
+from contextlib import closing, suppress
+
+from keysweep.client.link import UnavailableError
+from keysweep.errors import FailedError, RefusedError
 from keysweep.operations.steps.database_change import DatabaseChange
+from keysweep.operations.steps.identity import fingerprint_of
+from keysweep.operations.steps.ids import template_hint
 from keysweep.operations.steps.invocation import Invocation
+from keysweep.operations.steps.list_check import (
+    WRAPPED,
+    describe,
+    is_wrapped,
+    missing_groups,
+    refuse_pattern_as_key,
+)
+from keysweep.sources.backup import Backup
+from keysweep.sources.dangling import MemberKeys
+from keysweep.sources.lists import IndexedKeys, Listed, UserList
+from keysweep.storage.fingerprint import Fingerprint, Likeness, recognize
+from keysweep.storage.row_groups import Group
+from keysweep.storage.run_records import Record, records_with
+
+_MAX_DATABASES = 16
+_DATABASE_PROBES = 100
+_DATABASE_PROBE_BYTES = 64 << 10
 
 
 def require_named_keys(parts: list[DatabaseChange], invocation: Invocation) -> None:
-    """Once every database is open."""
+    """Once every database is open, and has been asked for the rows."""
+    mode, sources = invocation.mode, [part.job.source for part in parts]
+    first = sources[0]
+    if isinstance(first, UserList) and first.rows.is_file and not mode.changes_nothing:
+        # However short the call is: only its record can tell the next one why the keys are gone.
+        places = list(map(_place, parts))
+        invocation.for_record["list"] = {"digest": first.digest, "places": places}
+        invocation.watcher.begin_record()
+    if mode.missing_ok or any(part.is_resumed for part in parts):
+        return
+    refuse_pattern_as_key(sources, "; or add --missing-ok if that is its name, and it is gone")
+    if isinstance(first, Backup):
+        _require_saved(
+            [each.listed for each in sources if isinstance(each, Backup) and each.listed]
+        )
+    if isinstance(first, IndexedKeys) and not (invocation.hooks.record or mode.applied):
+        return  # a program's own index
+    for source, group in missing_groups([each for each in sources if isinstance(each, Listed)]):
+        if isinstance(source, MemberKeys):
+            # Members with no key are what it is for. So one key will do, or --all for plain ones.
+            if group.found or not group.selected or (source.may_all_dangle and not group.unusual):
+                continue
+        elif isinstance(source, UserList) and _was_completed(source, parts):
+            return
+        raise RefusedError(_refusal(source, group, parts))
+
+
+def _require_saved(lists: list[UserList]) -> None:
+    """A restore counts the plain rows that are not in its backup, and says so."""
+    for source, group in missing_groups(lists):
+        if group.unusual:
+            raise RefusedError(
+                f"{describe(source, group, 'in the backup')}. Nothing was changed. Write each key "
+                "as `keysweep restore FILE --list` prints it, or remove such rows"
+            )
+
+
+def _place(part: DatabaseChange) -> Record:
+    server = fingerprint_of(part.job.target).shortened()
+    kept = {name: getattr(server, name) for name in ("server", "cluster", "nodes", "ids")}
+    return {**kept, "db": part.job.target.db}
+
+
+def _was_completed(source: UserList, parts: list[DatabaseChange]) -> bool:
+    here = [(fingerprint_of(part.job.target), part.place.access) for part in parts]
+    for record in records_with(source.digest):
+        with suppress(KeyError, TypeError):  # a damaged record shows nothing
+            for at in record["list"]["places"] if record["status"] == "complete" else ():
+                nodes, ids = tuple(at["nodes"]), tuple(at["ids"])
+                then = Fingerprint(server=at["server"], cluster=at["cluster"], nodes=nodes, ids=ids)
+                for now, access in here:
+                    # --all-dbs no longer finds a database that the list has emptied.
+                    is_same_db = access.is_one_of_all or access.db == at["db"]
+                    if is_same_db and recognize(then, now) >= Likeness.UNCHECKED:
+                        return True
+    return False
+
+
+def _refusal(source: Listed, group: Group, parts: list[DatabaseChange]) -> str:
+    if not group.checked:
+        return (
+            "some rows hold unusual characters, and keysweep could not ask whether they are keys. "
+            "Nothing was changed. Allow this user TYPE (+type), and make sure that every primary "
+            "is up; or add --missing-ok to go ahead without the check"
+        )
+    found = f"{describe(source, group)}. Nothing was changed."
+    if not isinstance(source, IndexedKeys):
+        if len(parts) == 1 and not group.unusual:
+            found += _other_database(parts[0], source) or template_hint(
+                parts[0].job, parts[0].control, source
+            )
+        return (
+            f"{found} Each row must be one whole key, and is never read as a pattern; in a table, "
+            "--column picks the keys. If the rows are right and their keys are gone, add --missing-ok"
+        )
+    if is_wrapped(group):
+        return f"{found} {WRAPPED}"
+    is_removing = isinstance(source, MemberKeys) or source.holds_keys
+    return (
+        f"{found}{source.hint} Check that each member makes one whole key. If so, and those keys "
+        "are gone, add --missing-ok"
+        + ("; a delete then removes such members from the set" if is_removing else "")
+    )
+
+
+def _other_database(part: DatabaseChange, source: Listed) -> str:
+    """A hint. It has a connection of its own, so that no change can follow a SELECT."""
+    target, node = part.job.target, part.job.target.nodes[0]
+    others = sorted(node.keys_by_database.keys() - {target.db})[:_MAX_DATABASES]
+    if target.topology.is_cluster or not others:
+        return ""
+    asking = [
+        (b"TYPE", key) for key in source.spool.sample(_DATABASE_PROBES, _DATABASE_PROBE_BYTES)
+    ]
+    with (
+        suppress(FailedError, UnavailableError),
+        closing(target.topology.inspect("other databases", node.address).link) as link,
+    ):
+        for db in others:
+            chosen, *types = link.ask((b"SELECT", db), *asking)
+            if chosen == b"OK" and any(isinstance(t, bytes) and t != b"none" for t in types):
+                return f" Some of the listed keys are in db {db}, which -n would choose."
+    return ""

@@ -1,12 +1,12 @@
-"""Finding out whether the rows of a list or the members of an index are ids, and not whole keys.
+"""A hint for rows that are not keys: the templates that would make keys of them.
 
-`7` is an id if `queue:7` is the key. Taken for a key, it would count as already gone.
+`7` is an id if `queue:7` is the key. This is a guess, so it only ever adds words to a message.
 """
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 
 from keysweep.engine.control import Control
@@ -16,7 +16,7 @@ from keysweep.keys.key_template import WHOLE_KEYS, KeyTemplate
 from keysweep.keys.selection import Selection
 from keysweep.preview.sampling import facts_of, first_keys, random_keys
 from keysweep.sources.keyspace import Keyspace
-from keysweep.storage.spool import Spool
+from keysweep.sources.lists import IndexedKeys, Listed
 
 _TRIED_IDS = 40
 _TRIED_BYTES = 64 << 10
@@ -34,38 +34,32 @@ _LONGEST_S = 30.0  # the samples are small, so only a server that throttles keys
 _SEGMENTS = (re.compile(rb"[^:/|{}]+"), re.compile(rb"[^:/|{}_.#-]+"))
 
 
-@dataclass(frozen=True)
-class Ids:
-    """A template that makes keys of many of the ids that were tried."""
-
-    template: KeyTemplate
-    hits: int
-    is_prefix_everywhere: bool  # nearly every key has it, as where a client adds one by itself
-    # Numbers are the ids of many things, so several can fit. The likeliest comes first.
-    fitting: list[KeyTemplate]
-
-    def suggestion(self, option: str) -> str:
-        first, *others = (template.as_argument for template in self.fitting)
-        also = f" (the members also fit {' and '.join(others)})" if others else ""
-        return f"{option} {first}{also}"
-
-
-def sample_of(spool: Spool) -> list[bytes]:
-    return spool.sample(_TRIED_IDS, _TRIED_BYTES)
-
-
-def count_keys(job: Job, control: Control, keys: list[bytes]) -> int:
-    return sum(map(bool, facts_of(job, control, keys, frozenset(), _LONGEST_S).values()))
+def template_hint(job: Job, control: Control, source: Listed, option: str = "") -> str:
+    """A sentence with a space before it, or nothing. `option` is the one that takes a template."""
+    given, index = source.grouped.template, b""
+    if isinstance(source, IndexedKeys):
+        index = source.members.key
+    sample = given.ids_of(source.spool.sample(_TRIED_IDS, _TRIED_BYTES))
+    try:
+        fitting = _fitting(job, control, sample, index, given)
+    except FailedError:
+        return ""  # the user may not see those keys
+    if not fitting:
+        return ""
+    if not option:
+        return f" Keys such as {fitting[0].shown('<row>')} exist, so the rows may be ids."
+    first, *others = (template.as_argument for template in fitting)
+    also = f" (the members also fit {' and '.join(others)})" if others else ""
+    return (
+        f" Keys such as {fitting[0].shown('<member>')} exist, "
+        f"so you may mean {option} {first}{also}."
+    )
 
 
-def find_ids(
-    job: Job,
-    control: Control,
-    sample: list[bytes],
-    index: bytes = b"",
-    given: KeyTemplate = WHOLE_KEYS,
-) -> Ids | None:
-    """The template that makes the most keys of the sample, if it beats the given one."""
+def _fitting(
+    job: Job, control: Control, sample: list[bytes], index: bytes, given: KeyTemplate
+) -> list[KeyTemplate]:
+    """Those that beat the given one. Numbers are the ids of many things, so several can."""
     try:
         on_server = list(random_keys(job, control, _SAMPLE_KEYS, _LONGEST_S))
     except FailedError:
@@ -80,13 +74,9 @@ def find_ids(
     keys = list({id.join(template) for template in templates for id in sample})
     facts = facts_of(job, control, keys, frozenset(), _LONGEST_S)
     hits = {t: sum(bool(facts.get(id.join(t))) for id in sample) for t in templates}
-    before, _ = best = max(templates, key=hits.__getitem__)  # the first, if several tie
-    if best == given or hits[best] <= _MANY * len(sample):
-        return None
-    with_prefix = sum(key.startswith(before) for key in on_server) if before else 0
     fitting = [t for t in hits if hits[t] > max(hits[given], _MANY * len(sample))]
     fitting.sort(key=lambda template: (-_shared_words(template, index), -hits[template]))
-    return Ids(best, hits[best], with_prefix > 0.9 * len(on_server), fitting[:_MOST_SUGGESTED])
+    return fitting[:_MOST_SUGGESTED]
 
 
 def _in_namespace(job: Job, control: Control, index: bytes) -> list[bytes]:

@@ -13,14 +13,14 @@ from keysweep.errors import FailedError, RefusedError
 from keysweep.keys.conditions import Conditions
 from keysweep.keys.quoting import show
 from keysweep.keys.selection import Selection
-from keysweep.operations.steps.ids import find_ids, sample_of
+from keysweep.operations.steps.ids import template_hint
+from keysweep.operations.steps.list_check import WRAPPED, describe, is_wrapped, look_for_rows
 from keysweep.operations.steps.operation import Plan
 from keysweep.preview.sampling import facts_of, first_keys
 from keysweep.sources.dangling import MemberKeys
 from keysweep.sources.lists import IndexedKeys
 
 _ENOUGH_KEYS = 50
-_FEW = 0.05  # of the members; so few can be keys by chance, as `1` or `admin` might
 _MOST = 0.5
 _NEARLY_ALL = 0.95
 _DANGLING_SAMPLE = 1000
@@ -36,12 +36,13 @@ def read_index(job: Job, control: Control, index: IndexedKeys, plan: Plan) -> No
         raise FailedError(
             f"cannot read the index {show(index.members.key)}: {ending.result.reason}"
         )
-    index.spool.sort()
+    index.finish()
+    look_for_rows(job, control, index.grouped)
     if not index.spool.count:
         return
     if not isinstance(index, MemberKeys):
         index.holds_keys = _holds_keys(job, control, index, plan)
-    elif not job.selection.all:
+    elif not index.may_all_dangle:
         _refuse_if_nearly_all_dangle(job, control, index)
 
 
@@ -58,55 +59,33 @@ def _refuse_if_nearly_all_dangle(job: Job, control: Control, index: MemberKeys) 
         )
     if dangling <= _MOST * len(facts):
         return
-    advice = "Check the template"
-    if ids := find_ids(job, control, given.ids_of(sample_of(index.spool)), key, given):
-        advice = (
-            f"Keys such as {ids.fitting[0].shown('<member>')} exist, "
-            f"so you may mean {ids.suggestion('--dangling')}"
-        )
+    hint, missing = template_hint(job, control, index, "--dangling"), given.shown("<member>")
     if dangling < _NEARLY_ALL * len(facts):
-        if ids:
-            job.target.note(f"Most members have no key {given.shown('<member>')}. {advice}.")
+        if hint:
+            job.target.note(f"Most members have no key {missing}.{hint}")
         return
+    if wrapped := [group for group in index.grouped.groups if is_wrapped(group)]:
+        raise RefusedError(f"{describe(index, wrapped[0])}. Nothing was changed. {WRAPPED}")
     raise RefusedError(
         f"{dangling:,} of the {len(facts):,} members of {show(key)} that were checked have no key "
-        f"{given.shown('<member>')}, so the template may be wrong. Nothing was changed. {advice}; "
-        "or add --all if those keys really are gone"
+        f"{missing}, so the template may be wrong. Nothing was changed.{hint} Check the template. "
+        "Add --all only if those keys really are gone, since it selects every such member"
     )
 
 
 def _holds_keys(job: Job, control: Control, index: IndexedKeys, plan: Plan) -> bool:
-    sample = sample_of(index.spool)
+    """Members that have no key are removed only from a set that has proved to be an index."""
     # A run that was stopped may have deleted all the keys, and not yet their members.
-    if plan.get("index_prefix") in _prefixes(sample):
+    if plan.get("index_prefix") in _prefixes(index.spool.sample(_ENOUGH_KEYS)):
         return True
-    keys, share = _members_that_are_keys(job, control)
-    # Numbers are the ids of many things, so a wrong template can fit some members by chance.
-    if share < _MOST and not (job.selection.index_template and job.selection.all):
-        _refuse_other_template(job, control, index, sample)
-    index.key_share = share
+    keys, index.key_share = _members_that_are_keys(job, control)
+    if index.key_share < _MOST and not any(map(is_wrapped, index.grouped.groups)):
+        index.hint = template_hint(job, control, index, "--index-template")
+        if index.hint:
+            job.target.note(f"Most members of the index have no key.{index.hint}")
     if prefixes := _prefixes(keys):
         plan["index_prefix"] = prefixes.most_common(1)[0][0]
-    return bool(prefixes) or share > _FEW
-
-
-def _refuse_other_template(
-    job: Job, control: Control, index: IndexedKeys, sample: list[bytes]
-) -> None:
-    key, given = index.members.key, index.template
-    if not (ids := find_ids(job, control, given.ids_of(sample), key, given)):
-        return
-    found = f"keys such as {ids.fitting[0].shown('<member>')} exist. Nothing was changed"
-    option = ids.suggestion("--index-template")
-    if not job.selection.index_template:
-        raise RefusedError(
-            f"the members of {show(key)} look like ids: few of them are keys, but {found}. "
-            f"If those are the keys that you mean, add {option}"
-        )
-    raise RefusedError(
-        f"under half of the members of {show(key)} have a key {given.shown('<member>')}, "
-        f"but {found}. You may mean {option}; or add --all if your template is right"
-    )
+    return bool(prefixes) or any(group.has_keys for group in index.grouped.groups)
 
 
 def _prefixes(keys: list[bytes]) -> Counter[int]:

@@ -21,7 +21,7 @@ from keysweep.keys.selection import Selection, own_copy
 from keysweep.keys.slots import ALL_SLOTS
 from keysweep.keys.text import KeyText
 from keysweep.operations.steps.index import read_index
-from keysweep.operations.steps.list_check import check_list
+from keysweep.operations.steps.list_check import check_list, note_missing, refuse_pattern_as_key
 from keysweep.operations.steps.operation import Plan
 from keysweep.operations.steps.places import Place
 from keysweep.pace.quota import Quota
@@ -126,6 +126,9 @@ def open_job(
             _require_sizes(job)
             with chosen.checking:
                 _load(job, control, {} if plan is None else plan)
+                if not (to_change or access.is_one_of_all):  # a change judges all its databases
+                    refuse_pattern_as_key([source])
+                    note_missing(job)
             control.raise_if_stopped()
             yield job
         except UnavailableError as error:  # before the run, which knows how to wait

@@ -1,0 +1,59 @@
+"""The characters that few keys hold, and that a row in the wrong form nearly always does."""
+
+import re
+import unicodedata
+
+from keysweep.keys.folding import JAVA_FOLDED, fold
+from keysweep.keys.quoting import show
+from keysweep.keys.shapes import shape_of
+
+JAVA_HEADER = "the header of Java's serialiser"
+QUOTES = "quotes"
+_BINARY = "bytes that are not text"
+_KINDS = {
+    "a glob character or a bracket": re.compile(r"[*?\[\]()]"),
+    QUOTES: re.compile("[\"'`\u2018-\u201f\xab\xbb]"),
+    "a comma, semicolon or bar": re.compile("[,;|]"),
+    "a backslash": re.compile(r"\\"),
+    "a space": re.compile(r"(?<=\S) +(?=\S)"),
+    "a space or line break at one end": re.compile(r"\A[ \r\n]|[ \r\n]\Z"),
+}
+_BLANK = re.compile("[\u034f\u2800\u3164\ufe00-\ufe0f]")  # which Python calls printable
+_PLAIN = bytes(range(0x21, 0x7F)).translate(None, b"*?[]()\"'`,;|\\")
+_WORD = re.compile(rb"[\w.@+/=%-]+")
+_SHOWN_DIGITS = 5
+
+
+def is_plain(row: bytes) -> bool:
+    return not row.translate(None, _PLAIN)
+
+
+def unusual_in(row: bytes) -> tuple[str, ...]:
+    """The kinds of such characters that the row holds, in words."""
+    if is_plain(row):
+        return ()
+    if JAVA_FOLDED[:-2] in row:
+        return (JAVA_HEADER,)
+    try:
+        text = row.decode()
+    except UnicodeDecodeError:
+        return (_BINARY,)  # any other kind in them is chance
+    kinds = [name for name, kind in _KINDS.items() if kind.search(text)]
+    if not text.strip("\r\n").isprintable() or _BLANK.search(text):
+        kinds.append("an invisible character")
+    if not unicodedata.is_normalized("NFC", text):
+        kinds.append("an accent that is a character of its own (not Unicode NFC)")
+    return tuple(kinds)
+
+
+def masked_row(row: bytes) -> str:
+    """With every unusual character, and no id that could be a secret: messages reach logs."""
+
+    def masked(found: re.Match[bytes]) -> bytes:
+        word = found[0]
+        is_safe = fold(word) == word or (word.isdigit() and len(word) <= _SHOWN_DIGITS)
+        return word if is_safe else re.sub(rb"[^-.@]", b"#", word)
+
+    if {JAVA_HEADER, _BINARY}.intersection(unusual_in(row)):
+        return shape_of(row)
+    return show(_WORD.sub(masked, row))
