@@ -51,6 +51,7 @@ def test_a_plan_changes_nothing_and_holds_no_secret(server, plan):
 
 def test_every_argument_comes_back_from_the_file(server, plan, tmp_path):
     (listed := tmp_path / "keys.txt").write_text("a:1\n")
+    server.put("a:1")
     selection = Selection(
         b"a\xff*",
         '"quoted"*',
@@ -150,10 +151,10 @@ def test_a_cluster_is_known_by_any_node_after_a_failover(start_cluster, plan):
 
 
 def test_matches_that_have_grown_past_the_ceiling_change_nothing(server, planned):
-    server.put(*(f"session:new{n}" for n in range(35)))
+    server.put(*(f"session:90{n}" for n in range(35)))
     with pytest.raises(RefusedError, match=r"more than 133 keys match.*It had counted 99"):
         keysweep.apply(server.url, planned)
-    server.call("DEL", "session:new0")
+    server.call("DEL", "session:900")
     assert keysweep.apply(server.url, planned).changed == 133
 
 

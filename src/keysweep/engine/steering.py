@@ -34,8 +34,19 @@ class Steering:
 
     def __init__(self) -> None:
         self.orders = NO_ORDERS
-        self.loosest: Pace | None = None  # that of a plan, which has been reviewed
+        self._loosest: Pace | None = None
         self._lock = threading.Lock()
+
+    @property
+    def loosest(self) -> Pace | None:
+        """The pace of a plan, which has been reviewed. It also caps what was set before."""
+        return self._loosest
+
+    @loosest.setter
+    def loosest(self, planned: Pace | None) -> None:
+        self._loosest = planned
+        if planned and (looser := replace(planned, **self.orders.limits).looser_than(planned)):
+            self.set(**{name: getattr(planned, name) for name in looser})
 
     @property
     def is_paused(self) -> bool:

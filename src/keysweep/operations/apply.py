@@ -10,7 +10,7 @@ from keysweep.errors import RefusedError
 from keysweep.operations.delete import delete
 from keysweep.operations.expire import expire, persist
 from keysweep.operations.flush import flush
-from keysweep.operations.hooks import Hooks
+from keysweep.operations.hooks import Hooks, require_instance
 from keysweep.operations.members import delete_members
 from keysweep.operations.restore import restore
 from keysweep.operations.steps.places import Targets, given_targets
@@ -29,6 +29,7 @@ def apply(
     *,
     targets: FilePath | None = None,
     pace: Pace | None = None,
+    dry_run: bool = False,
     resume: bool = False,
     note: str | None = None,
     metrics_file: FilePath | None = None,
@@ -37,7 +38,9 @@ def apply(
     """Run exactly what a plan says, or raise RefusedError.
 
     `pace` can only slow it down: of each limit, the lower of its and the plan's applies.
+    `dry_run` checks that the plan still holds, and counts what it would change.
     """
+    require_instance("pace", pace, Pace)
     target = given_targets(target, targets)
     plan = plan if isinstance(plan, PlanFile) else read_plan(plan)
     arguments: dict[str, Any] = dict(plan.options)
@@ -48,6 +51,7 @@ def apply(
         **arguments,
         pace=_slower(plan.pace, pace),
         max_matches=plan.max_matches,
+        dry_run=dry_run,
         resume=resume,
         note=" / ".join(dict.fromkeys(filter(None, (plan.note, note)))) or None,
         metrics_file=metrics_file,

@@ -35,6 +35,7 @@ from keysweep.keys import units
 from keysweep.keys.quoting import show
 from keysweep.keys.selection import Selection, as_selection, own_copy
 from keysweep.keys.shapes import Shape, typed_words
+from keysweep.operations.hooks import require_flags
 from keysweep.operations.steps.inspection import inspect_each
 from keysweep.operations.steps.invocation import invoked
 from keysweep.operations.steps.opening import Choices, Chosen, open_job
@@ -102,7 +103,8 @@ def audit(
             )
         return compared(report, earlier) if earlier else report
 
-    with invoked("audit", selection, Mode(**options)) as invocation:
+    with invoked("audit", selection, Mode.for_looking(options)) as invocation:
+        require_flags(full=full, show_keys=show_keys, suggest_policy=suggest_policy)
         selection.require_filled()
         if not split_at:
             raise RefusedError("--separator is empty (an unset shell variable?); give it a value")

@@ -1,5 +1,6 @@
 """A plan as TOML. It is read strictly, since people edit it, and each error names its line."""
 
+import hashlib
 import os
 import re
 import tomllib
@@ -37,6 +38,7 @@ class PlannedTarget:
     matches: int = 0
     estimated: bool = False
     shapes: Mapping[str, int] = field(default_factory=dict)
+    max_unlisted: int | None = None  # the keys that any other shape may have
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +53,7 @@ class PlanFile:
     max_matches: int
     digests: Mapping[str, str]
     targets: tuple[PlannedTarget, ...]
+    sha256: str = ""  # of the text that it was read from
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,21 @@ def _bytes(text: object, _: Path) -> bytes:
 
 def _relative(path: FilePath, folder: Path) -> str:
     """So that a plan and its files can be checked out anywhere."""
-    return show(os.fsencode(path if os.path.isabs(path) else os.path.relpath(path, folder)))
+    if os.path.isabs(path):
+        return show(os.fsencode(path))
+    # Behind a symlink, `..` is the parent of where the link leads.
+    folder, real = folder.resolve(), Path(path).parent.resolve() / Path(path).name
+    as_typed = os.path.relpath(path, folder)
+    is_right = (folder / as_typed).resolve() == real.resolve()
+    return show(os.fsencode(as_typed if is_right else os.path.relpath(real, folder)))
+
+
+def _shapes(shapes: dict[str, Any], folder: Path) -> dict[str, int]:
+    for shape, keys in shapes.items():
+        _bytes(shape, folder)
+        if type(keys) is not int:
+            raise RefusedError('write each like this: shapes."session:<hex>" = 600')
+    return shapes
 
 
 def _seconds(text: str, _: Path) -> float:
@@ -114,6 +131,7 @@ _PATH = _Kind(
     _relative,
     lambda text, folder: folder / os.fsdecode(_bytes(text, folder)),
 )
+_GOAL = _Kind((str,), '"80%"', lambda goal, _: goal if isinstance(goal, str) else f"{goal}B")
 _DURATION = _Kind((str,), '"90s"', lambda seconds, _: exact_duration(seconds), _seconds)
 _SPREAD = _Kind(
     (str,),
@@ -135,7 +153,7 @@ _SELECTION = {
 _COMMON = {"policy": _PATH, "missing_ok": _FLAG, "trust_idle_time": _FLAG}
 _OF_MANY = {**_COMMON, "backup": _PATH, "all_dbs": _FLAG}
 _OPTIONS = {
-    "delete": {**_OF_MANY, "until_clean": _FLAG, "until_memory": _WORD},
+    "delete": {**_OF_MANY, "until_clean": _FLAG, "until_memory": _GOAL},
     "expire": {
         **_OF_MANY,
         "ttl": _DURATION,
@@ -157,7 +175,7 @@ _PACE = {
     "scan_on": _WORD,
 }
 _LIMITS = {"max_matches": _COUNT}
-_DIGESTS = {"policy": _WORD, "keys": _WORD}
+_DIGESTS = {"policy": _WORD, "keys": _WORD, "whole_list": _WORD}
 _TARGET = {
     "server": _WORD,
     "db": _COUNT,
@@ -167,10 +185,11 @@ _TARGET = {
     "nodes": _WORDS,
     "ids": _WORDS,
     "checksum": _WORD,
-    "shapes": _Kind((dict,), '{"session:<hex>" = 600}'),
+    "shapes": _Kind((dict,), '{"session:<hex>" = 600}', read=_shapes),
+    "max_unlisted": _COUNT,
 }
 _TOP = {
-    "version": _COUNT,
+    "version": replace(_COUNT, example=str(VERSION)),
     "operation": _one_of(*_OPTIONS),
     "made_at": _TIME,
     "note": _WORD,
@@ -233,6 +252,8 @@ def _target_text(target: PlannedTarget) -> str:
         name: v for name, v in {**flags, "nodes": known.nodes, "ids": known.ids}.items() if v
     }
     values["checksum"] = _checksum(known)
+    if target.max_unlisted is not None:
+        values["max_unlisted"] = target.max_unlisted
     shapes = [f"shapes.{tomli_w.dumps({shape: keys})}" for shape, keys in target.shapes.items()]
     return tomli_w.dumps(values) + "".join(shapes)
 
@@ -250,14 +271,15 @@ def read_plan(path: FilePath) -> PlanFile:
         except (ValueError, RecursionError) as error:
             where = str(error).replace("end of document", f"line {len(text.splitlines())}")
             raise RefusedError(f"it is not valid TOML: {where}; fix that, or plan again") from None
-        return _Reader(Path(path), text).plan(document)
+        plan = _Reader(Path(path), text).plan(document)
+        return replace(plan, sha256=hashlib.sha256(text.encode()).hexdigest())
     except RefusedError as error:
         raise RefusedError(f"plan {show(os.fsencode(path))}: {error.args[0]}") from None
 
 
 class _Reader:
     def __init__(self, path: Path, text: str) -> None:
-        self._path = path
+        self._path, self._folder = path, path.resolve().parent
         self._lines = text.split("\n")
 
     def plan(self, document: dict[str, Any]) -> PlanFile:
@@ -338,7 +360,7 @@ class _Reader:
                 if type(value) not in (kind := kinds[name]).types:
                     like = f"{name} = {kind.example}" if kind.example else f"[{name}]"
                     raise RefusedError(f"write it like this: {like}")
-                read[name] = kind.read(value, self._path.parent)
+                read[name] = kind.read(value, self._folder)
             except RefusedError as error:
                 raise self._error(table, name, error.args[0], at) from None
         for name in needed:

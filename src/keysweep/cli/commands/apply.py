@@ -4,7 +4,7 @@ from typing import Any
 
 import keysweep
 from keysweep.cli.commands import command
-from keysweep.cli.options import FILE_PATH, JSON, Argument
+from keysweep.cli.options import FILE_PATH, JSON, Argument, Option
 from keysweep.cli.options.change import NOTE, RESUME, YES
 from keysweep.cli.options.monitoring import MONITORING
 from keysweep.cli.options.pace import changed_pace, read_changed_pace
@@ -14,6 +14,10 @@ from keysweep.cli.runs import run_change
 from keysweep.cli.views import wording
 from keysweep.keys.units import exact_duration
 from keysweep.storage.plan_file import PlanFile, read_plan
+
+_DRY_RUN = Option(
+    "--dry-run", help="Check that the plan still holds, count its keys, and change nothing."
+)
 
 
 @command(
@@ -26,9 +30,9 @@ from keysweep.storage.plan_file import PlanFile, read_plan
         ),
     },
     arguments=[Argument("file", "FILE", type=FILE_PATH, help="A file that --plan wrote.")],
-    options=[YES, NOTE, RESUME, TARGETS, JSON],
+    options=[_DRY_RUN, YES, NOTE, RESUME, TARGETS, JSON],
     groups=[TARGET, changed_pace("Options for a slower pace than the plan's"), MONITORING],
-    common="--url --db --yes --note --resume",
+    common="--url --db --dry-run --yes --note --resume",
 )
 def apply(file: Path, **given: Any) -> int:
     plan = read_plan(file)
@@ -39,12 +43,13 @@ def apply(file: Path, **given: Any) -> int:
             target,
             plan,
             pace=pace,
+            dry_run=given["dry_run"],
             resume=given["resume"],
             note=given["note"],
             metrics_file=given["metrics_file"],
             hooks=hooks,
         ),
-        {**given, "dry_run": False, "plan": None, "show_keys": False},
+        {**given, "plan": None, "show_keys": False},
         target,
         _wording(plan),
     )

@@ -89,8 +89,8 @@ def _selection(record: Record) -> str:
 def _markdown(record: Record) -> Iterator[str]:
     yield f"### keysweep {_command(record)}: {_status(record)}\n"
     db = "" if record["db"] is None else f"db {record['db']} of "
-    usual = vars(Pace())
-    pace = {name: value for name, value in record["pace"].items() if value != usual.get(name)}
+    pace, first_pace = _pace(record["pace"]), _pace(record.get("first_pace") or record["pace"])
+    digest = record.get("plan_sha256")
     rows = {
         "Run": record["run"],
         "Note": _code(record["note"]),
@@ -102,15 +102,19 @@ def _markdown(record: Record) -> Iterator[str]:
         "Started": record["started_at"],
         "Ended": record["ended_at"]
         and f"{record['ended_at']}, after {units.duration(record['seconds'])}",
-        "Plan": _code(record["plan"]),
+        "Resumed": record["resumed"] and "it continued an earlier run, whose keys are not counted",
+        "Plan": _code(record["plan"]) + (f", SHA-256 {_code(digest)}" if digest else ""),
         "Backup": _code(record["backup"]),
-        "Pace": _code(_flags(pace)) or "the default",
+        "Pace": pace if pace == first_pace else f"{first_pace} at first, and {pace} in the end",
         "Members" if "key" in record["arguments"] else "Keys": _counts(record),
         "Used memory": record["freed_bytes"]
         and f"fell by about {units.size(record['freed_bytes'])}",
         "Reason": _code(record["reason"]),
     }
     yield from (f"- **{label}:** {text}" for label, text in rows.items() if text)
+    if record["notes"]:
+        yield "- **Remarks:**"
+    yield from (f"  - {_code(note)}" for note in record["notes"])
     if record["steering"]:
         yield "- **Steering:**"
     for each in record["steering"]:
@@ -120,6 +124,12 @@ def _markdown(record: Record) -> Iterator[str]:
     for part in record["parts"]:
         db = "" if part["db"] is None else f"db {part['db']} of "
         yield f"  - {db}{_code(part['target'])}: {part['status']}, {_counts(part)}"
+
+
+def _pace(limits: Record) -> str:
+    usual = vars(Pace())
+    unusual = {name: value for name, value in limits.items() if value != usual.get(name)}
+    return _code(_flags(unusual)) or "the default"
 
 
 def _counts(record: Record) -> str:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from keysweep.operations.steps.combining import (
 from keysweep.operations.steps.database_change import DRY_RUN, DatabaseChange
 from keysweep.operations.steps.databases import Databases
 from keysweep.operations.steps.existence import require_named_keys
+from keysweep.operations.steps.idle_time import require_undo_or_trust
 from keysweep.operations.steps.invocation import Invocation, invoked
 from keysweep.operations.steps.opening import Choices, Chosen, stopped_early
 from keysweep.operations.steps.operation import Operation
@@ -31,6 +33,7 @@ from keysweep.operations.steps.places import (
     is_several,
     only_place,
 )
+from keysweep.operations.steps.planned_shapes import Strays
 from keysweep.pace.quota import Quota
 from keysweep.preview.report import Preview
 from keysweep.storage.backup_folder import BackupFolder
@@ -62,6 +65,7 @@ class Request:
 
 
 def change(request: Request, target: Targets | Access, mode: Mode) -> Result:
+    require_undo_or_trust(request.selection.conditions, mode, has_backup=request.backup is not None)
     request = replace(request, arguments={**request.arguments, **mode.waivers})
     with invoked(request.name, request.selection, mode, request.given) as invocation:
         try:
@@ -78,6 +82,10 @@ def _take_steps(
 ) -> Result:
     mode, hooks, control = invocation.mode, invocation.hooks, invocation.control
     confirm = None if mode.changes_nothing else hooks.confirm
+    invocation.for_record["first_pace"] = vars(control.steered(invocation.pace))
+    invocation.for_record["plan_sha256"] = mode.applied and mode.applied.sha256
+    if mode.resume:  # the result says so too, but a run that is killed has none
+        invocation.for_record["resumed"] = any(part.checkpoints.scans for part in databases.parts)
     if invocation.keeps_files:
         invocation.watcher.begin_record(is_required=bool(mode.note or mode.applied))
     is_shown = bool(hooks.on_preview) or confirm is not None or mode.plan is not None
@@ -85,14 +93,17 @@ def _take_steps(
     require_named_keys(databases.parts, invocation)
     if previews:
         _ask(hooks.on_preview, databases.whole_preview(previews), control)
+    strays = _watch_shapes(databases, previews, mode)
     if mode.dry_run:
         results = databases.each(DatabaseChange.dry_run)
         unselected = sum(sum(part.job.source.unselected.values()) for part in databases.parts)
         _require_few(sum(map(matches_in, results)) - unselected, mode)
+        _require_same_shapes(strays, mode)
         return databases.ended(results)
-    previews = _counted(databases, previews, invocation)
+    previews = _counted(databases, previews, invocation, needs_keys=bool(strays))
+    _require_same_shapes(strays, mode)
     if mode.plan is not None:
-        return _plan(request, databases, previews, mode)
+        return _plan(request, databases, previews, strays, mode)
     if confirm is not None:
         found = databases.whole_preview(previews)
         has_index = any(part.operation.changes_index for part in databases.parts)
@@ -141,10 +152,11 @@ def _lock(
         operation.respect(protection)
         part = DatabaseChange(place, operation, chosen, protection, invocation, folder)
         parts.append(stack.enter_context(closing(part)))
-        part.lock()
+    databases = Databases(places, parts, invocation, is_several=several, all_dbs=request.all_dbs)
+    stack.enter_context(databases.locked())
     if mode.applied:
         planning.require_same_files(mode.applied, _digests(mode, parts))
-    return Databases(places, parts, invocation, is_several=several, all_dbs=request.all_dbs)
+    return databases
 
 
 def _places(
@@ -163,19 +175,50 @@ def _places(
     return places
 
 
+def _watch_shapes(
+    databases: Databases, previews: list[Preview], mode: Mode
+) -> dict[DatabaseChange, Strays]:
+    """Wherever a plan's keys are counted, each is looked at. A preview keeps only some."""
+    is_counted = mode.applied or (mode.plan is not None and _needs_count(previews, mode))
+    strays = {}
+    for part, found in zip_longest(databases.parts, previews) if is_counted else ():
+        if planning.has_open_shapes(part.chosen.source):
+            strays[part] = planning.watch_shapes(mode.applied, part.place, found, part.chosen)
+            part.on_counted = strays[part].add
+    return strays
+
+
+def _require_same_shapes(strays: dict[DatabaseChange, Strays], mode: Mode) -> None:
+    for part, found in strays.items():
+        if mode.applied:
+            planning.require_same_shapes(mode.applied, part.place, found)
+
+
+def _needs_count(previews: list[Preview], mode: Mode) -> bool:
+    """A large sample is enough for a plan. An exact preview shows that a count is cheap."""
+    if mode.max_matches is not None or mode.plan is None:
+        return mode.max_matches is not None
+    return all(found.exact for found in previews) or not planning.is_sure(previews)
+
+
+class _CountingQuota(Quota):
+    def set_limits(self, rate: float | None, max_keys: int | None) -> None:
+        """Steering passes these on, but they are the run's. A count that they cut short fails."""
+        super().set_limits(None, None)
+
+
 def _counted(
-    databases: Databases, previews: list[Preview], invocation: Invocation
+    databases: Databases, previews: list[Preview], invocation: Invocation, *, needs_keys: bool
 ) -> list[Preview]:
-    """With exact counts, where --max-matches needs them, or a plan has too small a sample."""
+    """With exact counts, where --max-matches or a plan needs them."""
     mode, cap = invocation.mode, invocation.mode.max_matches
     if mode.plan is not None and databases.missing:
         raise FailedError(f"no plan was written: {'; '.join(databases.missing)}")
-    if previews and all(found.exact for found in previews):
+    if is_exact := bool(previews) and all(found.exact for found in previews):
         _require_few(sum(found.matches for found in previews), mode)
+    if (is_exact and not needs_keys) or not _needs_count(previews, mode):
         return previews
-    if cap is None and (mode.plan is None or planning.is_sure(previews)):
-        return previews
-    quota = Quota(None, None, time.monotonic(), None if cap is None else cap + 1)
+    quota = _CountingQuota(None, None, time.monotonic(), None if cap is None else cap + 1)
     with invocation.counting():
         counts = databases.each(lambda part, on_progress: part.count(quota, on_progress))
     _require_few(sum(map(matches_in, counts)), mode)
@@ -185,6 +228,8 @@ def _counted(
             raise FailedError(
                 f"cannot count the matches in {part.place}, so nothing was changed: {count.reason}"
             )
+    if is_exact:
+        return previews
     return [
         replace(found, matches=matches_in(count), changes=count.skipped.get(DRY_RUN, 0), exact=True)
         for found, count in zip(previews, counts, strict=False)
@@ -203,10 +248,20 @@ def _require_few(matches: int, mode: Mode) -> None:
     )
 
 
-def _plan(request: Request, databases: Databases, previews: list[Preview], mode: Mode) -> Result:
-    by_place = [(part.place, found) for part, found in zip(databases.parts, previews, strict=True)]
-    digests = _digests(mode, databases.parts)
-    planning.write(request.name, request.selection, request.given, mode, by_place, digests)
+def _plan(
+    request: Request,
+    databases: Databases,
+    previews: list[Preview],
+    strays: dict[DatabaseChange, Strays],
+    mode: Mode,
+) -> Result:
+    parts = databases.parts
+    targets = [
+        planning.planned_target(part.place, found, part.chosen.source, strays.get(part), len(parts))
+        for part, found in zip(parts, previews, strict=True)
+    ]
+    digests = _digests(mode, parts)
+    planning.write(request.name, request.selection, request.given, mode, targets, digests)
     results = [
         Result(
             status="complete",
@@ -223,4 +278,4 @@ def _plan(request: Request, databases: Databases, previews: list[Preview], mode:
 
 
 def _digests(mode: Mode, parts: list[DatabaseChange]) -> dict[str, str]:
-    return planning.digests(mode.policy, [part.chosen.source for part in parts])
+    return planning.digests(mode.policy, [part.chosen for part in parts])

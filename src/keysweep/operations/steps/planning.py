@@ -3,31 +3,36 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from keysweep.errors import RefusedError
-from keysweep.keys.quoting import show
 from keysweep.keys.selection import Selection
+from keysweep.operations.steps import planned_shapes
+from keysweep.operations.steps.opening import Chosen
 from keysweep.operations.steps.options import Mode
 from keysweep.operations.steps.places import Place
+from keysweep.operations.steps.planned_shapes import Strays
 from keysweep.pace.settings import Pace
 from keysweep.preview.report import Preview
 from keysweep.sources import Source
 from keysweep.sources.backup import Backup
+from keysweep.sources.keyspace import WholeDatabase
 from keysweep.sources.lists import UserList
 from keysweep.storage.checkpoint import id_of
 from keysweep.storage.files import FilePath
 from keysweep.storage.fingerprint import Likeness, recognize
+from keysweep.storage.key_lists import KeyList
 from keysweep.storage.plan_file import PlanFile, PlannedTarget, check_plan_path, write_plan
 from keysweep.storage.policy_file import policy_digest
 
 # For the default max_matches. With 400 matches in a sample, a quarter is five standard errors.
 _GROWTH, _GROWTH_KEYS = 1.25, 10
 _ENOUGH_SAMPLED = 400
-_MOST_SHAPES = 10
+_MOST_SHAPES, _SHAPES_IN_FILE = 100, 10_000
 
 
 def require_plannable(selection: Selection, path: Path) -> None:
@@ -49,19 +54,93 @@ def is_sure(previews: list[Preview]) -> bool:
     return sampled >= _ENOUGH_SAMPLED
 
 
-def digests(policy: FilePath | None, sources: Iterable[Source]) -> dict[str, str]:
-    of_keys = sorted({digest for source in sources if (digest := _digest(source))})
-    return {"policy": policy_digest(policy), **({"keys": id_of(*of_keys)} if of_keys else {})}
+def digests(policy: FilePath | None, chosen: Sequence[Chosen]) -> dict[str, str]:
+    """`keys` is of a list's selected keys. `whole_list` lets a reviewer change that selection."""
+    found = {"policy": policy_digest(policy)}
+    listed = _list_of(chosen[0].source)
+    of_selected = listed.spool.digest if listed else None
+    of_all = _digest_of_all_rows(listed, chosen[0].selection) if listed else None
+    for name, rows in {"keys": of_selected, "whole_list": of_all}.items():
+        each = sorted({digest for one in chosen if (digest := _digest(one.source, rows))})
+        if each and id_of(*each) != found.get("keys"):
+            found[name] = id_of(*each)
+    return found
 
 
-def _digest(source: Source) -> str | None:
-    match source:
-        case UserList():
-            return source.spool.digest
-        case Backup():
-            header, listed = source.file.header, source.listed and source.listed.spool.digest
-            return repr((header.run_id, header.created_s, header.durable_bytes, listed))
-    return None
+def _list_of(source: Source) -> UserList | None:
+    if isinstance(source, Backup):
+        return source.listed
+    return source if isinstance(source, UserList) else None
+
+
+def _digest_of_all_rows(listed: UserList, selection: Selection) -> str:
+    if listed.given == listed.spool.count:
+        return listed.spool.digest
+    with closing(UserList(KeyList(selection))) as whole:
+        whole.read(Selection(all=True))
+        return whole.spool.digest
+
+
+def _digest(source: Source, rows: str | None) -> str | None:
+    if isinstance(source, Backup):
+        header = source.file.header
+        return repr((header.run_id, header.created_s, header.durable_bytes, rows))
+    return rows
+
+
+def has_open_shapes(source: Source) -> bool:
+    """A digest pins the keys of a list or backup, and a flush takes whatever is there."""
+    return not isinstance(source, UserList | Backup | WholeDatabase)
+
+
+def watch_shapes(
+    plan: PlanFile | None, place: Place, found: Preview | None, chosen: Chosen
+) -> Strays:
+    """For the keys that the plan to be applied does not list, or else the preview."""
+    if plan:
+        listed = _target_at(plan, place).shapes
+    else:
+        assert found
+        listed = dict(planned_shapes.shapes_in(found).most_common(_MOST_SHAPES))
+    return Strays(listed, (glob.prefix for glob in chosen.selection.globs))
+
+
+def require_same_shapes(plan: PlanFile, place: Place, strays: Strays) -> None:
+    target = _target_at(plan, place)
+    if (limit := target.max_unlisted) is None:
+        limit = planned_shapes.assumed_limit(
+            target.shapes, target.matches, estimated=target.estimated
+        )
+    planned_shapes.require_listed(strays, limit, str(place))
+
+
+def _target_at(plan: PlanFile, place: Place) -> PlannedTarget:
+    """With all_dbs, an empty server has a db 0 that the plan may lack."""
+    same = (each for each in plan.targets if each.db == place.access.db and _is_on(each, place))
+    return next(same, PlannedTarget(fingerprint=place.fingerprint, db=place.access.db))
+
+
+def planned_target(
+    place: Place, found: Preview, source: Source, strays: Strays | None, databases: int
+) -> PlannedTarget:
+    """`strays` are the keys that a count has added to the preview, if there was one."""
+    shapes = planned_shapes.shapes_in(found) | (strays.shapes() if strays else Counter())
+    most = min(_MOST_SHAPES, _SHAPES_IN_FILE // databases)
+    ranked = shapes.most_common()
+    missed = strays.may_miss if strays else planned_shapes.missed_by_sample(found)
+    left_out = (_grown(keys) + missed for _, keys in ranked[most:])
+    return PlannedTarget(
+        fingerprint=place.fingerprint,
+        db=place.access.db,
+        matches=found.matches,
+        estimated=not found.exact,
+        shapes=dict(ranked[:most]),
+        max_unlisted=max(left_out, default=missed) if has_open_shapes(source) else None,
+    )
+
+
+def _grown(keys: int) -> int:
+    return int(keys * _GROWTH) + _GROWTH_KEYS
 
 
 def write(
@@ -69,21 +148,11 @@ def write(
     selection: Selection,
     arguments: Mapping[str, Any],
     mode: Mode,
-    previews: list[tuple[Place, Preview]],
+    targets: list[PlannedTarget],
     digests: Mapping[str, str],
 ) -> None:
     assert mode.plan is not None
-    ceiling = int(sum(found.matches for _, found in previews) * _GROWTH) + _GROWTH_KEYS
-    targets = [
-        PlannedTarget(
-            fingerprint=place.fingerprint,
-            db=place.access.db,
-            matches=found.matches,
-            estimated=not found.exact,
-            shapes=_shapes(found),
-        )
-        for place, found in previews
-    ]
+    ceiling = _grown(sum(target.matches for target in targets))
     plan = PlanFile(
         path=Path(mode.plan),
         operation=operation,
@@ -99,18 +168,6 @@ def write(
     write_plan(plan)
 
 
-def _shapes(found: Preview) -> dict[str, int]:
-    """A shape with no placeholder is a whole key, and a plan is passed round."""
-    shapes: Counter[str] = Counter()
-    for shape in found.shapes:
-        if shape.examples and shape.shape == show(key := shape.examples[0]):
-            namespace, colon, _ = key.partition(b":")
-            shapes[show(namespace + b":<id>") if colon else "<id>"] += shape.keys
-        else:
-            shapes[shape.shape] += shape.keys
-    return dict(shapes.most_common(_MOST_SHAPES))
-
-
 def require_same_files(plan: PlanFile, now: Mapping[str, str]) -> None:
     if (policy := now["policy"]) != plan.digests["policy"]:
         what = "the policy has changed since the plan was made"
@@ -119,7 +176,8 @@ def require_same_files(plan: PlanFile, now: Mapping[str, str]) -> None:
         elif plan.digests["policy"] == "none":
             what = "the plan was made with no policy, and one applies now"
         raise RefusedError(f"{what}; use the same policy, or make a new plan")
-    if now.get("keys") != plan.digests.get("keys"):
+    keys, planned = now.get("keys"), plan.digests.get("keys")
+    if keys != planned and now.get("whole_list", keys) != plan.digests.get("whole_list", planned):
         what = "backup" if plan.selection.keys_from is None else "list"
         raise RefusedError(
             f"the {what} does not give the same keys as when the plan was made; "
