@@ -14,7 +14,7 @@ ON_CLUSTER = pytest.mark.parametrize("place", ["cluster"], indirect=True)
 
 
 def indexed(client, index="shop:orders"):
-    return set(client.zrange(index, 0, -1))
+    return set(client.zrange(index, 0, -1)) - {b"keysweep.app"}
 
 
 def make_overdue(client, names):
@@ -77,6 +77,22 @@ def test_a_whole_delete_between_the_two_steps_of_a_write(place, client, stack):
 
 
 @ON_CLUSTER
+@pytest.mark.parametrize("dangling", [False, True])
+def test_a_member_whose_key_is_on_its_way_stays_beside_live_ones(place, client, stack, dangling):
+    def remove_first(command, forward):
+        if command[0] == b"SET" and dangling:
+            assert keysweep.delete_members(place.url, "shop:orders", dangling="{}").matched == 1
+        elif command[0] == b"SET":
+            assert keysweep.delete(place.url, ORDERS.selection()).matched == 4
+        return forward(command)
+
+    for n in range(3):
+        Store(client).set(ORDER, "x", id=n)
+    Store(stack.enter_context(place.client_through(stack, remove_first))).set(ORDER, "x", id=7)
+    assert b"shop:order:7" in place.keys() & indexed(client)
+
+
+@ON_CLUSTER
 def test_a_write_that_arrives_after_its_expiry_time_makes_no_key(place, client, stack):
     def hold_up(command, forward):
         if command[0] == b"SET":
@@ -96,7 +112,7 @@ def test_the_index_shrinks_in_bounded_batches_and_keeps_live_keys(client):
     sizes = []
     for _ in range(3):
         store.set(ORDER, "x", id=1)
-        sizes.append(client.zcard("shop:orders"))
+        sizes.append(len(indexed(client)))
     assert sizes == [202, 102, 3]
     assert indexed(client) == {b"extended", b"persisted", b"shop:order:1"}
 

@@ -4,7 +4,7 @@ from keysweep.actions import Action, Outcome, Scripted
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.scripts import script
 from keysweep.errors import FailedError
-from keysweep.keys.conditions import Conditions
+from keysweep.keys.conditions import LEFT_INDEX, Conditions
 
 WITHOUT_FLUSHDB = "`keysweep delete --all` empties the database without it"
 
@@ -30,7 +30,8 @@ class UnlinkIf(Scripted):
         letters = b"".join(replies).decode()
         absent = [key for key, letter in zip(keys, letters, strict=True) if letter in "cg"]
         changed, gone, ruled_out = map(letters.count, "cgf")
-        return Outcome(changed=changed, gone=gone, ruled_out=ruled_out, absent=absent)
+        skipped = {LEFT_INDEX: letters.count("i")}
+        return Outcome(changed, gone, skipped=skipped, ruled_out=ruled_out, absent=absent)
 
 
 class RemoveMembers(Unlink):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from keysweep.actions import Outcome, Scripted
 from keysweep.client.link import Reply
 from keysweep.client.scripts import script
-from keysweep.keys.conditions import Conditions
-from keysweep.keys.expiry import NO_EXPIRY, Rule, spread_ms
+from keysweep.keys.conditions import LEFT_INDEX, Conditions
+from keysweep.keys.expiry import NO_EXPIRY, CappedWindow, Rule, spread_ms
 
 TOO_LATE = "their expiry time had passed by the time they were reached"
 UNCHANGED = "already has that expiry time"
@@ -19,6 +19,7 @@ class TtlChange:
     amount_ms: int  # from now; or, if not relative, a Unix time or NO_EXPIRY
     is_relative: bool = False
     window_ms: int = 0
+    capped: tuple[CappedWindow, ...] = ()  # the first that covers a key takes the window's place
 
     @classmethod
     def persist(cls) -> "TtlChange":
@@ -30,6 +31,9 @@ class TtlChange:
         return not self.is_relative or self.rule.flags == "nx" or "lt" in self.rule.flags
 
     def amount_for(self, key: bytes) -> int:
+        for window in self.capped:
+            if window.covers(key):
+                return self.amount_ms - window.early_ms + spread_ms(key, window.length_ms)
         return self.amount_ms + spread_ms(key, self.window_ms)
 
     def growth_bytes(self, keys: int) -> int:
@@ -39,7 +43,11 @@ class TtlChange:
         """Of the keys that stay as they are."""
         return Outcome(
             gone=letters.count("g"),
-            skipped={self.rule.why_skipped: letters.count("s"), UNCHANGED: letters.count("u")},
+            skipped={
+                self.rule.why_skipped: letters.count("s"),
+                UNCHANGED: letters.count("u"),
+                LEFT_INDEX: letters.count("i"),
+            },
             ruled_out=letters.count("f"),
             failed={TOO_LATE: letters.count("l")},
         )

@@ -20,12 +20,12 @@ from keysweep.actions import Action, Outcome, held
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.node import Node
 from keysweep.client.scripts import script
-from keysweep.keys.key_template import KeyTemplate
+from keysweep.keys.key_template import APP_MARK, KeyTemplate
 from keysweep.keys.slots import slot_of
 from keysweep.storage.backup_format import entry_payload, read_entry
 from keysweep.storage.backup_writer import BackupWriter
+from keysweep.storage.seen_keys import SeenKeys
 
-_EARLIEST_EXPIRY_MS = 1e12
 _MEMBER_BYTES = 128
 
 
@@ -35,6 +35,7 @@ class Index:
     is_sorted: bool
     template: KeyTemplate  # the actions get keys, and this gives their members
     backup: BackupWriter | None = None
+    removed: SeenKeys | None = None  # in a cluster, it notes the keys whose members go
 
     def removal_if_absent(self, keys: list[bytes], scores: list[bytes]) -> Command:
         removal = b"ZREM" if self.is_sorted else b"SREM"
@@ -102,7 +103,7 @@ class _ReadEntries(_OnIndex):
     writes = False
 
     def commands(self, keys: list[bytes]) -> list[Command]:
-        index, members = self._index, self._index.template.ids_of(keys)
+        index, members = self._index, [APP_MARK, *self._index.template.ids_of(keys)]
         if index.backup:
             reading = b"ZMSCORE" if index.is_sorted else b"SMISMEMBER"
             return [(b"EVAL", script("clock", "index_entries"), 1, index.key, reading, *members)]
@@ -112,10 +113,11 @@ class _ReadEntries(_OnIndex):
         if not replies:
             return Outcome(onward=keys)
         reply: list[Reply] = replies[0] if self._index.backup else [-1, *replies[0]]
-        expires_at_ms, *answers = reply
+        expires_at_ms, mark, *answers = reply
         outcome = Outcome()
         for key, answer in zip(map(held, keys), answers, strict=True):
-            if answer:
+            is_far = self.runs_on and slot_of(key) != slot_of(self._index.key)
+            if answer and not (is_far and self._index.is_sorted and is_announced(answer, mark)):
                 key.payload = answer if self._index.is_sorted else b""
                 key.expires_at_ms = expires_at_ms
                 outcome.onward.append(key)
@@ -154,13 +156,15 @@ class _KeepDoubtful(_Local):
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         # The key of a half-moved slot may still be on the other node.
-        near, far = self._split([n for n in keys if not self._importing >> slot_of(n) & 1])
-        return Outcome(onward=[*near, *(n for n in far if not is_announced(held(n).payload))])
+        return Outcome(onward=[key for key in keys if not self._importing >> slot_of(key) & 1])
 
 
-def is_announced(score: bytes) -> bool:
-    """`keysweep.app` enters a member before its key, and prunes it itself: see app/writing.py."""
-    return bool(score) and float(score) > _EARLIEST_EXPIRY_MS and float(score) % 1 == 0.5
+def is_announced(score: bytes, mark: bytes | None) -> bool:
+    """`keysweep.app` enters a member before its key, and prunes it itself: see app/writing.py.
+
+    `mark` is the score of APP_MARK in the same sorted set, read at the same moment.
+    """
+    return mark is not None and float(score) % 1 == 0.5
 
 
 class _Find(_OnIndex):
@@ -179,6 +183,8 @@ class _FindAbsent(_Find):
 class _Unindex(_Removing):
     def commands(self, keys: list[bytes]) -> list[Command]:
         index, (near, far) = self._index, self._split(keys)
+        if index.removed:
+            index.removed.fresh(keys)
         scores = [held(key).payload for key in near]
         commands = [index.removal_if_absent(near, scores)] if near else []
         if far and index.is_sorted:

@@ -25,7 +25,7 @@ from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.node import Node
 from keysweep.client.scripts import script
 from keysweep.errors import FailedError
-from keysweep.keys.key_template import WHOLE_KEYS, KeyTemplate
+from keysweep.keys.key_template import APP_MARK, WHOLE_KEYS, KeyTemplate
 from keysweep.keys.slots import slot_of
 from keysweep.storage.backup_members import Container
 from keysweep.storage.backup_writer import BackupWriter
@@ -128,22 +128,26 @@ class _Read(_OnContainer):
     def __init__(self, work: MemberWork, max_latency_s: float) -> None:
         super().__init__(work)
         self._longest = int(max_latency_s / (2 * COPY_S_PER_BYTE))  # a removal takes two copies
+        self._reads_mark = work.container.type == b"zset" and work.template is not None
 
     def commands(self, keys: list[bytes]) -> list[Command]:
         room = b"".join([b"1" if key.size else b"0" for key in all_held(keys)])
         settings = (self._longest, _SMALL_BYTES, room)
-        return [self._work.call("members_read", [], *settings, *self._work.members(keys))]
+        members = [*self._work.members(keys), *([APP_MARK] if self._reads_mark else [])]
+        return [self._work.call("members_read", [], *settings, *members)]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         work, outcome = self._work, Outcome(skipped=Counter(), failed=Counter())
         key_expires_at_ms, values, times = replies[0] if replies else (-1, [], [])
-        is_sorted = work.container.type == b"zset"
+        mark: bytes | None = None
+        if self._reads_mark and replies:
+            (*values, mark), times = values, times[:-1]
         for key, value, expires_at_ms in zip(all_held(keys), values, times, strict=True):
             if value is None:
                 outcome.gone += 1
             elif isinstance(value, int):
                 self._too_long(key, value, outcome)
-            elif is_sorted and is_announced(value) and work.is_across_slots(key):
+            elif is_announced(value, mark) and work.is_across_slots(key):
                 outcome.skipped[ANNOUNCED] += 1
             else:
                 key.payload, key.expires_at_ms = value, expires_at_ms

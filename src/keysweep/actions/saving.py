@@ -16,7 +16,7 @@ from keysweep.client.backup_probe import BackupSupport
 from keysweep.client.link import Reply
 from keysweep.client.scripts import script
 from keysweep.errors import FailedError
-from keysweep.keys.conditions import Conditions, Facts
+from keysweep.keys.conditions import LEFT_INDEX, Conditions, Facts
 from keysweep.keys.expiry import NO_EXPIRY
 from keysweep.storage.backup_format import STRING_MARK
 from keysweep.storage.backup_pieces import WIDTHS
@@ -113,7 +113,7 @@ class SaveValues(Scripted):
         return [b"".join([b"1" if key.size else b"0" for key in all_held(keys)])]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        outcome, saved, payloads = Outcome(failed=Counter()), [], []
+        outcome, saved, payloads = Outcome(skipped=Counter(), failed=Counter()), [], []
         answers = chain.from_iterable(reply[0] for reply in replies)
         times = chain.from_iterable(reply[1] or [NO_EXPIRY] * len(reply[0]) for reply in replies)
         for key, answer, at_ms in zip(all_held(keys), answers, times, strict=True):
@@ -133,6 +133,8 @@ class SaveValues(Scripted):
                     self._too_big(key, size, outcome)
                 case [b"g"]:
                     outcome.absent.append(key)
+                case [b"i"]:
+                    outcome.skipped[LEFT_INDEX] += 1
                 case _:
                     outcome.ruled_out += 1
         outcome.gone, outcome.onward = len(outcome.absent), _save(self._backup, saved, payloads)
@@ -197,7 +199,7 @@ class _IfAsSaved(Scripted):
         letters = b"".join(replies).decode()
         outcome = Outcome(changed=letters.count("c"), gone=letters.count("g"), failed=Counter())
         outcome.ruled_out = letters.count("f")
-        outcome.skipped[UNCHANGED] = letters.count("s")
+        outcome.skipped = {UNCHANGED: letters.count("s"), LEFT_INDEX: letters.count("i")}
         outcome.failed[TOO_LATE] = letters.count("l")
         if outcome.changed == len(keys):
             outcome.absent = keys

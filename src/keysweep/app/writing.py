@@ -2,7 +2,8 @@
 
 If the index and the key are in the same slot, one script writes both. Otherwise:
 
-1. The key is added to the index, with its expiry time as the score.
+1. The key is added to the index, with its expiry time as the score. So is APP_MARK, a member
+   that tells this index from any other sorted set with such scores.
 2. The key is written with that same expiry time, as an absolute time.
 
 A crash in between leaves an index entry without a key, which is harmless. Nothing removes the entry
@@ -19,6 +20,7 @@ from keysweep.app.codecs import Stored, Value
 from keysweep.app.patterns import Field
 from keysweep.app.templates import Index, Template
 from keysweep.client_libraries import classes
+from keysweep.keys.key_template import APP_MARK
 from keysweep.keys.slots import slot_of
 
 _COUNT: Script = ("counting", "count")
@@ -88,7 +90,7 @@ async def _write_indexed(
         )
         result, *overdue = reply if isinstance(reply, list) else [reply]
     else:
-        reply = await adapter.run(_RECORD, (index_key,), *settings, key)
+        reply = await adapter.run(_RECORD, (index_key,), *settings, key, APP_MARK)
         result, *overdue = reply if isinstance(reply, list) else [reply]
         if is_counter:
             result = await adapter.run(_COUNT, (key,), value, result, b"at", once=True)
@@ -102,7 +104,8 @@ async def _write_indexed(
 
 async def _prune(adapter: Adapter, index: Index, index_key: str, overdue: list[Stored]) -> None:
     """Check each key's TTL first: it may have been extended, or its node's clock may be behind."""
-    pairs = zip(overdue, await adapter.ttls_ms(overdue), strict=True)
+    keys = [member for member in overdue if member not in (APP_MARK, APP_MARK.decode())]
+    pairs = [*zip(keys, await adapter.ttls_ms(keys), strict=True), (APP_MARK, _NO_KEY)]
     await adapter.run(
         _PRUNE, (index_key,), int(index.expires), *(each for pair in pairs for each in pair)
     )

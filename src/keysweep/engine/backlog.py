@@ -144,6 +144,12 @@ class Backlog:
         action, is_singly = queue.action, bool(queue.singly)
         waiting, each = (queue.singly, _SINGLY_UNITS) if is_singly else (queue.keys, 1)
         fitting = self._fitting(action) if action.sends else action.passable(waiting) * each
+        if (
+            action.sends
+            and action.is_perishable
+            and (after := self._next_of.get(id(action))) is not None
+        ):
+            fitting = min(fitting, self._fitting(after.action))  # so that no answer waits for long
         keys = waiting[: max(1, fitting // each)]
         repeats = set() if action.is_follow_up else self._counted_before(keys)
         if repeats:  # they go in a batch of their own, since its reply may be only a sum

@@ -162,7 +162,8 @@ class Conditions:
         for option, text in sorted(set(self.contents)):
             type += b" %b%d:%b" % (b"-" if "lacks" in option else b"+", len(text), text)
         if index := self.listed_in:
-            others[0] += b" %b %d %d" % (index.lookup, *map(len, index.template))
+            before, after = index.template.before, index.template.after
+            others[0] += b" %b %d %d" % (index.lookup, len(before), len(after))
         return (type, *others)
 
     @property

@@ -72,6 +72,10 @@ class Rule:
         unless = b"(?!%s\\Z)" % any_pattern(self.excepted) if self.excepted else b""
         return unless + self.match.regex
 
+    def matcher(self) -> Callable[[bytes], object]:
+        matches, is_excepted = matcher([self.match]), matcher(list(self.excepted))
+        return lambda key: matches(key) and not is_excepted(key)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
@@ -85,13 +89,14 @@ class Policy:
 
 
 class Protection:
-    """The keys that no command may change."""
+    """The keys that no command may change, and the rules that a change must not break unasked."""
 
     def __init__(self, policies: Iterable[Policy]) -> None:
         policies = list(policies)
         self.texts = [policy.protected_text for policy in policies]
         self.patterns = [pattern for policy in policies for pattern in policy.protected]
         self.covers = matcher(self.patterns)
+        self.rules = [rule for policy in policies for rule in policy.rules]
 
     def __str__(self) -> str:
         shown = ", ".join(show(pattern.text) for pattern in self.patterns[:_MAX_SHOWN])

@@ -1,6 +1,7 @@
 """`keysweep.delete`."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -8,6 +9,7 @@ from keysweep.actions import Action
 from keysweep.actions.deleting import Unlink, UnlinkIf
 from keysweep.actions.indexing import Index, unindexing_at_once, unindexing_in_cluster
 from keysweep.actions.inspecting import Skip
+from keysweep.actions.membership import IsListed
 from keysweep.actions.memory_goal import MemoryGoal
 from keysweep.actions.modules import COMPACTION_NOTE, compaction_checks, may_have_time_series
 from keysweep.actions.saving import SaveValues, SizeLimit, UnlinkSaved
@@ -20,10 +22,11 @@ from keysweep.engine.control import Control
 from keysweep.engine.events import Result
 from keysweep.engine.job import Job
 from keysweep.errors import RefusedError
-from keysweep.keys.conditions import Fact, Facts
+from keysweep.keys.conditions import Conditions, Fact, Facts
 from keysweep.keys.policy import Protection
 from keysweep.keys.selection import Selection, as_selection
 from keysweep.keys.slots import slot_of
+from keysweep.operations.hooks import require_flags
 from keysweep.operations.steps import memory_goal
 from keysweep.operations.steps.change import Request, change
 from keysweep.operations.steps.opening import Chosen
@@ -35,6 +38,7 @@ from keysweep.operations.steps.operation import (
 )
 from keysweep.operations.steps.options import ChangeOptions, Mode
 from keysweep.operations.steps.places import Targets, given_targets, is_several
+from keysweep.operations.steps.selected import StillSelected
 from keysweep.preview.report import Preview
 from keysweep.preview.tables import shrink_hints
 from keysweep.sources.lists import IndexedKeys
@@ -64,6 +68,7 @@ def delete(
     """
     target = given_targets(target, targets)
     selection = as_selection(selection)
+    require_flags(until_clean=until_clean)
     if until_clean and selection.is_listed:
         raise RefusedError(
             "--until-clean scans the keyspace again, but a list or index is read only once; drop it"
@@ -110,7 +115,7 @@ class _Delete(Operation):
     def prepare(self, job: Job, control: Control, plan: Plan) -> None:
         if self._goal:
             memory_goal.prepare(job, self._goal)
-        source = job.source
+        self._selected, source = StillSelected(job), job.source
         if not (
             isinstance(source, IndexedKeys) and source.members.collection and source.spool.count
         ):
@@ -132,10 +137,11 @@ class _Delete(Operation):
             )
 
     def admit(self, job: Job, node: Node) -> None:
-        if self._conditions.needs:
+        if self._conditions.has_filters:
             require_scripting(node, "a filter")
         if self._index_key is not None:
             require_scripting(node, "--index")
+        self._selected.admit(node)
 
     def complete_preview(self, job: Job, control: Control, preview: Preview, plan: Plan) -> Preview:
         if self._goal:
@@ -156,19 +162,21 @@ class _Delete(Operation):
 
     def actions(self, job: Job, node: Node, backup: BackupWriter | None) -> list[Action]:
         actions = memory_goal.actions(job, node, self._goal) if self._goal else []
-        actions += self._deleting(node, backup)
+        actions += self._selected.actions(node, partial(self._deleting, node, backup))
         if self._index and not node.myself:
             actions += unindexing_at_once(replace(self._index, backup=backup))
         return actions
 
-    def _deleting(self, node: Node, backup: BackupWriter | None) -> list[Action]:
-        return [UnlinkIf(self._conditions) if self._conditions.needs else Unlink()]
+    def _deleting(
+        self, node: Node, backup: BackupWriter | None, conditions: Conditions, is_listed: IsListed
+    ) -> list[Action]:
+        return [UnlinkIf(conditions) if conditions.has_filters else Unlink()]
 
     def index_job(self, job: Job, backup: BackupWriter | None) -> Job | None:
         """In a cluster, a restart can bring back keys and not their members. So those go last."""
-        if not (self._index and job.target.topology.is_cluster):
+        if not (self._index and self._selected.membership and job.target.topology.is_cluster):
             return None
-        index = replace(self._index, backup=backup)
+        index = replace(self._index, backup=backup, removed=self._selected.membership.removed)
 
         def actions(node: Node) -> list[Action]:
             assert node.myself
@@ -211,6 +219,7 @@ class _DeleteSaved(_Delete):
 
     def admit(self, job: Job, node: Node) -> None:
         require_scripting(node, "--backup")
+        self._selected.admit(node)
         if not may_run(node.link, b"RESTORE", 0, b"not a payload"):
             raise RefusedError(
                 f"{node.address} would not let this user restore the backup; "
@@ -225,7 +234,8 @@ class _DeleteSaved(_Delete):
         if not stop_touching(node.link) and self._conditions.idle_over is not None:
             raise RefusedError(
                 "saving a key would reset the idle time that --idle-over must check again; "
-                "together they need CLIENT NO-TOUCH (Redis 7.2), so drop one of the two"
+                "together they need CLIENT NO-TOUCH (Redis 7.2). To delete the keys with no undo, "
+                "use --trust-idle-time in place of --backup"
             )
 
     def skips(self, key: bytes, facts: Facts) -> Skip | None:
@@ -234,9 +244,11 @@ class _DeleteSaved(_Delete):
     def dry_run_actions(self, job: Job, node: Node) -> list[Action]:
         return [*compaction_checks(node, dry_run=True), *super().dry_run_actions(job, node)]
 
-    def _deleting(self, node: Node, backup: BackupWriter | None) -> list[Action]:
+    def _deleting(
+        self, node: Node, backup: BackupWriter | None, conditions: Conditions, is_listed: IsListed
+    ) -> list[Action]:
         assert backup
-        settings = (self._conditions, replace(self._limit, support=self._support(node)), backup)
+        settings = (conditions, replace(self._limit, support=self._support(node)), backup)
         checks = compaction_checks(node, dry_run=False)
-        in_pieces = SaveInPieces(*settings, table_cursors(node))
+        in_pieces = SaveInPieces(*settings, table_cursors(node), is_listed)
         return [*checks, SaveValues(*settings), UnlinkSaved(*settings), in_pieces]

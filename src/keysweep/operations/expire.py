@@ -10,6 +10,7 @@ from typing import Literal, Unpack
 from keysweep.actions import Action
 from keysweep.actions.expiring import TTL_BYTES, SetTtl, TtlChange
 from keysweep.actions.inspecting import Skip
+from keysweep.actions.membership import IsListed
 from keysweep.actions.saving import SaveTtls, SetSavedTtl
 from keysweep.client.node import Node
 from keysweep.client.probes import clock_offset_s, may_run, setting, stop_touching
@@ -17,8 +18,9 @@ from keysweep.engine.control import Control
 from keysweep.engine.events import Result
 from keysweep.engine.job import Job
 from keysweep.errors import RefusedError
-from keysweep.keys.conditions import Fact, Facts
-from keysweep.keys.expiry import EXPIRIES_PER_SECOND, NO_EXPIRY, Rule
+from keysweep.keys.conditions import Conditions, Fact, Facts
+from keysweep.keys.expiry import EXPIRIES_PER_SECOND, NO_EXPIRY, Rule, capped_windows
+from keysweep.keys.policy import Protection
 from keysweep.keys.selection import Selection, as_selection
 from keysweep.keys.units import seconds_of
 from keysweep.operations.steps import field_ttls
@@ -31,6 +33,7 @@ from keysweep.operations.steps.operation import (
 )
 from keysweep.operations.steps.options import ChangeOptions, Mode
 from keysweep.operations.steps.places import Targets, given_targets
+from keysweep.operations.steps.selected import StillSelected
 from keysweep.preview.report import Expiry, Preview
 from keysweep.storage.backup_writer import BackupWriter
 from keysweep.storage.files import FilePath
@@ -143,6 +146,7 @@ class _SetTtl(Operation):
         self._clock_offset_s = 0.0
 
     def prepare(self, job: Job, control: Control, plan: Plan) -> None:
+        self._selected = StillSelected(job)
         self._clock_offset_s = clock_offset_s(job.target.nodes[0].link)
         field_ttls.note_field_ttls(job, self.about_field_ttls)
 
@@ -158,6 +162,7 @@ class _SetTtl(Operation):
 
     def admit(self, job: Job, node: Node) -> None:
         require_scripting(node, "a change of TTL")
+        self._selected.admit(node)
         if self.ttl_change.rule.adds_ttls:
             require_memory_metrics(node, "a new TTL")
         stop_touching(node.link)
@@ -170,11 +175,13 @@ class _SetTtl(Operation):
             )
 
     def actions(self, job: Job, node: Node, backup: BackupWriter | None) -> list[Action]:
-        conditions = job.selection.conditions
-        if not backup:
-            return [SetTtl(conditions, self.ttl_change)]
-        settings = (conditions, self.ttl_change, backup)
-        return [SaveTtls(*settings), SetSavedTtl(*settings)]
+        def setting_ttls(conditions: Conditions, is_listed: IsListed) -> list[Action]:
+            if not backup:
+                return [SetTtl(conditions, self.ttl_change)]
+            settings = (conditions, self.ttl_change, backup)
+            return [SaveTtls(*settings), SetSavedTtl(*settings)]
+
+        return self._selected.actions(node, setting_ttls)
 
 
 class _Expire(_SetTtl):
@@ -184,6 +191,9 @@ class _Expire(_SetTtl):
     def __init__(self, ttl_change: TtlChange, backup: Backup, spread: float | str | None) -> None:
         super().__init__(ttl_change, backup)
         self._spread = spread
+
+    def respect(self, protection: Protection) -> None:
+        self._rules = protection.rules
 
     @property
     def _first_s(self) -> float:
@@ -212,7 +222,14 @@ class _Expire(_SetTtl):
         # A resumed run sees only the keys that are left, but all of them share the window.
         window_s = self._window_s(max(needed_s, plan.get("window_ms", 0) / 1000), keys)
         plan["window_ms"] = int(window_s * 1000)
-        self.ttl_change = replace(self.ttl_change, window_ms=plan["window_ms"])
+        first_ms, most_early_ms = (
+            round(self._first_s * 1000),
+            int(min(self._unasked_s, self._first_s * _UNASKED_SHARE) * 1000),
+        )
+        capped = capped_windows(self._rules, first_ms, plan["window_ms"], most_early_ms)
+        self.ttl_change = replace(self.ttl_change, window_ms=plan["window_ms"], capped=capped)
+        for window in capped:
+            job.target.note(window.note)
         self._warn(job, preview)
         expiry = Expiry(
             first_seconds=self._first_s,
@@ -222,11 +239,14 @@ class _Expire(_SetTtl):
         )
         return replace(preview, expiry=expiry)
 
+    @property
+    def _unasked_s(self) -> float:
+        return self._first_s * _UNASKED_SHARE if self.ttl_change.is_relative else _UNASKED_AT_S
+
     def _window_s(self, needed_s: float, keys: int) -> float:
         if isinstance(self._spread, int | float):
             return self._spread
-        unasked_s = self._first_s * _UNASKED_SHARE if self.ttl_change.is_relative else _UNASKED_AT_S
-        if self._spread is None and needed_s > unasked_s:
+        if self._spread is None and needed_s > self._unasked_s:
             raise RefusedError(
                 f"about {keys:,} keys would expire together on one node, which stalls it; "
                 f"spreading them makes some live {math.ceil(needed_s):,} s longer than asked. "

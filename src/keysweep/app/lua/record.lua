@@ -1,4 +1,5 @@
--- With the key as KEYS[2], ARGV continues: TTL, 'set' or 'count', value. Else: TTL, the key's name.
+-- With the key as KEYS[2], ARGV continues: TTL, 'set' or 'count', value. Else: TTL, the key's name,
+-- and the member that marks the index. Each write renews it, so it is never pruned here.
 -- Returns the count or else the expiry time; in a list with overdue keys, if it is time to prune.
 local WORTH_PRUNING, MOST_PRUNED = 50, 100
 local key = KEYS[2]
@@ -7,6 +8,8 @@ if key and ARGV[3] == 'set' then
   redis.call('SET', key, ARGV[4], 'PXAT', result)
 elseif key then
   result = count(key, ARGV[4], 'PEXPIREAT', result)
+else
+  redis.call('ZADD', index, 'GT', result .. '.5', ARGV[4])
 end
 
 local due = string.format('%d', now)
