@@ -27,6 +27,7 @@ KeysFrom = str | os.PathLike[str] | IO[bytes] | Iterable[Text]
 MAX_PATTERNS = 1000
 _SERVER_URL = re.compile(
     rb"(rediss?|valkeys?|unix)(\+sentinel)?://|[\w.:-]+,(.*,)? *(?i:password)="
+    rb"|(tcp|tls)://.*[?&]auth[=\[%]"
 )
 
 
