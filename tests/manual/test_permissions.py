@@ -50,7 +50,9 @@ JOBS = {
         ([DELETE, FILTERS, CONTENTS], "delete session* --has-field session:1 -y", 1),
         ([DELETE, FILTERS, CONTENTS], "delete session:* --value-lacks user -y", KEYS),
     ],
-    "idle": [([DELETE, FILTERS, IDLE], "delete session:* --idle-over 1s -y", KEYS)],
+    "idle": [
+        ([DELETE, FILTERS, IDLE], "delete session:* --idle-over 1s --trust-idle-time -y", KEYS)
+    ],
     "list": [([DELETE, row("for `--keys-from`")], "delete --keys-from list -y", 2)],
     "ttls": [
         ([TTLS], "expire session:* --ttl 1h --backup a -y", KEYS),

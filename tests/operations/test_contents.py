@@ -149,7 +149,7 @@ def test_with_idle_over_and_a_scan_on_a_replica(server, stack):
     selection = Selection("k:*", lacks_field="user", idle_over=2)
     if server.version < (7, 2):
         with pytest.raises(RefusedError, match="NO-TOUCH"):
-            keysweep.delete(server.url, selection)
+            keysweep.delete(server.url, selection, trust_idle_time=True)
         return
 
     def keep_busy(command, forward):
@@ -157,7 +157,10 @@ def test_with_idle_over_and_a_scan_on_a_replica(server, stack):
         return forward(command)
 
     assert (
-        keysweep.delete(stack.enter_context(Quirk(server, keep_busy)).url, selection).changed == 1
+        keysweep.delete(
+            stack.enter_context(Quirk(server, keep_busy)).url, selection, trust_idle_time=True
+        ).changed
+        == 1
     )
     replica = server.replica(stack)
     found = keysweep.scan(server.url, Selection(has_field="user"), pace=Pace(scan_on="replica"))

@@ -39,7 +39,7 @@ def test_scan_dry_run_and_delete_agree(mixed, options, selected):
     assert set(cli("scan", *arguments).stdout.encode().split()) == names
     assert cli_json("delete", *arguments, "--dry-run")["would_change"] == len(names)
     assert "eval" not in mixed.calls()
-    assert cli_json("delete", *arguments, "--yes")["changed"] == len(names)
+    assert cli_json("delete", *arguments, "--trust-idle-time", "--yes")["changed"] == len(names)
     assert mixed.keys() == before - names
 
 
@@ -70,7 +70,8 @@ def test_a_filter_holds_at_the_moment_of_the_change(
         with pytest.raises(keysweep.RefusedError, match="NO-TOUCH"):
             keysweep.delete(url, Selection("k:*", **condition), backup=backup)
         return
-    assert keysweep.delete(url, Selection("k:*", **condition), backup=backup).changed == 1
+    options = {"backup": backup, "trust_idle_time": "idle_over" in condition}
+    assert keysweep.delete(url, Selection("k:*", **condition), **options).changed == 1
     assert server.keys() == {b"k:1"}
 
 
@@ -90,7 +91,17 @@ def test_looking_at_idle_keys_leaves_them_idle(mixed, stack):
 
 def test_idle_times_that_cannot_be_trusted_are_refused(server, stack):
     def refusal(node, period="1s", url=None):
-        return one_line("delete", "k:*", "-y", "--idle-over", period, "-u", url or node.url, code=2)
+        return one_line(
+            "delete",
+            "k:*",
+            "-y",
+            "--trust-idle-time",
+            "--idle-over",
+            period,
+            "-u",
+            url or node.url,
+            code=2,
+        )
 
     replica = server.replica(stack)
     server.put("k:1")

@@ -52,7 +52,9 @@ def keep_reading(stack, server, *command, readonly=False):
 
 
 def refusal(url, *options):
-    return one_line("delete", "k:*", "-y", "--idle-over", "2s", "-u", url, *options, code=2)
+    return one_line(
+        "delete", "k:*", "-y", "--trust-idle-time", "--idle-over", "2s", "-u", url, *options, code=2
+    )
 
 
 def assert_all_commands_take(keys, *target):
@@ -61,7 +63,7 @@ def assert_all_commands_take(keys, *target):
     assert set(cli("scan", *arguments).stdout.split()) == set(keys)
     assert json.loads(cli("audit", *arguments, "--json").stdout)["tree"]["keys"] == len(keys)
     dry_run = cli_json("delete", *arguments, "--dry-run")
-    result = cli_json("delete", *arguments, "--yes")
+    result = cli_json("delete", *arguments, "--trust-idle-time", "--yes")
     assert dry_run["would_change"] == result["changed"] == len(keys)
     assert {why: n for why, n in dry_run["skipped"].items() if why != "dry run"} == result[
         "skipped"
@@ -86,7 +88,9 @@ def test_a_shared_integer_is_skipped_and_counted(server):
         return
     assert "integer" in only_reason(assert_all_commands_take(["k:cold"], "-u", server.url))
     assert server.keys() == {b"k:hits"}
-    assert not keysweep.delete(server.url, Selection("k:*", idle_over=2, ttl_over=1)).skipped
+    assert not keysweep.delete(
+        server.url, Selection("k:*", idle_over=2, ttl_over=1), trust_idle_time=True
+    ).skipped
 
 
 def test_a_key_set_to_a_shared_integer_just_before_the_change_stays(server, stack):
@@ -98,7 +102,12 @@ def test_a_key_set_to_a_shared_integer_just_before_the_change_stays(server, stac
             server.call("SET", "k:1", 4321)
         return forward(command)
 
-    assert keysweep.delete(stack.enter_context(Quirk(server, meddle)).url, IDLE).changed == 1
+    assert (
+        keysweep.delete(
+            stack.enter_context(Quirk(server, meddle)).url, IDLE, trust_idle_time=True
+        ).changed
+        == 1
+    )
     assert server.keys() == {b"k:1"}
 
 
@@ -121,7 +130,7 @@ def test_a_replica_that_serves_many_reads_of_other_keys_is_no_obstacle(server, s
     put_idle(server, "k:cold", "other")
     for _ in range(200):
         replica.redis.get("other")
-    result = keysweep.expire(server.url, IDLE, ttl=1000)
+    result = keysweep.expire(server.url, IDLE, trust_idle_time=True, ttl=1000)
     assert (result.status, result.changed) == ("complete", 1)
 
 
@@ -188,7 +197,7 @@ def test_a_replica_that_has_lost_its_reads_in_a_restart_is_refused(server, stack
     replica.start()
     until(lambda: is_in_sync(server, replica))
     with pytest.raises(keysweep.RefusedError, match="loaded its data"):
-        keysweep.delete(server.url, Selection("k:*", idle_over=5))
+        keysweep.delete(server.url, Selection("k:*", idle_over=5), trust_idle_time=True)
 
 
 def test_a_replica_that_is_attached_in_mid_run_is_asked(server, start, stack):
@@ -202,7 +211,9 @@ def test_a_replica_that_is_attached_in_mid_run_is_asked(server, start, stack):
         keep_reading(stack, replica, "TOUCH", *keys)
         left.update(server.keys())
 
-    result = keysweep.delete(server.url, IDLE, pace=Pace(rate=50), hooks=Midway(5, attach).hooks)
+    result = keysweep.delete(
+        server.url, IDLE, trust_idle_time=True, pace=Pace(rate=50), hooks=Midway(5, attach).hooks
+    )
     assert result.status == "complete"
     assert len(server.keys()) > len(left) - 30 > 0
 
@@ -224,7 +235,17 @@ def test_no_key_passes_unchecked_while_a_replica_is_lost(server, stack):
     mapping = f"{replica.address}=127.0.0.1:{proxy.port}"
     until(lambda: replica.redis.object("idletime", "k:0") > 2)
     options = ["--map-address", mapping, "--max-stall", "1s", "--rate", 200, "--yes"]
-    result = cli_json("delete", "k:*", "--idle-over", "2s", "-u", server.url, *options, code=3)
+    result = cli_json(
+        "delete",
+        "k:*",
+        "--trust-idle-time",
+        "--idle-over",
+        "2s",
+        "-u",
+        server.url,
+        *options,
+        code=3,
+    )
     assert "cannot be asked" in result["reason"]
     assert {key.encode() for key in keys} - server.keys() <= asked
 
@@ -240,7 +261,7 @@ def test_a_promotion_is_noticed_after_the_old_replication_id_is_dropped(server, 
     assert "promoted" in refusal(replica.url)
     replica.replica(stack)
     until(lambda: int(replica.redis.client_list("replica")[0]["age"]) > 2)
-    assert keysweep.delete(replica.url, IDLE).changed == 1
+    assert keysweep.delete(replica.url, IDLE, trust_idle_time=True).changed == 1
 
 
 def test_a_restart_from_a_snapshot_is_not_taken_for_a_promotion(server, stack):
@@ -251,7 +272,7 @@ def test_a_restart_from_a_snapshot_is_not_taken_for_a_promotion(server, stack):
     server.kill()
     server.start()
     until(lambda: server.call("OBJECT", "IDLETIME", "k:1") > 2)
-    assert keysweep.delete(server.url, IDLE).changed == 1
+    assert keysweep.delete(server.url, IDLE, trust_idle_time=True).changed == 1
 
 
 def track(stack, server):
@@ -269,7 +290,9 @@ def test_client_side_caching_is_refused(server, stack, is_on_replica):
 def test_client_side_caching_that_starts_in_mid_run_stops_it(server, stack):
     put_idle(server, *(f"k:{n}" for n in range(300)))
     hooks = Midway(5, lambda: track(stack, server)).hooks
-    result = keysweep.delete(server.url, IDLE, pace=Pace(rate=50), hooks=hooks)
+    result = keysweep.delete(
+        server.url, IDLE, trust_idle_time=True, pace=Pace(rate=50), hooks=hooks
+    )
     assert result.status == "failed"
     assert "client-side caching" in result.reason
     assert server.keys()
@@ -397,5 +420,5 @@ def test_a_key_that_is_read_on_a_replica_while_the_run_is_throttled_stays(server
         return reply
 
     url = stack.enter_context(Quirk(server, throttle)).url
-    keysweep.delete(url, IDLE, pace=Pace(max_latency=1))
+    keysweep.delete(url, IDLE, trust_idle_time=True, pace=Pace(max_latency=1))
     assert (any(readings), server.keys()) == (True, {b"k:read"})
