@@ -315,3 +315,80 @@ def test_a_function_that_rewrites_only_djangos_own_keys_is_noticed(configure):
     configure(default={"KEY_PREFIX": "app", "KEY_FUNCTION": function})
     with pytest.raises(RefusedError, match="hashes or rewrites"):
         keysweep.django.delete_pattern("*cache_page*")
+
+
+class Subclassed(RedisCache):
+    pass
+
+
+class OwnKeys(RedisCache):
+    def make_key(self, key, version=None):
+        return f"site:1:own:{version}:{key}"
+
+
+def hashed_without_version(key, prefix, version):
+    return f"{prefix}:{hashlib.sha1(key.encode()).hexdigest()}"
+
+
+@pytest.fixture(params=["library", pytest.param("command", marks=pytest.mark.slow)])
+def delete(request):
+    """Deletes what matches the pattern, or with none the whole cache."""
+
+    def delete(pattern=None):
+        if request.param == "command":
+            manage("delete", pattern or "--all", "--yes")
+        else:
+            assert keysweep.django.delete_pattern(pattern) if pattern else keysweep.django.clear()
+
+    return delete
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"BACKEND": f"{__name__}.Subclassed"},
+        {"BACKEND": f"{__name__}.OwnKeys", "KEY_PREFIX": "x"},
+        {"KEY_FUNCTION": hashed},
+        {"KEY_FUNCTION": hashed, "BACKEND": DJANGO_REDIS, "VERSION": "blue"},
+    ],
+    ids=["subclass", "make_key", "hashed", "named version"],
+)
+def test_another_cache_is_known_by_the_keys_that_it_makes(configure, delete, other):
+    configure(default={"KEY_PREFIX": "site"}, other={"KEY_PREFIX": "site:1"} | other)
+    delete()
+    assert (left(), left("other"), left("other", 11)) == ([], KEYS, KEYS)
+
+
+def test_a_cache_that_cannot_be_told_from_ours_refuses_a_clear(server, configure, delete):
+    other = {"KEY_PREFIX": "site:1", "KEY_FUNCTION": hashed_without_version}
+    before = configure(default={"KEY_PREFIX": "site"}, other=other)
+    with pytest.raises((RefusedError, CommandError), match="another cache"):
+        delete()
+    assert server.keys() == before
+    delete("page:*")
+    assert (left(), left("other")) == (["user:1", "page\\"], KEYS)
+
+
+def test_a_cache_whose_keys_are_unknown_refuses_the_call(server, configure, delete):
+    tenant = ["site:1"]
+    other = {"KEY_FUNCTION": lambda key, prefix, version: f"{tenant[0]}:x:{key}"}
+    before = configure(default={"KEY_PREFIX": "site"}, other=other)
+    tenant.clear()
+    with pytest.raises((RefusedError, CommandError), match="IndexError"):
+        delete()
+    assert server.keys() == before
+
+
+@pytest.mark.parametrize("function", [None, hashed, hashed_without_version])
+def test_only_what_another_cache_can_write_is_left_out(configure, delete, function):
+    default = {"KEY_PREFIX": "app", "KEY_FUNCTION": without_version}
+    configure(default=default, other={"KEY_PREFIX": "app:user", "KEY_FUNCTION": function})
+    ours = ["user:profile:42", "user:7up:42", "user:42", "user:profile:7"]
+    cache.set_many(dict.fromkeys(ours, 1))
+    caches["other"].set("profile:42", 1, version=3)
+    delete("*:42")
+    assert list(cache.get_many(ours)) == ["user:profile:7"]
+    delete("user:profile:*")
+    assert (cache.get_many(ours), caches["other"].get("profile:42", version=3)) == ({}, 1)
+    with pytest.raises((RefusedError, CommandError), match="another cache"):
+        delete("user:*")

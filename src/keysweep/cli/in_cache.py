@@ -20,7 +20,7 @@ from keysweep.cli.options.selection import read_patterns
 from keysweep.cli.options.target import TARGET
 from keysweep.cli.program import load_command
 from keysweep.errors import RefusedError
-from keysweep.keys.cache_keys import CacheKeys, literal
+from keysweep.keys.cache_keys import CacheKeys, OtherKeys, literal
 
 # `guard` touches no key, and `apply` runs a plan that names its keys itself.
 _WITHOUT_SELECTION = ("guard", "apply")
@@ -68,13 +68,15 @@ def _as_stored(cache: dict[str, Any], given: dict[str, Any], *, is_restore: bool
             "the cache's KEY_FUNCTION hashes or rewrites some keys, so a pattern cannot find them "
             f"all; use --all alone, or {_USE_RAW_KEYS}"
         )
-    keys = CacheKeys(cache["start"], cache["end"], tuple(cache["nested"]))
+    others = tuple(OtherKeys(**each) for each in cache["others"])
+    keys = CacheKeys(cache["start"], cache["end"], others)
     if is_restore and not patterns:  # the whole file, whichever version of the cache it holds
         return {"exclude": tuple(map(keys.pattern, given["exclude"]))}
     return {
         "patterns": tuple(keys.pattern(pattern or "*") for pattern in patterns or ["*"]),
         "prefix": (),
         "exclude": tuple(keys.excludes(given["exclude"])),
+        "regex": keys.regex,
     }
 
 

@@ -44,7 +44,7 @@ def clear(
 ) -> "keysweep.Result":
     """Delete this version of the cache, and no other key. Django's `clear` empties the database."""
     keys = whole_keys_of(cache, version)
-    selected = Selection(keys.pattern("*"), exclude=keys.excludes(()))
+    selected = Selection(keys.pattern("*"), regex=keys.regex)
     return keysweep.delete(client(cache), selected, **options)
 
 
@@ -67,4 +67,6 @@ def selection(
             "give a narrower one, or call keysweep.django.clear() if you mean that"
         )
     keys = keys_of(cache, version, [*patterns, *excludes])
-    return Selection(*map(keys.pattern, patterns), exclude=keys.excludes(excludes))
+    return Selection(
+        *map(keys.pattern, patterns), exclude=keys.excludes(excludes), regex=keys.regex
+    )

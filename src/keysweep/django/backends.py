@@ -1,5 +1,6 @@
 """What keysweep needs of a Django cache: its primary, and how it turns a key into a stored key."""
 
+import re
 import socket
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -9,9 +10,10 @@ from django.conf import settings
 from django.core.cache import caches
 from django.core.cache.backends.base import BaseCache
 from django.core.cache.backends.redis import RedisCacheClient
+from django.utils.module_loading import import_string
 
 from keysweep.errors import RefusedError
-from keysweep.keys.cache_keys import CacheKeys
+from keysweep.keys.cache_keys import CacheKeys, OtherKeys
 from keysweep.keys.glob import common_start
 from keysweep.keys.quoting import to_bytes
 
@@ -21,6 +23,11 @@ _SAMPLES = (
     *("a", "Z", "page:7", "A b/c.d_e", "é*?[x]{y}", "k" * 300, *map(str, range(10))),
     *("views.decorators.cache.cache_page.x", "template.cache.x", "django.contrib.sessions.cachex"),
 )
+_ANY_VERSION = 918273645  # a number that can be found again in a stored key
+_NOT_ON_REDIS = {
+    f"django.core.cache.backends.{name}"
+    for name in ("db", "dummy", "filebased", "locmem", "memcached")
+}
 
 
 def client(cache: Any = "default") -> Any:
@@ -65,7 +72,7 @@ def keys_of(cache: Any, version: int | None, texts: Iterable[str]) -> CacheKeys:
             "the cache's KEY_FUNCTION hashes or rewrites some keys, so a pattern cannot find them "
             "all; call keysweep.django.clear(), or select the keys as Redis stores them"
         )
-    return CacheKeys(start, end, _nested_in(start, backend))
+    return CacheKeys(start, end, _others(backend, start, end))
 
 
 def whole_keys_of(cache: Any, version: int | None) -> CacheKeys:
@@ -84,7 +91,7 @@ def whole_keys_of(cache: Any, version: int | None) -> CacheKeys:
             "the cache's KEY_FUNCTION does not start its keys with KEY_PREFIX and VERSION, so they "
             "cannot be told from those of other caches; select the keys as Redis stores them"
         )
-    return CacheKeys(start, "", _nested_in(start, backend))
+    return CacheKeys(start, "", _others(backend, start, ""))
 
 
 def _backend(cache: Any) -> Any:
@@ -99,38 +106,98 @@ def _backend(cache: Any) -> Any:
 
 def _key_maker(backend: Any, version: int | None) -> Callable[[str], str]:
     has_own = hasattr(getattr(backend, "client", None), "make_key")  # as django-redis does
-    maker = backend.client if has_own else backend
-    return lambda key: str(maker.make_key(key, version=version))
+    make_key = backend.client.make_key if has_own else backend.make_key
+    # Django's RedisCache calls this one. Unless it is overridden, it only adds warnings.
+    if (
+        not has_own
+        and backend.make_and_validate_key.__func__ is not BaseCache.make_and_validate_key
+    ):
+        make_key = backend.make_and_validate_key
+    return lambda key: str(make_key(key, version=version))
 
 
-def _nested_in(start: str, backend: Any) -> tuple[str, ...]:
-    """The longer prefixes of other caches in the same database, whose keys `start*` would match."""
-    nested = set()
-    for alias, params in settings.CACHES.items():
-        if any(word in params["BACKEND"].lower() for word in ("redis", "valkey")):
-            with suppress(Exception):  # another cache's KEY_FUNCTION may not work at this moment
-                for theirs in _starts(BaseCache(params)):
-                    is_longer = theirs != start and theirs.startswith(start)
-                    if is_longer and _may_share_database(backend, alias):
-                        nested.add(theirs)
-                        break
-    return tuple(sorted(nested))
+def _others(backend: Any, start: str, end: str) -> tuple[OtherKeys, ...]:
+    """What other caches in the same database can write between `start` and `end`."""
+    others: list[OtherKeys] = []
+    for alias in settings.CACHES:
+        try:
+            other = _other_cache(alias)
+            theirs = [] if other is None else _overlap(other, backend, start, end)
+        except Exception as error:  # a KEY_FUNCTION can be any code
+            if _may_share_database(backend, alias):
+                raise RefusedError(
+                    f"the cache {alias!r} may be in the same database, and its keys cannot be left "
+                    f"out, because making one raised {type(error).__name__}; make its KEY_FUNCTION "
+                    "work here, or give it a database of its own"
+                ) from error
+        else:
+            others += theirs if theirs and _may_share_database(backend, alias) else []
+    return tuple(dict.fromkeys(others))
 
 
-def _starts(cache: BaseCache) -> list[str]:
-    """What its keys start with in every version, and then in its own."""
-    stored = [cache.make_key(_MARKER, version) for version in (None, 1, 2)]
-    starts = [key.partition(_MARKER)[0] for key in stored if _MARKER in key]
-    if not starts:
+def _other_cache(alias: str) -> Any:
+    """None if it is known not to be on Redis. The name of a backend does not tell."""
+    params = settings.CACHES[alias]
+    try:
+        bases = import_string(params["BACKEND"]).__mro__
+        return None if any(base.__module__ in _NOT_ON_REDIS for base in bases) else caches[alias]
+    except Exception:  # it may work in another process, which has its library
+        return BaseCache(params)
+
+
+def _overlap(other: Any, backend: Any, start: str, end: str) -> list[OtherKeys]:
+    """The other cache's keys that have our start and end, in any of its versions."""
+    # Caches with one prefix share their keys, unless one of them adds to it.
+    has_our_prefix = other.key_prefix == backend.key_prefix
+    if has_our_prefix and _stored_samples(other, 1) == _stored_samples(backend, 1):
         return []
-    return [common_start(*map(to_bytes, starts)).decode("utf-8", "ignore"), starts[0]]
+    found: list[OtherKeys] = []
+    # Our start may hold one of its versions, as `shop:1:` does for `shop:1:x:`.
+    for version in (_ANY_VERSION, None, *map(int, re.findall(r"\d+", start))):
+        try:
+            forms = _forms(_stored_samples(other, version), start)
+        except Exception:
+            if version is None:
+                raise
+            continue  # it has no such version
+        for head, rest, example in forms:
+            is_shared = head == start and has_our_prefix
+            is_known = any(re.fullmatch(each.regex, example, re.DOTALL) for each in found)
+            if head.startswith(start) and example.endswith(end) and not (is_shared or is_known):
+                regex = (re.escape(head) + rest).replace(str(_ANY_VERSION), r"-?\d+")
+                stem = head.partition(str(_ANY_VERSION))[0]
+                found.append(OtherKeys(stem, regex, example, starts_alike=head == start))
+    return found
+
+
+def _stored_samples(backend: Any, version: int | None) -> dict[str, str]:
+    make_key = _key_maker(backend, version)
+    return {key: make_key(key) for key in (_MARKER, *_SAMPLES)}
+
+
+def _forms(stored: dict[str, str], start: str) -> list[tuple[str, str, str]]:
+    """For the keys that are stored unchanged, and for the others: a head, a regex, an example."""
+    head, marker, tail = stored[_MARKER].partition(_MARKER)
+    forms = [(head, ".*" + re.escape(tail), stored[_MARKER])] if marker else []
+    rewritten = [
+        text
+        for key, text in stored.items()
+        if text.startswith(start) and not (marker and text == head + key + tail)
+    ]
+    if rewritten:
+        common = common_start(*map(to_bytes, rewritten)).decode("utf-8", "ignore")
+        head = start + re.sub(r"[^\W_]+\Z", "", common[len(start) :])  # hashes can start alike
+        digest = f"[0-9a-f]{{{len(rewritten[0]) - len(head)}}}"
+        is_hashed = all(re.fullmatch(digest, text[len(head) :]) for text in rewritten)
+        forms.append((head, digest if is_hashed else ".*", rewritten[0]))
+    return forms
 
 
 def _may_share_database(backend: Any, alias: str) -> bool:
     """By their settings. A cluster's or Sentinel's do not tell, so those may."""
     try:
         both = [client(each).connection_pool.connection_kwargs for each in (backend, alias)]
-    except (AttributeError, RefusedError):
+    except Exception:  # also a backend that keysweep does not know
         return True
     dbs = {int(each.get("db") or 0) for each in both}
     over_tcp = [each for each in both if "host" in each]
