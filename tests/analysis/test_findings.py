@@ -1,10 +1,12 @@
 """Each finding appears when it should, and its command selects just its keys."""
 
 import json
+import re
 import shlex
 import subprocess
 import time
 import uuid
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -20,6 +22,19 @@ def findings(server, selection="*"):
     found = keysweep.audit(server.url, selection, full=True).findings
     assert [f.cost_bytes for f in found] == sorted((f.cost_bytes for f in found), reverse=True)
     return {finding.kind: finding for finding in found}
+
+
+@pytest.fixture(autouse=True)
+def _backups_go_to_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def decided(finding):
+    """With the change that its text describes, in place of the listing."""
+    operation, more = re.search(
+        r"`(\w+)` in place of `scan`, and add `(.*?)`", finding.reason
+    ).groups()
+    return replace(finding, command=f"{finding.command.replace('scan', operation, 1)} {more}")
 
 
 def run(server, finding):
@@ -49,7 +64,7 @@ def test_a_wiped_ttl(server, stem):
     unrelated = {stem[:-1] + b"?x:count", b"other:" + stem + b":1"}
     write(server, names[5:], ex=3000)
     server.put(*names[:5], *unrelated)
-    found = findings(server)["lost-ttl"]
+    found = decided(findings(server)["lost-ttl"])
     assert ("KEEPTTL" in found.reason, "--ttl 1h" in found.command) == (True, True)
     assert run(server, found)["changed"] == 5
     assert permanent(server) == unrelated
@@ -67,7 +82,7 @@ def test_disposable_keys_and_no_others(server):
 def test_commands_stay_inside_what_was_audited(server):
     server.fill(session=30)
     narrow = Selection("*:1*", exclude="*:11", regex="(?i)SESSION:1[0-5]$")
-    assert run(server, findings(server, narrow)["no-ttl"])["changed"] == 5
+    assert run(server, decided(findings(server, narrow)["no-ttl"]))["changed"] == 5
     assert server.keys("session:1[02-5]").isdisjoint(permanent(server))
 
 
@@ -96,7 +111,7 @@ def test_live_or_permanent_keys_are_no_old_generation(server):
     server.fill(**{"app:v1:order": 20})
     assert "old-generation" not in findings(server)
     write(server, [f":{version}:page:{n}" for version in (1, 2) for n in range(10)], ex=99)
-    assert run(server, findings(server)["old-generation"])["changed"] == 10
+    assert run(server, decided(findings(server)["old-generation"]))["changed"] == 10
     assert server.keys(":1:page:*") == set()
 
 
@@ -181,7 +196,7 @@ def test_ttl_advice_leaves_out_the_indexes_of_a_shape(server):
     server.redis.zadd("rl:77", {"request": 1})
     for found in keysweep.audit(server.url).findings:
         run(server, found)
-    assert permanent(server) == {b"cache:77"}
+    assert permanent(server) == {b"cache:77", b"rl:77"}
 
 
 FLAWED = {

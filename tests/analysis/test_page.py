@@ -110,7 +110,7 @@ def test_it_opens_with_the_answer_in_words_that_it_explains(server, show, monkey
     assert re.search(r"\d\d% full", page.inner_text("#fullness"))
     largest = page.locator("#largest tbody tr").first.inner_text()
     assert re.search(r"session:<int>\s+~[\d.]+ kB ±\d+%\s+~[\d.]+ kB \(100%\)", largest)
-    assert "keysweep expire 'session:*'" in page.inner_text("#first")
+    assert "keysweep scan 'session:*'" in page.inner_text("#first")
     first = page.locator("#first").bounding_box()
     assert first["y"] + first["height"] < page.viewport_size["height"]
     text = page.inner_text("body")

@@ -1,14 +1,19 @@
-"""The commands that findings suggest, quoted for a POSIX shell and selecting only their keys."""
+"""The commands that findings suggest, quoted for a POSIX shell and selecting only their keys.
+
+People paste them unread. So one that changes keys is written only if nothing speaks against it,
+and only inside one literal namespace. Otherwise the command lists the keys.
+"""
 
 import os
 import re
+import secrets
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from keysweep.analysis.usage import Usage
 from keysweep.keys.conditions import Conditions
-from keysweep.keys.glob import Glob
+from keysweep.keys.glob import Glob, any_of, escape
 from keysweep.keys.quoting import quote, show
 from keysweep.keys.selection import Selection
 from keysweep.keys.shape_patterns import glob_of, is_glob_exact, regex_of
@@ -16,6 +21,10 @@ from keysweep.keys.shapes import Shape
 
 MAX_SHAPES = 20  # more make a command that nobody can check
 _MAX_LENGTH = 4000
+NO_NAMESPACE = (
+    "No one namespace holds all these keys, and a change could reach unrelated ones, so the "
+    "command only lists them."
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,25 @@ class KeyPatterns:
     globs: tuple[bytes, ...]
     regex: bytes
     needs_regex: bool = True  # False: the globs alone select the same keys
+    separator: bytes = b":"
+
+    @property
+    def namespace(self) -> bytes | None:
+        """The literal start that all the globs share, such as `user:`, if it is a namespace."""
+        first, *others = {_namespace_of(Glob.parse(text), self.separator) for text in self.globs}
+        return None if others else first
+
+
+def _namespace_of(glob: Glob, separator: bytes) -> bytes | None:
+    # Django's keys start with an empty segment, so the version after it is the namespace.
+    end = glob.prefix.find(separator, len(separator) if glob.prefix.startswith(separator) else 0)
+    if end > 0:
+        return glob.prefix[: end + len(separator)]
+    if glob.is_literal:
+        return glob.prefix
+    # `celery-task-meta-*` has one with another separator, but `tenant-*:cart` spans many.
+    is_delimited = re.search(rb"[a-zA-Z][-_.|/#=:]\Z", glob.prefix)
+    return glob.prefix if is_delimited and separator not in glob.text else None
 
 
 def anchored(regex: bytes) -> bytes:
@@ -40,6 +68,7 @@ def patterns_for(shapes: Sequence[Shape[Usage]], *, below: bool = False) -> KeyP
         tuple(dict.fromkeys(glob_of(shape, below=below) for shape in shapes)),
         anchored(regexes[0] if len(regexes) == 1 else b"(?:%s)" % b"|".join(regexes)),
         needs_regex=not all(map(is_glob_exact, shapes)),
+        separator=shapes[0].separator,
     )
 
 
@@ -48,6 +77,39 @@ class Commands:
 
     def __init__(self, audited: Selection) -> None:
         self._audited = audited
+
+    def advise(
+        self,
+        operation: str,
+        keys: KeyPatterns | None,
+        options: Sequence[str] = (),
+        narrowed: Conditions | None = None,
+        *,
+        doubt: str | None,
+    ) -> tuple[str, str | None]:
+        """For a change that the user has not asked for: why it only lists, if so, and the command.
+
+        `doubt` is a clause that says why the change may be wrong.
+        """
+        command = self.write("scan" if doubt else operation, keys, options, narrowed)
+        if keys is None or command is None:
+            return f" {doubt}." if doubt else "", None
+        if keys.namespace is None:
+            return f" {doubt}. {NO_NAMESPACE}" if doubt else f" {NO_NAMESPACE}", command
+        if not doubt:
+            return "", command
+        more = [*options, *(["--backup", "FILE"] if self._needs_backup(operation) else [])]
+        return (
+            f" {doubt}, so the command only lists them. If none of them must stay, run it again "
+            f"with `{operation}` in place of `scan`, and add `{shlex.join(more)}`."
+        ), command
+
+    def covers(self, namespace: bytes) -> bool:
+        """Whether every key of the namespace was selected."""
+        audited = self._audited
+        is_narrowed = audited.is_listed or audited.excludes or audited.regex or audited.where
+        is_filtered = audited.conditions != Conditions()
+        return not (is_narrowed or is_filtered) and self._is_audited(escape(namespace) + b"*")
 
     def write(
         self,
@@ -63,9 +125,18 @@ class Commands:
             return None  # no option stands for it, so the command would select more keys
         if audited.keys_from is not None and not os.path.isfile(audited.keys_from):
             return None  # a pipe cannot be read again
+        namespace = keys.namespace
+        if namespace is None or operation == "scan":
+            operation, options = "scan", ()
+        elif self._needs_backup(operation):  # the file must be new, in each database
+            options = [*options, "--backup", f"{operation}-{secrets.token_hex(4)}.ksb"]
         globs, regex = keys.globs, keys.regex if keys.needs_regex else b""
         if not all(map(self._is_audited, globs)):
-            globs, regex = tuple(glob.text for glob in audited.globs), keys.regex
+            if all(glob.prefix.startswith(namespace or b"") for glob in audited.globs):
+                globs, regex = tuple(glob.text for glob in audited.globs), keys.regex
+            else:  # the audited globs are wider, so they go into the regex
+                within = anchored(b"(?:%s)" % any_of(audited.globs).pattern)
+                regex = _match_both(within, regex) if regex else within
         if audited.regex:
             regex = _match_both(audited.regex, regex) if regex else audited.regex
         # Brackets keep a pattern from being read as an option or a URL.
@@ -86,12 +157,11 @@ class Commands:
             if audited.column is not None:
                 words += ["--column", str(audited.column)]
         words += _filter_options(_combined(audited.conditions, narrowed or Conditions()))
-        if operation != "scan" and any(
-            not text or Glob.parse(text).is_open_ended for text in globs
-        ):
-            words.append("--all")
         command = shlex.join([*words, *options])
         return command if len(command) <= _MAX_LENGTH and command.isprintable() else None
+
+    def _needs_backup(self, operation: str) -> bool:
+        return operation == "delete" or self._audited.conditions.idle_over is not None
 
     def _is_audited(self, text: bytes) -> bool:
         prefix = Glob.parse(text).prefix

@@ -1,9 +1,9 @@
 """A policy as a list of requirements, each of which a key can violate."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from keysweep.analysis.commands import KeyPatterns, anchored
+from keysweep.analysis.commands import NO_NAMESPACE, KeyPatterns, anchored
 from keysweep.keys import units
 from keysweep.keys.conditions import Conditions, Facts
 from keysweep.keys.folding import literal_regex
@@ -41,7 +41,7 @@ def requirements_of(policy: Policy) -> list[Requirement]:
             )
         )
     for rule in policy.rules:
-        requirements += _of_rule(rule)
+        requirements += map(_explained, _of_rule(rule, policy.separator))
     if policy.max_bytes is not None:
         own = b"|".join(rule.regex for rule in policy.rules if rule.max_bytes is not None)
         others = KeyPatterns(
@@ -51,10 +51,16 @@ def requirements_of(policy: Policy) -> list[Requirement]:
     return requirements
 
 
-def _of_rule(rule: Rule) -> list[Requirement]:
+def _explained(requirement: Requirement) -> Requirement:
+    if requirement.fix[0] == "scan" or requirement.keys.namespace is not None:
+        return requirement
+    return replace(requirement, reason=f"{requirement.reason} {NO_NAMESPACE}")
+
+
+def _of_rule(rule: Rule, separator: bytes) -> list[Requirement]:
     name = show(rule.match.text)
     is_glob = rule.match.glob == rule.match.text and not rule.excepted
-    keys = KeyPatterns((rule.match.glob,), anchored(rule.regex), needs_regex=not is_glob)
+    keys = KeyPatterns((rule.match.glob,), anchored(rule.regex), not is_glob, separator)
     requirements = []
     # --spread adds to the TTL, and the sum must stay under the maximum.
     ttl = () if rule.max_ttl_s is None else _spread_under(rule.max_ttl_s)

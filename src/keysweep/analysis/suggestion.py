@@ -4,7 +4,7 @@ import json
 import math
 import re
 
-from keysweep.analysis.findings.context import Leaf, looks_disposable
+from keysweep.analysis.findings.context import Leaf, is_beside_queue, looks_disposable, queue_words
 from keysweep.analysis.findings.indexes import index_types
 from keysweep.analysis.usage import Usage
 from keysweep.keys import units
@@ -34,7 +34,8 @@ def suggest_policy(top: Shape[Usage], *, has_sizes: bool) -> str:
         largest = max((usage.largest.size for _, usage in leaves), default=0)
         limit = max(_MIN_LIMIT_BYTES, 10 ** math.ceil(math.log10(2 * largest or 1)))
         lines += ["", f'max_size = "{units.size(limit).replace(" ", "")}"']
-    for leaf in [leaf for leaf in leaves if _should_expire(leaf)][:_MAX_RULES]:
+    queues = queue_words(leaves)
+    for leaf in [leaf for leaf in leaves if _should_expire(leaf, queues)][:_MAX_RULES]:
         lines += ["", *_rule(leaf, leaves)]
     return "\n".join(lines) + "\n"
 
@@ -57,12 +58,13 @@ def _permanent(top: Shape[Usage]) -> list[str]:
     ][:_MAX_PROTECTED]
 
 
-def _should_expire(leaf: Leaf) -> bool:
+def _should_expire(leaf: Leaf, queues: set[bytes]) -> bool:
     shape, usage = leaf
     if usage.with_field_ttls.keys or index_types(shape, usage):
         return False  # `check` would ask for a TTL on the key itself, which these must not get
     mostly = usage.amount(has_ttl=True).keys > usage.amount(has_ttl=False).keys
-    return shape.has_ids and (mostly or looks_disposable(shape))
+    by_name = looks_disposable(shape) and not is_beside_queue(shape, queues)
+    return shape.has_ids and (mostly or by_name)
 
 
 def _rule(leaf: Leaf, leaves: list[Leaf]) -> list[str]:
@@ -76,7 +78,8 @@ def _rule(leaf: Leaf, leaves: list[Leaf]) -> list[str]:
     if usage.longest_ttl_ms:
         lines += [f'max_ttl = "{units.round_ttl(usage.longest_ttl_ms / 1000)}"']
     if permanent := round(usage.amount(has_ttl=False).keys):
-        why = f"# Without a TTL now: {units.keys(permanent)}. Fix that, then uncomment this rule."
+        why = f"# Without a TTL now: {units.keys(permanent)}. "
+        why += "Unless that is meant, fix it, then uncomment this rule."
         return [why, *(f"# {line}" for line in lines)]
     return lines
 

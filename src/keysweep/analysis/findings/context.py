@@ -12,6 +12,7 @@ from keysweep.analysis.memory import ServerMemory
 from keysweep.analysis.report import Finding
 from keysweep.analysis.usage import Amount, Usage, total
 from keysweep.keys import units
+from keysweep.keys.folding import PLACEHOLDER
 from keysweep.keys.shapes import Shape
 
 Leaf = tuple[Shape[Usage], Usage]
@@ -20,6 +21,7 @@ _DISPOSABLE = re.compile(
     rb"(?<![a-z])(?:sess(?:ions?)?|cached?|caches|te?mp|locks?|rl|rate.?limit(?:er|s)?|throttle"
     rb"|otp|nonces?|csrf|captcha|idempotency|dedupe?|celery-task-meta)(?![a-z])"
 )
+_WORD = re.compile(rb"[a-z\x80-\xff]+")
 _PERMANENT = re.compile(rb"(?<![a-z])(?:index(?:es)?|idx|version|config|settings)(?![a-z])")
 
 
@@ -40,6 +42,10 @@ class AuditContext:
     def leaves(self) -> list[Leaf]:
         return self.top.leaves()
 
+    @cached_property
+    def queue_words(self) -> set[bytes]:
+        return queue_words(self.leaves)
+
     def count(self, keys: float) -> str:
         if self.stats.sample_weight > 1:
             return f"about {units.rounded(round(keys))}"
@@ -50,12 +56,28 @@ def words_of(shape: Shape[Usage]) -> bytes:
     return re.sub(rb"(?<=[a-z])(?=[A-Z])", b" ", shape.text).lower()
 
 
-def has_disposable_word(shape: Shape[Usage]) -> bool:
-    return bool(_DISPOSABLE.search(words_of(shape)))
+def disposable_words(shape: Shape[Usage]) -> set[bytes]:
+    return set(_DISPOSABLE.findall(words_of(shape)))
+
+
+def literal_words(shape: Shape[Usage]) -> list[bytes]:
+    return _WORD.findall(PLACEHOLDER.sub(b" ", words_of(shape)))
+
+
+def queue_words(leaves: list[Leaf]) -> set[bytes]:
+    """The words in the names of lists, streams and sorted sets, which job queues are made of."""
+    queues = (leaf for leaf in leaves if leaf[1].types & {"list", "stream", "zset"})
+    # A queue's own name may have been grouped under `<id>`.
+    return {word for s, u in queues for word in (*literal_words(s), *_WORD.findall(u.largest.name))}
+
+
+def is_beside_queue(shape: Shape[Usage], words: set[bytes]) -> bool:
+    """As `bull:cache:7` is beside `bull:cache:wait`, and `cache:7` beside `queue:cache`."""
+    return not words.isdisjoint(literal_words(shape)[:1])
 
 
 def looks_disposable(shape: Shape[Usage]) -> bool:
-    return has_disposable_word(shape) and not _PERMANENT.search(words_of(shape))
+    return bool(disposable_words(shape)) and not _PERMANENT.search(words_of(shape))
 
 
 def family_of(shape: Shape[Usage]) -> tuple[bytes, ...]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from keysweep.analysis.commands import patterns_for
 from keysweep.analysis.findings.context import AuditContext, Leaf, finding, largest_first, words_of
+from keysweep.analysis.findings.evidence import doubt_about_name, is_cache
 from keysweep.analysis.report import Finding
 from keysweep.analysis.usage import Usage
 from keysweep.keys.quoting import show
@@ -45,8 +46,8 @@ def _replaced(old: Shape[Usage], newest: Shape[Usage]) -> list[Leaf]:
 def _supersedes(new: Leaf, old: Leaf) -> bool:
     """Two versions of permanent data may both be in use."""
     expiring, permanent = (old[1].amount(has_ttl=has).keys for has in (True, False))
-    is_cache = expiring > permanent or b"cache" in words_of(old[0])
-    return is_cache and new[1].amount().keys >= _IN_USE_SHARE * (expiring + permanent)
+    is_temporary = expiring > permanent or b"cache" in words_of(old[0])
+    return is_temporary and new[1].amount().keys >= _IN_USE_SHARE * (expiring + permanent)
 
 
 def _finding(
@@ -60,6 +61,11 @@ def _finding(
     is_whole = len(replaced) == sum(len(_under(old)) for old in older)
     if is_whole and (context.is_exact or b"cache" in words_of(newest)):
         keys, texts = patterns_for(older, below=True), tuple(map(text, older))
+    types = {type for _, usage in replaced for type in usage.types}
+    doubt = doubt_about_name(context, shapes, types, keys)
+    if not (doubt or all(map(is_cache, shapes))):
+        doubt = "But they may be more than a cache, and both versions may be in use"
+    advice, command = context.commands.advise("delete", keys, doubt=doubt)
     return finding(
         largest_first((shape, usage.amount()) for shape, usage in replaced),
         shapes=texts,
@@ -67,6 +73,6 @@ def _finding(
         severity="waste",
         title="An old generation of a cache is still here",
         reason=f"{text(newest)} is newer. If no running release reads the old keys any more, "
-        "they only hold memory.",
-        command=context.commands.write("delete", keys),
+        f"they only hold memory.{advice}",
+        command=command,
     )

@@ -9,9 +9,9 @@ from keysweep.analysis.commands import patterns_for
 from keysweep.analysis.findings.context import (
     AuditContext,
     Leaf,
+    disposable_words,
     family_of,
     finding,
-    has_disposable_word,
     largest_first,
     words_of,
 )
@@ -31,7 +31,7 @@ _WORDS = re.compile(
 
 def index_types(shape: Shape[Usage], usage: Usage) -> set[str]:
     """The types that look like an index under this name. No member is read to make sure."""
-    is_likely = has_disposable_word(shape) and _WORDS.search(words_of(shape))
+    is_likely = disposable_words(shape) and _WORDS.search(words_of(shape))
     return usage.types & _TYPES if is_likely else set()
 
 
@@ -52,9 +52,9 @@ def indexes(context: AuditContext) -> Iterator[Finding]:
             title="Sets that look like an index may hold dead members",
             reason="These sets seem to list other keys, as a cache's tags do. An index must "
             "outlive the keys in it, so do not make it expire. But it keeps a member after that "
-            "key has gone. The command lists the sets. To see the dead members of one, run "
-            f"`keysweep members KEY --dangling {template}`, where {{}} stands for a member. Add "
-            "--delete to remove them.",
+            "key has gone. The command lists the sets. To list the members of one that name no "
+            f"key, run `keysweep members KEY --dangling {template}`, where {{}} stands for a "
+            "member. That template is a guess: if it is wrong, live members are listed too.",
             cost_bytes=0,  # how much of it is dead is not known
             cost_error=0,
             command=context.commands.write("scan", keys, narrowed=only),

@@ -55,9 +55,13 @@ def _storm(context: AuditContext, storm: Storm) -> Finding:
         keys = patterns_for([shape for shape, _ in parts])
         # Keys that are written later with a much shorter TTL must not be kept until the storm.
         narrowed = Conditions(ttl_over=max(0, storm.first_s // 2))
-        command = context.commands.write("expire", keys, options, narrowed=narrowed)
-        fields["reason"] += " To spread these keys out, run the command "
-        fields["reason"] += f"within {units.duration(max(1, storm.first_s // 2))}."
+        advice, command = context.commands.advise("expire", keys, options, narrowed, doubt=None)
+        if command and not advice:
+            advice = (
+                " Unless they must end at exactly that time, spread them out: run the command "
+                f"within {units.duration(max(1, storm.first_s // 2))}."
+            )
+        fields["reason"] += advice
         return finding(parts, **fields, command=command)
     # These shapes have other expiry times too, and no filter selects a period, so no command.
     suspects = largest_first((shape, usage.amount(has_ttl=True)) for shape, usage in near)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
 
 from keysweep.analysis.commands import patterns_for
 from keysweep.analysis.findings.context import (
@@ -14,14 +13,13 @@ from keysweep.analysis.findings.context import (
     looks_disposable,
     words_of,
 )
+from keysweep.analysis.findings.evidence import can_be_lost, doubt_about_name
 from keysweep.analysis.findings.indexes import index_types
 from keysweep.analysis.report import Finding
 from keysweep.analysis.usage import Usage
 from keysweep.keys import units
 from keysweep.keys.conditions import Conditions
 from keysweep.keys.shapes import Shape
-
-_NAMED_KEYS = 12
 
 
 def lost_ttls(context: AuditContext) -> Iterator[Finding]:
@@ -33,10 +31,10 @@ def lost_ttls(context: AuditContext) -> Iterator[Finding]:
             [(shape, wiped)],
             kind="lost-ttl",
             severity="waste",
-            title="Some keys have lost their TTL",
+            title="Some keys may have lost their TTL",
             reason=f"{context.count(kept.keys).capitalize()} strings of this shape have a TTL and "
-            "these have none. The usual cause is a plain SET, which removes the TTL. Make the "
-            f"application write with SET ... EX, and update with KEEPTTL. {advice}",
+            "these have none. The usual cause is a plain SET, which removes the TTL. If so, make "
+            f"the application write with SET ... EX, and update with KEEPTTL.{advice}",
             command=command,
         )
 
@@ -68,7 +66,7 @@ def missing_ttls(context: AuditContext) -> Iterator[Finding]:
                 severity="waste",
                 title="Keys that look temporary have no TTL",
                 reason="Their name suggests that they are temporary, but nothing will ever remove "
-                f"them. If so, make the application set a TTL with each value. {advice}",
+                f"them. If so, make the application set a TTL with each value.{advice}",
                 command=command,
             )
 
@@ -83,16 +81,20 @@ def _backfill(
     context: AuditContext, leaves: list[Leaf], only: Conditions
 ) -> tuple[str, str | None]:
     """Advice on the suggested command, and the command."""
-    shape, keys = leaves[0][0], patterns_for([shape for shape, _ in leaves])
-    write = partial(context.commands.write, keys=keys, narrowed=only)
-    longest_s = max(usage.longest_ttl_ms for _, usage in leaves) / 1000
-    is_few = leaves[0][1].amount(has_ttl=False).keys <= _NAMED_KEYS * context.stats.sample_weight
-    if longest_s and is_few and shape.branches[-1].has_words:
-        advice = "These few may be special keys, such as a counter, so the command only lists them."
-        return advice, write("scan")
-    ttl = units.round_ttl(longest_s)
-    advice = "The command gives them the longest TTL that the others have."
-    if not longest_s:
-        ttl = "30d" if b"sess" in words_of(shape) else "7d"
-        advice = f"The command's {ttl} is a guess: replace it with the TTL that you need."
-    return advice, write("expire", options=("--ttl", ttl, "--spread", "auto"))
+    shapes = [shape for shape, _ in leaves]
+    keys = patterns_for(shapes)
+    if longest_s := max(usage.longest_ttl_ms for _, usage in leaves) / 1000:
+        # Nothing that an audit can see tells a wiped TTL from one that was left out on purpose.
+        ttl = units.round_ttl(longest_s)
+        doubt: str | None = "But having no TTL may be meant, as for a ban among counters"
+    else:
+        ttl = "30d" if b"sess" in words_of(shapes[0]) else "7d"
+        types = {only.type} if only.type else {type for _, u in leaves for type in u.types}
+        doubt = doubt_about_name(context, shapes, types, keys)
+        if not (doubt or all(map(can_be_lost, shapes))):
+            doubt = "But having no TTL may be meant, as for a lock or a ban"
+    options = ("--ttl", ttl, "--spread", "auto")
+    advice, command = context.commands.advise("expire", keys, options, only, doubt=doubt)
+    if command and not longest_s and keys and keys.namespace is not None:
+        advice += f" The {ttl} is a guess: replace it with the TTL that you need."
+    return advice, command
