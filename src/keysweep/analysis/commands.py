@@ -100,8 +100,8 @@ class Commands:
             return "", command
         more = [*options, *(["--backup", "FILE"] if self._needs_backup(operation) else [])]
         return (
-            f" {doubt}, so the command only lists them. If none of them must stay, run it again "
-            f"with `{operation}` in place of `scan`, and add `{shlex.join(more)}`."
+            f" {doubt}, so the command only lists them. If none of them is meant to stay, run "
+            f"it again with `{operation}` in place of `scan`, and add `{shlex.join(more)}`."
         ), command
 
     def covers(self, namespace: bytes) -> bool:

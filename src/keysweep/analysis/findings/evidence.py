@@ -32,7 +32,7 @@ def doubt_about_name(
 ) -> str | None:
     """Why the name may mislead, as that of a job queue called `cache-warmup` does."""
     if any(is_beside_queue(shape, context.queue_words) for shape in shapes):
-        return "They are, or lie beside, lists, streams or sorted sets, and may be a queue's jobs"
+        return "A list, stream or sorted set has a name like theirs, and they may be a job queue's"
     if not types <= {"string", "hash"}:
         return "Caches and sessions are kept in strings and hashes, and some of these keys are not"
     namespace = keys.namespace if keys else None
