@@ -22,7 +22,7 @@ OWNED = sum(1 << slot for slot in (*SLOTS, 3, 4, 9000))
 
 
 def open_cursor(*, by_slot=False, may_be_guessed=True, **state):
-    cursors = Cursors(by_slot, True, may_be_guessed, each_slot(OWNED) if by_slot else ())
+    cursors = Cursors(by_slot, may_be_guessed, each_slot(OWNED) if by_slot else ())
     reader = ScanReader((b"SCAN",), (), cursors)
     return Cursor(ScanState(run_id="run", history="", slots=OWNED, **state), reader, "run", 1, 0)
 

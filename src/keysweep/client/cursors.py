@@ -59,13 +59,12 @@ class Offsets:
 @dataclass(frozen=True)
 class Cursors:
     by_slot: bool
-    is_ordered: bool = False
-    may_be_guessed: bool = False  # the server goes on from a cursor that it has not given out
+    may_be_guessed: bool = False  # the layout is known, so cursors can be compared and made up
     slots: Sequence[int] = ()  # that are to be scanned, if each has a table
 
     def order(self, cursor: int) -> int | None:
         """A number that rises as a scan goes on. None where the layout is not known for sure."""
-        return self.position(cursor) if self.is_ordered else None
+        return self.position(cursor) if self.may_be_guessed else None
 
     def position(self, cursor: int) -> int:
         if not self.by_slot:
@@ -106,9 +105,7 @@ def cursors_of(node: Node, slots: int) -> Cursors:
 
 def table_cursors(node: Node) -> Cursors:
     """Of one hash table, as HSCAN has them."""
-    is_ordered = node.is_redis_or_valkey and not node.link.has_odd_cursors
-    is_proxy = "rlec_version" in node.info  # Redis Software may have shards behind it
-    return Cursors(by_slot=False, is_ordered=is_ordered, may_be_guessed=is_ordered and not is_proxy)
+    return Cursors(by_slot=False, may_be_guessed=node.has_known_cursors)
 
 
 def _scans_slot_by_slot(node: Node) -> bool:

@@ -24,6 +24,7 @@ _INSPECTION = (*info_commands(*_SECTIONS), (b"HELLO",), (b"DBSIZE",), (b"CLUSTER
 _KEY_MOVING_COMMANDS = ("cmdstat_restore-asking", "cmdstat_swapdb")
 # Other products claim a redis_version too, and give their own beside it. rlec is Redis Software.
 _KNOWN_VERSIONS = {"redis_version", "valkey_version", "gcc_version", "rlec_version"}
+_KEYDB_FIELDS = {"storage_provider", "mvcc_depth"}  # it gives no version of its own
 _NO_SUCH_DB = 2**31 - 2
 
 HIDDEN_CLUSTER = (
@@ -94,11 +95,21 @@ class Node:
     @property
     def is_redis_or_valkey(self) -> bool:
         """Whether it is known to keep SCAN's guarantees, unlike some compatible servers."""
+        fields = {*self.info, *self.hello}
+        if {field for field in fields if field.endswith("_version")} - _KNOWN_VERSIONS:
+            return False
+        if fields & _KEYDB_FIELDS or "keydb" in self.info.get("executable", "").rpartition("/")[2]:
+            return False
         if "redis_version" in self.info:
-            versions = {field for field in self.info if field.endswith("_version")}
-            return "run_id" in self.info and versions <= _KNOWN_VERSIONS
+            return "run_id" in self.info
         # HELLO came with Redis 6. Kvrocks answers it as Redis 4.
         return self.hello.get("server") in ("redis", "valkey") and self.version >= (6,)
+
+    @property
+    def has_known_cursors(self) -> bool:
+        """Redis Software's proxy has shards behind it, and only INFO tells it from Redis."""
+        is_direct = "redis_version" in self.info and "rlec_version" not in self.info
+        return is_direct and self.is_redis_or_valkey and not self.link.has_odd_cursors
 
     @property
     def version(self) -> tuple[int, ...]:
