@@ -7,6 +7,7 @@ from dataclasses import replace
 from enum import Enum
 
 from keysweep.engine.steering import Orders, Steering
+from keysweep.keys.where import Asker
 from keysweep.pace.settings import Pace
 
 _NAP_S = 0.02
@@ -35,7 +36,7 @@ class SteeredError(Exception):
     """Ends a worker's wait, so that it can pause or take a new pace."""
 
 
-class Control:
+class Control(Asker):
     """Controls form a tree: command, run, shard worker. Stopping one stops all below it."""
 
     def __init__(

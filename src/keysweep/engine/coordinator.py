@@ -331,7 +331,11 @@ class Coordinator:
     def _end_all_workers(self) -> None:
         if self._workers:
             self._control.stop(StopReason.ABANDONED)  # stands only if an exception led here
-            wait([worker.future for worker in self._workers.values()], _GRACE_S)
+            futures = [worker.future for worker in self._workers.values()]
+            # The caller's `where` cannot be cut off, and must not outlive the run.
+            while any(worker.control.is_in_where for worker in self._workers.values()):
+                wait(futures, _TICK_S)
+            wait(futures, _GRACE_S)
         self._collect_workers()
         for worker in self._workers.values():
             worker.node.link.close()  # it is still connecting or probing, and must go no further

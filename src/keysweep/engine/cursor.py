@@ -128,11 +128,16 @@ class Cursor:
             return False
         return self._is_ordered and new >= end
 
-    def take(self, select: Callable[[list[bytes]], list[bytes]], enough: int) -> list[bytes]:
-        """The selected keys of the next pages, without those that were met before."""
+    def take(self, select: Callable[[list[bytes]], list[bytes] | None], enough: int) -> list[bytes]:
+        """The selected keys of the next pages, without those that were met before.
+
+        A page for which `select` has no answer stays waiting.
+        """
         taken: list[bytes] = []
         while self._fetched and len(taken) < enough:
-            keys = self._recent.fresh(select(self._fetched[0].keys))
+            if (selected := select(self._fetched[0].keys)) is None:
+                break
+            keys = self._recent.fresh(selected)
             self._pages.append(_Page(self._fetched.popleft().cursor, keys, self._recent.page_bytes))
             self._keys, self._bytes = self._keys + len(keys), self._bytes + self._recent.page_bytes
             taken += self._due_now(keys)

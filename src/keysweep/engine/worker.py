@@ -32,6 +32,7 @@ from keysweep.engine.shard import WorkerSnapshot
 from keysweep.engine.shard_connections import Connections, connect_shard, suit_to_size
 from keysweep.engine.steering import NO_ORDERS, PAUSED
 from keysweep.errors import FailedError
+from keysweep.keys.where import asking
 from keysweep.pace.quota import Quota
 from keysweep.sources import Reader
 
@@ -68,7 +69,8 @@ def work(assignment: Assignment, control: Control, publish: Publish) -> None:
         control.obeyed = NO_ORDERS
     worker = _Worker(assignment, actions, connections, reader, control, publish)
     try:
-        worker.run()
+        with asking(control):
+            worker.run()
     except UnavailableError as error:
         replica = connections.source
         if replica.node is not node and not replica.link.is_open:
@@ -347,9 +349,16 @@ class _Worker:
         if cursor.pages_waiting:
             self._full_batch = self._fitting(self._first_sending) if self._first_sending else 1
             if (missing := self._full_batch - len(selected)) > 0:
-                selected += cursor.take(self._assignment.job.selection.pick, missing)
-                return True
+                waiting = cursor.pages_waiting
+                selected += cursor.take(self._select, missing)
+                has_moved |= cursor.pages_waiting < waiting
         return has_moved
+
+    def _select(self, keys: list[bytes]) -> list[bytes] | None:
+        try:
+            return self._assignment.job.selection.pick(keys)
+        except StoppedError:  # the loop meets the stop again, once nothing is in flight
+            return None
 
     def _prepare(self, *, is_stopping: bool = False) -> bool:
         """Take in the replies that have come, and pack the next batch. Says if it got anywhere."""

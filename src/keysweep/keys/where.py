@@ -4,13 +4,37 @@ import copy
 import inspect
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from keysweep.errors import FailedError, RefusedError
 
 KeyTest = Callable[[bytes], bool]
 
 _NOT_AWAITED = "keysweep cannot await it; pass an ordinary function that returns True or False"
+_POLL_S = 0.02
+
+
+class Asker:
+    """Whoever has keys tested. One page can take minutes, so it can give up between two keys."""
+
+    is_in_where = False  # the caller's function may be running for it
+
+    def raise_if_stopped(self) -> None:
+        pass
+
+
+_asker: ContextVar[Asker] = ContextVar("asker")
+
+
+@contextmanager
+def asking(asker: Asker) -> Iterator[None]:
+    token = _asker.set(asker)
+    try:
+        yield
+    finally:
+        _asker.reset(token)
 
 
 class Where:
@@ -42,16 +66,23 @@ class Where:
 
     def pick(self, keys: list[bytes]) -> list[bytes]:
         """After one failure it picks nothing more: a preview may have passed over the error."""
-        with self._lock:
+        asker = _asker.get(Asker())
+        while not self._lock.acquire(timeout=_POLL_S):
+            asker.raise_if_stopped()
+        try:
+            asker.is_in_where = True
             if self._failure:
                 raise self._failure
-            try:
-                return [key for key in keys if _as_bool(self._ask(key))]
-            except FailedError as failure:
-                self._failure = failure
-                raise
+            return [key for key in keys if _as_bool(self._ask(key, asker))]
+        except FailedError as failure:
+            self._failure = failure
+            raise
+        finally:
+            asker.is_in_where = False
+            self._lock.release()
 
-    def _ask(self, key: bytes) -> object:
+    def _ask(self, key: bytes, asker: Asker) -> object:
+        asker.raise_if_stopped()
         try:
             return self.function(bytes(key))
         except (Exception, SystemExit) as error:

@@ -8,6 +8,7 @@ from keysweep.engine.job import Job
 from keysweep.keys import hints
 from keysweep.keys.glob import escape
 from keysweep.keys.selection import Selection
+from keysweep.keys.where import asking
 from keysweep.preview.sampling import Sample, first_keys, random_keys
 from keysweep.sources.backup import Backup
 from keysweep.sources.dangling import MemberKeys
@@ -51,7 +52,8 @@ def _of_keyspace(job: Job, control: Control, until: float, size: int) -> Sample:
     if total is None or total > _KEYSPACE_SAMPLE:
         wanted = max(_KEYSPACE_SAMPLE, min(size, (total or size) // 2))
         drawn = random_keys(job, control, wanted, (until - time.monotonic()) * 0.35)
-    hits = {key: drawn[key] for key in job.selection.pick(drawn)}
+    with asking(control):
+        hits = {key: drawn[key] for key in job.selection.pick(drawn)}
     sample = Sample(
         hits,
         is_whole=False,
