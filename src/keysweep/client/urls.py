@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode
 from keysweep.errors import RefusedError
 
 _SCHEME = re.compile(r"(rediss?|valkeys?)(\+sentinel)?|unix")
+_PHP_SCHEMES = {"tcp": "redis", "tls": "rediss"}
 _ESCAPE_ADVICE = "percent-encode it (# is %23, / is %2F, ? is %3F, @ is %40) or use --password-file"
 _CONNECTION_STRING = re.compile(r"[^/,]*,.*=.*", re.DOTALL)
 
@@ -22,11 +23,20 @@ _URL_OPTIONS = (
     *("db", "username", "password", "ssl", *TLS_OPTIONS),
     *("service_name", "sentinel_username", "sentinel_password"),
 )
-# These only tune a client. None of them changes the server, the database or the keys.
+_PHP_OPTIONS = {
+    "database": "db",
+    "auth": "password",
+    "auth[user]": "username",
+    "auth[pass]": "password",
+}
+# These only tune a client. None of them changes the server, the database or the keys, as a key
+# prefix would. They are in lower case and without underscores, since each client has its own style.
 _IGNORED_URL_OPTIONS = re.compile(
-    r"(sentinel_)?(socket_(timeout|connect_timeout|keepalive|read_size)|retry_on_(timeout|error)"
-    r"|timeout|max_connections|health_check_interval|protocol|legacy_responses|decode_responses"
-    r"|client_name|lib_name|lib_version)"
+    r"(sentinel)?([a-z]*(timeout|keepalive|nodelay|retries|backoff)|(pool|retry)[a-z]*"
+    r"|(min|max)(idle|active)?conn(s|ections|age)|connmax(idle|life)time|idlecheckfrequency"
+    r"|maxretriesperrequest|maxredirects|healthcheckinterval|(socketread|(read|write)buffer)size"
+    r"|protocol|legacyresponses|decoderesponses|(client|connection|lib)name|libversion|family"
+    r"|lazy(connect)?|enable(readycheck|offlinequeue|autopipelining)|persistent(id)?|weight)"
 )
 # StackExchange.Redis's options, in lower case, and the URL option that means the same.
 _STRING_OPTIONS = {
@@ -43,6 +53,11 @@ _IGNORED_STRING_OPTIONS = re.compile(
     r"abortconnect|allowadmin|(connect|sync|async|response)timeout|connectretry|(tcp)?keepalive"
     r"|channelprefix|configchannel|configcheckseconds|tiebreaker|resolvedns|name|version|setlib"
     r"|protocol|sslprotocols|checkcertificaterevocation|highintegrity|writebuffer"
+)
+_AZURE_HOST = re.compile(
+    r"(?i).+\.(?:redis\.cache\.(?:windows\.net|chinacloudapi\.cn|usgovcloudapi\.net|cloudapi\.de)"
+    r"|(?P<managed>redis\.(?:azure\.net|chinacloudapi\.cn|usgovcloudapi\.net)"
+    r"|redisenterprise\.cache\.azure\.net))\.?(?::(?P<port>\d+))?"
 )
 
 
@@ -80,18 +95,21 @@ class Url:
 
 def mask_passwords(message: str) -> str:
     """For a message that may quote a misplaced target, such as a usage error."""
-    message = re.sub(r"(?is)(password\s*=|://(?=.*password\s*=)).*", r"\1***", message)
+    option = r"(?:password\s*|[?&]auth(?:[\[%][^=]*)?)="
+    message = re.sub(rf"(?is)({option}|://(?=.*{option})).*", r"\1***", message)
     return re.sub(r"(?s)://.*@", "://***@", message)
 
 
 def _from_url(text: str) -> Url:
     scheme, separator, rest = text.partition("://")
-    scheme = scheme.lower()
+    scheme = _PHP_SCHEMES.get(scheme.lower(), scheme.lower())
     if not separator or not _SCHEME.fullmatch(scheme):
         raise RefusedError(
             "the URL must start with redis://, rediss://, valkey://, valkeys:// or unix://, as in "
             "redis://127.0.0.1:6379; for Sentinel, write redis+sentinel://HOST,HOST/NAME"
         )
+    if re.search(r",\s*\w+://", rest):  # the second would pass as part of an option's value
+        raise RefusedError("there are several URLs; give one, or list them in a --targets file")
     if "#" in rest:
         raise RefusedError(f"the URL holds a '#'; if that is in the password, {_ESCAPE_ADVICE}")
     userinfo, _, rest = ("", "", rest) if rest.startswith("/") else rest.rpartition("@")
@@ -123,9 +141,11 @@ def _url_options(query: str) -> Iterable[tuple[str, str]]:
     pairs = parse_qsl(query, keep_blank_values=True, errors="surrogateescape")
     for number, (name, value) in enumerate(pairs, 1):
         is_utf8 = name == "encoding" and value.lower() in ("utf-8", "utf8")
-        if name in _URL_OPTIONS:
-            yield name, value
-        elif not (is_utf8 or _IGNORED_URL_OPTIONS.fullmatch(name)):
+        if name in _URL_OPTIONS or name in _PHP_OPTIONS:
+            yield _PHP_OPTIONS.get(name, name), value
+        elif name == "auth[]":  # the password, or the user and then the password
+            yield "username" if name in dict(pairs[number:]) else "password", value
+        elif not (is_utf8 or _IGNORED_URL_OPTIONS.fullmatch(name.lower().replace("_", ""))):
             raise RefusedError(
                 f"keysweep cannot apply option number {number} of the URL; remove it. "
                 f"It reads {', '.join(_URL_OPTIONS)}"
@@ -154,7 +174,7 @@ def _from_string(text: str) -> Url:
                 )
             hosts.append(name)
     options = _single_values(pairs)
-    is_tls = Url("redis", (), "", options).is_on("ssl", False)
+    is_tls = Url("redis", (), "", options).is_on("ssl", any(map(_azure_tls_port, hosts)))
     options.pop("ssl", None)
     scheme = "rediss" if is_tls else "redis"
     if options.get("service_name"):
@@ -163,8 +183,20 @@ def _from_string(text: str) -> Url:
             if name in options:
                 options.setdefault(f"sentinel_{name}", options[name])
     elif is_tls:
-        hosts = [host if re.search(r":\d+$", host) else f"{host}:6380" for host in hosts]
+        hosts = [
+            host if re.search(r":\d+$", host) else f"{host}:{_azure_tls_port(host) or 6380}"
+            for host in hosts
+        ]
     return Url(scheme, tuple(hosts or [""]), "", options)
+
+
+def _azure_tls_port(host: str) -> int | None:
+    """The usual port, if Azure expects TLS at this address though the string may not say so."""
+    if not (found := _AZURE_HOST.fullmatch(host)):
+        return None
+    if found["managed"]:
+        return 10000
+    return 6380 if found["port"] == "6380" else None
 
 
 def _single_values(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
