@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
 
 _SIGNALS = [
@@ -58,6 +58,8 @@ class Interrupts:
             self._is_held = before
 
     def _handle(self, number: int, _: FrameType | None) -> None:
+        if self.exit_code == 128 + number == 128 + signal.SIGHUP:
+            return  # one hang-up is told by the shell, by the kernel and by a write that fails
         self.exit_code = 128 + number
         if not self._is_held and (not self._is_gentle or self.cancel.is_set()):
             raise Interrupted(self.exit_code)
@@ -65,7 +67,8 @@ class Interrupts:
         # A write to a pipe that nobody reads would never notice. Every file is safe from a kill.
         last_resort = threading.Timer(_GRACE_S, self._exit_by_force)
         last_resort.daemon = True
-        last_resort.start()
+        with suppress(RuntimeError):  # no thread can start; a second signal still ends the run
+            last_resort.start()
 
     def _exit_by_force(self) -> None:
         try:

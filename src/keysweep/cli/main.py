@@ -1,7 +1,6 @@
 """The `keysweep` process: the one place where errors become exits."""
 
 import gc
-import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,7 +23,8 @@ def main() -> NoReturn:
     KeysweepError.names_flags = True
     interrupts.install(on_forced_exit=_not_stopped_in_time)
     gc.disable()  # imports make no garbage; runs.py turns it on again for a run
-    if not (sys.stdout and sys.stderr):
+    terminal.open_streams()
+    if not sys.stdout:
         sys.exit("keysweep: standard output is closed; send it to /dev/null instead")
     for stream in (sys.stdout, sys.stderr):  # keys are shown as UTF-8, whatever the locale
         cast(TextIOWrapper, stream).reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -107,4 +107,4 @@ def _flush_or_drop() -> None:
         try:
             stream.flush()
         except OSError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            terminal.discard(stream.fileno())

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from keysweep.client.link import UnavailableError
-from keysweep.errors import RefusedError
+from keysweep.errors import FailedError, RefusedError
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -28,7 +28,13 @@ def in_background(work: Callable[[], Answer]) -> Future[Answer]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, name="keysweep", daemon=True).start()
+    try:
+        threading.Thread(target=run, name="keysweep", daemon=True).start()
+    except RuntimeError as error:
+        raise FailedError(
+            "the system would not start another thread; raise the limit on processes (ulimit -u, "
+            "or a container's pids limit) or on memory (ulimit -v)"
+        ) from error
     return future
 
 

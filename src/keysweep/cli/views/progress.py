@@ -12,7 +12,7 @@ from rich.text import Text
 
 from keysweep import NodeReport, Progress, Steering
 from keysweep.cli.views.outcome import outcome
-from keysweep.cli.views.terminal import err, event, shows_events
+from keysweep.cli.views.terminal import err, event, notice_hang_up, shows_events, writing
 from keysweep.keys import units
 
 _LIVE_EVERY_S = 0.25
@@ -46,11 +46,13 @@ class ProgressView:
 
     def clear(self) -> None:
         if self._live:
-            self._live.stop()
+            with writing():
+                self._live.stop()
             self._live = _new_live()  # one that starts again would erase what was printed between
 
     def show(self, progress: Progress) -> None:
         outcome.keep_progress(progress)
+        notice_hang_up()
         if self._events:
             self._events.show_steering(self.steering)
             self._events.show(progress)
@@ -60,8 +62,9 @@ class ProgressView:
         self._shown_at_s = progress.seconds
         if self._live:
             self._live.update(self._live_view(progress))
-            self._live.start()
-            self._live.refresh()
+            with writing():
+                self._live.start()
+                self._live.refresh()
         else:
             err.print(self._line(progress))
 

@@ -87,6 +87,8 @@ def _first_few(names: list[str]) -> str:
 def _ask(keyboard: IO[bytes], question: str) -> bool:
     width = max(20, terminal.err.width - len(" yes"))
     text = textwrap.fill(f"{question} [y/N]", width, break_on_hyphens=False, break_long_words=False)
-    with interrupts.gently(False):
+    answer = b""
+    with interrupts.gently(False), terminal.writing():
         terminal.err.print(f"\n{text} ", end="", style="bold")
-        return keyboard.readline().strip().lower() in (b"y", b"yes")
+        answer = keyboard.readline()
+    return answer.strip().lower() in (b"y", b"yes")

@@ -1,9 +1,14 @@
 """The two output streams. Markup is off on both, since keys and server replies pass through."""
 
+import errno
+import fcntl
 import json
+import os
 import re
+import signal
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -18,6 +23,37 @@ class OutputError(OSError):
     """Standard output or standard error cannot be written."""
 
 
+_terminals: set[int] = set()  # the standard streams that began as one
+
+
+def open_streams() -> None:
+    """Standard error is only for people, so a run does without it if it is closed."""
+    is_open = False
+    with suppress(OSError):  # a shell script in between can leave its own file there, for reading
+        is_open = fcntl.fcntl(2, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+    if not (is_open and sys.stderr):
+        discard(2)
+        sys.stderr = open(2, "w", closefd=False)  # noqa: SIM115
+    _terminals.update(filter(os.isatty, range(3)))
+
+
+def discard(descriptor: int) -> None:
+    """Whatever is written to it from now on."""
+    if (null := os.open(os.devnull, os.O_RDWR)) != descriptor:
+        os.dup2(null, descriptor)
+        os.close(null)
+
+
+def notice_hang_up() -> bool:
+    """A terminal that has hung up counts as SIGHUP, which may come later or not at all."""
+    if gone := {each for each in _terminals if not os.isatty(each)}:
+        _terminals.difference_update(gone)
+        for descriptor in gone:
+            discard(descriptor)
+        os.kill(os.getpid(), signal.SIGHUP)
+    return bool(gone)
+
+
 @contextmanager
 def writing() -> Iterator[None]:
     try:
@@ -25,7 +61,8 @@ def writing() -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise OutputError(error.errno, error.strerror) from None
+        if not (error.errno == errno.EIO and notice_hang_up()):
+            raise OutputError(error.errno, error.strerror) from None
 
 
 class _Console(Console):
