@@ -231,8 +231,10 @@ def side_by_side(
             errors.append(error)
             control.stop(StopReason.FAILED)
 
-    threads = [in_background(take_servers) for _ in range(min(SERVERS_AT_ONCE, len(by_server)))]
+    threads = []
     try:
+        for _ in range(min(SERVERS_AT_ONCE, len(by_server))):
+            threads.append(in_background(take_servers))
         while wait(threads, _TICK_S).not_done:
             tick()
     except BaseException:
