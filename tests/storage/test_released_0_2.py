@@ -248,7 +248,8 @@ def test_a_new_plan_has_the_same_digests(shop, name):
     cli(*PLANS[name][0].split(), *TARGET, "--plan", "new.toml")
     for plan in (Path("new.toml"), Path(f"{name}.toml")):
         digests = tomllib.loads(plan.read_text())["digests"]
-        assert digests == {"policy": "none"} | DIGESTS.get(name, {})
+        released = {"policy": "none", "keys": None} | DIGESTS.get(name, {})
+        assert {what: digests.get(what) for what in released} == released
 
 
 def sessions_in(server, db):
