@@ -7,7 +7,7 @@ import pytest
 import keysweep
 from keysweep import Hooks, Pace, RefusedError, Selection, Steering
 from keysweep.keys.slots import slot_of
-from quirks import Quirk
+from quirks import Quirk, unknown
 from rig import Midway, cli
 
 BIG_HASH = "for n = 1, ARGV[1] do redis.call('HSET', KEYS[1], n, string.rep('x', 100)) end"
@@ -143,3 +143,35 @@ def test_a_slot_that_moves_takes_no_temporary_key_along(cluster, undo, is_recrea
     result = keysweep.restore(cluster.url, undo, hooks=Hooks(on_progress=move))
     assert (moved, result.status, cluster.keys()) == ([True], "complete", {b"k"})
     assert is_recreated or target.redis.hlen("k") == 100_000
+
+
+def test_a_dry_run_says_when_it_cannot_check_the_dumps(server, foreign_backup):
+    reader = server.user("~* +@read +info +time")
+    notes = keysweep.restore(reader, foreign_backup, dry_run=True).notes
+    assert any("may not run RESTORE" in note for note in notes)
+
+
+def test_a_dry_run_fails_the_field_ttls_that_the_server_lacks(server, stack, undo):
+    def answer(command, forward):
+        return unknown(command) if command[0] == b"HPEXPIRETIME" else forward(command)
+
+    if server.version < (7, 4) and not server.is_valkey:
+        pytest.skip("it needs field TTLs")
+    server.call("EVAL", BIG_HASH, 1, "k", 5000)
+    server.call("HEXPIRE", "k", 999, "FIELDS", 1, 1)
+    keysweep.delete(server.url, "k", backup=undo)
+    url = stack.enter_context(Quirk(server, answer)).url
+    assert "field TTLs" in cli("restore", undo, "--dry-run", "-u", url, code=3).stderr
+
+
+def test_a_temporary_key_has_a_ttl_in_case_the_run_is_killed(server, stack, undo):
+    def answer(command, forward):
+        reply = forward(command)
+        ttls.extend(map(server.redis.ttl, server.redis.keys("k:keysweep-tmp:*")))
+        return reply
+
+    server.call("EVAL", BIG_HASH, 1, "k", 5000)
+    keysweep.delete(server.url, "k", backup=undo)
+    ttls = []
+    keysweep.restore(stack.enter_context(Quirk(server, answer)).url, undo)
+    assert 0 < min(ttls) <= max(ttls) <= 60

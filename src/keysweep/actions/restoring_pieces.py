@@ -12,12 +12,13 @@ from dataclasses import dataclass, field
 from itertools import accumulate, chain, count
 from typing import Literal
 
-from keysweep.actions import Held, InPieces, Outcome, held
+from keysweep.actions import Action, Held, InPieces, Outcome, held
 from keysweep.actions.restoring import ELEMENT_BYTES, EXISTS, EXPIRED
 from keysweep.actions.saving_pieces import BYTES_PER_UNIT, LEAST_UNITS, MAX_PIECE_BYTES, PIECE_SHARE
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.scripts import script
 from keysweep.keys.slots import SLOT_COUNT, hash_tag, slot_of
+from keysweep.storage.backup_format import BIG_MARK
 from keysweep.storage.backup_pieces import WIDTHS, BigValue
 from keysweep.storage.backup_reader import BackupFile
 
@@ -204,6 +205,24 @@ class RestoreInPieces(InPieces):
     def release(self, keys: list[bytes]) -> None:
         if self._restoring and any(key is self._restoring.key for key in keys):
             self._restoring = None
+
+
+class FailFieldTtls(Action):
+    """For a dry run on a server that has none."""
+
+    sends = False
+
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        return []
+
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        onward = [key for key in keys if not _has_field_ttls(held(key).payload)]
+        failed = len(keys) - len(onward)
+        return Outcome(onward=onward, failed={NO_FIELD_TTLS: failed} if failed else {})
+
+
+def _has_field_ttls(payload: bytes) -> bool:
+    return payload[:1] == BIG_MARK and BigValue.decode(payload).has_field_ttls
 
 
 def _growth_bytes(restoring: _Restoring) -> int:

@@ -66,15 +66,18 @@ def has_field_ttls(link: Link) -> bool:
     return "unknown command" not in str(reply)
 
 
-def can_load(link: Link, payload: bytes, slots: int) -> bool:
+def can_load(link: Link, payload: bytes, slots: int) -> bool | None:
     """With an expiry time in the past, the server checks the dump's version and creates no key.
 
     It must be asked about one of its own `slots`, or it only answers MOVED.
+    None if RESTORE is denied.
     """
     if not slots:
         return True
     key = next(key for key in iter(_unused_key, None) if slots >> slot_of(key) & 1)
     (reply,) = link.ask((b"RESTORE", key, 1, payload, b"ABSTTL"))
+    if isinstance(reply, ErrorReply) and reply.code == "NOPERM" and not reply.denies_key:
+        return None
     return "payload version" not in str(reply)
 
 

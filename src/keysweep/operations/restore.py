@@ -21,10 +21,10 @@ from keysweep.actions.restoring import (
     WouldRestore,
     incompatible,
 )
-from keysweep.actions.restoring_pieces import RestoreInPieces, Temporaries
+from keysweep.actions.restoring_pieces import FailFieldTtls, RestoreInPieces, Temporaries
 from keysweep.actions.saving import COPY_S_PER_BYTE, DUMP_S_PER_BYTE
 from keysweep.client.node import Node
-from keysweep.client.probes import can_load, may_run, server_time_s
+from keysweep.client.probes import can_load, has_field_ttls, may_run, server_time_s
 from keysweep.engine.control import Control
 from keysweep.engine.events import Result
 from keysweep.engine.job import Job
@@ -120,7 +120,7 @@ class _Restore(Operation):
             )
         backup.read(job.selection, self._slack_ms(job), control.raise_if_stopped)
         for node in job.target.nodes:  # here, so that a dry run and a plan are refused too
-            self._require_readable_dumps(node)
+            self._require_readable_dumps(job, node)
         if backup.index is not None:
             assert job.prechecks
             refuse_if_protected(job.prechecks.protection, backup.index)
@@ -155,13 +155,19 @@ class _Restore(Operation):
         offsets_s = [(server_time_s(n.link) or 0) - time.monotonic() for n in job.target.nodes]
         return _MIGRATION_MS + round((max(offsets_s) - min(offsets_s)) * 1000)
 
-    def _require_readable_dumps(self, node: Node) -> None:
+    def _require_readable_dumps(self, job: Job, node: Node) -> None:
         dump = self._backup.smallest_dump if self._header.kind == "values" else b""
-        if dump and not can_load(node.link, dump, node.held_slots):
+        verdict = not dump or can_load(node.link, dump, node.held_slots)
+        if verdict is None:
+            job.target.note(
+                "This user may not run RESTORE, so keysweep cannot tell whether the server can "
+                "read the backup's dumps. To restore them, allow it (+restore)."
+            )
+        elif not verdict:
             raise RefusedError(incompatible(node.product, self._header.server))
 
     def admit(self, job: Job, node: Node) -> None:
-        self._require_readable_dumps(node)
+        self._require_readable_dumps(job, node)
         if not self._of_values:
             require_scripting(node, "restoring TTLs")
         elif self._replace:
@@ -200,7 +206,10 @@ class _Restore(Operation):
         )
 
     def dry_run_actions(self, job: Job, node: Node) -> list[Action]:
-        return self._would_restore(job, node, replace=self._replace)
+        actions = self._would_restore(job, node, replace=self._replace)
+        if self._backup.has_field_ttls and not has_field_ttls(node.link):
+            actions.append(FailFieldTtls())
+        return actions
 
     def _would_restore(self, job: Job, node: Node, *, replace: bool) -> list[Action]:
         clock = ServerClock(node)
