@@ -39,7 +39,7 @@ def test_scan_dry_run_and_delete_agree(mixed, options, selected):
     assert set(cli("scan", *arguments).stdout.encode().split()) == names
     assert cli_json("delete", *arguments, "--dry-run")["would_change"] == len(names)
     assert "eval" not in mixed.calls()
-    assert cli_json("delete", *arguments, "--trust-idle-time", "--yes")["changed"] == len(names)
+    assert cli_json("delete", *arguments, "--yes")["changed"] == len(names)
     assert mixed.keys() == before - names
 
 

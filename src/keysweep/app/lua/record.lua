@@ -14,7 +14,8 @@ end
 
 local due = string.format('%d', now)
 local overdue = redis.call('ZCOUNT', index, '-inf', due)
-if overdue == 0 or (overdue < WORTH_PRUNING and overdue * 2 < redis.call('ZCARD', index)) then
+local marks = key and 0 or 1
+if overdue == 0 or (overdue < WORTH_PRUNING and overdue * 2 < redis.call('ZCARD', index) - marks) then
   return result
 end
 return { result, unpack(redis.call('ZRANGEBYSCORE', index, '-inf', due, 'LIMIT', 0, MOST_PRUNED)) }
