@@ -70,6 +70,11 @@ class Topology(ABC):
     def bytes_sent(self) -> int:
         return sum(link.bytes_sent for link in list(self._links.values()))
 
+    def set_aside(self) -> None:
+        """Between runs. The next snapshot connects again."""
+        self.close()
+        self._links.clear()
+
     def close(self) -> None:
         for link in list(self._links.values()):
             link.close()

@@ -43,7 +43,9 @@ def connect(access: Access, slots: int, pace: Pace, control: Control) -> Iterato
     with ExitStack() as cleanup, closing(topology):
         if pace.scan_on == "replica":
             _require_replicas(topology, snapshot)
-        yield Deployment(topology, snapshot, slots, pace, cleanup)
+        target = Deployment(topology, snapshot, slots, pace, cleanup)
+        del snapshot  # this frame would keep it as long as the command lasts
+        yield target
 
 
 def _stoppably(work: Callable[[], T], control: Control) -> T:
@@ -132,7 +134,7 @@ class Deployment:
 
     def set_aside(self) -> None:
         """Between runs, while other databases have their turn."""
-        self.topology.close()
+        self.topology.set_aside()
         self._cleanup.close()
         self._has_reconnected |= bool(self._connections)
         self._connections.clear()
