@@ -16,6 +16,7 @@ VARYING = [
     (r"(?m)^Big keys .*\n", ""),  # measured only while the preview has time
     (r"(?m)^- \*\*Used memory.*\n", ""),
     (r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d)?", "DATE"),
+    (r"SHA-256 `\w+`", "DIGEST"),
     (r"\d{8}-\d{6}-[0-9a-f]{4}", "RUN"),
     (r"(?m)^(ids|checksum) = .*", "IDS"),
     (r"(running|paused) \d+% +\d+|with \d+ changed", "SO FAR"),

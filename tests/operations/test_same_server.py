@@ -143,6 +143,15 @@ def test_the_note_of_a_restore_goes_by_ids(start, forward, tmp_path):
     assert ELSEWHERE not in "".join(keysweep.restore(source.url, tmp_path / "undo").notes)
 
 
+@pytest.mark.slow
+def test_a_cluster_is_the_home_of_its_backup_through_any_node(cluster, tmp_path):
+    cluster.fill(k=30)
+    keysweep.delete(cluster.url, "k:*", backup=tmp_path / "undo")
+    last = cluster.live_primaries()[-1]
+    result = keysweep.restore(f"redis://localhost:{last.port}", tmp_path / "undo")
+    assert (result.changed, ELSEWHERE in "".join(result.notes)) == (30, False)
+
+
 def test_each_server_is_compared_with_its_own_saved_audit(pair, tmp_path):
     urls, saved = [port.url for port in pair], tmp_path / "audit.json"
     saved.write_text(json.dumps(keysweep.audit(urls, all_dbs=True).to_dict()))
