@@ -7,6 +7,8 @@ from keysweep import Pace
 from keysweep.lab.delay_proxy import delayed
 from quirks import Quirk
 
+pytestmark = pytest.mark.slow
+
 SHARD_BIT = 1 << 40
 
 
