@@ -204,9 +204,7 @@ def test_a_connection_lost_among_the_pieces(server, stack, undo):
     result = keysweep.delete(url, "k", backup=undo)
     assert (result.status, result.matched, result.changed) == ("complete", 1, 1)
     assert keysweep.restore(meddling(stack, server, is_publish, lambda: HANG_UP), undo).changed == 1
-    (temporary,) = server.keys() - {b"k"}
-    assert 0 < server.redis.pttl(temporary) <= restoring_pieces.TEMPORARY_TTL_MS
-    assert contents(server)[b"k"] == before[b"k"]
+    assert contents(server) == before
 
 
 def test_a_stop_among_the_pieces_leaves_the_key_and_resumes(server, stack, undo):
