@@ -2,9 +2,15 @@
 
 import time
 
-from chaos_app import INDEX, KEPT, NO_TTL
+from chaos_app import DOCUMENT_BYTES, INDEX, KEPT, NO_TTL, stray
+from chaos_servers import patiently
+
+from keysweep.keys.slots import slot_of
 
 HOUR_MS = 3_600_000
+# Used memory also moves with connections, buffers, scripts and restarts.
+MEMORY_SLACK_BYTES = 1_500_000
+RACED_KEYS = 15
 SESSIONS = ["session:*", "--exclude", "session:keep:*"]
 
 
@@ -20,11 +26,16 @@ def matches(key):
 class Command:
     is_undo = False
     scans = True
+    empties_index = False
+    rate = 70  # keys a second: a run lasts for several faults
     is_repeatable = True  # a key that is met again does not change again
     wraps_round = True  # --resume covers keys that were written since the first invocation
 
     def __init__(self, app):
         self.app = app
+        self.unreviewed = set()  # matching keys of a shape that the plan does not show
+        self.raced = set()  # groups that left the index when keysweep may just have checked them
+        self.caught = set()  # those of them that it changed
 
     def selects(self, key):
         return matches(key)
@@ -39,13 +50,17 @@ class Command:
         """The keys that this invocation has yet to handle, given every key's PTTL."""
         raise NotImplementedError
 
+    def open(self, ttls):
+        """The keys that it may yet handle."""
+        return self.left(ttls)
+
     def wrong_keys(self, found):
         """What differs from the application's writes, in a way that the command may not cause."""
         written = self.app.written
         wrong = dict.fromkeys(found.keys() - written.keys(), "was never written")
         for key in written:
             difference = self.difference(key, found.get(key))
-            if difference and not self.may_differ(key, found.get(key)):
+            if difference and (key in self.unreviewed or not self.may_differ(key, found.get(key))):
                 wrong[key] = difference
         return wrong
 
@@ -87,26 +102,90 @@ class Delete(Command):
         return found is None and self.selects(key)
 
 
-class DeleteIndexed(Command):
+class DeleteUntilMemory(Command):
+    """Any of the matches may go, but on each primary only as many as its goal takes."""
+
+    rate = 30
+
+    def __init__(self, app, dice):
+        super().__init__(app)
+        used, keys = app.servers.used_memory(), app.servers.by_primary(self.selected())
+        lowest = max(used[node] - len(keys[node]) * DOCUMENT_BYTES for node in used)
+        self._goal = int(lowest + dice.uniform(0.3, 0.5) * (max(used.values()) - lowest))
+        self.words = ["delete", *SESSIONS, "--until-memory", f"{self._goal}B"]
+
+    def open(self, ttls):
+        return self.selected() & ttls.keys()
+
+    def left(self, ttls):
+        servers = self.app.servers
+        keys = patiently(lambda: servers.by_primary(self.open(ttls)))
+        limit = self._goal + MEMORY_SLACK_BYTES
+        return {
+            k for node, used in servers.used_memory().items() if used > limit for k in keys[node]
+        }
+
+    def may_differ(self, key, found):
+        return found is None and self.selects(key)
+
+    def wrong_keys(self, found):
+        wrong, servers = super().wrong_keys(found), self.app.servers
+        gone = servers.by_primary(sorted(self.selected() - found.keys()))
+        moved = self.app.drift_ms.keys() & found.keys()
+        moved_to = servers.by_primary(moved)
+        for node, used in servers.used_memory().items():
+            needless = (self._goal - MEMORY_SLACK_BYTES - used) // DOCUMENT_BYTES
+            # These may have left it with their slots, after it had met the goal.
+            needless = max(0, needless - (len(moved) - len(moved_to[node])))
+            how = f"went, with used memory {self._goal - used:,} bytes below the goal"
+            wrong |= dict.fromkeys(gone[node][:needless], how)
+        return wrong
+
+
+class Indexed(Command):
     """A key stays selected even if keysweep takes it out of the index too early."""
 
     scans = False
 
-    def __init__(self, app, dice):
-        super().__init__(app)
-        self.words = ["delete", "--index", INDEX.decode()]
+    def select_by_index(self, dice):
+        app, words = self.app, ["--index", INDEX.decode()]
         members = [key for key in app.written if matches(key) and dice.random() < 0.9]
         members += app.new_keys(dice, b"session:", 5)  # members that are no key
-        if dice.random() < 0.5:  # else the index ends up empty, and so is deleted
+        if dice.random() < 0.5:  # else a delete leaves the index empty, and so deletes it
             members += [key for key in app.written if key.startswith(KEPT)]
-            self.words += SESSIONS
+            words += SESSIONS
         app.start_index(dice, members)
+        return words
 
     def selects(self, key):
-        return matches(key) and key in self.app.written[INDEX].value
+        return super().selects(key) and key in self.app.written[INDEX].value
 
     def most_matches(self):
-        return len(self.app.written[INDEX].value)
+        return len(self.app.written[INDEX].value) + len(self.app.unindexed)
+
+    def note_race(self, keys):
+        """No command checks an index in one slot and changes a key in another."""
+        if self.app.servers.name == "cluster":
+            self.raced.add(frozenset(key for key in keys if slot_of(key) != slot_of(INDEX)))
+
+    def wrong_keys(self, found):
+        """Of the keys that left together, only as many as one batch holds may be caught."""
+        wrong = super().wrong_keys(found)
+        for keys in self.raced:
+            if len(caught := keys & wrong.keys()) <= RACED_KEYS:
+                self.caught |= caught
+        return {key: how for key, how in wrong.items() if key not in self.caught}
+
+    def write_more(self, dice):
+        self.app.add_to_index(dice, super().write_more(dice))
+
+
+class DeleteIndexed(Indexed):
+    empties_index = True
+
+    def __init__(self, app, dice):
+        super().__init__(app)
+        self.words = ["delete", *self.select_by_index(dice)]
 
     def left(self, ttls):
         return self.selected() & ttls.keys()
@@ -120,9 +199,6 @@ class DeleteIndexed(Command):
             and all(map(self.selects, written.keys() - members.keys()))
             and (found is None or self.app.has_its_expiry_time(INDEX, found))
         )
-
-    def write_more(self, dice):
-        self.app.add_to_index(dice, super().write_more(dice))
 
 
 class Expire(Command):
@@ -151,6 +227,12 @@ class Expire(Command):
         )
 
 
+class ExpireIndexed(Indexed, Expire):
+    def __init__(self, app, dice):
+        super().__init__(app, dice)
+        self.words[1 : 1 + len(SESSIONS)] = self.select_by_index(dice)
+
+
 class Restore(Command):
     """Afterwards every key is as the application last wrote it."""
 
@@ -161,14 +243,23 @@ class Restore(Command):
         super().__init__(done.app)
         self.words = ["restore", backup]
         self.selects, self.write_more = done.selects, done.write_more
-        self.most_matches = done.most_matches
+        self.most_matches, self.caught = done.most_matches, done.caught
 
     def left(self, ttls):
         return {key for key in self.selected() if key not in ttls or is_our_ttl(ttls[key])}
 
     def may_differ(self, key, found):
-        return key == INDEX or self.selects(key)  # `inexact` judges these, at the end
+        # `inexact` judges these, at the end.
+        return key == INDEX or self.selects(key) or key in self.caught
+
+    def wrong_keys(self, found):
+        """A key that was saved and then moved, with its delete undone or cut off, is in both."""
+        copies = {stray(key, db) for key, db in self.app.moved_from.items()}
+        return super().wrong_keys({key: found[key] for key in found.keys() - copies})
 
     def inexact(self, found):
-        keys = self.selected() | self.app.written.keys() & {INDEX}
+        keys = self.selected() | self.caught | self.app.written.keys() & {INDEX}
+        if INDEX in found:  # likewise, a member that was saved before the application removed it
+            members = {m: s for m, s in found[INDEX].value.items() if m not in self.app.unindexed}
+            found = found | {INDEX: found[INDEX]._replace(value=members)}
         return {key: how for key in keys if (how := self.difference(key, found.get(key)))}

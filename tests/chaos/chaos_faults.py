@@ -160,6 +160,29 @@ def set_own_ttls(run, dice):
     return run.is_at_work()
 
 
+def move_keys(run, dice):
+    """To a database that may be done, or that was empty when the run began."""
+    time.sleep(dice.uniform(0.5, 1.5))
+    with run.held() as is_at_work:
+        if is_at_work:
+            run.let_commands_arrive()
+            keys = sorted(run.left())
+            db = dice.choice([run.app.dbs[0], *run.app.dbs])
+            run.app.move(dice.sample(keys, len(keys) // 4), db)
+    return is_at_work
+
+
+def take_keys_out_of_the_index(run, dice):
+    with run.held() as is_at_work:
+        if is_at_work:
+            run.let_commands_arrive()
+            keys = sorted(run.left())
+            if keys := dice.sample(keys, len(keys) // 4):
+                run.app.take_out_of_index(dice, keys)
+                run.command.note_race(keys)
+    return is_at_work
+
+
 # Each of these holds keysweep still as it strikes, so the first fault of a run is sure to land.
 _FAILOVERS = [crash_and_return, freeze_a_primary]
 _FIRST = {
@@ -177,7 +200,8 @@ UNDO_CHANGES = {restart_from_a_snapshot, *_FAILOVERS}
 KEEP_THE_SCAN = {kill_connections, freeze_a_replica, overwrite_values, set_own_ttls}
 
 
-def draw_faults(servers, dice):
+def draw_faults(servers, dice, own=()):
+    """`own` are those that the operation is drawn for. One of them comes first or second."""
     first = _FIRST[type(servers)]
     later = [
         *first,
@@ -187,4 +211,9 @@ def draw_faults(servers, dice):
         overwrite_values,
         set_own_ttls,
     ]
-    return [dice.choice(first), *dice.choices(later, k=dice.randint(2, 5))]
+    faults = [dice.choice(first), *dice.choices([*later, *own], k=dice.randint(2, 5))]
+    if own:
+        faults.insert(dice.randint(0, 1), dice.choice(own))
+        if dice.random() < 0.3:  # with no restart or failover to make keysweep look again anyway
+            faults = [fault for fault in faults if fault in {*own, *KEEP_THE_SCAN}]
+    return faults

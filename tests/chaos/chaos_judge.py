@@ -3,7 +3,7 @@
 import signal
 
 from chaos_app import INDEX
-from chaos_faults import KEEP_THE_SCAN, UNDO_CHANGES, set_own_ttls
+from chaos_faults import KEEP_THE_SCAN, UNDO_CHANGES, set_own_ttls, take_keys_out_of_the_index
 
 STATUS = {0: "complete", 1: "failed", 2: "refused", 3: "incomplete"}
 
@@ -17,14 +17,14 @@ def judge(run):
         verdict["inexact restores"] = command.inexact(found)
     elif code == 0:
         verdict["false completes"] = dict.fromkeys(left, "is left")
-    if INDEX in run.app.written and not command.is_undo:
+    if command.empties_index:
         members = found[INDEX].value if INDEX in found else {}
         verdict["keys out of the index"] = dict.fromkeys(left - members.keys(), "still exists")
         if code == 0:
             stale = filter(command.selects, members.keys() - found.keys())
             verdict["members left in the index"] = dict.fromkeys(stale, "is no key")
     if code != -signal.SIGKILL:
-        verdict["false reports"] = dict(_false_reports(run, left))
+        verdict["false reports"] = dict(_false_reports(run))
     return {promise: evidence for promise, evidence in verdict.items() if evidence}
 
 
@@ -33,7 +33,7 @@ def _parts(counts):
     return plain + sum(counts["skipped"].values()) + sum(counts["failed"].values())
 
 
-def _false_reports(run, left):
+def _false_reports(run):
     if "Traceback" in run.stderr or run.process.returncode not in STATUS:
         yield "exit", f"{run.process.returncode} is a crash"
         return
@@ -43,12 +43,13 @@ def _false_reports(run, left):
         yield "status", f"is {result['status']} with exit {run.process.returncode}"
     if any(counts["matched"] != _parts(counts) for counts in (result, *result["nodes"])):
         yield "matched", "is not the sum of its parts"
-    handled = len(run.left_at_start - left - run.app.given_ttl)
+    handled = len(run.open_at_start - run.open() - run.app.given_ttl - run.app.unindexed)
     if matched < handled:
         yield "matched", f"is {matched}, and {handled} keys changed"
     if command.is_undo and INDEX in run.app.written:
         return  # members are put back as well as keys
-    if command.is_repeatable and not faults & {*UNDO_CHANGES, set_own_ttls} and changed > handled:
+    blurring = {*UNDO_CHANGES, set_own_ttls, take_keys_out_of_the_index}
+    if command.is_repeatable and not faults & blurring and changed > handled:
         yield "changed", f"is {changed}, and {handled} keys changed"
     if faults <= KEEP_THE_SCAN and matched > command.most_matches():
         yield "matched", f"is {matched}, of {command.most_matches()} keys that can match"

@@ -13,16 +13,19 @@ STALL_S = 120
 
 
 class Invocation:
-    def __init__(self, stack, servers, command, options):
+    def __init__(self, stack, servers, command, words):
         self.servers, self.command, self.app = servers, command, command.app
-        self.words = [*command.words, *servers.target, "--yes", "--json", *options]
-        self.left_at_start = self.left()
+        self.words = [*words, *servers.target, "--yes", "--json"]
+        self.left_at_start, self.open_at_start = self.left(), self.open()
         self.faults = []  # all that were tried, landed or not
         self._outputs = [stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(2)]  # noqa: SIM115
         self.process = spawn(stack, *self.words, stdout=self._outputs[0], stderr=self._outputs[1])
 
     def left(self):
         return self.command.left(self.app.ttls())
+
+    def open(self):
+        return self.command.open(self.app.ttls())
 
     def has_begun(self):
         return self.process.poll() is not None or self.left() != self.left_at_start
@@ -45,8 +48,12 @@ class Invocation:
 
     def wait(self):
         code = self.process.wait(STALL_S)
-        time.sleep(5 * self.servers.delay_s)  # what a killed run had sent still arrives
+        self.let_commands_arrive()
         return code
+
+    def let_commands_arrive(self):
+        """What a run had sent before it was killed or held is still on its way."""
+        time.sleep(5 * self.servers.delay_s)
 
     @property
     def stdout(self):

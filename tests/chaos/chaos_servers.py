@@ -93,6 +93,14 @@ class Topology:
         self.primaries, self.replicas = primaries, [follower[node.port] for node in primaries]
         return all(map(is_in_sync, self.primaries, self.replicas))
 
+    def used_memory(self):
+        """Of each primary, as it counts against maxmemory."""
+        infos = patiently(lambda: {node: node.info("memory") for node in self.primaries})
+        return {
+            node: int(info["used_memory"]) - int(info["mem_not_counted_for_evict"])
+            for node, info in infos.items()
+        }
+
     def pick_shard(self, dice):
         return dice.choice(list(zip(self.primaries, self.replicas, strict=True)))
 
@@ -103,8 +111,8 @@ class Topology:
 class OneServer(Topology):
     name = "one server"
 
-    def __init__(self, stack, program, dice):
-        server = stack.enter_context(Server(program, port=reserve_ports(stack)[0]))
+    def __init__(self, stack, program, dice, *common):
+        server = stack.enter_context(Server(program, *common, port=reserve_ports(stack)[0]))
         self.nodes = self.primaries = [server]
         self.replicas = []
         self.target = ["-u", server.url]
@@ -117,10 +125,10 @@ class RecordingSelection(Topology):
     name = "Sentinel"
     _NEVER_MS = 600_000
 
-    def __init__(self, stack, program, dice):
+    def __init__(self, stack, program, dice, *common):
         ports = reserve_ports(stack)
         self.nodes = [
-            stack.enter_context(Server(program, *settings, port=port))
+            stack.enter_context(Server(program, *common, *settings, port=port))
             for port, settings in [(ports[0], []), (ports[1], [f"replicaof 127.0.0.1 {ports[0]}"])]
         ]
         self.settle()
@@ -150,7 +158,7 @@ class RecordingSelection(Topology):
 class Sharded(Topology, Cluster):
     name = "cluster"
 
-    def __init__(self, stack, program, dice):
+    def __init__(self, stack, program, dice, *common):
         settings = [
             "cluster-enabled yes",
             "cluster-node-timeout 1000",
@@ -160,7 +168,7 @@ class Sharded(Topology, Cluster):
             f"cluster-require-full-coverage {dice.choice(['yes', 'no'])}",
         ]
         self.nodes = [
-            stack.enter_context(Server(program, *settings, port=port))
+            stack.enter_context(Server(program, *common, *settings, port=port))
             for port in reserve_ports(stack)[:6]
         ]
         form_cluster(self.nodes[:3], self.nodes[3:])
