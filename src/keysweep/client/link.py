@@ -198,5 +198,9 @@ class Link:
             self._socket.shutdown(socket.SHUT_RDWR)  # wakes a thread that is waiting for a reply
         self._socket.close()
 
+    def free_buffer(self) -> None:
+        """Once it is closed for good. hiredis keeps a buffer the size of the longest reply."""
+        self._reader = hiredis.Reader()
+
     def __del__(self) -> None:
         self._socket.close()

@@ -73,7 +73,8 @@ class Topology(ABC):
     def set_aside(self) -> None:
         """Between runs. The next snapshot connects again."""
         self.close()
-        self._links.clear()
+        while self._links:
+            self._links.popitem()[1].free_buffer()
 
     def close(self) -> None:
         for link in list(self._links.values()):

@@ -1,5 +1,6 @@
 """The steps of a change in one database. change.py takes each database through them."""
 
+import gc
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -135,6 +136,7 @@ class DatabaseChange:
         self.chosen.source.set_aside()
         if hasattr(self, "job"):
             self.job.target.set_aside()
+        gc.collect(1)  # its workers are cycles of few objects, which hold much memory
 
     def take_up(self) -> None:
         """A run connects again by itself."""
