@@ -78,7 +78,7 @@ def test_deleted_keys_leave_the_index_and_a_recreated_one_stays(request, stack, 
 
     def recreate(command, forward):
         reply = forward(command)
-        if command[0] == b"UNLINK" and b"k:7" in command:
+        if b"k:7" in command and not client.exists("k:7"):
             client.set("k:7", "again")
             add(client, kind, ["k:7"])
         return reply

@@ -111,7 +111,7 @@ def test_a_plan_is_judged_again_when_it_is_applied(server, tmp_path):
     for name, waiver in (("strict", []), ("lax", ["--missing-ok"])):
         cli("delete", "--index", "index", "--plan", tmp_path / name, *waiver, "-u", server.url)
     server.redis.delete(*CARTS)
-    with pytest.raises(RefusedError, match="none of the 50 members"):
+    with pytest.raises(RefusedError, match="49 more like it"):
         keysweep.apply(server.url, tmp_path / "strict")
     assert keysweep.apply(server.url, tmp_path / "lax").gone == 50
 

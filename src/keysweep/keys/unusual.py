@@ -3,13 +3,13 @@
 import re
 import unicodedata
 
-from keysweep.keys.folding import JAVA_FOLDED, fold
+from keysweep.keys.folding import fold
 from keysweep.keys.quoting import show
 from keysweep.keys.shapes import shape_of
 
 JAVA_HEADER = "the header of Java's serialiser"
 QUOTES = "quotes"
-_BINARY = "bytes that are not text"
+BINARY = "bytes that are not text"
 _KINDS = {
     "a glob character or a bracket": re.compile(r"[*?\[\]()]"),
     QUOTES: re.compile("[\"'`\u2018-\u201f\xab\xbb]"),
@@ -32,12 +32,12 @@ def unusual_in(row: bytes) -> tuple[str, ...]:
     """The kinds of such characters that the row holds, in words."""
     if is_plain(row):
         return ()
-    if JAVA_FOLDED[:-2] in row:
+    if b"\xac\xed\x00\x05" in row:
         return (JAVA_HEADER,)
     try:
         text = row.decode()
     except UnicodeDecodeError:
-        return (_BINARY,)  # any other kind in them is chance
+        return (BINARY,)  # any other kind in them is chance
     kinds = [name for name, kind in _KINDS.items() if kind.search(text)]
     if not text.strip("\r\n").isprintable() or _BLANK.search(text):
         kinds.append("an invisible character")
@@ -54,6 +54,6 @@ def masked_row(row: bytes) -> str:
         is_safe = fold(word) == word or (word.isdigit() and len(word) <= _SHOWN_DIGITS)
         return word if is_safe else re.sub(rb"[^-.@]", b"#", word)
 
-    if {JAVA_HEADER, _BINARY}.intersection(unusual_in(row)):
+    if {JAVA_HEADER, BINARY}.intersection(unusual_in(row)):
         return shape_of(row)
     return show(_WORD.sub(masked, row))

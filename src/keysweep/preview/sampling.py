@@ -79,9 +79,11 @@ def facts_of(
 ) -> dict[bytes, Facts | None]:
     """For as many of the keys as there is time for. None: there is no such key."""
     found: dict[bytes, Facts | None] = {}
-    inspect = Inspect(
-        needs, Conditions(), found.__setitem__, gone=lambda k: found.update({k: None})
-    )
+
+    def gone(key: bytes) -> None:
+        found.setdefault(key, None)  # both nodes of a half-moved slot answer, and one has the key
+
+    inspect = Inspect(needs, Conditions(), found.__setitem__, gone=gone)
     if keys:
         run_briefly(job.on_keys(keys, lambda node: [inspect]), control, seconds)
     return found

@@ -100,8 +100,9 @@ def _refusal(source: Listed, group: Group, parts: list[DatabaseChange]) -> str:
                 parts[0].job, parts[0].control, source
             )
         return (
-            f"{found} Each row must be one whole key, and is never read as a pattern; in a table, "
-            "--column picks the keys. If the rows are right and their keys are gone, add --missing-ok"
+            f"{found} Each row must be one whole key, and is never read as a pattern; in a "
+            "table, --column picks the keys. If the rows are right and their keys are gone, "
+            "add --missing-ok"
         )
     if is_wrapped(group):
         return f"{found} {WRAPPED}"
@@ -109,7 +110,7 @@ def _refusal(source: Listed, group: Group, parts: list[DatabaseChange]) -> str:
     return (
         f"{found}{source.hint} Check that each member makes one whole key. If so, and those keys "
         "are gone, add --missing-ok"
-        + ("; a delete then removes such members from the set" if is_removing else "")
+        + ("; a delete then removes such members, so add --backup too" if is_removing else "")
     )
 
 

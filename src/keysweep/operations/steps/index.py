@@ -69,7 +69,7 @@ def _refuse_if_nearly_all_dangle(job: Job, control: Control, index: MemberKeys) 
     raise RefusedError(
         f"{dangling:,} of the {len(facts):,} members of {show(key)} that were checked have no key "
         f"{missing}, so the template may be wrong. Nothing was changed.{hint} Check the template. "
-        "Add --all only if those keys really are gone, since it selects every such member"
+        "If those keys really are gone, add --all, and --backup when you delete"
     )
 
 

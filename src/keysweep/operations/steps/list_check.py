@@ -14,7 +14,7 @@ from keysweep.engine.job import Job
 from keysweep.errors import FailedError, RefusedError
 from keysweep.keys.quoting import show
 from keysweep.keys.selection import Selection
-from keysweep.keys.unusual import JAVA_HEADER, QUOTES, masked_row
+from keysweep.keys.unusual import BINARY, JAVA_HEADER, QUOTES, masked_row
 from keysweep.preview.sampling import facts_of, run_briefly
 from keysweep.sources import Source
 from keysweep.sources.keyspace import Keyspace
@@ -92,27 +92,29 @@ def missing_groups(sources: Sequence[Listed]) -> list[tuple[Listed, Group]]:
 
 
 def is_wrapped(group: Group) -> bool:
-    return not group.found and not {JAVA_HEADER, QUOTES}.isdisjoint(group.unusual)
+    """Such members never have a key, so advice to go ahead would remove the live ones."""
+    return not group.found and not {JAVA_HEADER, BINARY, QUOTES}.isdisjoint(group.unusual)
 
 
 def describe(source: Listed, group: Group, key: str = "a key") -> str:
     line, row = group.first
-    unit, named, verb = "row", f"line {line:,} of the list, {masked_row(row)},", "is"
+    named, relation = f"line {line:,} of the list, {masked_row(row)},", "is"
     if isinstance(source, IndexedKeys):
-        unit, named = "member", f"the member {masked_row(row)} of {show(source.members.key)}"
+        named = f"the member {masked_row(row)} of {show(source.members.key)}"
         if any(source.template):
-            verb, key = "has", f"a key {source.template.shown('<member>')}"
-    holds = f"holds {' and '.join(group.unusual)}" if group.unusual else ""
-    if group.rows == 1:
-        lacks = f"is not {key}" if verb == "is" else f"does not have {key}"
-        return f"{named} {holds}, and {lacks}" if holds else f"{named} {lacks}"
-    rows = f"{group.rows:,} {unit}s like it"
-    if 0 < group.checked < group.rows:
-        rows = f"{group.checked:,} {unit}s like it that were checked"
-    few = f"only {group.found:,}" if group.found else "none"
-    verb = {"is": "are", "has": "have"}[verb] if group.found > 1 else verb
-    chance = ", which may be chance" if group.found else ""
-    return f"{named} {holds or 'is in doubt'}: {few} of the {rows} {verb} {key}{chance}"
+            relation, key = "has", f"a key {source.template.shown('<member>')}"
+    if group.unusual:
+        named += f" holds {' and '.join(group.unusual)}, and"
+    if group.found:
+        return (
+            f"{named} may be an id: of {group.checked:,} like it that were checked, the "
+            f"{group.found:,} with {key} can be chance"
+        )
+    lacks = f"is not {key}" if relation == "is" else f"does not have {key}"
+    others = min(group.rows, group.checked or group.sampled) - 1
+    if not others:
+        return f"{named} {lacks}"
+    return f"{named} {lacks}; the same goes for {others:,} more like it"
 
 
 def note_missing(job: Job) -> None:
