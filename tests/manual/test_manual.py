@@ -18,6 +18,7 @@ VARYING = [
     (r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d)?", "DATE"),
     (r"SHA-256 `\w+`", "DIGEST"),
     (r"\d{8}-\d{6}-[0-9a-f]{4}", "RUN"),
+    (r"\*\*Version:\*\* \S+", "VERSION"),
     (r"(?m)^(ids|checksum) = .*", "IDS"),
     (r"(running|paused) \d+% +\d+|with \d+ changed", "SO FAR"),
     (r"(?m)^[ ▁▂▃▄▅▆▇█]+$", ""),  # the curve of expiries
