@@ -14,7 +14,7 @@ PACKAGE = Path(keysweep.__file__).parent
 ONLY_ON_THE_COMMAND_LINE = ("cli/", "lab/", "django/management/")
 FLAG = re.compile(r"(?<![\w-])(?:--[a-z][a-z-]*|-[a-z]\b)")
 # Of redis-cli, head, tail, cut and jq.
-OTHER_PROGRAMS_FLAGS = {"--raw", "--bigkeys", "--memkeys", "--hotkeys", "-c", "-f", "-r"}
+OTHER_PROGRAMS_FLAGS = {"--raw", "--bigkeys", "--memkeys", "--hotkeys", "-c", "-f", "-r", "-v"}
 
 
 def strings_in(path):

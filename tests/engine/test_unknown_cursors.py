@@ -65,3 +65,16 @@ def test_without_info_no_cursor_is_made_up(server, more):
         result = keysweep.scan(f"redis://127.0.0.1:{port}", pace=Pace(max_latency=0.01)).count()
     assert (result.matched, sent - given_out) == (3000, set())
     assert any("not known to be Redis" in note for note in result.notes) == bool(more)
+
+
+def test_a_server_that_keeps_keys_on_flash_is_not_scanned(server):
+    server.fill(a=10)
+
+    def answer(command, forward):
+        reply = forward(command)
+        return reply + b"storage_provider:flash\r\n" if command[0] == b"INFO" else reply
+
+    with Quirk(server, answer) as proxy:
+        with pytest.raises(keysweep.RefusedError, match="FLASH"):
+            keysweep.delete(proxy.url, "a:*")
+        assert keysweep.delete(proxy.url, keysweep.Selection(keys_from=["a:1"])).changed == 1

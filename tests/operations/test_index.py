@@ -35,8 +35,9 @@ def test_a_set_of_ids_is_refused(place, index, member, key):
     assert (place.keys(), place.app.scard(index)) == (before, 100)
 
 
-def test_a_set_of_ids_is_refused_although_some_are_keys_by_chance(place):
-    ids = [str(n) for n in range(100)]
+@pytest.mark.parametrize("member", ["{}", "repeat:{}"])
+def test_a_set_of_ids_is_refused_although_some_are_keys_by_chance(place, member):
+    ids = [member.format(n) for n in range(100)]
     place.put(*(f"job:{id}" for id in ids), *ids[:15])
     place.app.sadd("done", *ids)
     before = place.keys()

@@ -167,6 +167,14 @@ def test_a_list_whose_keys_are_in_another_database(server):
     assert server.client(db=3).dbsize() == 2
 
 
+def test_a_list_of_another_database_is_refused_although_one_key_is_here_too(server):
+    keys = [f"cart:{n}" for n in range(50)]
+    server.client(db=3).mset(dict.fromkeys(keys, 1))
+    server.put("cart:7")
+    assert "in db 3" in refusal(server.url, "\n".join(keys))
+    assert delete(server.url, "\n".join(keys), "-n", 0)["changed"] == 1
+
+
 def pipe():
     reading, writing = os.pipe()
     os.write(writing, b"a\nb\n")

@@ -1,5 +1,6 @@
 """Undo is exact through slot moves and failovers, and costs no other key its place."""
 
+import os
 import re
 import threading
 from pathlib import Path
@@ -136,6 +137,21 @@ def test_a_backup_that_is_removed_stops_the_run_and_is_rescued(server, undo, mis
 )
 def test_a_backup_that_is_overwritten_or_moved_stops_the_run(server, undo, mishap, cause):
     assert cause in delete_through(mishap, server, undo).reason
+
+
+def test_a_backup_that_is_emptied_just_before_a_write_stops_the_run(server, undo, monkeypatch):
+    server.fill(k=100)
+    pwrite = os.pwrite
+
+    def emptying(fd, data, offset):
+        if offset:
+            undo.write_text("x")
+        return pwrite(fd, data, offset)
+
+    monkeypatch.setattr(os, "pwrite", emptying)
+    result = keysweep.delete(server.url, "k:*", backup=undo)
+    assert "was overwritten" in result.reason
+    assert server.redis.dbsize() == 100
 
 
 @pytest.mark.parametrize("torn_tail", [b"", b"half a frame"])

@@ -134,6 +134,7 @@ class BackupWriter:
             self._write_frame()
             if self._end > self._header.durable_bytes:
                 _flush(self._fd)
+                self._require_in_place()  # a new header would hide that it has been emptied
                 self._header = replace(self._header, durable_bytes=self._end)
                 self._write_header()  # true already, so it need not be flushed
 

@@ -4,6 +4,7 @@ from contextlib import closing, suppress
 
 from keysweep.client.link import UnavailableError
 from keysweep.errors import FailedError, RefusedError
+from keysweep.keys.quoting import show
 from keysweep.operations.steps.database_change import DatabaseChange
 from keysweep.operations.steps.identity import fingerprint_of
 from keysweep.operations.steps.ids import template_hint
@@ -19,7 +20,7 @@ from keysweep.sources.backup import Backup
 from keysweep.sources.dangling import MemberKeys
 from keysweep.sources.lists import IndexedKeys, Listed, UserList
 from keysweep.storage.fingerprint import Fingerprint, Likeness, recognize
-from keysweep.storage.row_groups import Group
+from keysweep.storage.row_groups import CHANCE, Group
 from keysweep.storage.run_records import Record, records_with
 
 _MAX_DATABASES = 16
@@ -53,6 +54,23 @@ def require_named_keys(parts: list[DatabaseChange], invocation: Invocation) -> N
         elif isinstance(source, UserList) and _was_completed(source, parts):
             return
         raise RefusedError(_refusal(source, group, parts))
+    if len(parts) == 1:
+        _refuse_chance_keys(parts[0])
+
+
+def _refuse_chance_keys(part: DatabaseChange) -> None:
+    """A few rows that are keys here settle nothing, if the server has far more of them nearby."""
+    source, access = part.job.source, part.place.access
+    if isinstance(source, IndexedKeys) and source.hint and source.key_share <= 1 / CHANCE:
+        raise RefusedError(
+            f"so few members of {show(source.members.key)} have a key that it can be chance. "
+            f"Nothing was changed.{source.hint} If the index is right, add --missing-ok"
+        )
+    if isinstance(source, UserList) and source.rows.is_file:
+        if access.is_db_named or source.rows.names_database:
+            return
+        if (found := _other_database(part, source)) and not _was_completed(source, [part]):
+            raise RefusedError(f"the list may be for another database. Nothing was changed.{found}")
 
 
 def _require_saved(lists: list[UserList]) -> None:
@@ -115,7 +133,7 @@ def _refusal(source: Listed, group: Group, parts: list[DatabaseChange]) -> str:
 
 
 def _other_database(part: DatabaseChange, source: Listed) -> str:
-    """A hint. It has a connection of its own, so that no change can follow a SELECT."""
+    """A sentence, or nothing. It has a connection of its own, so that no change can follow a SELECT."""
     target, node = part.job.target, part.job.target.nodes[0]
     others = sorted(node.keys_by_database.keys() - {target.db})[:_MAX_DATABASES]
     if target.topology.is_cluster or not others:
@@ -127,8 +145,15 @@ def _other_database(part: DatabaseChange, source: Listed) -> str:
         suppress(FailedError, UnavailableError),
         closing(target.topology.inspect("other databases", node.address).link) as link,
     ):
-        for db in others:
+        here = None
+        for db in (target.db, *others):
             chosen, *types = link.ask((b"SELECT", db), *asking)
-            if chosen == b"OK" and any(isinstance(t, bytes) and t != b"none" for t in types):
-                return f" Some of the listed keys are in db {db}, which -n would choose."
+            keys = sum(isinstance(type, bytes) and type != b"none" for type in types)
+            if here is None:
+                here = keys
+            elif chosen == b"OK" and keys > CHANCE * here:
+                return (
+                    f" Of {len(asking)} of its keys, {keys} are in db {db}, and {here} in "
+                    f"db {target.db}. Choose one with -n."
+                )
     return ""

@@ -122,6 +122,11 @@ def open_job(
                     raise RefusedError(
                         f"{node.address} is a replica; make changes on {node.primary_address}"
                     )
+                if isinstance(source, Keyspace) and node.info.get("storage_provider") == "flash":
+                    raise RefusedError(
+                        f"{node.address} keeps keys on FLASH, where SCAN does not find them; "
+                        "name the keys with --keys-from"
+                    )
                 prechecks.filter_checks(node)  # it may refuse
             _require_sizes(job)
             with chosen.checking:
