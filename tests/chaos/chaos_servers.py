@@ -76,8 +76,8 @@ class Topology:
             self.target = [
                 word.replace(real, far) if "//" in word else word for word in self.target
             ]
-            if self.replicas:
-                self.target += ["--map-address", f"{real}={far}"]
+            # A lone server needs it too, to be known again after a restart behind its proxy.
+            self.target += ["--map-address", f"{real}={far}"]
         self.delay_s = round_trip_s / 2 + jitter_s
 
     def settle(self):
