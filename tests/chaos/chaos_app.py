@@ -5,7 +5,7 @@ keysweep had not run, and what every key must be after an undo.
 """
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import chain, count
 from typing import NamedTuple
 
@@ -125,6 +125,7 @@ class Application:
         self.created = set()  # these two hold what it did since someone last cleared them
         self.given_ttl = set()
         self.drift_ms = Counter()  # how far MIGRATE may have shifted each key's expiry time
+        self.memory_after_moves = defaultdict(list)  # of each node, when slots had left its shard
         self._kinds = [DOCUMENT] if has_documents else [b"string", b"string", b"hash", b"list"]
         self._numbers = count()
 

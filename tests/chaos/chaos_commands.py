@@ -131,12 +131,9 @@ class DeleteUntilMemory(Command):
     def wrong_keys(self, found):
         wrong, servers = super().wrong_keys(found), self.app.servers
         gone = servers.by_primary(sorted(self.selected() - found.keys()))
-        moved = self.app.drift_ms.keys() & found.keys()
-        moved_to = servers.by_primary(moved)
         for node, used in servers.used_memory().items():
-            needless = (self._goal - MEMORY_SLACK_BYTES - used) // DOCUMENT_BYTES
-            # These may have left it with their slots, after it had met the goal.
-            needless = max(0, needless - (len(moved) - len(moved_to[node])))
+            least = min([self._goal, *self.app.memory_after_moves[node]])
+            needless = max(0, least - MEMORY_SLACK_BYTES - used) // DOCUMENT_BYTES
             how = f"went, with used memory {self._goal - used:,} bytes below the goal"
             wrong |= dict.fromkeys(gone[node][:needless], how)
         return wrong

@@ -139,6 +139,8 @@ def move_slots(run, dice):
         for node in (target, source, *others):
             patiently(lambda n=node, s=slot: n.call("CLUSTER", "SETSLOT", s, "NODE", target_id))
     cluster.settle()
+    for node in (source, cluster.replicas[cluster.primaries.index(source)]):
+        run.app.memory_after_moves[node].append(cluster.used_memory()[source])
     # MIGRATE sends a TTL, which starts anew when it arrives, and on Redis 6.2 at the replica too.
     for key in run.app.written:
         if slot_of(key) in slots:
