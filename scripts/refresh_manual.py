@@ -10,6 +10,9 @@ python   It runs, and an `output` block after it holds what it prints. If its fi
          name such as `# tasks.py`, it is written to that file instead.
 toml     It is written to policy.toml.
 
+To leave lines of an output out, put a line of `...` in their place. The other lines are still
+checked and refreshed. If a line beside the gap is reworded, the gap is filled in again.
+
 tests/manual/test_manual.py runs the pages in the same way, and fails when one is out of date.
 """
 
@@ -26,6 +29,7 @@ import sys
 import tempfile
 from contextlib import ExitStack, chdir, redirect_stdout, suppress
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from pathlib import Path
 from unittest.mock import patch
 
@@ -56,6 +60,7 @@ _BLOCK = re.compile(r"(?ms)^```(\w+)\n(.*?)^```")
 _COMMAND = re.compile(r"(?m)^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)")
 _FILE_NAME = re.compile(r"# (\w+\.py)\n")
 _QUESTION = re.compile(rb"\[y/N\]:? $")
+_FIGURE = re.compile(r"\d\S*( ([µm]?s|[kMG]?B)\b)?")
 _PROGRESS_LINE = re.compile(r"(?m)^ *\d+%  .*\n")  # printed only when the machine is slow
 
 
@@ -249,11 +254,21 @@ def _on_a_terminal(command):
         return process.wait(), screen.decode().replace("\r\n", "\n")
 
 
-def shortened(output):
+def shortened(output, documented=""):
+    """The output as a page shows it, with the gaps that the page already has."""
     lines = [_shortened_json(line) for line in output.splitlines()]
+    lines = _with_gaps(lines, documented.splitlines())
     if len(lines) > _MAX_LINES:
         lines[_MAX_LINES - _LAST_LINES - 1 : -_LAST_LINES] = [CUT]
     return "".join(f"{line}\n" for line in lines)
+
+
+def _with_gaps(lines, documented):
+    old, new = ([_FIGURE.sub("N", line) for line in each] for each in (documented, lines))
+    kept = []
+    for _, start, end, first, last in SequenceMatcher(None, old, new).get_opcodes():
+        kept += [CUT] if documented[start:end] == [CUT] else lines[first:last]
+    return kept
 
 
 def _shortened_json(line):
@@ -266,7 +281,7 @@ def refresh(page, program):
     text = page.read_text()
     for example in reversed(run_page(page, program)):
         end = example.start + len(example.documented)
-        text = text[: example.start] + shortened(example.printed) + text[end:]
+        text = text[: example.start] + shortened(example.printed, example.documented) + text[end:]
     page.write_text(text)
 
 

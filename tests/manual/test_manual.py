@@ -60,7 +60,7 @@ def test_links_lead_somewhere():
         headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
         return {re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings}
 
-    for page in [*PAGES, ROOT / "CONTRIBUTING.md"]:
+    for page in [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"]:
         for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
             other = page.parent / path if path else page
             assert other.exists(), (page.name, path)
@@ -100,3 +100,18 @@ def test_a_long_output_is_cut_and_the_rest_still_compared():
     assert CUT in shortened(printed)
     assert agrees(shortened(printed), printed)
     assert not agrees(shortened(printed), printed.replace("key:99", "other"))
+
+
+def test_lines_that_a_page_leaves_out_stay_out_and_the_rest_is_refreshed():
+    documented = "...\nDeleted 5 keys in 30 ms.\n...\n"
+    printed = "Server\nDatabase\nDeleted 7 keys in 1.2 s.\nrecord\n"
+    assert not agrees(documented, printed)
+    assert shortened(printed, documented) == "...\nDeleted 7 keys in 1.2 s.\n...\n"
+    assert agrees(shortened(printed, documented), printed)
+    reworded = printed.replace("Deleted", "Removed")
+    assert shortened(reworded, documented) == reworded
+
+
+def test_only_one_page_shows_a_whole_preview():
+    whole = re.compile(r"(?m)^Server  .*\nDatabase  ")
+    assert [page.name for page in PAGES for _ in whole.findall(page.read_text())] == ["delete.md"]
