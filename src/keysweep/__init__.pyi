@@ -4,8 +4,8 @@ from .analysis.page import audit_page
 from .analysis.report import Audit, Finding, ShapeReport, Verdict
 from .client.address import Address
 from .client.target import Login, Sentinel, Target, Tls
+from .engine.control import Steering
 from .engine.events import NodeReport, Progress, Result
-from .engine.steering import Steering
 from .errors import FailedError, IncompleteError, KeysweepError, RefusedError
 from .keys.glob import escape
 from .keys.selection import Selection
@@ -13,16 +13,16 @@ from .operations.apply import apply
 from .operations.audit import audit
 from .operations.check import check
 from .operations.delete import delete
-from .operations.expire import expire, persist
+from .operations.expire import expire
 from .operations.flush import flush
 from .operations.guard import guard
-from .operations.hooks import Hooks
-from .operations.list_backup import BackupListing, BackupSummary, list_backup
 from .operations.members import delete_members, members
-from .operations.restore import restore
+from .operations.persist import persist
+from .operations.restore import BackupListing, BackupSummary, list_backup, restore
 from .operations.scan import Scan, scan
 from .pace.settings import Pace
-from .preview.report import Preview
+from .preview.estimate import Preview
+from .sweep.spec import Hooks
 
 __version__: str
 

@@ -4,7 +4,6 @@ import base64
 import json
 import random
 import re
-import shlex
 import stat
 import threading
 import uuid
@@ -96,7 +95,7 @@ def test_any_selection_and_separator(shop):
 @pytest.mark.parametrize("topology", ["server", "cluster"])
 def test_a_sample_is_fair_after_half_a_delete(program, request, monkeypatch, topology):
     monkeypatch.setattr("keysweep.analysis.measuring._SAMPLE_KEYS", 16_000)
-    monkeypatch.setattr("keysweep.preview.sources._SCANNABLE_KEYS", 0)
+    monkeypatch.setattr("keysweep.preview.sampling._SCANNABLE_KEYS", 0)
     place = request.getfixturevalue(topology)
     place.fill(session=40_000, user=30_000, order=4000)
     keysweep.delete(place.url, "session:*", pace=Pace(max_keys=20_000))
@@ -254,6 +253,6 @@ def test_another_separator_is_suggested(server, template, separator):
     audit = keysweep.audit(server.url)
     assert (audit.suggested_separator, bool(audit.notes)) == (separator, bool(separator))
     if separator:
-        assert f"--separator {shlex.quote(separator)}" in audit.notes[0]
+        assert f'`separator="{separator}"`' in audit.notes[0]
         assert "no-namespace" not in {finding.kind for finding in audit.findings}
         assert keysweep.audit(server.url, separator=separator).suggested_separator is None

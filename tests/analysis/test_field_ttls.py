@@ -5,7 +5,7 @@ import redis
 
 import keysweep
 from keysweep import Pace
-from keysweep.client.field_ttls import READING_RULES
+from keysweep.client.probes import READING_RULES
 from keysweep.lab.topologies import until
 from rig import cli
 

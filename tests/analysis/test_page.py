@@ -101,8 +101,8 @@ def test_it_zooms_sorts_and_turns_dark(shown):
 
 def test_it_opens_with_the_answer_in_words_that_it_explains(server, show, monkeypatch):
     monkeypatch.setattr("keysweep.analysis.measuring._SAMPLE_KEYS", 1000)
-    monkeypatch.setattr("keysweep.preview.sources._KEYSPACE_SAMPLE", 1000)
-    monkeypatch.setattr("keysweep.preview.sources._SCANNABLE_KEYS", 0)
+    monkeypatch.setattr("keysweep.preview.sampling._KEYSPACE_SAMPLE", 1000)
+    monkeypatch.setattr("keysweep.preview.sampling._SCANNABLE_KEYS", 0)
     server.fill(session=6000)
     server.put(*(f"user:{n}Zq9Xw" for n in range(1000)))
     server.call("CONFIG", "SET", "maxmemory", 2 * server.info("memory").number("used_memory"))

@@ -131,7 +131,11 @@ def test_as_windows_saves_it(policy):
     ("old", "new", "complaint"),
     [
         ("protected", "protect", "did you mean protected?"),
-        ("max_ttl", "max-ttl", "rule 1: unknown setting max-ttl: did you mean max_ttl?"),
+        (
+            "max_ttl",
+            "max-ttl",
+            "line 9, max-ttl: there is no such setting here: did you mean max_ttl?",
+        ),
         ("[[rule]]", "[[rules]]", "did you mean rule?"),
         ("match", "shape", "did you mean match?"),
         ('max_size = "50KB"', 'protected = ["a"]', "above the first [[rule]]"),

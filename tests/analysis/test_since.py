@@ -28,8 +28,8 @@ def save(tmp_path):
 @pytest.fixture
 def small_samples(monkeypatch):
     monkeypatch.setattr("keysweep.analysis.measuring._SAMPLE_KEYS", 1000)
-    monkeypatch.setattr("keysweep.preview.sources._KEYSPACE_SAMPLE", 1000)
-    monkeypatch.setattr("keysweep.preview.sources._SCANNABLE_KEYS", 0)
+    monkeypatch.setattr("keysweep.preview.sampling._KEYSPACE_SAMPLE", 1000)
+    monkeypatch.setattr("keysweep.preview.sampling._SCANNABLE_KEYS", 0)
 
 
 def changes(audit):

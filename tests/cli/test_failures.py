@@ -12,20 +12,19 @@ from rig import cli, one_line
 
 # The real command line and the real call, with a fault once keys have been handled.
 WITH_A_FAULT = """
-import dataclasses, signal, time
+import signal, time
 import keysweep
 from keysweep.cli.main import main
+from keysweep.cli.views.outcome import outcome
 
-def faulty(*arguments, hooks, call=keysweep.{call}, **options):
-    def on_progress(progress):
-        hooks.on_progress(progress)
-        if progress.matched >= 100 and not seen:
-            seen.append(progress)
-            {fault}
-    return call(*arguments, hooks=dataclasses.replace(hooks, on_progress=on_progress), **options)
+def faulty(progress, keep=outcome.keep_progress):
+    keep(progress)
+    if progress.matched >= 100 and not seen:
+        seen.append(progress)
+        {fault}
 
 seen = []
-keysweep.{call} = faulty
+outcome.keep_progress = faulty
 main()
 """
 CTRL_C = "signal.raise_signal(signal.SIGINT)"
@@ -42,7 +41,7 @@ def run(program, *arguments, **options):
 def with_a_fault(server, fault, call, *arguments):
     server.fill(a=3000)
     server.redis.sadd("big", *range(3000))
-    program = WITH_A_FAULT.format(call=call, fault=fault)
+    program = WITH_A_FAULT.format(fault=fault)
     return run(program, call, *arguments, "-u", server.url, "--rate", 1000, "--json")
 
 
@@ -152,9 +151,9 @@ def test_an_empty_variable_is_refused(server, tmp_path):
 )
 def test_used_memory_and_rss_are_shown_apart(server, rss, words):
     program = (
-        "import dataclasses, keysweep; from keysweep.cli.main import main\n"
-        "keysweep.delete = lambda *a, call=keysweep.delete, **k: dataclasses.replace(\n"
-        f"    call(*a, **k), freed_bytes=9 << 20, rss_freed_bytes={rss})\n"
+        "import dataclasses; from keysweep.cli import runs; from keysweep.cli.main import main\n"
+        "runs.sweep = lambda spec, sweep=runs.sweep: dataclasses.replace(\n"
+        f"    sweep(spec), freed_bytes=9 << 20, rss_freed_bytes={rss})\n"
         "main()"
     )
     summary = run(program, "delete", "a:*", "-y", "-u", server.url).stdout

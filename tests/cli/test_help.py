@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from keysweep.cli.commands import SUMMARIES
-from keysweep.cli.program import load_command
+from keysweep.cli.command import summaries
+from keysweep.cli.main import load_command
 from rig import cli, one_line
 
 
@@ -20,7 +20,7 @@ def test_the_version():
 def test_no_arguments_prints_the_help():
     text = cli(code=2).stderr
     assert text == cli("--help").stdout
-    assert re.findall(r"(?m)^  ([a-z]+)  ", text) == list(SUMMARIES)
+    assert re.findall(r"(?m)^  ([a-z]+)  ", text) == list(summaries())
 
 
 def test_the_help_imports_no_command():
@@ -34,7 +34,7 @@ def test_the_help_imports_no_command():
     assert [m for m in loaded if m.startswith(("redis", "keysweep.cli.commands."))] == []
 
 
-@pytest.mark.parametrize("name", SUMMARIES)
+@pytest.mark.parametrize("name", summaries())
 def test_a_help_opens_with_examples_lists_each_option_once_and_fits_80_columns(name):
     command = load_command(name)
     text = cli(name, "--help", env=os.environ | {"COLUMNS": "80"}).stdout

@@ -78,7 +78,7 @@ def test_the_tls_scheme_of_php():
         ("tcp://h?prefix=shop:", "option number 1"),
         ("redis://h?keyPrefix=shop:", "option number 1"),
         ("tcp://h/1?database=2", "two different databases"),
-        ("tcp://a?weight=1, tcp://b?weight=2", "--targets"),
+        ("tcp://a?weight=1, tcp://b?weight=2", "`targets` file"),
     ],
 )
 def test_an_option_that_chooses_keys_or_servers_is_never_ignored(url, advice):

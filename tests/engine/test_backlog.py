@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from keysweep.actions import Action, Held, Outcome
 from keysweep.engine.backlog import Backlog, Batch
-from keysweep.pace.quota import Quota
+from keysweep.pace.settings import Quota
 
 
 class Fake(Action):

@@ -9,10 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from table_model import Table, TablePerSlot, scan
 
-from keysweep.client import pages
-from keysweep.client.cursors import Cursors
+from keysweep.client.cursors import Cursors, UnorderedCursorsError
 from keysweep.client.link import ErrorReply
-from keysweep.client.pages import UnorderedCursorsError
 from keysweep.engine.cursor import Cursor, ScanState, Wrap
 from keysweep.keys.slots import each_slot
 from keysweep.sources.keyspace import ScanReader
@@ -163,7 +161,7 @@ def test_a_server_whose_cursors_are_not_known_gets_one():
 
 
 def test_pages_that_wait_for_a_gap_are_bounded_in_bytes(monkeypatch):
-    monkeypatch.setattr(pages, "_WAITING_BYTES", 20_000)
+    monkeypatch.setattr("keysweep.client.cursors._WAITING_BYTES", 20_000)
     table, cursor = Table(14), open_cursor()
     filled(table, 10_000)
 

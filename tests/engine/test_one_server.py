@@ -119,7 +119,7 @@ def test_a_frozen_server_does_not_outlast_max_time(server, stack):
     server.fill(session=SESSIONS)
     freeze = lambda: server.process.send_signal(signal.SIGSTOP)  # noqa: E731
     result = sweep_through(server.url, freeze, pace=Pace(rate=2000, max_time=1.5), after=1)
-    assert "--max-time" in result.reason
+    assert "`max_time`" in result.reason
 
 
 def test_a_primary_that_becomes_a_writable_replica_is_left_alone(start, stack):
@@ -186,8 +186,8 @@ def test_a_server_that_refuses_every_change_ends_the_run(server):
 
 def test_a_stop_while_connecting_to_a_frozen_server(server):
     server.process.send_signal(signal.SIGSTOP)
-    assert "--max-time" in keysweep.delete(server.url, PATTERN, pace=Pace(max_time=0.2)).reason
-    assert "--max-time" in keysweep.scan(server.url, pace=Pace(max_time=0.2)).count().reason
+    assert "`max_time`" in keysweep.delete(server.url, PATTERN, pace=Pace(max_time=0.2)).reason
+    assert "`max_time`" in keysweep.scan(server.url, pace=Pace(max_time=0.2)).count().reason
 
 
 @pytest.mark.parametrize("saves", [False, True])

@@ -58,8 +58,6 @@ def test_another_database_costs_no_more_round_trips(server, writes):
 def test_a_short_call_opens_no_file(server, state_dir):
     script = f"""if True:
         import sys, keysweep, redis
-        from keysweep.operations.steps import invocation
-        invocation.LONG_S = 600
         client = redis.Redis.from_url({server.url!r})
         def calls():
             for target in (client, {server.url!r}):

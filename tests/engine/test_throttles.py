@@ -51,7 +51,7 @@ def test_a_frozen_replica_is_never_dropped(start, stack):
     replica.process.send_signal(signal.SIGSTOP)
     stalled = keysweep.delete(server.url, PATTERN, pace=Pace(max_stall=1))
     assert stalled.status == "incomplete"
-    assert "--max-stall" in stalled.reason
+    assert "`max_stall`" in stalled.reason
     result, reason = sweep_until_paused(
         server.url, lambda: replica.process.send_signal(signal.SIGCONT)
     )

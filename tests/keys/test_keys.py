@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 
 from keysweep import RefusedError, Selection
 from keysweep.keys.hints import as_argument, near_misses
-from keysweep.keys.quoting import show, show_lines, unquote
 from keysweep.keys.shapes import group_by_shape
 from keysweep.keys.slots import ALL_SLOTS, each_slot, from_ranges, show_slots, slot_of, slot_ranges
+from keysweep.spec.spelling import reader
+from keysweep.text import show, show_lines, unquote
 
 names = st.one_of(st.binary(max_size=12), st.text(max_size=8).map(str.encode))
 
@@ -48,7 +49,8 @@ def test_ambiguous_quoting_is_refused(text):
 
 
 @given(names.filter(bool))
-def test_a_suggested_argument_survives_the_shell(pattern):
+def test_a_suggested_argument_survives_the_shell(monkeypatch, pattern):
+    monkeypatch.setattr(reader, "is_at_shell", True)
     *flags, word = shlex.split(as_argument(pattern))
     assert (unquote(word.encode()) if "--quoted-input" in flags else word.encode()) == pattern
 

@@ -1,7 +1,7 @@
 import pytest
 
 from keysweep import RefusedError
-from keysweep.keys.units import parse_duration, parse_size
+from keysweep.units import parse_duration, parse_size
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from keysweep.cli.commands import SUMMARIES
+from keysweep.cli.command import summaries
 from scripts.refresh_manual import CUT, PAGES, ROOT, has_examples, run_page, shortened
 from scripts.write_reference import PAGE, reference
 
@@ -51,7 +51,7 @@ def was_sampled(output):
 
 def test_each_command_is_in_the_manual_and_the_reference_is_fresh():
     manual = "".join(page.read_text() for page in PAGES if page != PAGE)
-    assert [name for name in SUMMARIES if f"keysweep {name}" not in manual] == []
+    assert [name for name in summaries() if f"keysweep {name}" not in manual] == []
     assert PAGE.read_text() == reference(), "run `make docs`"
 
 

@@ -62,6 +62,7 @@ JOBS = {
     "backup": [
         ([DELETE, BACKUP], "delete session:* --backup a -y", KEYS),
         ([RESTORE], "restore a -y", KEYS),
+        ([RESTORE, row("for `restore --replace`")], "restore a --replace -y", KEYS),
     ],
     "quick backup": [
         ([DELETE, BACKUP, QUICK], "delete session:* --backup a -y", KEYS),

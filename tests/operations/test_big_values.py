@@ -16,8 +16,7 @@ from keysweep.actions.restoring_pieces import temporary_key
 from keysweep.keys.slots import slot_of
 from keysweep.lab.topologies import until
 from keysweep.pace.batch_size import MAX_SIZE
-from keysweep.storage.backup_format import BIG_MARK, FRAME_HEAD_BYTES
-from keysweep.storage.backup_pieces import BigValue
+from keysweep.storage.backup_format import BIG_MARK, FRAME_HEAD_BYTES, BigValue
 from keysweep.storage.backup_reader import BackupFile
 from quirks import HANG_UP, Quirk
 from rig import cli_json, preview_of
@@ -227,7 +226,7 @@ def test_a_user_who_lacks_a_command_gets_the_small_keys_only(server, undo, rule)
     result = keysweep.delete(url, "k:*", backup=undo)
     ((why, count),) = result.failed.items()
     assert (count, dry.failed, server.keys()) == (1, result.failed, {b"k:big"})
-    assert why.startswith("too big to back up; --max-latency")
+    assert why.startswith("too big to back up; `max_latency`")
     assert why.endswith(rule.replace("-", "+"))
 
 

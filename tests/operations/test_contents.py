@@ -49,7 +49,7 @@ def test_every_operation_takes_the_same_keys(anywhere, tmp_path):
     before = anywhere.keys()
     for number, (filters, names) in enumerate(CASES):
         selection, keys = Selection("k:*", **filters), {b"k:" + n for n in names.encode().split()}
-        arguments = selection.arguments
+        arguments = selection.arguments.by_name()
         assert Selection(*arguments.pop("patterns"), **arguments).identity == selection.identity
         if anywhere.first.version >= (7, 2):
             assert set(keysweep.scan(url, selection)) == keys

@@ -80,7 +80,7 @@ def test_the_template_that_fits_is_suggested(server):
 
 @pytest.mark.parametrize("template", ["job:", "{}:{}", ""])
 def test_a_template_needs_one_place_for_the_id(template):
-    with pytest.raises(RefusedError, match="exactly one"):
+    with pytest.raises(RefusedError, match=r"exactly one|is empty"):
         Selection(index="ids", index_template=template)
 
 
@@ -180,7 +180,7 @@ def test_a_field_is_saved_with_its_last_value_and_a_newer_one_stays(server, stac
     url = stack.enter_context(Quirk(server, meddle)).url
     result = keysweep.delete_members(url, "ids", Selection(all=True), backup=undo)
     assert (result.status, app.hkeys("ids")) == ("incomplete", [b"huge"])
-    assert "--max-latency 2ms" in result.reason
+    assert "`max_latency` 2ms" in result.reason
     app.hset("ids", "b", "new")
     assert keysweep.restore(server.url, undo).changed == 1
     assert app.hmget("ids", "a", "b") == [b"last", b"new"]

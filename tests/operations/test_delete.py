@@ -149,7 +149,7 @@ def test_rate_and_max_time_hold(server):
     server.fill(session=5000)
     result = keysweep.delete(server.url, "session:*", pace=Pace(rate=500, max_time=1))
     assert result.status == "incomplete"
-    assert "--max-time" in result.reason
+    assert "`max_time`" in result.reason
     assert 0 < 5000 - server.redis.dbsize() == result.changed <= 500
 
 
@@ -211,7 +211,7 @@ def test_progress_moves_forward_and_says_why_it_is_slow(server):
     fractions = [progress.fraction for progress in seen]
     assert fractions == sorted(fractions)
     assert all(abs(p.fraction - p.changed / 3000) < 0.4 for p in seen)
-    assert any(p.seconds_left and p.nodes[0].holdup == "held to --rate" for p in seen)
+    assert any(p.seconds_left and p.nodes[0].holdup == "held to `rate`" for p in seen)
 
 
 def test_a_callback_that_raises_stops_the_sweep(server):

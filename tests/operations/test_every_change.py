@@ -83,7 +83,7 @@ def test_one_run_in_many_pieces(program, request, tmp_path, state_dir, command, 
     assert (limited.status, limited.changed, left()) == ("incomplete", 700, COUNT - 700)
 
     timed = run(pace=Pace(rate=500, max_time=0.8), resume=True)
-    assert "--max-time" in timed.reason
+    assert "`max_time`" in timed.reason
     assert timed.changed == COUNT - 700 - left() <= 400
 
     cancel = threading.Event()

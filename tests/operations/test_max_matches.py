@@ -57,6 +57,6 @@ def test_skipped_keys_are_matches(server):
     complaint = one_line(
         "expire", "k:*", "--ttl", "1h", "--max-matches", "-1", "-y", "-u", server.url, code=2
     )
-    assert "--max-matches must be" in complaint
+    assert "--max-matches cannot be negative" in complaint
     with pytest.raises(RefusedError, match="more than 19"):
         keysweep.expire(server.url, "k:*", ttl=600, max_matches=19)

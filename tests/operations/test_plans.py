@@ -9,7 +9,7 @@ import pytest
 import keysweep
 from keysweep import Pace, RefusedError, Selection
 from keysweep.lab.topologies import until
-from keysweep.storage.plan_file import read_plan
+from keysweep.operations.apply import load_plan
 from rig import cli, cli_json, one_line
 from scene import start_sentinels
 
@@ -68,9 +68,9 @@ def test_every_argument_comes_back_from_the_file(server, plan, tmp_path):
     at = datetime(2090, 1, 2, 3, 4, 5, tzinfo=UTC)
     arguments = {"at": at, "when": "xx gt", "spread": 1.5, "backup": tmp_path / "undo"}
     keysweep.expire(server.url, selection, **arguments, pace=pace, plan=plan, max_matches=3)
-    read = read_plan(plan)
-    assert read.selection.arguments == selection.arguments
-    assert (read.options, read.pace, read.max_matches) == (arguments, pace, 3)
+    read = load_plan(plan)
+    assert read.spec.selection.arguments.by_name() == selection.arguments.by_name()
+    assert (read.spec.arguments.by_name(), read.spec.pace, read.max_matches) == (arguments, pace, 3)
 
 
 def test_each_operation_can_be_planned(server, plan, tmp_path):
@@ -235,7 +235,7 @@ def test_each_bad_edit_names_its_line(server, planned):
         ('server = "127.0.0.1', 'server = "127.0.0.2', "server", "has been edited"),
         ("max_matches = 133", "max_matches = 133\nmax_keys = 5", "max_keys", "under [pace]"),
         ('["session:*"]', '["*"]', "patterns", "all = true"),
-        ('"delete"', '"expire"', "operation", "ttl or at"),
+        ('"delete"', '"expire"', "operation", "`ttl` or `at`"),
         ('"delete"', '"flush"', "operation", "no selection"),
         ("db = 0", 'db = "0"', "db =", "write it like this"),
     ]:

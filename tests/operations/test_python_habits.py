@@ -12,7 +12,6 @@ import pytest
 import keysweep
 from keysweep import Hooks, IncompleteError, Pace, RefusedError
 from keysweep.lab.topologies import until
-from keysweep.operations.steps import invocation
 from keysweep.storage import run_records
 from rig import cli
 
@@ -70,14 +69,14 @@ def test_nothing_is_printed_unless_logging_is_set_up(server):
 
 
 def test_a_short_call_writes_no_file(server, state_dir, monkeypatch):
-    monkeypatch.setattr(invocation, "LONG_S", 1000)
+    monkeypatch.setattr("keysweep.sweep.journal._LONG_S", 1000)
     server.fill(k=1000)
     result = keysweep.delete(server.url, "k:*")
     assert (result.changed, result.run, result.notes, state_dir.exists()) == (1000, None, (), False)
 
 
 def test_long_calls_are_recorded_and_do_not_refuse_each_other(server, state_dir, monkeypatch):
-    monkeypatch.setattr(invocation, "LONG_S", 0)
+    monkeypatch.setattr("keysweep.sweep.journal._LONG_S", 0)
     server.fill(k=3000)
     steering = keysweep.Steering()
     with ThreadPoolExecutor() as pool:

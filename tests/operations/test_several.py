@@ -7,7 +7,6 @@ import pytest
 
 import keysweep
 from keysweep import Hooks, Pace, RefusedError, Selection
-from keysweep.operations.steps import places
 from rig import cli, cli_json, on_a_terminal, one_line
 
 DBS = (0, 3, 9)
@@ -126,7 +125,7 @@ def test_a_restart_after_an_early_database_was_done_is_not_complete(fleet):
 
 
 def test_databases_of_a_server_take_turns_and_servers_are_bounded(fleet, start, monkeypatch):
-    monkeypatch.setattr(places, "SERVERS_AT_ONCE", 2)
+    monkeypatch.setattr("keysweep.sweep.databases.SERVERS_AT_ONCE", 2)
     (third := start()).fill(k=100)
     seen = []
     hooks = Hooks(on_progress=lambda progress: seen.append([n.address for n in progress.nodes]))

@@ -99,7 +99,7 @@ def test_new_limits_count_what_has_been_done(server, stack):
     assert (run.result().changed, len(server.keys())) == (2000, 1000)
     run = Steered(stack, keysweep.delete, server.url, "k:*", pace=Pace(rate=10))
     run.steering.set(max_time=0.001)
-    assert "--max-time was reached" in run.result().reason
+    assert "`max_time` was reached" in run.result().reason
 
 
 def test_a_stop_ends_a_paused_scan(server, stack):

@@ -175,5 +175,5 @@ def test_the_preview_says_what_idle_times_miss_and_a_plan_keeps_the_trust(server
 
 
 def test_trust_is_refused_by_a_call_that_has_no_idle_filter(server):
-    with pytest.raises(keysweep.RefusedError, match="trust_idle_time"):
+    with pytest.raises(TypeError, match="trust_idle_time"):
         keysweep.delete_members(server.url, "key", "a*", trust_idle_time=True)

@@ -114,7 +114,7 @@ def test_resume_does_not_trust_a_checkpoint_of_another_function(server):
 )
 def test_a_compiled_regex_keeps_its_flags(regex, selected):
     keys, selection = [b"ab", b"Ab", b"a\nb", "é:1".encode()], Selection(regex=regex)
-    assert selection.pick(keys) == Selection(**selection.arguments).pick(keys) == selected
+    assert selection.pick(keys) == Selection(**selection.arguments.by_name()).pick(keys) == selected
 
 
 @pytest.mark.parametrize("text", ["(?i)é", "[^é]", "é?", "(?i)"])
@@ -124,11 +124,11 @@ def test_a_compiled_regex_that_means_something_else_as_bytes_is_refused(text):
 
 
 def test_arguments_are_plain_values_and_only_those_that_are_set():
-    assert Selection().arguments == {}
+    assert Selection().arguments.by_name() == {}
     selection = Selection(
         "a*", exclude="ab", ttl_over=timedelta(hours=1), idle_over=0, keys_from=()
     )
-    assert selection.arguments == {
+    assert selection.arguments.by_name() == {
         "patterns": (b"a*",),
         "exclude": (b"ab",),
         "ttl_over": 3600,

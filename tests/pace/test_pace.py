@@ -9,7 +9,7 @@ import pytest
 from keysweep import Pace, RefusedError
 from keysweep.pace.batch_size import BatchSizer, Margin
 from keysweep.pace.load import UNKNOWN_LOAD_SHARE, LoadLimit
-from keysweep.pace.quota import Quota
+from keysweep.pace.settings import Quota
 from keysweep.pace.throttles import MB, BufferLimits, MemoryThrottle, Metrics, Throttles
 
 BUDGET = 400e-6

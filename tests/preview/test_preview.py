@@ -4,7 +4,7 @@ import pytest
 
 import keysweep
 from keysweep import Hooks, Pace, Selection
-from keysweep.preview import estimate, sources
+from keysweep.preview import estimate
 from rig import cli, preview_of
 
 
@@ -16,7 +16,7 @@ def unhurried(monkeypatch):
 
 @pytest.fixture
 def sampled(monkeypatch, unhurried):
-    monkeypatch.setattr(sources, "_SCANNABLE_KEYS", 0)
+    monkeypatch.setattr("keysweep.preview.sampling._SCANNABLE_KEYS", 0)
 
 
 def shown(server, *arguments):

@@ -8,8 +8,7 @@ import pytest
 
 from keysweep import Pace
 from keysweep.keys.conditions import Conditions
-from keysweep.preview.shrinking import NodeTables, shrink_hint, table_kind
-from keysweep.preview.tables import count_buckets
+from keysweep.preview.shrinking import NodeTables, count_buckets, shrink_hint, table_kind
 from quirks import Quirk
 from rig import cli, preview_of
 
@@ -36,7 +35,7 @@ def test_the_hint_says_what_happens_for_how_long_and_what_to_do():
     assert hint(30 * MILLION, 28 * MILLION) == (
         "This delete will make db:0 shrink its table of keys (268 MB). Freeing the old table "
         "stalls all of its clients for about 54 ms, whatever the pace, during the run or some "
-        "minutes after it. Choose a quiet hour, or stop short of that with --max-keys 25000000."
+        "minutes after it. Choose a quiet hour, or stop short of that with `max_keys=25000000`."
     )
 
 
@@ -80,7 +79,7 @@ def test_the_advised_limit_avoids_every_stall(ttls, nodes):
     def advice(**limit):
         return hint(9 * MILLION, 9 * MILLION, ttls=ttls, nodes=nodes, **limit)
 
-    limit = int(re.search(r"--max-keys (\d+)", advice())[1])
+    limit = int(re.search(r"max_keys=(\d+)", advice())[1])
     assert advice(max_keys=limit) == ""
     assert advice(max_keys=int(limit * 1.1))
 

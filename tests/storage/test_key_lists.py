@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keysweep import RefusedError, Selection
-from keysweep.keys.quoting import show_lines
 from keysweep.storage.key_lists import KeyList
+from keysweep.text import show_lines
 
 
 def read(data, column=None):

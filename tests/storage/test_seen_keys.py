@@ -1,7 +1,7 @@
 from contextlib import closing
 
 from keysweep.engine.cursor import RecentKeys
-from keysweep.storage.seen_keys import SeenKeys
+from keysweep.storage.key_sets import SeenKeys
 
 
 def numbered(first, end):

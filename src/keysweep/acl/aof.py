@@ -11,8 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from keysweep.acl.rules import FLUSHING
-from keysweep.client.info import Info, info_commands
 from keysweep.client.link import ErrorReply, Link, UnavailableError
+from keysweep.client.node import Info, info_commands
 
 _POLL_S = 0.05
 

@@ -14,7 +14,7 @@ from keysweep.client.link import Command, ErrorReply, Link, UnavailableError
 from keysweep.client.node import Node
 from keysweep.client.topology import Topology
 from keysweep.errors import RefusedError
-from keysweep.keys.quoting import to_bytes
+from keysweep.text import to_bytes
 
 
 class NodeGuard:

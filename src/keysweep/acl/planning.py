@@ -19,6 +19,8 @@ from keysweep.acl.rules import (
     closing_edit,
     shown,
 )
+from keysweep.spec import options as opt
+from keysweep.spec.spelling import call, delete_all
 
 
 @dataclass(frozen=True)
@@ -105,13 +107,13 @@ class Plan:
         for user, _ in self.edits():
             if user.name == self.current_user and "flushdb" in self._allowed(user, self._flushes):
                 yield (
-                    f"Without FLUSHDB, {shown(user.name)} cannot use `keysweep flush`; "
-                    "`keysweep delete --all` still works."
+                    f"Without FLUSHDB, {shown(user.name)} cannot use {call('flush')}; "
+                    f"{delete_all()} still works."
                 )
         if self.rewrites_aof:
             yield (
                 "This server skips a flush in its AOF at a restart if the user default may not "
-                "flush, and the flushed keys come back. So --apply runs BGREWRITEAOF first, "
+                f"flush, and the flushed keys come back. So {opt.APPLY} runs BGREWRITEAOF first, "
                 "on one node at a time, and waits for it."
             )
         for user in filter(self._is_admin, self.acl.users):

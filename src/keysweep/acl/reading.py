@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from keysweep.acl.aof import Aof, read_aof, replays_as_default
 from keysweep.acl.rules import GUARDED, SLOT_FLUSHES, Categories, Selector, User
 from keysweep.acl.saving import SaveState, read_save_state
-from keysweep.client.info import Info, info_commands
 from keysweep.client.link import ErrorReply, Link, Reply, UnavailableError
-from keysweep.client.node import Node
-from keysweep.keys.quoting import to_bytes
+from keysweep.client.node import Info, Node, info_commands
+from keysweep.text import to_bytes
 
 # CLIENT LIST blocks the server for a few microseconds for each client that it prints.
 _MAX_LISTED_CLIENTS = 200

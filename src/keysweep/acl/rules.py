@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from keysweep.keys.quoting import show, to_bytes
+from keysweep.text import show, to_bytes
 
 GUARDED = ("keys", "flushdb", "flushall")
 # Only some servers have these, and an ACL rule that names an unknown command is an error.

@@ -16,7 +16,8 @@ from keysweep.client.node import Node
 from keysweep.client.probes import may_script, stop_touching
 from keysweep.client.scripts import script
 from keysweep.errors import RefusedError
-from keysweep.keys.conditions import SEARCH_BYTES_PER_UNIT, Conditions
+from keysweep.keys.conditions import IDLE_OVER, SEARCH_BYTES_PER_UNIT, Conditions
+from keysweep.spec import options as opt
 
 # For each text. Measured: 1 to 4 ns, and up to 10 ns in a run of the text's first byte.
 _SEARCH_S_PER_BYTE = 8e-9
@@ -35,7 +36,7 @@ class ContentChecks:
 
     def actions(self, node: Node, verdicts: Verdicts | None) -> list[Action]:
         """It refuses a node that cannot look as it must. A sample gives `verdicts`."""
-        if not (option := self.conditions.content_option):
+        if not (option := self.conditions.script_option):
             return []
         if not may_script(node.link):
             raise RefusedError(
@@ -48,14 +49,15 @@ class ContentChecks:
                 return []  # the answer to the question may still be no
         return [CheckContents(self.conditions, self.max_latency_s, self.note, verdicts)]
 
-    def _require_leave_to_touch(self, node: Node, option: str) -> None:
+    def _require_leave_to_touch(self, node: Node, option: object) -> None:
         why = f"{option} reads each key, which resets its idle time without {_NO_TOUCH}"
         if self.conditions.idle_over is not None:
-            raise RefusedError(f"{why}. {node.address} lacks that, so drop it or --idle-over")
+            raise RefusedError(f"{why}. {node.address} lacks that, so drop it or {IDLE_OVER}")
         if not self.may_touch:
             raise RefusedError(
                 f"{why}. {node.address} lacks that, and looking or counting must change nothing. "
-                "Make the change with no --dry-run, --plan or --max-matches, and with --backup"
+                f"Make the change with no {opt.DRY_RUN}, {opt.PLAN} or {opt.MAX_MATCHES}, and "
+                f"with {opt.BACKUP}"
             )
         self.note(
             f"{why}. So the preview leaves that filter out, and counts too many keys. The change "
@@ -118,7 +120,7 @@ class CheckContents(Action):
     def _too_big(self, length: int) -> str:
         self._note(
             f"Strings of over {self._longest:,} bytes are skipped, because searching one would "
-            "hold up the server for longer than --max-latency. Raise that to include them."
+            f"hold up the server for longer than {opt.MAX_LATENCY}. Raise that to include them."
         )
         setting = latency_setting(length * self._s_per_byte)
-        return f"too big to search; --max-latency {setting} would take them"
+        return f"too big to search; {opt.MAX_LATENCY} {setting} would take them"

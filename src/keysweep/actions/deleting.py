@@ -5,8 +5,11 @@ from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.scripts import script
 from keysweep.errors import FailedError
 from keysweep.keys.conditions import LEFT_INDEX, Conditions
+from keysweep.spec.spelling import delete_all
 
-WITHOUT_FLUSHDB = "`keysweep delete --all` empties the database without it"
+
+def without_flushdb() -> str:
+    return f"{delete_all()} empties the database without it"
 
 
 class Unlink(Action):
@@ -54,7 +57,7 @@ class CountDatabase(Action):
         return Outcome(listed=sum(replies))
 
 
-class Flush(CountDatabase):
+class FlushDatabase(CountDatabase):
     writes = True
 
     def commands(self, keys: list[bytes]) -> list[Command]:
@@ -65,5 +68,5 @@ class Flush(CountDatabase):
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         if replies and isinstance(replies[1], ErrorReply):
-            raise FailedError(f"the server refuses FLUSHDB: {replies[1]}. {WITHOUT_FLUSHDB}")
+            raise FailedError(f"the server refuses FLUSHDB: {replies[1]}. {without_flushdb()}")
         return Outcome(changed=replies[0] if replies else 0)

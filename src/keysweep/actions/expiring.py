@@ -6,7 +6,7 @@ from keysweep.actions import Outcome, Scripted
 from keysweep.client.link import Reply
 from keysweep.client.scripts import script
 from keysweep.keys.conditions import LEFT_INDEX, Conditions
-from keysweep.keys.expiry import NO_EXPIRY, CappedWindow, Rule, spread_ms
+from keysweep.keys.expiry import CappedWindow, Rule, spread_ms
 
 TOO_LATE = "their expiry time had passed by the time they were reached"
 UNCHANGED = "already has that expiry time"
@@ -20,10 +20,6 @@ class TtlChange:
     is_relative: bool = False
     window_ms: int = 0
     capped: tuple[CappedWindow, ...] = ()  # the first that covers a key takes the window's place
-
-    @classmethod
-    def persist(cls) -> "TtlChange":
-        return cls(Rule("xx"), NO_EXPIRY)
 
     @property
     def is_repeatable(self) -> bool:

@@ -5,10 +5,9 @@ from collections.abc import Callable
 
 from keysweep.actions import Action, Outcome
 from keysweep.client.idleness import CLOCK_RANGE_S, IdleClock
-from keysweep.client.info import Info, info_commands
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
-from keysweep.client.node import Node
-from keysweep.client.sizes import size_command
+from keysweep.client.node import Info, Node, info_commands
+from keysweep.client.probes import size_command
 from keysweep.errors import FailedError
 from keysweep.keys.conditions import Conditions, Facts
 

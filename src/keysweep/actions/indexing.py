@@ -24,7 +24,7 @@ from keysweep.keys.key_template import APP_MARK, KeyTemplate
 from keysweep.keys.slots import slot_of
 from keysweep.storage.backup_format import entry_payload, read_entry
 from keysweep.storage.backup_writer import BackupWriter
-from keysweep.storage.seen_keys import SeenKeys
+from keysweep.storage.key_sets import SeenKeys
 
 _MEMBER_BYTES = 128
 

@@ -1,14 +1,15 @@
 """Actions that change nothing. None of their commands resets an idle time or reads a value."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import filterfalse
 
 from keysweep.actions import Action, Outcome
 from keysweep.client.link import Command, Reply, pack
-from keysweep.client.sizes import size_command
+from keysweep.client.probes import size_command
+from keysweep.client.scripts import script
 from keysweep.keys.conditions import Columns, Conditions, Fact, Facts
 from keysweep.keys.policy import Protection
 
@@ -22,6 +23,11 @@ _GONE = {"type": b"none", "ttl_ms": -2, "idle_s": None, "size": None}
 _EMPTY = b"$0\r\n\r\n"
 _CACHED_LENGTHS = 1024
 PROTECTED = "protected by the policy"
+
+SOME_FIELDS = 0  # in place of a TTL: the hash also has fields that never expire
+FieldTtls = Mapping[bytes, int]  # for each hash with field TTLs, the longest in ms, or SOME_FIELDS
+
+_SCRIPT = script("field_ttls")
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,7 @@ class _Inspecting(Action):
     def __init__(self, needs: frozenset[Fact], conditions: Conditions) -> None:
         self._needs = [fact for fact in _ASKING_FOR if fact in needs] or ["type"]
         self._asking = [_ASKING_FOR[fact] for fact in self._needs]
-        between = pack(self.commands([b""])).split(_EMPTY)
+        between = pack([asking(b"") for asking in self._asking]).split(_EMPTY)
         self._around = lru_cache(_CACHED_LENGTHS)(partial(_around_key, between))
         self._conditions = conditions
         self._has_conditions = bool(conditions.needs)
@@ -188,3 +194,43 @@ def _type_name(reply: bytes) -> str:
 
 
 _USUAL = list(zip(_ASKING_FOR, Facts(), strict=True))
+
+
+class MeasureWithFieldTtls(Measure):
+    def __init__(
+        self,
+        needs: frozenset[Fact],
+        conditions: Conditions,
+        fresh: Callable[[list[bytes]], list[bytes]],
+        deliver: Callable[[Columns, FieldTtls], None],
+    ) -> None:
+        super().__init__(needs, conditions, fresh, lambda found: deliver(found, self._of_batch))
+        self._of_batch: FieldTtls = {}
+
+    @property
+    def kind(self) -> str:
+        return f"{super().kind} field TTLs"
+
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        return [*_asking_for_field_ttls(keys), *super().commands(keys)]
+
+    def packed(self, keys: list[bytes]) -> bytes:
+        return pack(_asking_for_field_ttls(keys)) + super().packed(keys)
+
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        """The keys of each slot have their own script, whose reply says how many they are."""
+        ttls: list[int] = []
+        others: list[Reply] = []
+        at = 0
+        while at < len(replies):
+            of_slot = replies[at + 1]
+            start, at = at + 2, at + 2 + len(of_slot) * len(self._needs)
+            ttls += of_slot
+            others += replies[start:at]
+        self._of_batch = {key: ttl for key, ttl in zip(keys, ttls, strict=True) if ttl >= 0}
+        return super().settle(keys, others)
+
+
+def _asking_for_field_ttls(keys: list[bytes]) -> list[Command]:
+    # NO-TOUCH goes with each batch, since a batch may go to a replica or over a new connection.
+    return [(b"CLIENT", b"NO-TOUCH", b"ON"), (b"EVAL_RO", _SCRIPT, len(keys), *keys)]

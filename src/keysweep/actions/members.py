@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from keysweep.actions import Action, Held, Outcome, all_held
 from keysweep.actions.idle import PASSED, RULED_OUT, Verdicts
 from keysweep.actions.indexing import is_announced
-from keysweep.actions.restoring import EXISTS, EXPIRED
+from keysweep.actions.restoring import EXPIRED, exists_again
 from keysweep.actions.saving import (
     BYTES_PER_UNIT,
     COPY_S_PER_BYTE,
@@ -23,11 +23,14 @@ from keysweep.actions.saving import (
 )
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.node import Node
+from keysweep.client.probes import has_field_ttls, stop_touching
 from keysweep.client.scripts import script
+from keysweep.client.topology import Topology
 from keysweep.errors import FailedError
 from keysweep.keys.key_template import APP_MARK, WHOLE_KEYS, KeyTemplate
 from keysweep.keys.slots import slot_of
-from keysweep.storage.backup_members import Container
+from keysweep.spec import options as opt
+from keysweep.storage.backup_format import Container
 from keysweep.storage.backup_writer import BackupWriter
 
 ANNOUNCED = "keysweep.app may be about to write its key, and prunes it itself"
@@ -74,6 +77,25 @@ class MemberWork:
             pairs = zip(self.members(keys), all_held(keys), strict=True)
             with suppress(FailedError):  # the next sync reports it
                 self.backup.add([(bytes(member), b"", 0, key.record_id) for member, key in pairs])
+
+
+def member_work(
+    topology: Topology,
+    node: Node,
+    container: Container | None,
+    template: KeyTemplate | None = None,
+    backup: BackupWriter | None = None,
+) -> MemberWork:
+    """It reaches the one key whose members change, from any shard."""
+    # An empty backup has no container, and gives the actions no member.
+    container, holder = container or Container(b"", b"set"), None
+    slot = slot_of(container.key)
+    if node.myself and (template or not node.myself.slots >> slot & 1):
+        holder = topology.inspect_owner(f"{node.id} members", slot, node)
+    link = (holder or node).link
+    stop_touching(link)
+    has_ttls = container.type == b"hash" and has_field_ttls(link)
+    return MemberWork(container, has_ttls, holder, template, backup)
 
 
 def removing_members(
@@ -162,7 +184,7 @@ class _Read(_OnContainer):
             outcome.again.append(key)
         else:
             setting = latency_setting(2 * length * COPY_S_PER_BYTE)
-            outcome.failed[f"too big to back up; --max-latency {setting} would take them"] += 1
+            outcome.failed[f"too big to back up; {opt.MAX_LATENCY} {setting} would take them"] += 1
 
 
 class _Save(_OnContainer):
@@ -261,7 +283,7 @@ class PutMembers(_OnContainer):
         self._work.cancel_records(keys)
         failed = {OTHER_TYPE: letters.count("t"), NO_FIELD_TTLS: letters.count("n")}
         outcome = Outcome(
-            skipped={EXISTS: letters.count("s"), EXPIRED: letters.count("l")},
+            skipped={exists_again(): letters.count("s"), EXPIRED: letters.count("l")},
             failed={why: count for why, count in failed.items() if count},
         )
         if self.writes:

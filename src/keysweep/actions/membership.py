@@ -16,11 +16,12 @@ from keysweep.client.topology import Topology
 from keysweep.errors import FailedError, RefusedError
 from keysweep.keys.conditions import LEFT_INDEX, Conditions, Listing
 from keysweep.keys.slots import slot_of
-from keysweep.storage.seen_keys import SeenKeys
+from keysweep.spec import options as opt
+from keysweep.storage.key_sets import SeenKeys
 
 IsListed = Callable[[bytes], bool]
 # The actions of a change. A big value goes its own way, and must ask for itself.
-Change = Callable[[Conditions, IsListed], list[Action]]
+Changing = Callable[[Conditions, IsListed], list[Action]]
 
 
 def no_need_to_ask(key: bytes) -> bool:
@@ -43,11 +44,11 @@ class Membership:
         if not may_run(node.link, self.index.lookup, b"member"):
             name = self.index.lookup.decode()
             raise RefusedError(
-                f"--index needs {name}, to see that a key is still listed when it changes, and "
+                f"{opt.INDEX} needs {name}, to see that a key is still listed when it changes, and "
                 f"{node.address} denies it; allow it (+{name.lower()})"
             )
 
-    def guarded(self, node: Node, conditions: Conditions, change: Change) -> list[Action]:
+    def guarded(self, node: Node, conditions: Conditions, change: Changing) -> list[Action]:
         if self._is_within_reach(node):
             return change(replace(conditions, listed_in=self.index), no_need_to_ask)
         actions = change(conditions, partial(self._is_listed, node))

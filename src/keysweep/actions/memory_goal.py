@@ -11,13 +11,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import accumulate
 
+from keysweep import units
 from keysweep.actions import Action, Outcome
-from keysweep.client.info import Info, counted_memory, info_commands
 from keysweep.client.link import Command, GiveUp, Reply, UnavailableError
-from keysweep.client.node import Node
+from keysweep.client.node import Info, Node, counted_memory, info_commands
 from keysweep.errors import RefusedError
-from keysweep.keys import units
 from keysweep.keys.conditions import Facts
+from keysweep.spec import options as opt
 
 _ROUND_SHARE = 0.5
 _MARGIN_BYTES = 64 << 10  # or the next client to connect would be enough to pass the goal again
@@ -38,30 +38,36 @@ class MemoryGoal:
     def parse(cls, goal: int | str, *, dry_run: bool) -> "MemoryGoal":
         text = str(goal).strip()
         if text.endswith("%"):
-            percent = units.parse_percent("--until-memory", text)
+            percent = units.parse_percent(str(opt.UNTIL_MEMORY), text)
             return cls(percent, is_percent=True, is_dry_run=dry_run)
         # Read as bytes, `80` would delete every match.
         if isinstance(goal, str) and text.replace(".", "", 1).isdigit():
-            raise RefusedError(f"--until-memory {text} needs a unit, as in {text}% or {text}MB")
+            raise RefusedError(f"{opt.UNTIL_MEMORY} {text} needs a unit, as in {text}% or {text}MB")
         if not isinstance(goal, str) and type(goal) is not int:
             raise RefusedError(
                 'until_memory takes a number of bytes, or text such as "80%" or "2GB"'
             )
-        return cls(units.parse_size("--until-memory", text), is_percent=False, is_dry_run=dry_run)
+        return cls(
+            units.parse_size(str(opt.UNTIL_MEMORY), text), is_percent=False, is_dry_run=dry_run
+        )
 
     def bytes_on(self, node: Node) -> int:
         if counted_memory(node.info) is None:
             raise RefusedError(
-                f"--until-memory needs INFO memory, which {node.address} denies; allow it (+info)"
+                f"{opt.UNTIL_MEMORY} needs INFO memory, which {node.address} denies; allow it "
+                "(+info)"
             )
         if not self.is_percent:
             return int(self.amount)
         if not (limit := node.info.number("maxmemory")):
             raise RefusedError(
                 f"{node.address} has no maxmemory to take {self} of; "
-                "give --until-memory a size, such as 2GB"
+                f"give {opt.UNTIL_MEMORY} a size, such as 2GB"
             )
         return int(limit * self.amount / 100)
+
+    def above_on(self, node: Node) -> int:
+        return (counted_memory(node.info) or 0) - self.bytes_on(node)
 
     def __str__(self) -> str:
         return f"{self.amount:g}%" if self.is_percent else units.size(self.amount)

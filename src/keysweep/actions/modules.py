@@ -4,18 +4,14 @@ from collections import Counter
 
 from keysweep.actions import Action, Outcome
 from keysweep.client.link import Command, ErrorReply, Reply
-from keysweep.client.modules import fields_of, has_module
 from keysweep.client.node import Node
-from keysweep.client.probes import may_run, stop_touching
+from keysweep.client.probes import fields_of, has_module, may_run, stop_touching
 from keysweep.errors import RefusedError
+from keysweep.spec import options as opt
 
 COMPACTION_NOTE = (
     "A backup cannot hold compaction rules. Any selected time series that is the source or the "
     "destination of one will be kept, and the run will then exit 3."
-)
-HAS_RULES = (
-    "time series with compaction rules, which a backup cannot hold; "
-    "remove the rules with TS.DELETERULE, or delete them without --backup"
 )
 RULES_UNKNOWN = (
     "time series that may have compaction rules, which a backup cannot hold; "
@@ -51,7 +47,7 @@ class KeepCompactedSeries(Action):
             self._series.discard(key)
             fields = fields_of(reply)
             if fields.get(b"rules") or fields.get(b"sourceKey") is not None:
-                outcome.failed[HAS_RULES] += 1
+                outcome.failed[_has_rules()] += 1
             elif isinstance(reply, ErrorReply) and not _is_no_series(reply):
                 outcome.failed[RULES_UNKNOWN] += 1
             else:
@@ -81,3 +77,10 @@ def compaction_checks(node: Node, *, dry_run: bool) -> list[Action]:
             "lose; allow this user TYPE and TS.INFO (+type +ts.info), so that such keys are kept"
         )
     return [KeepCompactedSeries()]
+
+
+def _has_rules() -> str:
+    return (
+        "time series with compaction rules, which a backup cannot hold; "
+        f"remove the rules with TS.DELETERULE, or delete them without {opt.BACKUP}"
+    )

@@ -30,8 +30,9 @@ from keysweep.client.node import Node
 from keysweep.client.probes import may_run
 from keysweep.client.replicas import MissingReplicaError, all_replicas
 from keysweep.client.topology import Topology
-from keysweep.keys.conditions import Conditions
+from keysweep.keys.conditions import IDLE_OVER, Conditions
 from keysweep.keys.policy import Protection
+from keysweep.pace.settings import Pace
 
 _READING_S = 0.25
 _TRIES = 3  # to read a connection's age and the time within one second
@@ -54,15 +55,17 @@ class Prechecks:
     def __init__(
         self,
         topology: Topology,
-        contents: ContentChecks,
+        conditions: Conditions,
         protection: Protection,
-        max_stall_s: float,
+        pace: Pace,
+        note: Callable[[str], None],
+        may_touch: bool,
     ) -> None:
         self.protection = protection
         self._topology = topology
-        self._contents = contents
-        self._conditions = contents.conditions
-        self._max_stall_s = max_stall_s
+        self._contents = ContentChecks(conditions, pace.max_latency, note, may_touch)
+        self._conditions = conditions
+        self._max_stall_s = pace.max_stall
         self._histories: dict[str, _History] = {}  # by node
 
     def actions(self, node: Node) -> list[Action]:
@@ -230,14 +233,14 @@ class _Watch:
 
     def confirm(self) -> None:
         if self._holdup:
-            raise UnavailableError(f"--idle-over must wait: {self._holdup}")
+            raise UnavailableError(f"{IDLE_OVER} must wait: {self._holdup}")
         if time.monotonic() < self._due_at:
             return
         for link, state in self._states.items():
             clock = IdleClock.read(link)
             has_scripts = link is self._unscripted and scripts_may_backdate(link, clock)
             if has_scripts or _state(clock) != state:
-                raise UnavailableError(f"--idle-over must check {link.address} again")
+                raise UnavailableError(f"{IDLE_OVER} must check {link.address} again")
         self._due_at = time.monotonic() + _READING_S
 
 

@@ -12,13 +12,11 @@ from keysweep.client.probes import server_time_s
 from keysweep.client.scripts import script
 from keysweep.errors import FailedError
 from keysweep.keys.conditions import Conditions
+from keysweep.spec import options as opt
 from keysweep.storage.backup_format import BIG_MARK, STRING_MARK
-from keysweep.storage.dump_size import table_elements
-from keysweep.storage.string_dump import dump_of
+from keysweep.storage.dumps import dump_of, table_elements
 
 EXPIRED = "has expired since"
-EXISTS = "exists again; --replace would overwrite it"
-TTL_CHANGED = "has had its TTL changed since; --replace would overwrite it"
 AS_IT_WAS = "already has its old expiry time"
 _BYTES_PER_UNIT = 64
 _MEMORY_PER_BYTE = 4  # of an uncompressed payload, for the pointers and padding of a loaded value
@@ -130,7 +128,7 @@ class RestoreValues(Action):
             elif "Bad data" in str(reply):
                 outcome.failed["the server cannot load their type (a missing module?)"] += 1
             else:
-                outcome.skipped[EXISTS] += 1
+                outcome.skipped[exists_again()] += 1
         return outcome
 
     def growth_bytes(self, keys: list[bytes]) -> int:
@@ -173,7 +171,7 @@ class RestoreTtls(Scripted):
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         count = Counter(b"".join(replies).decode())
-        skipped = {AS_IT_WAS: count["s"], TTL_CHANGED: count["x"], EXPIRED: count["l"]}
+        skipped = {AS_IT_WAS: count["s"], ttl_changed(): count["x"], EXPIRED: count["l"]}
         return Outcome(changed=count["c"], gone=count["g"], skipped=skipped)
 
     def growth_bytes(self, keys: list[bytes]) -> int:
@@ -201,7 +199,7 @@ class WouldRestore(Action):
         now_ms = self._clock.now_ms
         for key, ttl_ms in zip(map(held, keys), replies, strict=True):
             if self._of_values:
-                why = EXISTS if ttl_ms != -2 and not self._replace else None
+                why = exists_again() if ttl_ms != -2 and not self._replace else None
             elif ttl_ms == -2:
                 outcome.gone += 1
                 continue
@@ -211,7 +209,7 @@ class WouldRestore(Action):
                 ours = (
                     self._is_about(int(each), ttl_ms, now_ms) for each in key.payload.split(b",")
                 )
-                why = None if self._replace or any(ours) else TTL_CHANGED
+                why = None if self._replace or any(ours) else ttl_changed()
             if why:
                 outcome.skipped[why] += 1
             else:
@@ -222,3 +220,11 @@ class WouldRestore(Action):
         if expires_at_ms < 0 or ttl_ms < 0:
             return expires_at_ms == ttl_ms
         return abs(now_ms + ttl_ms - expires_at_ms) < self._slack_ms
+
+
+def exists_again() -> str:
+    return f"exists again; {opt.REPLACE} would overwrite it"
+
+
+def ttl_changed() -> str:
+    return f"has had its TTL changed since; {opt.REPLACE} would overwrite it"

@@ -13,13 +13,12 @@ from itertools import accumulate, chain, count
 from typing import Literal
 
 from keysweep.actions import Action, Held, InPieces, Outcome, held
-from keysweep.actions.restoring import ELEMENT_BYTES, EXISTS, EXPIRED
+from keysweep.actions.restoring import ELEMENT_BYTES, EXPIRED, exists_again
 from keysweep.actions.saving_pieces import BYTES_PER_UNIT, LEAST_UNITS, MAX_PIECE_BYTES, PIECE_SHARE
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.scripts import script
 from keysweep.keys.slots import SLOT_COUNT, hash_tag, slot_of
-from keysweep.storage.backup_format import BIG_MARK
-from keysweep.storage.backup_pieces import WIDTHS, BigValue
+from keysweep.storage.backup_format import BIG_MARK, WIDTHS, BigValue
 from keysweep.storage.backup_reader import BackupFile
 
 TEMPORARY_TTL_MS = 60_000
@@ -177,7 +176,7 @@ class RestoreInPieces(InPieces):
         if reply == b"c":
             return Outcome(changed=1)
         if reply in (b"s", b"l"):
-            return Outcome(skipped={EXISTS if reply == b"s" else EXPIRED: 1})
+            return Outcome(skipped={exists_again() if reply == b"s" else EXPIRED: 1})
         restoring.key.tries += 1
         if why or restoring.key.tries >= MAX_TRIES:
             return Outcome(failed={why or KEPT_VANISHING: 1})

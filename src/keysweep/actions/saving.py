@@ -12,14 +12,14 @@ from itertools import chain
 from keysweep.actions import Held, Outcome, Scripted, all_held, held
 from keysweep.actions.expiring import TOO_LATE, UNCHANGED, TtlChange, TtlScript
 from keysweep.actions.inspecting import Skip
-from keysweep.client.backup_probe import BackupSupport
 from keysweep.client.link import Reply
+from keysweep.client.probes import BackupSupport
 from keysweep.client.scripts import script
 from keysweep.errors import FailedError
 from keysweep.keys.conditions import LEFT_INDEX, Conditions, Facts
 from keysweep.keys.expiry import NO_EXPIRY
-from keysweep.storage.backup_format import STRING_MARK
-from keysweep.storage.backup_pieces import WIDTHS
+from keysweep.spec import options as opt
+from keysweep.storage.backup_format import STRING_MARK, WIDTHS
 from keysweep.storage.backup_writer import BackupWriter
 
 # DUMP and RESTORE of a hash table, for each byte of its MEMORY USAGE. Strings cost less.
@@ -59,7 +59,7 @@ class SizeLimit:
             return "too big for RESTORE (proto-max-bulk-len), so they cannot be backed up"
         # With room to spare: the size may be an estimate from a few elements.
         setting = latency_setting(1.5 * size * s_per_byte)
-        return f"too big to back up; --max-latency {setting} would take them"
+        return f"too big to back up; {opt.MAX_LATENCY} {setting} would take them"
 
     def element_refusal(self, size: int) -> str:
         return self.refusal(size, COPY_S_PER_BYTE)

@@ -15,13 +15,12 @@ from typing import Literal
 
 from keysweep.actions import Held, InPieces, Outcome, held
 from keysweep.actions.saving import SizeLimit
-from keysweep.client.cursors import Cursors, Layout, Offsets
+from keysweep.client.cursors import Cursors, Layout, ManyCursors, Offsets, OneCursor
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
-from keysweep.client.pages import ManyCursors, OneCursor
 from keysweep.client.scripts import script
 from keysweep.errors import FailedError
 from keysweep.keys.conditions import LEFT_INDEX, Conditions
-from keysweep.storage.backup_pieces import WIDTHS, BigValue
+from keysweep.storage.backup_format import WIDTHS, BigValue
 from keysweep.storage.backup_writer import BackupWriter
 
 BYTES_PER_UNIT = 512  # cost about as much as one more element

@@ -11,13 +11,13 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from keysweep.analysis.usage import Usage
+from keysweep.analysis.key_stats import Usage
 from keysweep.keys.conditions import Conditions
 from keysweep.keys.glob import Glob, any_of, escape
-from keysweep.keys.quoting import quote, show
 from keysweep.keys.selection import Selection
 from keysweep.keys.shape_patterns import glob_of, is_glob_exact, regex_of
 from keysweep.keys.shapes import Shape
+from keysweep.text import quote, show
 
 MAX_SHAPES = 20  # more make a command that nobody can check
 _MAX_LENGTH = 4000
@@ -147,7 +147,7 @@ class Commands:
         names += [(b"--index=", audited.index)] if audited.index else []
         if template := audited.index_template:
             names += [(b"--index-template=", template.text)]
-        names += [(f"{option}=".encode(), text) for option, text in audited.conditions.contents]
+        names += [(f"{o.flag}=".encode(), text) for o, text in audited.conditions.contents]
         words = ["keysweep", operation, *_as_arguments(names)]
         if regex:
             printable = re.sub(rb"[^ -~]", lambda found: b"\\x%02x" % found[0][0], regex)
@@ -198,12 +198,5 @@ def _combined(audited: Conditions, found: Conditions) -> Conditions:
 
 
 def _filter_options(conditions: Conditions) -> list[str]:
-    words = ["--type", conditions.type] if conditions.type else []
-    if conditions.no_ttl:
-        words.append("--no-ttl")
-    for option, seconds in (("ttl", conditions.ttl_over), ("idle", conditions.idle_over)):
-        if seconds is not None:
-            words += [f"--{option}-over", f"{seconds:f}".rstrip("0").removesuffix(".") + "s"]
-    if conditions.larger_than is not None:
-        words += ["--larger-than", str(conditions.larger_than)]
-    return words
+    simple = [(each.option, value) for each, value in conditions.given if not each.option.repeats]
+    return [word for option, value in simple for word in option.as_typed(value).split()]

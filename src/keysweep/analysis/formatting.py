@@ -4,9 +4,10 @@ import math
 import re
 from collections.abc import Mapping
 
+from keysweep import units
 from keysweep.analysis.memory import ServerMemory
 from keysweep.analysis.report import MEASURED, Audit, Finding, Growth, ShapeReport
-from keysweep.keys import units
+from keysweep.spec import options as opt
 
 _MAX_DATABASES = 8
 
@@ -140,10 +141,10 @@ def accuracy(audit: Audit) -> str:
         which = "key that the filters could judge" if audit.unjudged else "key"
         return f"Every {which} was counted, in {units.duration(audit.seconds)}."
     if not measured(audit):
-        return "This is a sample, which can miss rare shapes; use --full to count every key."
+        return f"This is a sample, which can miss rare shapes; use {opt.FULL} to count every key."
     return (
         f"Estimated from {keys}; ± is a 95% interval. A sample can miss rare shapes "
-        "and single big keys; use --full to count every key."
+        f"and single big keys; use {opt.FULL} to count every key."
     )
 
 
@@ -162,7 +163,8 @@ def other_databases(audit: Audit) -> str:
     parts = [f"db {other.db} has {units.keys(other.keys)}" for other in named]
     if rest:
         parts.append(f"and {len(rest)} more with {units.keys(sum(other.keys for other in rest))}")
-    return f"Not audited: {', '.join(parts)}. Choose one with -n, or audit all with --all-dbs."
+    advice = f"Choose one with {opt.DB}, or audit all with {opt.ALL_DBS}"
+    return f"Not audited: {', '.join(parts)}. {advice}."
 
 
 def since(audit: Audit) -> str:

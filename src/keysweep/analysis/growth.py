@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from statistics import NormalDist
 
+from keysweep import units
+from keysweep.analysis.key_stats import Z_95
 from keysweep.analysis.matching import match_shapes
 from keysweep.analysis.report import Audit, Growth
 from keysweep.analysis.saved import SavedAudit
-from keysweep.analysis.usage import Z_95
-from keysweep.keys import units
 from keysweep.storage.fingerprint import Likeness
 
 # The chance that sampling alone makes any shape at all look changed. A 95% interval for each

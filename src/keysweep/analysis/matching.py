@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from keysweep.keys import folding
-from keysweep.keys.quoting import show, to_bytes, unquote
+from keysweep.text import show, to_bytes, unquote
 
 
 @dataclass(frozen=True)

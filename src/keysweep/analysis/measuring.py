@@ -8,20 +8,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from keysweep.actions import Action
-from keysweep.actions.field_ttls import FieldTtls, MeasureWithFieldTtls
 from keysweep.actions.idle import Verdicts
-from keysweep.actions.inspecting import Measure
+from keysweep.actions.inspecting import FieldTtls, Measure, MeasureWithFieldTtls
 from keysweep.analysis.key_stats import KeyStats
 from keysweep.analysis.report import MEASURED
 from keysweep.client.node import Node
 from keysweep.client.probes import may_run
 from keysweep.engine.control import Control
-from keysweep.engine.events import OnProgress, Result
+from keysweep.engine.events import OnProgress
 from keysweep.engine.job import Job
+from keysweep.engine.reporting import Ending
 from keysweep.engine.run import run
 from keysweep.keys.conditions import Columns, Fact
 from keysweep.keys.selection import Selection
-from keysweep.preview.sources import sample_of
+from keysweep.preview.sampling import sample_of
 from keysweep.sources import KnownKeys
 
 _SAMPLE_KEYS = 200_000
@@ -35,7 +35,7 @@ _COUNTING_S_PER_KEY = 4e-6  # once its shape is known
 @dataclass(frozen=True)
 class Measured:
     stats: KeyStats
-    result: Result
+    ending: Ending
     is_exact: bool
 
 
@@ -94,7 +94,7 @@ class Measurer:
 
         job = replace(self._job, actions=actions, listed=listed)
         ending = run(job, self._control.child(seconds), on_progress=self._on_progress)
-        return Measured(stats, ending.result, is_exact=True)
+        return Measured(stats, ending, is_exact=True)
 
     def fairly(self) -> Measured:
         """A sample; or everything, where that turns out to fit in the time."""
@@ -109,7 +109,7 @@ class Measurer:
             return replace(sampled, is_exact=False)
         if not sampled.is_exact and not job.pace.max_keys:
             whole = self.everything(until - time.monotonic())
-            if whole.result.status == "complete" or whole.result.failed:
+            if whole.ending.is_complete or whole.ending.counts.failed:
                 return whole
         return sampled
 
@@ -143,16 +143,17 @@ class Measurer:
             retries=False,
         )
         ending = run(job, control, on_progress=self._on_progress)
-        stats, result = self._new_stats(), ending.result
+        stats = self._new_stats()
         kept_share = sum(map(weights.__getitem__, shuffled)) / (sum(weights.values()) or 1)
         for sample in samples:
             _add_sample(stats, sample, weights, kept_share)
         is_all = len(shuffled) == len(weights) and all(weight == 1 for weight in weights.values())
         is_unseen = any(sample.keys and not sample.asked for sample in samples)
         is_cut_short = self._control.stop_reason() or ending.failure or ending.has_trouble
-        if not (is_cut_short or result.failed or is_unseen):
-            result = replace(result, status="complete", reason=None)  # a sample may end anywhere
-        return Measured(stats, result, ending.is_covered and is_all)
+        is_exact = ending.is_covered and is_all
+        if not (is_cut_short or ending.counts.failed or is_unseen):
+            ending = replace(ending, is_covered=True, left=None)  # a sample may end anywhere
+        return Measured(stats, ending, is_exact)
 
     def _measure(
         self,

@@ -4,9 +4,8 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from keysweep.client.info import Info, counted_memory, info_commands
 from keysweep.client.link import UnavailableError
-from keysweep.client.node import Node
+from keysweep.client.node import Info, Node, counted_memory, info_commands
 from keysweep.client.probes import settings
 from keysweep.engine.deployment import Deployment
 from keysweep.keys.conditions import BIG_KEY_BYTES

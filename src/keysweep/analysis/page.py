@@ -8,10 +8,11 @@ from typing import Any
 
 import jinja2
 
+from keysweep import units
 from keysweep.analysis import formatting
 from keysweep.analysis.report import Audit, Finding, Growth, ShapeReport
 from keysweep.errors import RefusedError
-from keysweep.keys import folding, units
+from keysweep.keys import folding
 
 _SCRIPTS = ("elements", "view", "treemap", "table", "charts", "explore", "page")
 _LARGEST_SHAPES = 5

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from keysweep.analysis.memory import Database, ServerMemory
-from keysweep.engine.counting import RULED_OUT
-from keysweep.engine.events import Result
+from keysweep.engine.events import RULED_OUT, Result
 
 FORMAT = 1
 MEASURED = "measured"  # the reason under which a result's `skipped` has the keys that were counted

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from keysweep import units
 from keysweep.analysis.commands import NO_NAMESPACE, KeyPatterns, anchored
-from keysweep.keys import units
 from keysweep.keys.conditions import Conditions, Facts
 from keysweep.keys.folding import literal_regex
 from keysweep.keys.policy import Policy, Rule, any_pattern, timed_match
-from keysweep.keys.quoting import show
+from keysweep.text import show
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from keysweep.analysis.matching import as_bytes
 from keysweep.analysis.report import FORMAT, unjudged_in
 from keysweep.errors import RefusedError
-from keysweep.keys.quoting import show, to_bytes
+from keysweep.spec import options as opt
 from keysweep.storage.fingerprint import Fingerprint, Likeness, recognize, short_ids
+from keysweep.text import show, to_bytes
 
 MAX_BYTES = 200_000_000
 
@@ -61,7 +62,7 @@ class SavedAudit:
             problem = f"cannot read it: {error.strerror}; check the path"
         except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError, RefusedError):
             problem = "it is not a saved audit; make one with `keysweep audit --json > FILE`"
-        raise RefusedError(f"--since {show(os.fsencode(path))}: {problem}")
+        raise RefusedError(f"{opt.SINCE} {show(os.fsencode(path))}: {problem}")
 
     @classmethod
     def of(cls, fields: Any) -> "SavedAudit":
@@ -115,9 +116,11 @@ def earlier_audit(
         return same_place[0] if same_place else None
     if not same_db:
         dbs = " and ".join(str(db) for db in sorted({each.db for each in saved}))
-        raise RefusedError(f"--since is an audit of db {dbs}; choose that one with -n")
+        raise RefusedError(f"{opt.SINCE} is an audit of db {dbs}; choose that one with {opt.DB}")
     if len(same_db) > 1:
-        raise RefusedError(f"--since is an audit of several servers, but not of {now[0].server}")
+        raise RefusedError(
+            f"{opt.SINCE} is an audit of several servers, but not of {now[0].server}"
+        )
     return same_db[0]
 
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from keysweep.analysis.usage import Usage
+from keysweep.analysis.key_stats import Usage
 from keysweep.keys.folding import ID, fold, split_key
 from keysweep.keys.shapes import Shape
 

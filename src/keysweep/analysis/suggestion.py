@@ -4,10 +4,10 @@ import json
 import math
 import re
 
+from keysweep import units
 from keysweep.analysis.findings.context import Leaf, is_beside_queue, looks_disposable, queue_words
 from keysweep.analysis.findings.indexes import index_types
-from keysweep.analysis.usage import Usage
-from keysweep.keys import units
+from keysweep.analysis.key_stats import Usage
 from keysweep.keys.folding import ID, JAVA_FOLDED, MAX_SEGMENTS, PLACEHOLDER
 from keysweep.keys.glob import escape
 from keysweep.keys.policy import Pattern

@@ -2,10 +2,10 @@
 
 from collections import Counter
 
+from keysweep.analysis.key_stats import NO_TTL, TTL_EDGES_S, Usage
 from keysweep.analysis.report import LargestKey, ShapeReport
-from keysweep.analysis.usage import NO_TTL, TTL_EDGES_S, Usage
-from keysweep.keys.quoting import show
 from keysweep.keys.shapes import Shape
+from keysweep.text import show
 
 _TTL_BINS = [*TTL_EDGES_S, "more"]
 

@@ -10,9 +10,9 @@ from keysweep.analysis.key_stats import KeyStats
 from keysweep.analysis.memory import ServerMemory
 from keysweep.analysis.report import Audit
 from keysweep.analysis.tree_report import tree_report
-from keysweep.engine.events import utc_text
 from keysweep.keys.selection import Selection
 from keysweep.keys.shapes import Shape
+from keysweep.units import utc_text
 
 Reached = dict[str, tuple[ServerMemory, ...]]  # the nodes of each target, by its name
 

@@ -1,62 +1,128 @@
-"""The three ways in which a command runs a library call: to change, to list, or to inspect keys."""
+"""The command of an operation, and the three ways to run one: to change, list or inspect keys."""
 
 import gc
 import os
-import re
 import resource
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
-from keysweep import Hooks, Preview, RefusedError, Result, Scan, Selection, Target
-from keysweep.cli import pasting
-from keysweep.cli.exits import exit_code
+from keysweep.cli.command import JSON, MONITORING, SHOW_KEYS, YES, Command, Options, values
 from keysweep.cli.interrupts import interrupts
-from keysweep.cli.options import Given
+from keysweep.cli.target import join, on_target, read_targets, target_words
 from keysweep.cli.views import listing, question, terminal
 from keysweep.cli.views.outcome import outcome
 from keysweep.cli.views.preview import show_preview, show_preview_event
 from keysweep.cli.views.progress import ProgressView
 from keysweep.cli.views.result import show_notes, show_parts, show_plan_written, show_summary
-from keysweep.cli.views.wording import Wording
-from keysweep.keys.quoting import show
-
-T = TypeVar("T")
+from keysweep.engine.events import Result
+from keysweep.errors import RefusedError
+from keysweep.keys.selection import Selection
+from keysweep.operations.scan import Scan
+from keysweep.pace.settings import Pace
+from keysweep.preview.estimate import Preview
+from keysweep.spec import options as opt
+from keysweep.spec.kinds import Given
+from keysweep.spec.spelling import reader
+from keysweep.sweep.change import Change
+from keysweep.sweep.driver import sweep
+from keysweep.sweep.operation import Operation
+from keysweep.sweep.spec import Hooks, Spec
+from keysweep.sweep.verdict import EXIT_CODES
+from keysweep.text import show
 
 _NICENESS = 5
 _OPEN_FILES = 10_000
+VIOLATIONS = 4  # found by `check` or `guard`
 _CLOSED_PIPE = 0  # the exit code when the reader, such as `head`, has all that it wants
 
 
-def run_change(
-    change: Callable[[Hooks], Result],
-    given: Given,
-    target: Target | list[Target],
-    wording: Wording,
-    selection: Selection | None = None,
-) -> int:
+def command_of(
+    operation: type[Operation],
+    run: Callable[[Given], int] | None = None,
+    more: Options = (),
+    shown_as: type[Operation] | None = None,
+) -> Command:
+    """With all that the operation declares. A change needs no `run` of its own."""
+    shown_as = shown_as or operation
+    options = [
+        each
+        for each in (*operation.options, *operation.shared_options)
+        if each is not opt.METRICS_FILE
+    ]
+    own = [option for option in options if option is not opt.ALL_DBS]
+    selects = [*operation.selects, opt.QUOTED_INPUT] if operation.selects else []
+    return Command(
+        shown_as.name,
+        run or (lambda given: run_change(read_spec(operation, given), given)),
+        examples=shown_as.examples,
+        common=shown_as.common,
+        options=[*own, *more, *((YES, SHOW_KEYS) if operation.writes else ()), JSON],
+        groups={
+            "Selection options": selects,
+            "Target options": opt.TARGET,
+            "Options for several databases": opt.SEVERAL if opt.ALL_DBS in options else (),
+            "Pace options": opt.PACE,
+            "Monitoring options": MONITORING,
+        },
+    )
+
+
+def read_spec(operation: type[Operation], given: Given) -> Spec:
+    call = {"selection": read_selection(operation.selects, given)} if operation.selects else {}
+    call |= values((*operation.options, *operation.shared_options), given)
+    pace = Pace(**values(opt.PACE, given))
+    return Spec.of(operation, {**call, "target": read_targets(given), "pace": pace})
+
+
+def read_selection(selects: Options, given: Given) -> Selection:
+    _refuse_lost_exclusion(given["patterns"])
+    typed = values(selects, given)
+    if typed.get("keys_from") == "-":
+        if not sys.stdin:
+            raise RefusedError("--keys-from - reads standard input, which is closed; give a file")
+        typed["keys_from"] = sys.stdin.buffer
+    return Selection(*typed.pop("patterns"), **typed)
+
+
+def _refuse_lost_exclusion(patterns: Sequence[str]) -> None:
+    """In `'a:*' --exclude a:1 a:2`, the last word would be selected instead of excluded."""
+    for option, word in zip(sys.argv, sys.argv[2:], strict=False):
+        wider = (p.removesuffix("*") for p in patterns if p.endswith("*") and p != word)
+        if option == "--exclude" and word in patterns and word.startswith(tuple(wider)):
+            raise RefusedError(
+                "--exclude takes one pattern, so the word after it would be selected instead of "
+                "excluded; repeat --exclude for each pattern"
+            )
+
+
+def run_change(spec: Spec, given: Given) -> int:
     """Preview, question, progress and summary. Returns the exit code."""
-    dry_run, plan, keyboard = given["dry_run"], given["plan"], None
-    if selection:
-        selection.require_narrow()  # the graver of two refusals comes first
+    change = spec.operation(spec)  # its refusals are graver than that of a missing terminal
+    assert isinstance(change, Change)
+    dry_run, plan, selection, keyboard = spec[opt.DRY_RUN], spec[opt.PLAN], spec.selection, None
+    wording = change.wording
     if wording.without_backup:
-        undo = pasting.undo_command(given, target, wording.without_backup)
+        undo = f"none: {wording.without_backup} without --backup FILE"
+        if backup := spec[opt.BACKUP]:
+            undo = on_target(["keysweep", "restore", str(backup.absolute())], given, spec.target)
         wording = replace(wording, undo=undo)
-    if not (given["yes"] or dry_run or plan):
-        reads_stdin = bool(selection and not isinstance(selection.keys_from, str | Path | None))
+    if not (given["yes"] or spec.changes_nothing):
+        reads_stdin = not isinstance(selection.keys_from, Path | None)
         keyboard = question.require_keyboard("use --dry-run", stdin_is_taken=reads_stdin)
-    progress, server = ProgressView(wording.done), pasting.target_words(given, target)
+    progress, reader.target_flags = (
+        ProgressView(wording.done),
+        join(target_words(given, spec.target)),
+    )
 
     def show(preview: Preview) -> None:
-        preview = replace(preview, hints=_with_server(preview.hints, server))
         if terminal.shows_events() and not keyboard:
             show_preview_event(preview)
         else:
             label, undo = ("Dry run", None) if dry_run else (wording.label, wording.undo)
-            show_preview(preview, label=label, undo=undo, show_keys=given["show_keys"])
+            show_preview(preview, label=label, undo=undo, show_keys=given.get("show_keys", False))
 
     def confirm(preview: Preview) -> bool:
         assert keyboard
@@ -71,28 +137,21 @@ def run_change(
         steering=progress.steering,
         record=True,
     )
-    outcome.is_dry_run = bool(dry_run or plan)
+    outcome.is_dry_run = spec.changes_nothing
     _prepare_process()
     with interrupts.gently():
         with progress:
-            result = change(hooks)
-            result = replace(result, notes=_with_server(result.notes, server))
+            result = sweep(replace(spec, hooks=hooks))
             outcome.keep(result)
-        if selection and result.status == "complete" and not result.matched:
+        if result and not (result.matched or spec.applied) and change.needs_all_flag(spec):
             _refuse_file_names(selection)
-        if plan and result.status == "complete" and not given["as_json"]:
-            apply_command = pasting.on_target(["keysweep", "apply", str(plan)], given, target)
+        if plan and result.status == "complete" and not given["json"]:
+            apply_command = on_target(["keysweep", "apply", str(plan)], given, spec.target)
             show_plan_written(result, wording, apply_command)
-        elif not given["as_json"]:
+        elif not given["json"]:
             show_summary(result, wording)
         show_notes(result)
     return exit_code(result)
-
-
-def _with_server(texts: tuple[str, ...], server: list[str]) -> tuple[str, ...]:
-    """The library's hint names no server, so pasted as it is it would flush KEYSWEEP_URL's."""
-    flush = pasting.join(["keysweep", "flush", *server])
-    return tuple(re.sub(r"keysweep flush -n \d+", lambda _: flush, text) for text in texts)
 
 
 def _refuse_file_names(selection: Selection) -> None:
@@ -106,18 +165,17 @@ def _refuse_file_names(selection: Selection) -> None:
         )
 
 
-def run_listing(start: Callable[[Hooks], Scan], given: Given) -> int:
+def run_listing(spec: Spec, given: Given) -> int:
     """Print the keys, their number, or JSON. Returns the exit code."""
-    count, as_json = given["count"], given["as_json"]
+    count, as_json = given["count"], given["json"]
     # A live bar would garble keys that reach the same terminal, directly or through a pipe.
     is_apart = count or (sys.stdout.seekable() and not sys.stdout.isatty())
     progress = ProgressView("found", counts_matches=True, may_be_live=is_apart)
     is_shown = is_apart or not sys.stderr.isatty() or terminal.err.progress_mode != "auto"
     on_progress = progress.show if is_shown else outcome.keep_progress
-    scan = start(
-        Hooks(on_progress=on_progress, cancel=interrupts.cancel, steering=progress.steering)
-    )
-    is_several = bool(given.get("all_dbs") or given.get("targets"))
+    hooks = Hooks(on_progress=on_progress, cancel=interrupts.cancel, steering=progress.steering)
+    scan = Scan(replace(spec, hooks=hooks))
+    is_several = spec[opt.ALL_DBS] or isinstance(spec.target, list)
     _prepare_process()
     with interrupts.gently(), progress, closing(scan.pages_by_database()) as pages:
         try:
@@ -140,12 +198,17 @@ def run_listing(start: Callable[[Hooks], Scan], given: Given) -> int:
     return exit_code(result)
 
 
-def run_inspection(inspect: Callable[[Hooks], T]) -> T:
+def run_inspection(spec: Spec) -> Result:
     _prepare_process()
     with interrupts.gently(), ProgressView("measured", counts_matches=True) as progress:
-        return inspect(
-            Hooks(on_progress=progress.show, cancel=interrupts.cancel, steering=progress.steering)
+        hooks = Hooks(
+            on_progress=progress.show, cancel=interrupts.cancel, steering=progress.steering
         )
+        return sweep(replace(spec, hooks=hooks))
+
+
+def exit_code(result: Result) -> int:
+    return interrupts.exit_code if result.cancelled else EXIT_CODES[result.status]
 
 
 def _prepare_process() -> None:

@@ -19,7 +19,7 @@ from keysweep.client_libraries import (
     run_blocking,
 )
 from keysweep.errors import FailedError, RefusedError
-from keysweep.keys.quoting import show, to_bytes
+from keysweep.text import show, to_bytes
 
 AnyTarget = str | Target | BlockingClient
 

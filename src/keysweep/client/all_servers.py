@@ -7,16 +7,13 @@ from functools import partial
 
 from keysweep.client.address import Address
 from keysweep.client.cluster import Cluster
-from keysweep.client.info import text_of
 from keysweep.client.link import UnavailableError
-from keysweep.client.members import Member
-from keysweep.client.node import Node
+from keysweep.client.node import Member, Node, text_of
 from keysweep.client.parallel import in_background
+from keysweep.client.target import map_advice
 from keysweep.client.topology import Snapshot, Topology
 from keysweep.errors import RefusedError
-from keysweep.keys.quoting import to_bytes
-
-_MAP_ADVICE = "give its real address with --map-address"
+from keysweep.text import to_bytes
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,7 @@ def _members(cluster: Cluster, snapshot: Snapshot) -> list[Node | Absent]:
             return Absent(f"node {member.id[:8]}", "the cluster knows no address for it")
         found = _inspect(cluster, cluster.address_of(member), member.id)
         if isinstance(found, Node) and found.id != member.id:
-            why = f"another server than node {member.id[:8]} answers there; {_MAP_ADVICE}"
+            why = f"another server than node {member.id[:8]} answers there; {map_advice()}"
             return Absent(str(found.address), why)
         return found
 
@@ -110,13 +107,14 @@ class _ReplicationTree:
             self._mark_absent(found.place, found.why)
         elif found.run_id in [node.run_id for node in distinct_from]:
             self._mark_absent(
-                f"the server announced at {address}", f"another server answers there; {_MAP_ADVICE}"
+                f"the server announced at {address}",
+                f"another server answers there; {map_advice()}",
             )
         elif found.info.get("master_replid") != peer.info.get("master_replid"):
             self._mark_absent(
                 str(address),
                 f"it does not share the data of {peer.address}; "
-                f"wait for its first sync, or {_MAP_ADVICE}",
+                f"wait for its first sync, or {map_advice()}",
             )
         else:
             return found

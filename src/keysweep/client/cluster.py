@@ -8,12 +8,12 @@ from contextlib import suppress
 from keysweep.client.access import Access
 from keysweep.client.address import Address
 from keysweep.client.link import UnavailableError
-from keysweep.client.members import Member
-from keysweep.client.node import Node
+from keysweep.client.node import Member, Node
 from keysweep.client.parallel import ParallelQuery
 from keysweep.client.topology import Gap, Snapshot, Topology
 from keysweep.client.turns import Call
 from keysweep.errors import RefusedError
+from keysweep.spec import options as opt
 
 
 class WrongNodeError(RefusedError):
@@ -113,7 +113,7 @@ class Cluster(Topology):
             node.link.close()
             raise WrongNodeError(
                 f"the cluster announces its node {member_id[:8]} at {address}, but another "
-                "server answers there; give its real address with --map-address"
+                f"server answers there; give its real address with {opt.MAP_ADDRESS}"
             )
         return node
 

@@ -6,10 +6,10 @@ from keysweep.client.access import Access
 from keysweep.client.cluster import Cluster
 from keysweep.client.link import UnavailableError
 from keysweep.client.node import Node
-from keysweep.client.standalone import Standalone
-from keysweep.client.topology import Snapshot, Topology
+from keysweep.client.topology import Snapshot, Standalone, Topology
 from keysweep.client.turns import Call
 from keysweep.errors import FailedError
+from keysweep.spec import options as opt
 
 
 def discover(
@@ -43,7 +43,7 @@ def _cluster(
             gap = snapshot.gaps[0]
             raise FailedError(
                 f"{seed.address} is in a cluster, and {gap.place} cannot be used: {gap.why}. "
-                "Behind NAT or a port forward, use --map-address"
+                f"Behind NAT or a port forward, use {opt.MAP_ADDRESS}"
             )
     except BaseException:
         cluster.close()

@@ -12,11 +12,11 @@ from functools import cache
 from importlib.resources import files
 from itertools import combinations
 
-from keysweep.client.info import Info, info_commands, text_of
 from keysweep.client.link import Command, Link, Reply
-from keysweep.client.node import Node
+from keysweep.client.node import Info, Node, info_commands, text_of
 from keysweep.client.scripts import script
 from keysweep.errors import RefusedError
+from keysweep.keys.conditions import IDLE_OVER
 from keysweep.lua import script_sha
 
 CLOCK_RANGE_S = 1 << 24
@@ -48,7 +48,7 @@ _BACKUP_LUA = [
 
 
 def untrusted(link: Link, why: str) -> RefusedError:
-    return RefusedError(f"--idle-over cannot be trusted on {link.address}: {why}")
+    return RefusedError(f"{IDLE_OVER} cannot be trusted on {link.address}: {why}")
 
 
 @dataclass(frozen=True)

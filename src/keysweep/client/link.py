@@ -19,6 +19,7 @@ import hiredis
 
 from keysweep.client.address import Address
 from keysweep.client.turns import COMMAND_S, Call, Turns
+from keysweep.spec.spelling import spelt
 
 Command = tuple[bytes | int, ...]
 Reply = Any  # bytes, int, None, ErrorReply or a list of these
@@ -47,8 +48,9 @@ class UnavailableError(Exception):
 
 
 class NeedsPasswordError(UnavailableError):
-    def __init__(self, options: str = "--askpass, --password-file or REDISCLI_AUTH") -> None:
-        super().__init__(f"it needs a password: use {options}")
+    def __init__(self, ways: str | None = None) -> None:
+        usual = spelt("--askpass, --password-file or REDISCLI_AUTH", "`Login(password=...)`")
+        super().__init__(f"it needs a password: use {ways or usual}")
 
 
 class DroppedError(UnavailableError):

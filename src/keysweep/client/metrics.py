@@ -4,8 +4,8 @@ import math
 import re
 from typing import Self
 
-from keysweep.client.info import Info, counted_memory, info_commands, text_of
 from keysweep.client.link import Command, Link, Reply
+from keysweep.client.node import Info, counted_memory, info_commands, text_of
 from keysweep.client.probes import settings
 from keysweep.pace.throttles import BufferLimits, Metrics
 

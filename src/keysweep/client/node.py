@@ -1,11 +1,13 @@
-"""What one server says about itself, found with read-only commands."""
+"""What one server says about itself in INFO and CLUSTER NODES. A missing field means that it does
+not tell.
+"""
 
 import re
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from keysweep.client.address import Address
-from keysweep.client.info import Info, info_commands, text_of
 from keysweep.client.link import (
     Command,
     ErrorReply,
@@ -14,9 +16,102 @@ from keysweep.client.link import (
     Reply,
     UnavailableError,
 )
-from keysweep.client.members import Member, parse_members
 from keysweep.errors import RefusedError
-from keysweep.keys.slots import ALL_SLOTS
+from keysweep.keys.slots import ALL_SLOTS, slot_range
+from keysweep.spec import options as opt
+
+_FIELD = re.compile(r"\n([^#:\n]++):([ -~]*+)")
+
+_MARKER = re.compile(r"\[(\d+)-([<>])-(\w+)\]")
+
+
+def info_commands(*sections: str) -> list[Command]:
+    return [(b"INFO", section.encode()) for section in sections]  # 6.2 takes one at a time
+
+
+def text_of(reply: Reply) -> str:
+    return reply.decode("ascii", "replace") if isinstance(reply, bytes) else ""
+
+
+class Info(dict[str, str]):
+    def __init__(self, replies: Iterable[Reply]) -> None:
+        super().__init__(_FIELD.findall("\n" + "\n".join(map(text_of, replies))))
+
+    def number(self, name: str) -> int | None:
+        value = self.get(name, "")
+        return int(value) if value.isdigit() else None
+
+    def record(self, name: str) -> dict[str, str]:
+        """A field such as `db0:keys=1,expires=0`."""
+        return dict(re.findall(r"([^=,]+)=([^,]*)", self.get(name, "")))
+
+    def numbered(self, prefix: str) -> dict[int, dict[str, str]]:
+        """The records `db0`, `db3`, ... or `slave0`, `slave1`, ... by their number."""
+        suffixes = (name[len(prefix) :] for name in self if name.startswith(prefix))
+        return {
+            int(suffix): self.record(prefix + suffix) for suffix in suffixes if suffix.isdigit()
+        }
+
+
+def counted_memory(info: Info) -> int | None:
+    """The memory that counts towards `maxmemory`, which excludes replica and AOF buffers."""
+    used = info.number("used_memory")
+    return used and used - (info.number("mem_not_counted_for_evict") or 0)
+
+
+def is_following(replica: Info, replication_id: str | None) -> bool:
+    state = replica.get("master_link_status"), replica.get("master_replid")
+    return state == ("up", replication_id)
+
+
+@dataclass(frozen=True)
+class Member:
+    id: str
+    ip: str
+    hostname: str
+    port: int
+    flags: frozenset[str]
+    primary_id: str | None
+    epoch: str
+    slots: int
+    # A node shows migrating and importing slots only on its own line.
+    importing: int
+    migrating: dict[str, int]  # by the id of the node that they go to
+
+
+def parse_members(text: str) -> list[Member]:
+    rows = (line.split() for line in text.splitlines())
+    return [_member(row) for row in rows if len(row) >= 8 and "handshake" not in row[2]]
+
+
+def _member(row: list[str]) -> Member:
+    endpoint, _, extras = row[1].partition(",")
+    ip, _, port = endpoint.partition("@")[0].rpartition(":")
+    slots = importing = 0
+    migrating: dict[str, int] = {}
+    for field in row[8:]:
+        if marker := _MARKER.fullmatch(field):
+            slot = 1 << int(marker[1])
+            if marker[2] == "<":
+                importing |= slot
+            else:
+                migrating[marker[3]] = migrating.get(marker[3], 0) | slot
+        else:
+            first, _, last = field.partition("-")
+            slots |= slot_range(int(first), int(last or first))
+    return Member(
+        id=row[0],
+        ip=ip.strip("[]"),
+        hostname=extras.partition(",")[0],
+        port=int(port),
+        flags=frozenset(row[2].split(",")),
+        primary_id=None if row[3] == "-" else row[3],
+        epoch=row[6],
+        slots=slots,
+        importing=importing,
+        migrating=migrating,
+    )
+
 
 _SECTIONS = ("server", "replication", "memory", "keyspace", "commandstats")
 _INSPECTION = (*info_commands(*_SECTIONS), (b"HELLO",), (b"DBSIZE",), (b"CLUSTER", b"NODES"))
@@ -184,7 +279,7 @@ def _node(link: Link, replies: list[Reply]) -> Node:
         myself,
     )
     if node.mode == "sentinel":
-        raise RefusedError(f"{link.address} is a sentinel; add --sentinel NAME to find its primary")
+        raise RefusedError(f"{link.address} is a sentinel; add {opt.SENTINEL} to find its primary")
     if not myself and (node.mode == "cluster" or (node.mode is None and _is_sharded(link))):
         raise RefusedError(f"{link.address} {HIDDEN_CLUSTER}")
     return node

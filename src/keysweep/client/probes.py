@@ -1,15 +1,37 @@
-"""Probes for what a server allows. None of them can change a key."""
+"""Probes for what a server allows and has. None of them can change a key."""
 
 import re
 import secrets
 import time
+from dataclasses import dataclass
 
-from keysweep.client.info import text_of
-from keysweep.client.link import Command, ErrorReply, Link
+from keysweep.client.link import Command, ErrorReply, Link, Reply
+from keysweep.client.node import Info, Node, info_commands, text_of
 from keysweep.keys.slots import slot_of
 
 # What a server says of a command that it would have run, given proper arguments, memory and disk.
 _WOULD_RUN = re.compile(r"payload|not an integer|^(OOM|MISCONF)")
+
+READING_RULES = "+eval_ro +object|encoding +hscan +hpttl +client|no-touch"
+_COUNTERS = ("subexpiry", "keys_with_volatile_items")  # in INFO keyspace: Redis's, Valkey's
+
+_FIELD_TTLS = (b"HPEXPIRETIME KEY FIELDS 1 x", b"HPEXPIREAT KEY 1 FIELDS 1 x")
+# What it takes to save a value in pieces, and to restore it.
+_FOR_PIECES = (
+    *(b"TYPE KEY", b"OBJECT ENCODING KEY", b"EXISTS KEY", b"RENAME KEY KEY"),
+    *(b"PEXPIRE KEY 1", b"PEXPIREAT KEY 1", b"PERSIST KEY"),
+    *(b"STRLEN KEY", b"GETRANGE KEY 0 0", b"SETRANGE KEY 0 x"),
+    *(b"HLEN KEY", b"HSCAN KEY 0", b"HSET KEY x x", b"HDEL KEY x"),
+    *(b"SCARD KEY", b"SSCAN KEY 0", b"SADD KEY x", b"SREM KEY x"),
+    *(b"ZCARD KEY", b"ZRANGE KEY 0 0", b"ZADD KEY 0 x", b"ZREM KEY x"),
+    *(b"LLEN KEY", b"LRANGE KEY 0 0", b"RPUSH KEY x", b"LPOP KEY"),
+    *_FIELD_TTLS,
+    b"DISCARD",
+)
+
+# By default the server scales up a collection's first five elements, and so misjudges all keys of
+# one shape alike. This is exact for small collections, and takes microseconds for large ones.
+_SAMPLES = b"256"
 
 
 def settings(link: Link, *names: str) -> dict[str, str]:
@@ -93,3 +115,93 @@ def stop_touching(link: Link) -> bool:
 def is_removed(link: Link, command: bytes) -> bool:
     """Whether the server is known not to have it, as after rename-command."""
     return bool(link.ask((b"COMMAND", b"INFO", command)) == [[None]])
+
+
+def hashes_with_field_ttls(nodes: list[Node], db: int) -> int:
+    """At most this many: Redis still counts a hash for a while after HPERSIST."""
+    records = [node.info.record(f"db{db}") for node in nodes]
+    return sum(int(record.get(name, 0)) for record in records for name in _COUNTERS)
+
+
+def may_read_field_ttls(link: Link) -> bool:
+    """Without resetting any idle time."""
+    return (
+        stop_touching(link)
+        and link.ask((b"EVAL_RO", b"return 1", 0)) == [1]
+        and may_run(link, b"OBJECT ENCODING")
+        and may_run(link, b"HSCAN", 0, b"NOVALUES")
+        and may_run(link, b"HPTTL", b"FIELDS", 1, b"field")
+    )
+
+
+def fields_of(reply: Reply) -> dict[bytes, Reply]:
+    """A map, as RESP2 sends it."""
+    return dict(zip(reply[::2], reply[1::2], strict=True)) if isinstance(reply, list) else {}
+
+
+def has_module(link: Link, name: str) -> bool | None:
+    """None if the server does not tell. No ACL can deny HELLO, but a proxy may not have it."""
+    hello, info = link.ask((b"HELLO",), *info_commands("modules"))
+    modules = fields_of(hello).get(b"modules")
+    if modules is None and not isinstance(info, bytes):
+        return None
+    names = [text_of(fields_of(module).get(b"name")) for module in modules or ()]
+
+    return name in names or f"module:name={name}," in text_of(info)
+
+
+def count_search_indexes(link: Link) -> int | None:
+    """How many FLUSHDB would drop on this connection. None if there may be some.
+
+    Valkey Search lists and drops those of the selected database. RediSearch has them only in
+    database 0, but lists and drops them whichever database is selected.
+    """
+    (indexes,) = link.ask((b"FT._LIST",))
+    if isinstance(indexes, list):
+        return len(indexes)
+    has_search = has_module(link, "search")
+    if has_search is False or (has_search is None and "unknown command" in str(indexes)):
+        return 0
+    # This counts the indexes of all databases, so only 0 settles the question.
+    in_all = Info(link.ask(*info_commands("modules"))).number("search_number_of_indexes")
+    return 0 if in_all == 0 else None
+
+
+@dataclass(frozen=True)
+class BackupSupport:
+    reads_strings: bool  # with MGET and GETRANGE, which cost less than DUMP
+    has_field_ttls: bool
+    lacking: tuple[str, ...]  # ACL rules, without which no value is saved in pieces
+
+
+def backup_support(link: Link) -> BackupSupport:
+    """Commands that write are only queued in a transaction, which is when the ACL is checked."""
+    key = b"keysweep-probe:" + secrets.token_hex(16).encode()
+
+    def ask(*lines: bytes) -> dict[bytes, Reply]:
+        commands: list[Command] = [tuple(line.replace(b"KEY", key).split()) for line in lines]
+        return dict(zip(lines, link.ask(*commands), strict=True))
+
+    reads = (b"MGET KEY", b"GETRANGE KEY 0 0")
+    replies = ask(*reads, b"WATCH KEY", b"MULTI", b"EXEC", b"MULTI")
+    reads_strings = not any(_is_denied(replies[line]) for line in reads)
+    del replies[b"MGET KEY"]
+    if replies[b"MULTI"] != b"OK":
+        return BackupSupport(reads_strings, False, ("+multi",))
+    replies |= ask(*_FOR_PIECES)
+    if replies[b"DISCARD"] != b"OK":
+        link.ask((b"EXEC",))  # after an error it only ends the transaction, even if it is denied
+    unknown = [line for line in _FIELD_TTLS if "unknown command" in str(replies[line])]
+    denied = [line for line, reply in replies.items() if _is_denied(reply) and line not in unknown]
+    names = [line.partition(b" KEY")[0].replace(b" ", b"|").decode().lower() for line in denied]
+    return BackupSupport(reads_strings, not unknown, tuple(f"+{name}" for name in names))
+
+
+def _is_denied(reply: Reply) -> bool:
+    if not isinstance(reply, ErrorReply) or reply.denies_key:
+        return False
+    return bool(re.search("NOPERM|unknown (sub)?command", str(reply), re.IGNORECASE))
+
+
+def size_command(key: bytes) -> Command:
+    return (b"MEMORY", b"USAGE", key, b"SAMPLES", _SAMPLES)

@@ -6,14 +6,12 @@ from contextlib import closing, suppress
 from keysweep.client.access import Access
 from keysweep.client.address import Address
 from keysweep.client.cluster import Cluster
-from keysweep.client.info import is_following, text_of
 from keysweep.client.link import UnavailableError
-from keysweep.client.node import Node
+from keysweep.client.node import Node, is_following, text_of
+from keysweep.client.target import map_advice
 from keysweep.client.topology import Topology
 from keysweep.errors import RefusedError
-from keysweep.keys.quoting import to_bytes
-
-_MAP_ADVICE = "give its real address with --map-address"
+from keysweep.text import to_bytes
 
 
 class MissingReplicaError(UnavailableError):
@@ -40,9 +38,9 @@ def all_replicas(topology: Topology, primary: Node, met_before: Iterable[Address
 
     # These sources also know the replicas that have lost their connection.
     for address in _known_to_cluster(topology, primary):
-        visit(address, f"Bring it back, remove it with CLUSTER FORGET, or {_MAP_ADVICE}")
+        visit(address, f"Bring it back, remove it with CLUSTER FORGET, or {map_advice()}")
     for address in _known_to_sentinels(topology.access):
-        visit(address, f"Bring it back, remove it with SENTINEL RESET, or {_MAP_ADVICE}")
+        visit(address, f"Bring it back, remove it with SENTINEL RESET, or {map_advice()}")
     for address in met_before:
         visit(address, "Bring it back")
     # Only the count tells that all have been found: two replicas can announce one address.
@@ -57,7 +55,7 @@ def all_replicas(topology: Topology, primary: Node, met_before: Iterable[Address
             )
         tried.add(untried[0])
         try:
-            visit(untried[0], f"Wait until it is in sync, or {_MAP_ADVICE}")
+            visit(untried[0], f"Wait until it is in sync, or {map_advice()}")
         except MissingReplicaError as error:
             problem = error  # it may have been found under another address
     return list(found.values())

@@ -5,7 +5,9 @@ from keysweep.client.dial import Dialer
 from keysweep.client.link import ErrorReply, Link, NeedsPasswordError, UnavailableError
 from keysweep.client.parallel import ParallelQuery
 from keysweep.errors import RefusedError
-from keysweep.keys.quoting import show, to_bytes
+from keysweep.spec import options as opt
+from keysweep.spec.spelling import spelt
+from keysweep.text import show, to_bytes
 
 
 class Sentinels:
@@ -25,7 +27,10 @@ class Sentinels:
                 raise refusals[0]
             if isinstance(answers[0], NeedsPasswordError):
                 answers[0] = NeedsPasswordError(
-                    "--sentinel-password-file or KEYSWEEP_SENTINEL_AUTH"
+                    spelt(
+                        "--sentinel-password-file or KEYSWEEP_SENTINEL_AUTH",
+                        "`Sentinel(name, Login(password=...))`",
+                    )
                 )
             raise UnavailableError(
                 f"no sentinel answers; {next(iter(self._dialers))}: {answers[0]}"
@@ -51,7 +56,7 @@ class Sentinels:
             )
         if "unknown command" in str(reply):
             raise RefusedError(
-                f"{address} is not a sentinel; give a sentinel's address, or remove --sentinel"
+                f"{address} is not a sentinel; give a sentinel's address, or remove {opt.SENTINEL}"
             )
         if reply.code == "NOAUTH":
             raise NeedsPasswordError

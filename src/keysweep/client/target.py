@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from keysweep.client.address import Address
 from keysweep.client.urls import TLS_OPTIONS, Url
 from keysweep.errors import RefusedError
+from keysweep.spec import options as opt
 
 DEFAULT_PORT = 6379
 DEFAULT_SENTINEL_PORT = 26379
@@ -56,7 +57,7 @@ class Target:
         if not self.addresses or (len(self.addresses) > 1 and not self.sentinel):
             raise RefusedError(
                 "give one address (any one node finds a whole cluster); "
-                "several are for sentinels, with --sentinel NAME"
+                f"several are for sentinels, with {opt.SENTINEL}"
             )
         if self.db is not None and self.db < 0:
             raise RefusedError("the database number cannot be negative")
@@ -64,7 +65,9 @@ class Target:
             try:
                 Address.parse(announced, DEFAULT_PORT), Address.parse(reached, DEFAULT_PORT)
             except RefusedError:
-                raise RefusedError("--map-address takes HOST:PORT=HOST:PORT or HOST=HOST") from None
+                raise RefusedError(
+                    f"{opt.MAP_ADDRESS} takes HOST:PORT=HOST:PORT or HOST=HOST"
+                ) from None
 
     def reach(self, announced: Address) -> Address:
         """Where to connect for an address that a server or sentinel announced."""
@@ -150,3 +153,7 @@ def _tls(url: Url) -> Tls | None:
         insecure=required == "none",
         check_hostname=url.is_on("ssl_check_hostname", True),
     )
+
+
+def map_advice() -> str:
+    return f"give its real address with {opt.MAP_ADDRESS}"

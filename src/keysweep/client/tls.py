@@ -10,6 +10,7 @@ from keysweep.client.address import Address
 from keysweep.client.link import UnavailableError
 from keysweep.client.target import Tls
 from keysweep.errors import RefusedError
+from keysweep.spec import options as opt
 
 StartTls = Callable[[socket.socket, Address], ssl.SSLSocket]
 
@@ -28,12 +29,14 @@ SUPPORTED_CLIENT_OPTIONS = frozenset(
 def tls_for_target(tls: Tls) -> StartTls:
     """Reads the certificate files now, so that a bad one is refused before any connection."""
     if tls.key and not tls.cert:
-        raise RefusedError("--key needs --cert: also give the certificate that the key belongs to")
-    option = "--cacert"
+        raise RefusedError(
+            f"{opt.CERT_KEY} needs {opt.CERT}: also give the certificate that the key belongs to"
+        )
+    option = str(opt.CACERT)
     try:
         context = ssl.create_default_context(cafile=tls.cacert)
         if tls.cert:
-            option = "--cert or --key"
+            option = f"{opt.CERT} or {opt.CERT_KEY}"
             context.load_cert_chain(tls.cert, tls.key, password="")  # never let OpenSSL prompt
     except OSError as error:
         why = "not an unencrypted PEM file" if isinstance(error, ssl.SSLError) else error.strerror

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from keysweep.errors import RefusedError
+from keysweep.spec import options as opt
 
 _SCHEME = re.compile(r"(rediss?|valkeys?)(\+sentinel)?|unix")
 _PHP_SCHEMES = {"tcp": "redis", "tls": "rediss"}
-_ESCAPE_ADVICE = "percent-encode it (# is %23, / is %2F, ? is %3F, @ is %40) or use --password-file"
 _CONNECTION_STRING = re.compile(r"[^/,]*,.*=.*", re.DOTALL)
 
 _PASSWORDS = ("password", "sentinel_password")
@@ -109,12 +109,14 @@ def _from_url(text: str) -> Url:
             "redis://127.0.0.1:6379; for Sentinel, write redis+sentinel://HOST,HOST/NAME"
         )
     if re.search(r",\s*\w+://", rest):  # the second would pass as part of an option's value
-        raise RefusedError("there are several URLs; give one, or list them in a --targets file")
+        raise RefusedError(
+            f"there are several URLs; give one, or list them in a {opt.TARGETS} file"
+        )
     if "#" in rest:
-        raise RefusedError(f"the URL holds a '#'; if that is in the password, {_ESCAPE_ADVICE}")
+        raise RefusedError(f"the URL holds a '#'; if that is in the password, {_escape_advice()}")
     userinfo, _, rest = ("", "", rest) if rest.startswith("/") else rest.rpartition("@")
     if stray := re.search("[/?]", userinfo):
-        raise RefusedError(f"the URL has a '{stray[0]}' before its '@'; {_ESCAPE_ADVICE}")
+        raise RefusedError(f"the URL has a '{stray[0]}' before its '@'; {_escape_advice()}")
     location, _, query = rest.partition("?")
     hosts, _, path = location.partition("/")
     # An '@' in a connection string's password makes all that is before it look like a login.
@@ -170,7 +172,8 @@ def _from_string(text: str) -> Url:
             if any(option in _PASSWORDS for option, _ in pairs) or re.search("[@/?#]", name):
                 raise RefusedError(
                     f"part number {number} of the connection string is not NAME=VALUE; put each "
-                    "HOST:PORT first, and give a password that holds a comma with --password-file"
+                    "HOST:PORT first, and give a password that holds a comma with "
+                    f"{opt.PASSWORD_FILE}"
                 )
             hosts.append(name)
     options = _single_values(pairs)
@@ -209,3 +212,7 @@ def _single_values(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 def _quoted(text: str) -> str:
     return quote(text, safe="", errors="surrogateescape")
+
+
+def _escape_advice() -> str:
+    return f"percent-encode it (# is %23, / is %2F, ? is %3F, @ is %40) or use {opt.PASSWORD_FILE}"

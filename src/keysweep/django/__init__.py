@@ -11,9 +11,9 @@ import keysweep
 from keysweep import RefusedError, Selection
 from keysweep.django.backends import client, keys_of, whole_keys_of
 from keysweep.keys.glob import Glob
-from keysweep.keys.quoting import to_bytes
-from keysweep.operations.steps.options import ChangeOptions
-from keysweep.storage.files import FilePath
+from keysweep.spec.kinds import FilePath
+from keysweep.sweep.spec import ChangeOptions
+from keysweep.text import to_bytes
 
 __all__ = ["clear", "client", "delete_pattern", "selection"]
 
@@ -22,6 +22,8 @@ class DeleteOptions(ChangeOptions, total=False):
     backup: FilePath | None
     until_clean: bool
     until_memory: int | str | None
+    missing_ok: bool
+    trust_idle_time: bool
 
 
 def delete_pattern(

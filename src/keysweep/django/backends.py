@@ -15,7 +15,7 @@ from django.utils.module_loading import import_string
 from keysweep.errors import RefusedError
 from keysweep.keys.cache_keys import CacheKeys, OtherKeys
 from keysweep.keys.glob import common_start
-from keysweep.keys.quoting import to_bytes
+from keysweep.text import to_bytes
 
 _MARKER = "keysweep-marker"
 # A KEY_FUNCTION can be any code, so it is tried on keys of the kinds that such functions rewrite.

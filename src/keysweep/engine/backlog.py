@@ -12,7 +12,7 @@ from itertools import accumulate, chain, pairwise
 
 from keysweep.actions import Action, InPieces, Outcome, sizes_of
 from keysweep.client.link import Command, Reply
-from keysweep.pace.quota import Quota
+from keysweep.pace.settings import Quota
 
 _SINGLY_UNITS = 4  # a command for each key costs about this many times more
 _SYNC_EVERY_S = 0.1  # one fsync serves all that was saved in this time

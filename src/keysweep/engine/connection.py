@@ -15,9 +15,8 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from keysweep.client.info import Info, info_commands, is_following
 from keysweep.client.link import Command, GiveUp, Reply, UnavailableError, pack
-from keysweep.client.node import Node
+from keysweep.client.node import Info, Node, info_commands, is_following
 from keysweep.client.turns import COMMAND_S
 from keysweep.engine.backlog import Batch
 from keysweep.engine.control import Control

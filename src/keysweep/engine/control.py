@@ -1,34 +1,122 @@
-"""The one way to steer a run from outside. Any thread may use it."""
+"""Stopping, pausing and slowing a call that is under way. Any thread may do that."""
 
 import math
 import threading
 import time
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from enum import Enum
+from typing import Any
 
-from keysweep.engine.steering import Orders, Steering
+from keysweep.engine.events import Steered
+from keysweep.errors import RefusedError
 from keysweep.keys.where import Asker
 from keysweep.pace.settings import Pace
+from keysweep.spec import options as opt
+from keysweep.units import utc_text
+
+PAUSED = "paused on request"
 
 _NAP_S = 0.02
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What has been asked so far. Each request makes a new one, so readers need no lock."""
+
+    is_stopped: bool = False
+    paused_at: float | None = None  # by the monotonic clock
+    paused_s: float = 0.0  # in the pauses that have ended
+    limits: Mapping[str, Any] = field(default_factory=dict)  # fields of Pace
+    history: tuple[Steered, ...] = ()
+
+
+NO_ORDERS = Orders()
+
+
+class Steering:
+    """Give it to a call in `Hooks(steering=...)`. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self.orders = NO_ORDERS
+        self._loosest: Pace | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def loosest(self) -> Pace | None:
+        """The pace of a plan, which has been reviewed. It also caps what was set before."""
+        return self._loosest
+
+    @loosest.setter
+    def loosest(self, planned: Pace | None) -> None:
+        self._loosest = planned
+        if planned and (looser := replace(planned, **self.orders.limits).looser_than(planned)):
+            self.set(**{limit.name: getattr(planned, limit.name) for limit in looser})
+
+    @property
+    def is_paused(self) -> bool:
+        return self.orders.paused_at is not None
+
+    def pause(self) -> None:
+        """The batches that are on their way finish, and no more are sent."""
+        with self._lock:
+            self._order("pause", paused_at=self.orders.paused_at or time.monotonic())
+
+    def resume(self) -> None:
+        """Continue after `pause`."""
+        with self._lock:
+            self._order("continue", paused_at=None, paused_s=self.paused_s)
+
+    def stop(self) -> None:
+        """The call returns an incomplete result."""
+        with self._lock:
+            self._order("stop", is_stopped=True)
+
+    def set(self, **limits: Any) -> None:
+        """Takes the arguments of `Pace`, except `scan_on`. None lifts a limit, such as `rate`."""
+        if not limits or limits.keys() - {limit.name for limit in opt.LIMITS}:
+            raise RefusedError(f"give one or more of {', '.join(map(str, opt.LIMITS))}")
+        pace = replace(self.loosest or Pace(), **limits)
+        if self.loosest and (looser := pace.looser_than(self.loosest)):
+            raise RefusedError(
+                f"this run applies a plan, so {looser[0]} cannot go above the plan's "
+                f"{looser[0].as_text(getattr(self.loosest, looser[0].name))}; "
+                "stop the run and make a new plan"
+            )
+        checked = {name: getattr(pace, name) for name in limits}
+        with self._lock:
+            self._order("set", checked, limits={**self.orders.limits, **checked})
+
+    @property
+    def paused_s(self) -> float:
+        orders = self.orders
+        return orders.paused_s + (time.monotonic() - orders.paused_at if orders.paused_at else 0)
+
+    def _order(self, action: str, pace: Mapping[str, Any] | None = None, **changes: Any) -> None:
+        event = Steered(at=utc_text(datetime.now(UTC)), action=action, pace=pace or {})
+        self.orders = replace(self.orders, **changes, history=(*self.orders.history, event))
 
 
 class StopReason(Enum):
     INTERRUPTED = "the run was interrupted"
     STOPPED = "the run was told to stop"
-    MAX_MATCHES = "--max-matches was reached"
-    MAX_TIME = "--max-time was reached"
-    MAX_KEYS = "--max-keys was reached"
+    MAX_MATCHES = opt.MAX_MATCHES
+    MAX_TIME = opt.MAX_TIME
+    MAX_KEYS = opt.MAX_KEYS
     FAILED = "the run failed"
     ABANDONED = "its caller went away"
     REPLACED = "another node has taken its place"
+
+    def __str__(self) -> str:
+        return self.value if isinstance(self.value, str) else f"{self.value} was reached"
 
 
 class StoppedError(Exception):
     """Unwinds a worker between two batches, or a command before its run."""
 
     def __init__(self, reason: StopReason) -> None:
-        super().__init__(reason.value)
+        super().__init__(str(reason))
         self.reason = reason
 
 

@@ -18,14 +18,13 @@ from keysweep.client.topology import Gap, Snapshot
 from keysweep.engine import shard as shards
 from keysweep.engine.control import Control, StoppedError, StopReason
 from keysweep.engine.counting import CountedKeys
-from keysweep.engine.events import Counts
 from keysweep.engine.job import Job
 from keysweep.engine.reporting import RunState
 from keysweep.engine.shard import NodeState, Shard, State, WorkerSnapshot
 from keysweep.engine.throttle import StalledError
 from keysweep.engine.worker import Assignment, work
 from keysweep.errors import FailedError, IncompleteError, RefusedError, unforeseen
-from keysweep.pace.quota import Quota
+from keysweep.pace.settings import Quota
 from keysweep.storage.checkpoint import SavedScan
 
 _STARTED_OVER = "A restart, failover, resharding, SWAPDB or new connection made a scan start over."
@@ -53,7 +52,7 @@ class Coordinator:
         saved: Mapping[str, SavedScan],
         on_tick: Callable[[Callable[[], RunState]], None],
     ) -> None:
-        self.is_after_pass_due = False
+        self.workers_started = 0
         self._job = job
         self._control = control
         self._saved = dict(saved)  # for the nodes that have not been met yet
@@ -148,16 +147,6 @@ class Coordinator:
         counts = self.state().counts
         listed = counts.skipped.get(self._job.listed_as, 0)
         return counts.changed + counts.unknown + listed - sum(self._found_by_pass)
-
-    def after_pass(self, work: Callable[[Counts], None]) -> bool:
-        """False if it has asked no server anything, so that the test still comes last."""
-        self.is_after_pass_due, topology = False, self._job.target.topology
-        sent = topology.bytes_sent
-        try:
-            work(self.state().counts)
-        except (FailedError, IncompleteError) as error:
-            self._error = error
-        return bool(self._error) or topology.bytes_sent != sent
 
     def _take_snapshot(self, grace_until: float) -> bool:
         """False if the run was stopped first."""
@@ -278,7 +267,7 @@ class Coordinator:
         future = in_background(partial(work, assignment, control, publish))
         self._workers[id] = _Worker(node, control, published, future)
         self._shards[id] = replace(shard, state=State.RUNNING)
-        self.is_after_pass_due = True
+        self.workers_started += 1
 
     def _with_latest(self, id: str) -> Shard:
         shard, worker = self._shards[id], self._workers.get(id)
@@ -323,7 +312,7 @@ class Coordinator:
                 pass
             case _:  # a refusal too: a new primary may be unfit
                 is_foreseen = isinstance(error, FailedError | RefusedError)
-                failure = FailedError(*error.args) if is_foreseen else unforeseen(error)
+                failure = FailedError(str(error)) if is_foreseen else unforeseen(error)
                 self._error = self._error or failure
                 self._control.stop(StopReason.FAILED)
         return replace(shard, state=State.READY)

@@ -3,10 +3,8 @@
 from collections import Counter
 
 from keysweep.actions import Outcome
-from keysweep.engine.events import Counts
-from keysweep.storage.seen_keys import SeenKeys
-
-RULED_OUT = "ruled out by a filter"
+from keysweep.engine.events import RULED_OUT, Counts
+from keysweep.storage.key_sets import SeenKeys
 
 
 class CountedKeys:

@@ -10,9 +10,8 @@ from typing import TypeVar
 from keysweep.client.access import Access
 from keysweep.client.address import Address
 from keysweep.client.discovery import discover
-from keysweep.client.info import is_following
 from keysweep.client.link import UnavailableError
-from keysweep.client.node import Node
+from keysweep.client.node import Node, is_following
 from keysweep.client.parallel import in_background
 from keysweep.client.probes import setting
 from keysweep.client.topology import Gap, Snapshot, Topology
@@ -23,7 +22,8 @@ from keysweep.errors import FailedError, RefusedError
 from keysweep.keys.slots import show_slots
 from keysweep.pace.load import FIRST_SHARE
 from keysweep.pace.settings import Pace
-from keysweep.storage.seen_keys import SeenKeys
+from keysweep.spec import options as opt
+from keysweep.storage.key_sets import SeenKeys
 
 T = TypeVar("T")
 
@@ -62,10 +62,13 @@ def _require_replicas(topology: Topology, snapshot: Snapshot) -> None:
     for node in (each for each in snapshot.nodes if each.is_primary):
         if "master_replid" not in node.info:
             raise RefusedError(
-                "--scan-on replica needs INFO, to know that a replica is in sync; allow it (+info)"
+                f"{opt.SCAN_ON.set_to('replica')} needs INFO, to know that a replica is in sync; "
+                "allow it (+info)"
             )
         if not (replicas := topology.replicas_of(node)):
-            raise RefusedError(f"{node.address} has no replica; drop --scan-on replica")
+            raise RefusedError(
+                f"{node.address} has no replica; drop {opt.SCAN_ON.set_to('replica')}"
+            )
         if all(whys := [_why_unfit(topology, each) for each in replicas]):
             raise RefusedError(f"{node.address} cannot be scanned on a replica: {whys[0]}")
 
@@ -86,7 +89,8 @@ def _why_keys_may_differ(replica: Node) -> str | None:
         cause = "it evicts keys by itself (replica-ignore-maxmemory no)"
     else:
         return None
-    return f"its replica {replica.address} may lack keys, because {cause}; drop --scan-on replica"
+    option = opt.SCAN_ON.set_to("replica")
+    return f"its replica {replica.address} may lack keys, because {cause}; drop {option}"
 
 
 class Deployment:

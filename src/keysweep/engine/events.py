@@ -4,12 +4,14 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
-from datetime import datetime
 from typing import Any, Literal, Self, TypedDict
 
 from keysweep.errors import FailedError, IncompleteError
 
 Status = Literal["complete", "incomplete", "refused", "failed"]
+
+LISTED, DRY_RUN = "listed", "dry run"  # the reasons under which such keys count as skipped
+RULED_OUT = "ruled out by a filter"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,10 +112,6 @@ class Result(Counts):
         return dict(json.loads(json.dumps(asdict(self))))
 
 
-def utc_text(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
-
-
 OnProgress = Callable[[Progress], None]
 
 
@@ -142,3 +140,8 @@ def total(parts: Iterable[Counts]) -> CountFields:
         failed=dict(+failed),
         unknown=unknown,
     )
+
+
+def matches_in(counts: Counts) -> int:
+    """The keys that exist and pass every filter."""
+    return counts.matched - counts.gone - counts.skipped.get(RULED_OUT, 0)

@@ -8,11 +8,11 @@ from keysweep.actions.inspecting import Deliver
 from keysweep.actions.prechecks import Prechecks
 from keysweep.client.node import Node
 from keysweep.engine.deployment import Deployment
+from keysweep.engine.events import LISTED
 from keysweep.keys.selection import Selection
-from keysweep.pace.quota import Quota
-from keysweep.pace.settings import Pace
+from keysweep.pace.settings import Pace, Quota
 from keysweep.sources import KnownKeys, Source
-from keysweep.storage.seen_keys import SeenKeys
+from keysweep.storage.key_sets import SeenKeys
 
 # Called for each shard worker, since its node may be another server than the last one's.
 Actions = Callable[[Node], list[Action]]
@@ -39,7 +39,7 @@ class Job:
     is_repeatable: bool = True  # a key that is handled twice ends up as if it were handled once
     keeps_keys: bool = False  # it changes keys and leaves them there, so a new scan meets them
     accounts_for_rows: bool = False  # keys that a filter rules out count too
-    listed_as: str = "listed"  # keys that are only listed count as skipped, with this reason
+    listed_as: str = LISTED  # keys that are only listed count as skipped, with this reason
     listed: SeenKeys | None = None  # the keys listed so far; the run says when to expect repeats
 
     @property

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from keysweep.client.topology import Gap
 from keysweep.engine.control import Control, StopReason
-from keysweep.engine.events import Counts, NodeReport, OnProgress, Progress, Result, Status, total
+from keysweep.engine.events import Counts, NodeReport, OnProgress, Progress, total
 from keysweep.engine.job import Job
 from keysweep.engine.shard import Shard, State, covers
 from keysweep.errors import FailedError, IncompleteError
@@ -44,14 +44,31 @@ class RunState:
 
 @dataclass(frozen=True, kw_only=True)
 class Ending:
-    result: Result
+    """What a run has done. sweep/verdict.py says what status that is."""
+
+    counts: Counts
+    nodes: tuple[NodeReport, ...]
+    passes: int
     is_covered: bool  # every key was reached, although some may have failed
-    fraction: float
+    left: str | None  # if not, what was not
     has_trouble: bool  # a node was away, stale or stuck
     stop_reason: StopReason | None
-    failure: FailedError | None
+    error: FailedError | IncompleteError | None
     scans: Mapping[str, SavedScan]  # for the checkpoint
     covered_since: int | None  # the Unix time since which runs have covered every part, together
+
+    @property
+    def failure(self) -> FailedError | None:
+        return self.error if isinstance(self.error, FailedError) else None
+
+    @property
+    def problem(self) -> str | None:
+        """For work that others depend on: why not all of it is done."""
+        return str(self.error or self.left or ", ".join(self.counts.failed)) or None
+
+    @property
+    def is_complete(self) -> bool:
+        return self.problem is None
 
 
 class Reporter:
@@ -123,42 +140,22 @@ class Reporter:
 
     def ending(self, state: RunState) -> Ending:
         nodes, scans = _nodes(state), self._scans(state)
-        counts, fraction = total(nodes), self._mean(state, _fraction)
-        failure = state.error if isinstance(state.error, FailedError) else None
-        status: Status = "failed" if failure else "incomplete"
-        if state.error:
-            reason: str | None = state.error.args[0]
-        elif not state.is_complete:
-            reason = self._what_is_left(state, fraction)
-        elif failed := counts["failed"]:
-            reason = "keys are left: " + ", ".join(f"{n:,} ({why})" for why, n in failed.items())
-        else:
-            status, reason = "complete", None
-        result = Result(
-            **counts,
-            status=status,
-            reason=reason,
-            nodes=nodes,
-            seconds=self._control.elapsed_s,
-            worst_step_seconds=max((node.worst_step_seconds for node in nodes), default=0.0),
-            passes=state.passes,
-            cancelled=status == "incomplete" and state.stop_reason is StopReason.INTERRUPTED,
-            notes=self._job.target.notes,
-        )
         times = [covered_since(scans[id].covered) for id in state.in_use]
         has_times = times and None not in times and not state.gaps
         return Ending(
-            result=result,
+            counts=Counts(**total(nodes)),
+            nodes=nodes,
+            passes=state.passes,
             is_covered=state.is_complete,
-            fraction=fraction,
+            left=None if state.is_complete else self._what_is_left(state),
             has_trouble=bool(state.gaps) or any(s.problem for s in state.in_use.values()),
             stop_reason=state.stop_reason,
-            failure=failure,
+            error=state.error,
             scans=scans,
             covered_since=min(filter(None, times)) if has_times else None,
         )
 
-    def _what_is_left(self, state: RunState, fraction: float) -> str:
+    def _what_is_left(self, state: RunState) -> str:
         away = {gap.place for gap in state.gaps}
         stuck = [
             Gap(node.address, node.slots | node.half_moved_slots, shard.problem)
@@ -170,7 +167,8 @@ class Reporter:
         left, done = ("keys may be left", "scanned") if is_scan else ("work is left", "done")
         parts = [f"{left} on {describe(gap)}" for gap in (*state.gaps, *stuck)]
         if stopped := state.stop_reason:
-            parts.insert(0, f"{stopped.value} with about {min(fraction, 0.99):.0%} {done}")
+            fraction = min(self._mean(state, _fraction), 0.99)
+            parts.insert(0, f"{stopped} with about {fraction:.0%} {done}")
         return "; ".join(parts) or "the servers changed during the run; run it again"
 
 

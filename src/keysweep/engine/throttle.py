@@ -10,6 +10,7 @@ from keysweep.client.node import Node
 from keysweep.engine.control import Control
 from keysweep.pace.load import LoadLimit
 from keysweep.pace.throttles import MemoryThrottle, Metrics, Throttles, room_bytes, unseen_signals
+from keysweep.spec import options as opt
 
 Note = Callable[[str], None]
 
@@ -145,7 +146,7 @@ class Throttle:
                     self.load.reason = self.load.reason or _BUFFERS_UNSEEN
                 return
             if (now := time.monotonic()) - paused_at > self.max_stall_s:
-                raise StalledError(f"paused for longer than --max-stall: {self.pause}")
+                raise StalledError(f"paused for longer than {opt.MAX_STALL}: {self.pause}")
             give_up()  # so that the worker publishes the pause
             control.sleep_until(now + _READING_S / 2)
 
@@ -164,7 +165,7 @@ class Throttle:
             self._note(
                 f"The scan paused because memory on {self._link.address} climbed towards "
                 "maxmemory. A long scan can keep a primary from reclaiming expired keys, so "
-                "scan a replica instead (--scan-on replica)."
+                f"scan a replica instead ({opt.SCAN_ON.set_to('replica')})."
             )
         return pause
 

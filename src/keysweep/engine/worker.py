@@ -18,23 +18,30 @@ from itertools import chain
 
 from keysweep.actions import Action, InPieces
 from keysweep.actions.memory_goal import UntilMemory
+from keysweep.client.cursors import UnorderedCursorsError
 from keysweep.client.link import UnavailableError, pack
 from keysweep.client.node import Node
-from keysweep.client.pages import UnorderedCursorsError
 from keysweep.engine.backlog import Backlog, Batch
 from keysweep.engine.connection import PAGE, PacedConnection
-from keysweep.engine.control import Control, SteeredError, StoppedError, StopReason
+from keysweep.engine.control import (
+    NO_ORDERS,
+    PAUSED,
+    Control,
+    SteeredError,
+    StoppedError,
+    StopReason,
+)
 from keysweep.engine.counting import CountedKeys, Tally
 from keysweep.engine.cursor import Cursor
 from keysweep.engine.job import Job
 from keysweep.engine.routing import Router
 from keysweep.engine.shard import WorkerSnapshot
 from keysweep.engine.shard_connections import Connections, connect_shard, suit_to_size
-from keysweep.engine.steering import NO_ORDERS, PAUSED
 from keysweep.errors import FailedError
 from keysweep.keys.where import asking
-from keysweep.pace.quota import Quota
+from keysweep.pace.settings import Quota
 from keysweep.sources import Reader
+from keysweep.spec import options as opt
 
 Publish = Callable[[WorkerSnapshot], None]
 
@@ -498,4 +505,4 @@ class _Worker:
             return f"slowed: {reason}"
         if self._in_pieces and (progress := self._in_pieces.progress):
             return progress
-        return "held to --rate" if self._backlog.is_held_by_rate else None
+        return f"held to {opt.RATE}" if self._backlog.is_held_by_rate else None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from keysweep.errors import RefusedError
 from keysweep.keys.glob import Glob, escape
-from keysweep.keys.quoting import show, to_bytes
+from keysweep.text import show, to_bytes
 
 
 @dataclass(frozen=True)

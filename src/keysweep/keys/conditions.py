@@ -1,17 +1,22 @@
 """The filters that depend on a key's state. A Lua script checks them again during a change."""
 
 import difflib
-import math
+import operator
 import re
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, fields
+from datetime import timedelta
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self, TypedDict
 
 from keysweep.errors import RefusedError
 from keysweep.keys.key_template import KeyTemplate
-from keysweep.keys.quoting import show, to_bytes
+from keysweep.spec.kinds import Arguments, Duration, Flag, Keys, Option, Size, Text
+from keysweep.text import KeyText, show, to_bytes
 
 Fact = Literal["type", "ttl_ms", "idle_s", "size"]
+
+_Texts = str | bytes | Iterable[str | bytes]
 
 BIG_KEY_BYTES = 1 << 20
 LEFT_INDEX = "no longer in the index"
@@ -63,66 +68,154 @@ class Listing(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Filter:
+    """One condition. lua/conditions.lua gets its value under its option's name."""
+
+    option: Option[Any]
+    words: str  # in the description of a selection, with a place for the value
+    fact: Fact | None = None  # with none, only the script can judge it
+    passes: Callable[[Any, Any], bool] = operator.gt  # given that fact, and the value
+
+
+def _filter(option: Option[Any], words: str, *judging: Any) -> Any:
+    return field(default=option.default, metadata={"filter": Filter(option, words, *judging)})
+
+
+class _Type(Text):
+    def check(self, value: Any, text: KeyText) -> str:
+        """Redis silently matches nothing for an unknown type, so a typo must be refused here."""
+        name = super().check(value, text)
+        if (lowered := name.lower()) in _TYPES:
+            return lowered
+        meant = ["zset"] if "sort" in lowered else difflib.get_close_matches(lowered, _TYPES, 1)
+        if _MODULE_TYPE.fullmatch(name) and not meant:
+            return lowered
+        hint = f"did you mean {meant[0]}? " if meant else ""
+        raise RefusedError(
+            f"unknown {self} {show(to_bytes(name))}: {hint}"
+            f"Use {', '.join(_TYPES)}, or a module's type as TYPE prints it"
+        )
+
+
+TYPE = _Type("type", "TYPE", "Select only keys of this type, such as hash.")
+NO_TTL = Flag("no_ttl", help="Select only keys that have no TTL.")
+TTL_OVER = Duration[float | None](
+    "ttl_over", "DURATION", "Select only keys that have a TTL longer than this, such as 7d."
+)
+IDLE_OVER = Duration[float | None](
+    "idle_over",
+    "DURATION",
+    "Select only keys that nobody has read or written for this long, such as 30d.",
+)
+LARGER_THAN = Size(
+    "larger_than", "SIZE", "Select only keys that use more memory than this, such as 10MB."
+)
+HAS_FIELD = Keys("has_field", "FIELD", "Select only hashes that have this field. Can be repeated.")
+LACKS_FIELD = Keys(
+    "lacks_field", "FIELD", "Select only hashes that do not have this field. Can be repeated."
+)
+VALUE_CONTAINS = Keys(
+    "value_contains",
+    "TEXT",
+    "Select only strings whose value contains this exact text. Can be repeated.",
+)
+VALUE_LACKS = Keys(
+    "value_lacks",
+    "TEXT",
+    "Select only strings whose value does not contain this exact text. Can be repeated.",
+)
+
+
+class Filters(TypedDict, total=False):
+    """The types that `Selection` takes them in, for editors and type checkers."""
+
+    type: str | None
+    no_ttl: bool
+    ttl_over: float | timedelta | None
+    idle_over: float | timedelta | None
+    larger_than: int | None
+    has_field: _Texts
+    lacks_field: _Texts
+    value_contains: _Texts
+    value_lacks: _Texts
+
+
+@dataclass(frozen=True)
 class Conditions:
-    type: str | None = None
-    no_ttl: bool = False
-    ttl_over: float | None = None
-    idle_over: float | None = None
-    larger_than: int | None = None
-    # What a key holds. These come with its type, and only a script can judge them.
-    has_field: tuple[bytes, ...] = ()
-    lacks_field: tuple[bytes, ...] = ()
-    value_contains: tuple[bytes, ...] = ()
-    value_lacks: tuple[bytes, ...] = ()
+    """The command line, plans, previews and the scripts' arguments all go by these fields."""
+
+    type: str | None = _filter(TYPE, "of type {}", "type", operator.eq)
+    no_ttl: bool = _filter(NO_TTL, "with no TTL", "ttl_ms", lambda ms, _: ms < 0)
+    ttl_over: float | None = _filter(
+        TTL_OVER, "with a TTL over {:,.10g} s", "ttl_ms", lambda ms, seconds: ms > seconds * 1000
+    )
+    idle_over: float | None = _filter(IDLE_OVER, "idle for over {:,.10g} s", "idle_s")
+    larger_than: int | None = _filter(LARGER_THAN, "larger than {:,} bytes", "size")
+    # What a key holds. These come with its type.
+    has_field: tuple[bytes, ...] = _filter(HAS_FIELD, "with the field {}")
+    lacks_field: tuple[bytes, ...] = _filter(LACKS_FIELD, "without the field {}")
+    value_contains: tuple[bytes, ...] = _filter(VALUE_CONTAINS, "containing {}")
+    value_lacks: tuple[bytes, ...] = _filter(VALUE_LACKS, "not containing {}")
+
     is_absent: bool = False  # for --dangling, and never with another filter
     listed_in: Listing | None = None  # for a change, where one script can reach index and key
 
+    @classmethod
+    def of(cls, arguments: Arguments) -> Self:
+        given = {each.option.name: arguments[each.option] for each in FILTERS}
+        if given["has_field"] or given["lacks_field"]:
+            given["type"] = given["type"] or "hash"
+        elif given["value_contains"] or given["value_lacks"]:
+            given["type"] = given["type"] or "string"
+        return cls(**given)
+
     def __post_init__(self) -> None:
-        for name in ("ttl_over", "idle_over", "larger_than"):
-            if not 0 <= (getattr(self, name) or 0) < math.inf:
-                raise RefusedError(f"--{name.replace('_', '-')} cannot be negative; give 0 or more")
         if self.no_ttl and self.ttl_over is not None:
-            raise RefusedError("no key passes both --no-ttl and --ttl-over; run them one by one")
+            raise RefusedError(f"no key passes both {NO_TTL} and {TTL_OVER}; run them one by one")
         if (self.idle_over or 0) > _MAX_IDLE_S:
-            raise RefusedError(
-                "--idle-over can be 190d at most, because a server's idle clock wraps around; "
+            raise IDLE_OVER.refusal(
+                "can be 190d at most, because a server's idle clock wraps around; "
                 "use a shorter period"
             )
-        self._check_contents()
+        if self.has_field or self.lacks_field or self.texts:
+            self._check_contents()
 
     def _check_contents(self) -> None:
         if len(self.contents) > _MAX_CONTENTS:
             raise RefusedError(f"a selection may look for {_MAX_CONTENTS} fields or texts at most")
         for option, text in self.contents:
-            if not text:
-                raise RefusedError(f"{option} is empty (an unset shell variable?); give it a value")
             if len(text) > _MAX_CONTENT_BYTES:
-                raise RefusedError(f"{option} may be {_MAX_CONTENT_BYTES:,} bytes long at most")
-            needed = "hash" if option.endswith("field") else "string"
+                raise option.refusal(f"may be {_MAX_CONTENT_BYTES:,} bytes long at most")
+            needed = "hash" if option in (HAS_FIELD, LACKS_FIELD) else "string"
             if self.type not in (None, needed):
-                raise RefusedError(
-                    f"{option} is for keys of type {needed}, and another filter asks for type "
+                raise option.refusal(
+                    f"is for keys of type {needed}, and another filter asks for type "
                     f"{self.type}, so no key passes both; run them one by one"
                 )
         wanted, unwanted = self.has_field + self.value_contains, self.lacks_field + self.value_lacks
         if both := [text for text in wanted if text in unwanted]:
             raise RefusedError(f"no key both has and lacks {show(both[0])}; remove one filter")
 
-    @property
-    def contents(self) -> list[tuple[str, bytes]]:
-        """Each field or text that is looked for, after its option."""
-        options = {
-            "--has-field": self.has_field,
-            "--lacks-field": self.lacks_field,
-            "--value-contains": self.value_contains,
-            "--value-lacks": self.value_lacks,
-        }
-        return [(option, text) for option, texts in options.items() for text in texts]
+    @cached_property
+    def given(self) -> list[tuple[Filter, Any]]:
+        """Each filter that is set, with its value; once for each, if it has several."""
+        values = ((each, getattr(self, each.option.name)) for each in FILTERS)
+        return [
+            (each, one)
+            for each, value in values
+            if value is not None and value is not False
+            for one in (value if each.option.repeats else [value])
+        ]
 
     @property
-    def content_option(self) -> str | None:
-        """One of those options, to name in a message."""
-        return next((option for option, _ in self.contents), None)
+    def contents(self) -> list[tuple[Option[Any], bytes]]:
+        """Each field or text that is looked for, after its option."""
+        return [(each.option, text) for each, text in self.given if each.option.repeats]
+
+    @property
+    def script_option(self) -> Option[Any] | None:
+        """A filter that only a script can judge, to name in a message."""
+        return next((each.option for each, _ in self.given if not each.fact), None)
 
     @property
     def texts(self) -> tuple[bytes, ...]:
@@ -132,91 +225,61 @@ class Conditions:
     @property
     def has_prechecks(self) -> bool:
         """Whether a key whose facts pass may still be ruled out, or skipped."""
-        return self.idle_over is not None or bool(self.contents) or self.is_absent
-
-    @property
-    def needs(self) -> frozenset[Fact]:
-        asked: dict[Fact, bool] = {
-            "type": self.type is not None,
-            "ttl_ms": self.no_ttl or self.ttl_over is not None,
-            "idle_s": self.idle_over is not None,
-            "size": self.larger_than is not None,
-        }
-        return frozenset(fact for fact, is_asked in asked.items() if is_asked)
-
-    def passes(self, facts: Facts) -> bool:
-        return (
-            (self.type is None or facts.type == self.type)
-            and not (self.no_ttl and facts.ttl_ms >= 0)
-            and (self.ttl_over is None or facts.ttl_ms > self.ttl_over * 1000)
-            and (self.idle_over is None or facts.idle_s > self.idle_over)
-            and (self.larger_than is None or facts.size > self.larger_than)
-        )
-
-    @cached_property
-    def script_arguments(self) -> tuple[bytes, ...]:
-        """As lua/conditions.lua reads them. They are also part of a checkpoint's name."""
-        ttl_over_ms = None if self.ttl_over is None else self.ttl_over * 1000
-        values = (self.type, self.no_ttl or None, ttl_over_ms, self.idle_over, self.larger_than)
-        type, *others = (b"" if value is None else str(value).encode() for value in values)
-        for option, text in sorted(set(self.contents)):
-            type += b" %b%d:%b" % (b"-" if "lacks" in option else b"+", len(text), text)
-        if index := self.listed_in:
-            before, after = index.template.before, index.template.after
-            others[0] += b" %b %d %d" % (index.lookup, len(before), len(after))
-        return (type, *others)
+        return self.idle_over is not None or bool(self.script_option) or self.is_absent
 
     @property
     def has_filters(self) -> bool:
         """Whether a script has anything to check."""
-        return any(self.script_arguments)
+        return bool(self.given or self.listed_in)
+
+    @cached_property
+    def needs(self) -> frozenset[Fact]:
+        return frozenset(each.fact for each, _ in self.given if each.fact)
+
+    def passes(self, facts: Facts) -> bool:
+        for each, value in self.given:
+            if each.fact and not each.passes(getattr(facts, each.fact), value):
+                return False
+        return True
+
+    @property
+    def words(self) -> list[str]:
+        shown = ((each, show(v) if isinstance(v, bytes) else v) for each, v in self.given)
+        return [each.words.format(value) for each, value in shown]
+
+    @cached_property
+    def _script_arguments(self) -> tuple[bytes, bytes, bytes]:
+        simple = [(each.option, value) for each, value in self.given if not each.option.repeats]
+        filters = " ".join(f"{option.name}={value}" for option, value in simple).encode()
+        contents = b"".join(
+            b" %b%d:%b" % (b"-" if "lacks" in name else b"+", len(text), text)
+            for name, text in sorted({(option.name, text) for option, text in self.contents})
+        )
+        listing = b""
+        if index := self.listed_in:
+            before, after = index.template
+            listing = b"%b %d %d" % (index.lookup, len(before), len(after))
+        return filters, contents, listing
+
+    def arguments_with(self, longest_search: int) -> tuple[bytes, ...]:
+        """As lua/conditions.lua reads them. A string that is longer than that does not pass."""
+        filters, contents, listing = self._script_arguments
+        return filters, b"%b %d" % (contents, longest_search) if self.texts else contents, listing
 
     def keys_and_filters(self, keys: list[bytes], longest_search: int) -> tuple[bytes | int, ...]:
         """What follows the source in an EVAL of a script that starts with lua/conditions.lua."""
         declared = [*keys, self.listed_in.key] if self.listed_in else keys
         return (len(declared), *declared, *self.arguments_with(longest_search))
 
-    def arguments_with(self, longest_search: int) -> tuple[bytes, ...]:
-        """A string that is longer than that is not searched, and does not pass."""
-        arguments = self.script_arguments
-        if not self.texts:
-            return arguments
-        return (b"%b %d" % (arguments[0], longest_search), *arguments[1:])
-
     @property
-    def words(self) -> list[str]:
-        words = []
-        if self.type:
-            words.append(f"of type {self.type}")
-        if self.no_ttl:
-            words.append("with no TTL")
-        for value, text in (
-            (self.ttl_over, "with a TTL over {:,.10g} s"),
-            (self.idle_over, "idle for over {:,.10g} s"),
-            (self.larger_than, "larger than {:,} bytes"),
-        ):
-            if value is not None:
-                words.append(text.format(value))
-        for texts, start in (
-            (self.has_field, "with the field"),
-            (self.lacks_field, "without the field"),
-            (self.value_contains, "containing"),
-            (self.value_lacks, "not containing"),
-        ):
-            words += [f"{start} {show(text)}" for text in texts]
-        return words
+    def identity(self) -> tuple[bytes, ...]:
+        """Part of a checkpoint's name. So these five keep their form, and any others follow."""
+        ttl_over_ms = None if self.ttl_over is None else self.ttl_over * 1000
+        five = (self.type, self.no_ttl or None, ttl_over_ms, self.idle_over, self.larger_than)
+        type, *rest = (b"" if value is None else str(value).encode() for value in five)
+        known = (TYPE, NO_TTL, TTL_OVER, IDLE_OVER, LARGER_THAN, *dict(self.contents))
+        others = [f"{f.option.name}={value}" for f, value in self.given if f.option not in known]
+        return (type + self._script_arguments[1], *rest, *map(str.encode, others))
 
 
-def checked_type(name: str) -> str:
-    """Redis silently matches nothing for an unknown type, so a typo must be refused here."""
-    lowered = name.lower()
-    if lowered in _TYPES:
-        return lowered
-    meant = ["zset"] if "sort" in lowered else difflib.get_close_matches(lowered, _TYPES, 1)
-    if _MODULE_TYPE.fullmatch(name) and not meant:
-        return lowered
-    hint = f"did you mean {meant[0]}? " if meant else ""
-    raise RefusedError(
-        f"unknown --type {show(to_bytes(name))}: {hint}"
-        f"Use {', '.join(_TYPES)}, or a module's type as TYPE prints it"
-    )
+FILTERS: list[Filter] = [each.metadata["filter"] for each in fields(Conditions) if each.metadata]

@@ -4,16 +4,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from zlib import crc32
 
-from keysweep.errors import RefusedError
 from keysweep.keys import policy
-from keysweep.keys.quoting import show
-from keysweep.keys.units import duration, exact_duration
+from keysweep.text import show
+from keysweep.units import duration, exact_duration
 
 NO_EXPIRY = -1
 # Expiry runs on the main thread, and no client can slow it. At this rate clients do not notice.
 EXPIRIES_PER_SECOND = 1000
 
-_SKIP_REASONS = {
+SKIP_REASONS = {
     "nx": "already has a TTL",
     "xx": "has no TTL",
     "gt": "would not live longer",
@@ -30,16 +29,9 @@ class Rule:
 
     flags: str
 
-    def __post_init__(self) -> None:
-        if self.flags not in _SKIP_REASONS:
-            raise RefusedError(
-                "choose one of --nx, --xx, --gt, --lt and --always; "
-                "only --xx goes with --gt or --lt"
-            )
-
     @property
     def why_skipped(self) -> str:
-        return _SKIP_REASONS[self.flags]
+        return SKIP_REASONS[self.flags]
 
     @property
     def adds_ttls(self) -> bool:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import AnyStr
 
 from keysweep.errors import RefusedError
-from keysweep.keys.quoting import show
+from keysweep.spec import options as opt
+from keysweep.text import show
 
 MAX_PATTERN_BYTES = 65_536
 MAX_STARS = 100
@@ -40,7 +41,7 @@ class Glob:
         tokens = _tokens(text)
         stars = tokens.count(None)
         if stars > MAX_STARS:
-            raise RefusedError(f"a pattern may hold {MAX_STARS} stars at most; try --regex")
+            raise RefusedError(f"a pattern may hold {MAX_STARS} stars at most; try {opt.REGEX}")
         prefix = bytearray()
         for token in tokens:
             if token is None or len(token) != 1:
@@ -111,7 +112,7 @@ def _character_class(text: bytes, at: int) -> tuple[frozenset[int], int]:
         left = len(text) - at
         if left == 0:
             raise _bad_pattern(
-                text, "a [ is never closed; write \\[ for a literal one, or use --prefix"
+                text, f"a [ is never closed; write \\[ for a literal one, or use {opt.PREFIX}"
             )
         if text.startswith(b"\\", at) and left >= 2:
             members.add(text[at + 1])
@@ -120,7 +121,7 @@ def _character_class(text: bytes, at: int) -> tuple[frozenset[int], int]:
             low, high = sorted((text[at], text[at + 2]))
             if high > 0x7F:
                 raise _bad_pattern(
-                    text, "a range beyond ASCII differs between servers; use --regex"
+                    text, f"a range beyond ASCII differs between servers; use {opt.REGEX}"
                 )
             members.update(range(low, high + 1))
             at += 3

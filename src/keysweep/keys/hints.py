@@ -9,9 +9,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from keysweep.errors import RefusedError
 from keysweep.keys.conditions import Conditions
 from keysweep.keys.glob import Glob, any_of, common_start, escape
-from keysweep.keys.quoting import show
-from keysweep.keys.selection import Selection, own_copy
+from keysweep.keys.selection import Selection
 from keysweep.keys.shapes import around_ids, group_by_shape
+from keysweep.spec import options as opt
+from keysweep.spec.spelling import spelt
+from keysweep.text import show
 
 _JAVA_STRING = b"\xac\xed\x00\x05t"  # followed by two bytes of length
 _MAX_GLOBS = 5
@@ -20,11 +22,11 @@ _MAX_WATCHED = 10
 
 
 def as_argument(pattern: bytes) -> str:
-    """The pattern as it must be typed in a POSIX shell."""
+    """The pattern as it must be typed in a POSIX shell, or in Python."""
     shown = show(pattern)
     if shown.startswith('"'):
-        return "--quoted-input " + shlex.quote(shown)
-    return ("-- " if shown.startswith("-") else "") + shlex.quote(shown)
+        return spelt(f"--quoted-input {shlex.quote(shown)}", repr(pattern))
+    return spelt("-- " if shown.startswith("-") else "", "") + shlex.quote(shown)
 
 
 def too_wide(selection: Selection, matches: Mapping[bytes, float], *, exact: bool) -> list[str]:
@@ -59,15 +61,16 @@ def lacked_by_all(conditions: Conditions) -> list[str]:
         f"None of the keys that were checked has {show(text)}, so {option} keeps none of them. "
         f"Make sure that it is spelt as it is stored{doubt}."
         for option, text in conditions.contents
-        if "lacks" in option
+        if "lacks" in option.name
     ]
 
 
 class RecordingSelection(Selection):
-    """The same selection, but it records which patterns and exclusions have matched no key."""
+    """One call's copy of a selection. It records which patterns and exclusions match no key."""
 
     def __init__(self, selection: Selection) -> None:
-        self.__dict__.update(own_copy(selection).__dict__)
+        self.__dict__.update(selection.__dict__)
+        self.where = selection.where and selection.where.for_one_operation()
         self._unmatched_patterns = self.globs[:_MAX_WATCHED] if len(self.globs) > 1 else []
         self._unmatched_excludes = [Glob.parse(text) for text in self.excludes[:_MAX_WATCHED]]
 
@@ -101,7 +104,11 @@ def near_misses(selection: Selection, sample: list[bytes]) -> list[str]:
     if selection.pick(sample):
         return ["Keys match the pattern, but none of those sampled passes the filters."]
     if selection.matching(sample):
-        narrowing = "--exclude, --regex or `where`" if selection.where else "--exclude or --regex"
+        narrowing = (
+            f"{opt.EXCLUDE}, {opt.REGEX} or `where`"
+            if selection.where
+            else f"{opt.EXCLUDE} or {opt.REGEX}"
+        )
         return [f"Keys match the pattern, but {narrowing} rules out all of those sampled."]
     hints: dict[bytes, str] = {}
     for glob in selection.globs[:_MAX_GLOBS]:
@@ -128,7 +135,7 @@ def _guesses(glob: Glob, sample: list[bytes]) -> Iterator[tuple[bytes, str]]:
     yield text + (b":*" if text[-1:].isalnum() else b"*"), "A pattern must match the whole key."
     yield text.strip(b" \t\r\n'\""), "The quotes or spaces became part of the pattern."
     as_glob = re.sub(rb"\.[*+]|%", b"*", text.removeprefix(b"^").removesuffix(b"$"))
-    yield as_glob, "Patterns are globs; --regex takes a regular expression."
+    yield as_glob, f"Patterns are globs; {opt.REGEX} takes a regular expression."
     stem = text.rstrip(b"*")
     yield escape(stem) + text[len(stem) :], "Brackets and backslashes are special in a pattern."
     if glob.prefix and text.startswith(glob.prefix):

@@ -4,7 +4,8 @@ import shlex
 from typing import NamedTuple, Self
 
 from keysweep.errors import RefusedError
-from keysweep.keys.quoting import show
+from keysweep.spec.spelling import spelt
+from keysweep.text import show
 
 _PLACE = b"{}"
 # A member that stands for no key. `keysweep.app` adds it to an index that it writes across slots.
@@ -18,7 +19,7 @@ class KeyTemplate(NamedTuple):
     after: bytes = b""
 
     @classmethod
-    def parse(cls, option: str, text: bytes) -> Self:
+    def parse(cls, option: object, text: bytes) -> Self:
         if text.count(_PLACE) != 1:
             raise RefusedError(
                 f"{option} {show(text)} must have exactly one {{}}, which stands for the member; "
@@ -34,7 +35,9 @@ class KeyTemplate(NamedTuple):
     def as_argument(self) -> str:
         """As it must be typed after its option, in a POSIX shell."""
         shown = show(self.text)
-        return shlex.quote(shown) + (" --quoted-input" if shown.startswith('"') else "")
+        if shown.startswith('"'):
+            return spelt(f"{shlex.quote(shown)} --quoted-input", repr(self.text))
+        return shlex.quote(shown)
 
     def shown(self, placeholder: str) -> str:
         return show(placeholder.encode().join(self))

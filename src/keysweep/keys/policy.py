@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 
 from keysweep.keys.folding import HEX, ID, IP, IP6, KINDS, PLACEHOLDER, literal_regex
 from keysweep.keys.glob import Glob
-from keysweep.keys.quoting import show
 from keysweep.keys.regexes import TimedRegex
 from keysweep.keys.shape_patterns import any_segment
-from keysweep.keys.text import KeyText
+from keysweep.text import KeyText, show
 
 _MAX_SHOWN = 5
 # In a policy these match more than in an audit, which needs six digits to call something hex.

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from keysweep.errors import FailedError, RefusedError
+from keysweep.spec import options as opt
 
 _USUAL_S = 0.00025  # for one key; an ordinary regex takes about a microsecond
 _EXTRA_S = 1.0  # for all the keys of one batch that need longer
@@ -36,9 +37,9 @@ def with_inline_flags(compiled: Compiled, encode: Callable[[str | bytes], bytes]
     is_beyond_ascii = isinstance(text, str) and not text.isascii()
     if is_beyond_ascii and (compiled.flags & re.I or _SPLITS_A_CHARACTER.search(str(text))):
         raise RefusedError(
-            "keys are matched as bytes, so --regex cannot ignore the case of a character beyond "
-            "ASCII, repeat one, or have one in [...]; spell out the choices in a group, (?:a|b), "
-            "or test the decoded key with `where`"
+            f"keys are matched as bytes, so {opt.REGEX} cannot ignore the case of a character "
+            "beyond ASCII, repeat one, or have one in [...]; spell out the choices in a group, "
+            "(?:a|b), or test the decoded key with `where`"
         )
     letters = b"".join(letter for flag, letter in _FLAG_LETTERS.items() if compiled.flags & flag)
     bare = _LEADING_FLAGS.sub(b"", encode(text))  # `flags` has those too

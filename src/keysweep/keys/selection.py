@@ -1,28 +1,28 @@
 """Which keys an operation applies to."""
 
-import copy
 import os
 import re
 import warnings
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
-from datetime import timedelta
-from typing import IO, Any
+from dataclasses import dataclass
+from typing import IO, Unpack
 
 from keysweep.errors import RefusedError
-from keysweep.keys.conditions import Conditions, checked_type
+from keysweep.keys.conditions import FILTERS, Conditions, Filters
 from keysweep.keys.glob import Glob, any_of, common_start, escape
 from keysweep.keys.key_template import KeyTemplate
-from keysweep.keys.quoting import show
 from keysweep.keys.regexes import Compiled, TimedRegex, with_inline_flags
 from keysweep.keys.slots import ALL_SLOTS, hash_tag, slot_of
-from keysweep.keys.text import KeyText
-from keysweep.keys.units import seconds_of
 from keysweep.keys.where import KeyTest, Where
+from keysweep.spec import options as opt
+from keysweep.spec.kinds import Arguments
+from keysweep.text import KeyText, show
 
 Text = str | bytes
 # A file's path, an open binary file, or the keys themselves.
 KeysFrom = str | os.PathLike[str] | IO[bytes] | Iterable[Text]
+
+SELECTION = (*opt.BY_NAME, *(each.option for each in FILTERS), *opt.BY_LIST, *opt.BY_INDEX)
 
 MAX_PATTERNS = 1000
 _SERVER_URL = re.compile(
@@ -45,7 +45,7 @@ class Selection:
     With no pattern and no prefix it starts from every key. Changing such a selection, or one
     whose pattern matches everything, needs `all=True`. With `keys_from` or `index` it starts
     from the keys listed there, and patterns only narrow them. A duration is a number of seconds
-    or a timedelta.
+    or a timedelta. It never changes, so calls can share one.
 
     `where` is your own test. It gets each key that the patterns select, as bytes, and returns True
     or False. It is called from keysweep's threads, one call at a time, and may see a key more than
@@ -59,54 +59,34 @@ class Selection:
         exclude: Text | Iterable[Text] = (),
         regex: Text | Compiled | None = None,
         where: KeyTest | None = None,
-        type: str | None = None,
-        no_ttl: bool = False,
-        ttl_over: float | timedelta | None = None,
-        idle_over: float | timedelta | None = None,
-        larger_than: int | None = None,
-        has_field: Text | Iterable[Text] = (),
-        lacks_field: Text | Iterable[Text] = (),
-        value_contains: Text | Iterable[Text] = (),
-        value_lacks: Text | Iterable[Text] = (),
         keys_from: KeysFrom | None = None,
         column: str | int | None = None,
         index: Text | None = None,
         index_template: Text | None = None,
         all: bool = False,
+        **filters: Unpack[Filters],
     ) -> None:
-        for option, value in (("all", all), ("no_ttl", no_ttl)):
-            if not isinstance(value, bool):  # the text "false" would count as true
-                raise RefusedError(f"{option} must be True or False, not {value!r}")
         self.text = KeyText()
-        self.patterns = self._each(patterns)
-        self.prefixes = self._each(prefix)
-        self.excludes = self._each(exclude)
         if isinstance(regex, re.Pattern):
             regex = with_inline_flags(regex, self.text.encode)
-        self.regex = None if regex is None else self.text.encode(regex)
-        self.where = None if where is None else Where(where)
-        self._given_type = None if type is None else checked_type(type)
-        fields = self._each(has_field), self._each(lacks_field)
-        texts = self._each(value_contains), self._each(value_lacks)
-        implied_type = "hash" if any(fields) else "string" if any(texts) else None
-        self.conditions = Conditions(
-            self._given_type or implied_type,
-            no_ttl,
-            seconds_of(ttl_over),
-            seconds_of(idle_over),
-            larger_than,
-            *fields,
-            *texts,
+        named = {"patterns": patterns, "prefix": prefix, "exclude": exclude, "regex": regex}
+        listed = {"keys_from": keys_from, "column": column}
+        indexed = {"index": index, "index_template": index_template}
+        given = self.arguments = Arguments(
+            SELECTION,
+            {**named, "all": all, **filters, **listed, **indexed},
+            "Selection()",
+            self.text,
         )
-        self.keys_from = keys_from
+        self.patterns, self.prefixes = given[opt.PATTERNS], given[opt.PREFIX]
+        self.excludes, self.regex, self.all = given[opt.EXCLUDE], given[opt.REGEX], all
+        self.where = None if where is None else Where(where)
+        self.conditions = Conditions.of(given)
+        self.keys_from: KeysFrom | None = given[opt.KEYS_FROM]
         self.list_use = ListUse()
-        self.column = column
-        self.index = None if index is None else self.text.encode(index)
-        self.index_template: KeyTemplate | None = None
-        if index_template is not None:
-            template = self.text.encode(index_template)
-            self.index_template = KeyTemplate.parse("--index-template", template)
-        self.all = all
+        self.column, self.index = column, given[opt.INDEX]
+        template = given[opt.INDEX_TEMPLATE]
+        self.index_template = KeyTemplate.parse(opt.INDEX_TEMPLATE, template) if template else None
         self._check()
         included = [*self.patterns, *(escape(literal) + b"*" for literal in self.prefixes)]
         self.globs = [Glob.parse(text) for text in included or [b"*"]]
@@ -116,50 +96,43 @@ class Selection:
         self._excluded = any_of([Glob.parse(text) for text in self.excludes]).fullmatch
         self._searched = _compiled(self.regex) if self.regex else None
 
-    def _each(self, texts: Text | Iterable[Text]) -> tuple[bytes, ...]:
-        if isinstance(texts, Text) or not isinstance(texts, Iterable):
-            return (self.text.encode(texts),)
-        return tuple(map(self.text.encode, texts))
-
     def _check(self) -> None:
         if len(self.patterns + self.prefixes + self.excludes) > MAX_PATTERNS:
             raise RefusedError(
                 f"a selection may hold {MAX_PATTERNS:,} patterns at most; "
-                "use fewer, or list the keys with --keys-from"
+                f"use fewer, or list the keys with {opt.KEYS_FROM}"
             )
-        if b"" in self.excludes or self.regex == b"":
-            option = "--regex" if self.regex == b"" else "--exclude"
-            raise RefusedError(f"{option} is empty (an unset shell variable?); give it a value")
         for exclude in self.excludes:
             # Left as it is, it would exclude nothing, and keys meant to be kept would be changed.
             if re.search(rb"\\[0-9a-zA-Z]", exclude.replace(b"\\\\", b"")):
                 raise RefusedError(
-                    f"in --exclude {show(exclude)} a backslash escapes a letter, and so is lost; "
-                    "double it to match a backslash, or use --quoted-input for escapes like \\x00"
+                    f"in {opt.EXCLUDE} {show(exclude)} a backslash escapes a letter, and so is "
+                    f"lost; double it to match a backslash, or use {opt.QUOTED_INPUT} for escapes "
+                    "like \\x00"
                 )
         if self.keys_from is not None and self.index is not None:
             raise RefusedError(
-                "keys come from --keys-from or from --index, not from both; remove one"
+                f"keys come from {opt.KEYS_FROM} or from {opt.INDEX}, not from both; remove one"
             )
         if self.column is not None and self.keys_from is None:
-            raise RefusedError("--column picks a column of the CSV file given with --keys-from")
+            raise RefusedError(
+                f"{opt.COLUMN} picks a column of the CSV file given with {opt.KEYS_FROM}"
+            )
         if self.index_template and self.index is None:
             raise RefusedError(
-                "--index-template makes keys of the ids in a set; name it with --index"
+                f"{opt.INDEX_TEMPLATE} makes keys of the ids in a set; name it with {opt.INDEX}"
             )
-        if self.index == b"":
-            raise RefusedError("--index is empty (an unset shell variable?); give it a value")
         if any(_SERVER_URL.match(pattern) for pattern in self.patterns):
             raise RefusedError(
-                "a pattern looks like a server's URL: put -u before it, "
-                "or use --prefix if your keys really start that way"
+                f"a pattern looks like a server's URL: put {opt.URL} before it, "
+                f"or use {opt.PREFIX} if your keys really start that way"
             )
 
     def require_filled(self) -> None:
         if b"" in self.patterns + self.prefixes and not self.all:
             raise RefusedError(
                 "the pattern or prefix is empty (an unset shell variable?); "
-                "fill it in, or give --all in its place if you mean every key"
+                f"fill it in, or give {opt.ALL} in its place if you mean every key"
             )
 
     def require_narrow(self) -> None:
@@ -170,37 +143,12 @@ class Selection:
         if self.is_listed:
             return
         if not self.patterns + self.prefixes:
-            why = "without a pattern or --prefix, this selects every key"
+            why = f"without a pattern or {opt.PREFIX}, this selects every key"
         elif wide := [glob for glob in self.globs if glob.is_open_ended]:
             why = f"the pattern {show(wide[0].text)} matches nearly everything"
         else:
             return
-        raise RefusedError(f"{why}; give a narrower pattern, or add --all if you mean that")
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        """Those that are set. `Selection(*a.pop("patterns", ()), **a)` selects the same keys."""
-        arguments = {
-            "patterns": self.patterns,
-            "prefix": self.prefixes,
-            "exclude": self.excludes,
-            "regex": self.regex,
-            "where": self.where and self.where.function,
-            **asdict(self.conditions),
-            "type": self._given_type,
-            "is_absent": None,
-            "keys_from": self.keys_from,
-            "column": self.column,
-            "index": self.index,
-            "index_template": self.index_template and self.index_template.text,
-            "all": self.all,
-        }
-        # A duration of 0 and an empty list of keys both narrow the selection.
-        return {
-            name: value
-            for name, value in arguments.items()
-            if value is not None and value is not False and (name == "keys_from" or value != ())
-        }
+        raise RefusedError(f"{why}; give a narrower pattern, or add {opt.ALL} if you mean that")
 
     @property
     def where_error(self) -> BaseException | None:
@@ -213,7 +161,7 @@ class Selection:
 
     @property
     def is_everything(self) -> bool:
-        is_narrowed = self.is_listed or self.excludes or self.regex or self.conditions.needs
+        is_narrowed = self.is_listed or self.excludes or self.regex or self.conditions.given
         return not (is_narrowed or self.where) and self._matches_all
 
     def matching(self, keys: Iterable[bytes]) -> list[bytes]:
@@ -258,7 +206,7 @@ class Selection:
         Of `where` it knows only the name, so two selections with one identity may still differ.
         """
         included = sorted({glob.text for glob in self.globs})
-        arguments = self.conditions.script_arguments
+        arguments = self.conditions.identity
         parts = (included, sorted(set(self.excludes)), self.regex, arguments, self.index)
         # Only if they are set, so that the checkpoints of other selections keep their names.
         template = self.index_template and self.index_template.text
@@ -291,19 +239,11 @@ def as_selection(selection: Text | Selection) -> Selection:
     return selection if isinstance(selection, Selection) else Selection(selection)
 
 
-def own_copy(selection: Selection) -> Selection:
-    """A copy for one operation, which may encode more text: a list's keys, or a separator."""
-    own = copy.copy(selection)
-    own.text = copy.copy(selection.text)
-    own.where = selection.where and selection.where.for_one_operation()
-    return own
-
-
 def _compiled(regex: bytes) -> TimedRegex:
     try:
         with warnings.catch_warnings(action="error"):  # [[:digit:]] only warns in Python
             re.compile(regex)
         advice = "anchor it with ^, and take out repeats inside repeats, such as (a+)+"
-        return TimedRegex(regex, f"--regex {show(regex)}", advice)
+        return TimedRegex(regex, f"{opt.REGEX} {show(regex)}", advice)
     except (re.error, Warning, OverflowError, RecursionError) as error:
-        raise RefusedError(f"bad --regex {show(regex)}: {error}") from None
+        raise RefusedError(f"bad {opt.REGEX} {show(regex)}: {error}") from None

@@ -10,8 +10,8 @@ from typing import Generic
 
 from keysweep.keys import folding
 from keysweep.keys.folding import PLACEHOLDER, split_key
-from keysweep.keys.quoting import show
 from keysweep.keys.shape_tree import Branch, ShapeTree, T
+from keysweep.text import show
 
 _MAX_MASKED_BYTES = 40
 

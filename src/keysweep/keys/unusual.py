@@ -4,8 +4,8 @@ import re
 import unicodedata
 
 from keysweep.keys.folding import fold
-from keysweep.keys.quoting import show
 from keysweep.keys.shapes import shape_of
+from keysweep.text import show
 
 JAVA_HEADER = "the header of Java's serialiser"
 QUOTES = "quotes"

@@ -10,7 +10,7 @@ from keysweep.lab.latency_probe import Latencies, probe_latency
 from keysweep.lab.throwaway import Throwaway
 from keysweep.lab.workload import fill, keys_and_del
 from keysweep.operations.delete import delete
-from keysweep.operations.hooks import Hooks
+from keysweep.sweep.spec import Hooks
 
 PATTERN = "session:*"
 _IDLE_S = 1.0

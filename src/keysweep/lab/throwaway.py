@@ -12,8 +12,8 @@ from typing import Self
 
 from keysweep.client.address import Address
 from keysweep.client.dial import Dialer
-from keysweep.client.info import Info
 from keysweep.client.link import Link, Reply, UnavailableError
+from keysweep.client.node import Info
 from keysweep.client.target import Login
 from keysweep.errors import FailedError, RefusedError
 

@@ -1,31 +1,23 @@
-"""`keysweep.apply`."""
+"""Run exactly what a plan says. --plan writes one."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from keysweep.engine.events import Result
-from keysweep.engine.steering import limit_text
-from keysweep.errors import RefusedError
-from keysweep.operations.delete import delete
-from keysweep.operations.expire import expire, persist
-from keysweep.operations.flush import flush
-from keysweep.operations.hooks import Hooks, require_instance
-from keysweep.operations.members import delete_members
-from keysweep.operations.restore import restore
-from keysweep.operations.steps.places import Targets, given_targets
-from keysweep.pace.settings import LIMITS, Pace, flag_of
-from keysweep.storage.files import FilePath
-from keysweep.storage.plan_file import PlanFile, read_plan
-
-_CALLS: dict[str, Callable[..., Result]] = {
-    call.__name__: call for call in (delete, expire, persist, restore, delete_members, flush)
-}
+from keysweep.operations import all_operations
+from keysweep.pace.settings import Pace
+from keysweep.spec import options as opt
+from keysweep.spec.kinds import Arguments, FilePath
+from keysweep.sweep.change import Change
+from keysweep.sweep.driver import sweep
+from keysweep.sweep.plan_file import Plan, read_plan
+from keysweep.sweep.spec import Hooks, Spec, Targets, given_targets, require_instance
 
 
 def apply(
     target: Targets,
-    plan: FilePath | PlanFile,
+    plan: FilePath,
     *,
     targets: FilePath | None = None,
     pace: Pace | None = None,
@@ -41,35 +33,40 @@ def apply(
     `dry_run` checks that the plan still holds, and counts what it would change.
     """
     require_instance("pace", pace, Pace)
+    require_instance("hooks", hooks, Hooks)
     target = given_targets(target, targets)
-    plan = plan if isinstance(plan, PlanFile) else read_plan(plan)
-    arguments: dict[str, Any] = dict(plan.options)
-    if plan.operation != "flush":
-        arguments["selection"] = plan.selection
-    return _CALLS[plan.operation](
-        target,
-        **arguments,
-        pace=_slower(plan.pace, pace),
-        max_matches=plan.max_matches,
-        dry_run=dry_run,
-        resume=resume,
-        note=" / ".join(dict.fromkeys(filter(None, (plan.note, note)))) or None,
-        metrics_file=metrics_file,
-        hooks=hooks,
-        applied=plan,
-    )
+    given = {"dry_run": dry_run, "resume": resume, "note": note, "metrics_file": metrics_file}
+    return sweep(replace(applying(load_plan(plan), target, pace, given), hooks=hooks or Hooks()))
+
+
+def load_plan(path: FilePath) -> Plan:
+    changes = {name: each for name, each in all_operations().items() if issubclass(each, Change)}
+    return read_plan(path, changes)
+
+
+def applying(plan: Plan, target: Targets, pace: Pace | None, given: Mapping[str, Any]) -> Spec:
+    """`given` has the arguments that a plan leaves open."""
+    spec, operation = plan.spec, plan.spec.operation
+    options = (*operation.options, *operation.shared_options)
+    own = Arguments(options, given, "apply()")
+    note = " / ".join(dict.fromkeys(filter(None, (plan.note, own[opt.NOTE])))) or None
+    every = {**spec.arguments.by_name(), **given, "note": note, "max_matches": plan.max_matches}
+    arguments = Arguments(options, every, "apply()")
+    pace = _slower(spec.pace, pace)
+    return replace(spec, target=target, arguments=arguments, pace=pace, applied=plan)
 
 
 def _slower(planned: Pace, given: Pace | None) -> Pace:
     if given is None:
         return planned
     if given.scan_on not in (Pace.scan_on, planned.scan_on):
-        raise RefusedError("--scan-on is part of the plan; make a new one to change it")
+        raise opt.SCAN_ON.refusal("is part of the plan; make a new one to change it")
     looser = given.looser_than(planned)
-    if asked := [name for name in looser if getattr(given, name) != getattr(Pace, name)]:
-        limit = limit_text(asked[0], getattr(planned, asked[0]))
-        raise RefusedError(
-            f"{flag_of(asked[0])} is above the plan's {limit}, and a plan can only be applied "
-            "more slowly; lower it, or make a new plan"
-        )
-    return replace(planned, **{name: getattr(given, name) for name in LIMITS if name not in looser})
+    for limit in looser:
+        if getattr(given, limit.name) != limit.default:
+            raise limit.refusal(
+                f"is above the plan's {limit.as_text(getattr(planned, limit.name))}, and a plan "
+                "can only be applied more slowly; lower it, or make a new plan"
+            )
+    lower = [limit.name for limit in opt.LIMITS if limit not in looser]
+    return replace(planned, **{name: getattr(given, name) for name in lower})

@@ -1,12 +1,13 @@
-"""`keysweep.audit`."""
+"""Show which keys there are, how much memory they use, and what to fix."""
 
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Unpack
+from typing import Unpack, cast
 
+from keysweep import units
 from keysweep.analysis.commands import Commands
 from keysweep.analysis.findings.context import AuditContext
 from keysweep.analysis.findings.ranking import ranked_findings
@@ -25,29 +26,38 @@ from keysweep.analysis.separators import OtherSeparator, other_separator
 from keysweep.analysis.suggestion import suggest_policy
 from keysweep.analysis.tree_report import tree_report
 from keysweep.analysis.unscanned import Reached, with_servers
-from keysweep.client.field_ttls import READING_RULES, hashes_with_field_ttls, may_read_field_ttls
-from keysweep.engine.control import Control
+from keysweep.client.probes import READING_RULES, hashes_with_field_ttls, may_read_field_ttls
 from keysweep.engine.deployment import Deployment
-from keysweep.engine.events import OnProgress, utc_text
+from keysweep.engine.events import Result
 from keysweep.engine.job import Job
-from keysweep.errors import RefusedError
-from keysweep.keys import units
-from keysweep.keys.quoting import show
-from keysweep.keys.selection import Selection, as_selection, own_copy
+from keysweep.keys.selection import Selection
 from keysweep.keys.shapes import Shape, typed_words
-from keysweep.operations.hooks import require_flags
-from keysweep.operations.steps.inspection import inspect_each
-from keysweep.operations.steps.invocation import invoked
-from keysweep.operations.steps.opening import Choices, Chosen, open_job
-from keysweep.operations.steps.options import Mode, RunOptions
-from keysweep.operations.steps.places import Place, Targets, given_targets, is_several
-from keysweep.preview import sources
-from keysweep.storage.files import FilePath
+from keysweep.preview import sampling
+from keysweep.spec import options as opt
+from keysweep.spec.kinds import FilePath, Flag, Pattern
+from keysweep.spec.spelling import spelt
 from keysweep.storage.fingerprint import Fingerprint
+from keysweep.sweep.databases import Database
+from keysweep.sweep.driver import sweep
+from keysweep.sweep.journal import Journal
+from keysweep.sweep.operation import Operation
+from keysweep.sweep.spec import RunOptions, Spec, Targets
+from keysweep.sweep.verdict import StatusFields, first_few
+from keysweep.text import show
+from keysweep.units import utc_text
 
 _SPANS_S = (60, 3600, 86_400, 30 * 86_400, 360 * 86_400)
 _HINTS_S = 0.4
-_MAX_NAMED = 5
+
+SEPARATOR = Pattern(
+    "separator",
+    "TEXT",
+    "Split keys into segments at this text, to group similar keys.",
+    default=":",
+)
+SHOW_KEYS = Flag(
+    "show_keys", help="Show the largest keys in full. By default their ids are masked."
+)
 
 
 def audit(
@@ -68,158 +78,154 @@ def audit(
     `suggest_policy` scans everything, as `check` will, and fills in `suggested_policy`. With
     several databases, each has its own audit in `parts`.
     """
-    target, selection = given_targets(target, targets), own_copy(as_selection(selection))
-    split_at, has_parts = selection.text.encode(separator), is_several(target, all_dbs)
-    saved: list[SavedAudit] = []
-    reached: Reached = {}
-
-    def on_connected(server: Deployment) -> None:
-        reached[server.topology.access.name] = memory_on_connecting(server)
-
-    def nodes_of(name: str) -> tuple[Fingerprint, ...]:
-        return fingerprints(name, map(vars, reached.get(name, ())))
-
-    def audit_one(place: Place, chosen: Chosen, on_progress: OnProgress) -> Audit:
-        access, control = place.access, invocation.control
-        with open_job(
-            access,
-            chosen,
-            invocation.pace,
-            control,
-            quota=invocation.quota,
-            on_connected=on_connected,
-        ) as job:
-            earlier = earlier_audit(saved, nodes_of(access.name), access.db, is_only=not has_parts)
-            if saved and not earlier:
-                job.target.note(f"The audit of --since did not cover {place}.")
-            report = _audit(
-                job,
-                control,
-                on_progress,
-                split_at,
-                full=full or suggest_policy,
-                show_keys=show_keys,
-                suggests=suggest_policy,
-            )
-        return compared(report, earlier) if earlier else report
-
-    with invoked("audit", selection, Mode.for_looking(options)) as invocation:
-        require_flags(full=full, show_keys=show_keys, suggest_policy=suggest_policy)
-        selection.require_filled()
-        if not split_at:
-            raise RefusedError("--separator is empty (an unset shell variable?); give it a value")
-        if suggest_policy and has_parts:
-            raise RefusedError(
-                "--suggest-policy writes the policy of one database; choose one with -u and -n"
-            )
-        if since is not None:
-            saved += SavedAudit.read(since, str(selection), show(split_at))
-        report = inspect_each(
-            Audit,
-            target,
-            all_dbs,
-            Choices(selection),
-            invocation,
-            audit_one,
-            on_connected=on_connected,
-            also_dbs=lambda name: [each.db for each in audits_of(saved, nodes_of(name))],
-        )
-        report = with_servers(report, reached, selection)
-        report = replace(report, notes=(*report.notes, *_not_compared(saved, report, nodes_of)))
-        return invocation.finish(replace(report, separator=show(split_at)))
+    return cast(Audit, sweep(Spec.of(Auditing, locals())))
 
 
-def _not_compared(
-    saved: list[SavedAudit], report: Audit, nodes_of: Callable[[str], tuple[Fingerprint, ...]]
-) -> list[str]:
-    """A note on the databases of the saved audit that an audit of several has left out."""
-    by_name = {name: audits_of(saved, nodes_of(name)) for name in {p.target for p in report.parts}}
-    covered = {id(e) for p in report.parts for e in by_name[p.target] if p.db in (e.db, None)}
-    missing = [
-        f"db {each.db} of {each.target}" if each.target else f"db {each.db}"
-        for each in saved
-        if id(each) not in covered
-    ]
-    if not (report.parts and missing):
-        return []
-    more = f" and {len(missing) - _MAX_NAMED:,} more" if missing[_MAX_NAMED:] else ""
-    named = ", ".join(missing[:_MAX_NAMED]) + more
-    return [f"The audit of --since also covers {named}, which this audit does not."]
-
-
-def _audit(
-    job: Job,
-    control: Control,
-    on_progress: OnProgress,
-    separator: bytes,
-    *,
-    full: bool,
-    show_keys: bool,
-    suggests: bool,
-) -> Audit:
-    words = typed_words((glob.prefix for glob in job.selection.globs), separator)
-    before = read_servers(job.target.nodes)
-    has_sizes = can_measure_sizes(job)
-    has_field_ttls = hashes_with_field_ttls(job.target.nodes, job.target.db) > 0
-    reads_field_ttls = has_field_ttls and _may_read_field_ttls(job)
-    measurer = Measurer(
-        job,
-        control,
-        lambda: KeyStats(separator, words),
-        on_progress,
-        has_sizes=has_sizes,
-        reads_field_ttls=reads_field_ttls,
-    )
-    if not has_sizes:
-        job.target.note("MEMORY USAGE is not available, so memory and big keys are left out.")
-    measured = measurer.everything() if full else measurer.fairly()
-    stats, result = measured.stats, measured.result
-    is_complete = result.status == "complete"
-    top = Shape.top(stats.tree)
-    if other := other_separator(top, stats.examples):
-        job.target.note(_separator_hint(separator, other))
-    context = AuditContext(
-        stats,
-        top,
-        memory_of_servers(job.target, before),
-        Commands(job.selection),
-        measurer.origin,
-        is_everything=job.selection.is_everything,
-        is_exact=measured.is_exact and is_complete,
-        show_keys=show_keys,
-        misses_field_ttls=has_field_ttls and not reads_field_ttls,
-        other_separator=other.text if other else None,
-    )
-    findings, left_out = ranked_findings(context)
-    if left_out:
-        job.target.note(
-            f"The report leaves out {units.keys(left_out, 'lesser finding')} of the same kinds."
-        )
-    if is_complete and not context.leaves:
-        for hint in sources.why_nothing(job, control, [], time.monotonic() + _HINTS_S):
-            if hint not in sources.other_databases(job):  # the report itself names them
-                job.target.note(hint)
-    policy = suggest_policy(context.top, has_sizes=has_sizes) if suggests and is_complete else None
-    result = replace(result, notes=job.target.notes, seconds=control.elapsed_s)
-    is_one_of_all = job.target.topology.access.is_one_of_all
-    return Audit(
-        **vars(replace(result, db=job.target.db, selection=str(job.selection))),
-        taken_at=utc_text(datetime.fromtimestamp(measurer.started_at, UTC)),
-        separator=show(separator),
-        exact=context.is_exact,
-        unjudged=unjudged_in(result.skipped),
-        has_sizes=has_sizes,
-        keys_per_measured=round(stats.sample_weight, 2),
-        servers=context.servers,
-        other_databases=() if is_one_of_all else other_databases(before, job.target.db),
-        tree=tree_report(context.top, show_keys=show_keys),
-        timeline=tuple(
-            Expiries(span_seconds=span, keys=tuple(stats.timeline.bins(span))) for span in _SPANS_S
+class Auditing(Operation):
+    name = "audit"
+    options = (opt.FULL, opt.SINCE, SEPARATOR, opt.SUGGEST_POLICY, SHOW_KEYS, opt.ALL_DBS)
+    result_type = Audit
+    examples = {
+        "Audit a sample of the database, in about ten seconds at most": (
+            "keysweep audit -u redis://localhost"
         ),
-        findings=tuple(findings),
-        suggested_separator=show(other.text) if other else None,
-        suggested_policy=policy,
-    )
+        "Inspect every session key, and also write the report as a web page": (
+            "keysweep audit 'session:*' --full --html audit.html -u redis://localhost"
+        ),
+        "See what has grown since an audit that was saved with --json": (
+            "keysweep audit --since last-week.json -u redis://localhost"
+        ),
+    }
+    common = "--url --db --full --html --json"
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        spec.selection.require_filled()
+        if spec[opt.SUGGEST_POLICY] and self.is_several:
+            raise opt.SUGGEST_POLICY.refusal(
+                f"writes the policy of one database; choose one with {opt.URL} and {opt.DB}"
+            )
+        self._separator, since = spec[SEPARATOR] or b":", spec[opt.SINCE]
+        selected, separator = str(spec.selection), show(self._separator)
+        self._saved = SavedAudit.read(since, selected, separator) if since else []
+        self._earlier: SavedAudit | None = None
+        self._reached: Reached = {}
+
+    def on_connected(self, target: Deployment) -> None:
+        self._reached[target.topology.access.name] = memory_on_connecting(target)
+
+    def _nodes_of(self, name: str) -> tuple[Fingerprint, ...]:
+        return fingerprints(name, map(vars, self._reached.get(name, ())))
+
+    def databases(self, found: list[Database]) -> list[Database]:
+        """With `all_dbs`, also those of the saved audit that are empty now."""
+        if not self.spec[opt.ALL_DBS]:
+            return found
+        by_server: dict[str, dict[int, Database]] = {}
+        for database in found:
+            by_server.setdefault(database.access.name, {})[database.access.db] = database
+        for name, by_db in by_server.items():
+            first = next(iter(by_db.values()))
+            for saved in () if first.problem else audits_of(self._saved, self._nodes_of(name)):
+                access = first.access.in_database(saved.db)
+                by_db.setdefault(saved.db, replace(first, access=access, keys=0))
+        return [by_db[db] for by_db in by_server.values() for db in sorted(by_db)]
+
+    def run(self) -> None:
+        job, control, separator, spec = self.job, self.control, self._separator, self.spec
+        show_keys, suggests = spec[SHOW_KEYS], spec[opt.SUGGEST_POLICY]
+        nodes, is_only = self._nodes_of(self.database.access.name), not self.is_several
+        self._earlier = earlier_audit(self._saved, nodes, job.target.db, is_only=is_only)
+        if self._saved and not self._earlier:
+            self.note(f"The audit of {opt.SINCE} did not cover {self.database}.")
+        words = typed_words((glob.prefix for glob in job.selection.globs), separator)
+        before = read_servers(job.target.nodes)
+        has_sizes = can_measure_sizes(job)
+        has_field_ttls = hashes_with_field_ttls(job.target.nodes, job.target.db) > 0
+        reads_field_ttls = has_field_ttls and _may_read_field_ttls(job)
+        measurer = Measurer(
+            job,
+            control,
+            lambda: KeyStats(separator, words),
+            self.on_progress,
+            has_sizes=has_sizes,
+            reads_field_ttls=reads_field_ttls,
+        )
+        if not has_sizes:
+            self.note("MEMORY USAGE is not available, so memory and big keys are left out.")
+        measured = measurer.everything() if spec[opt.FULL] or suggests else measurer.fairly()
+        stats, is_complete = measured.stats, measured.ending.is_complete
+        top = Shape.top(stats.tree)
+        if other := other_separator(top, stats.examples):
+            self.note(_separator_hint(separator, other))
+        context = AuditContext(
+            stats,
+            top,
+            memory_of_servers(job.target, before),
+            Commands(job.selection),
+            measurer.origin,
+            is_everything=job.selection.is_everything,
+            is_exact=measured.is_exact and is_complete,
+            show_keys=show_keys,
+            misses_field_ttls=has_field_ttls and not reads_field_ttls,
+            other_separator=other.text if other else None,
+        )
+        findings, left_out = ranked_findings(context)
+        if left_out:
+            self.note(
+                f"The report leaves out {units.keys(left_out, 'lesser finding')} of the same kinds."
+            )
+        if is_complete and not context.leaves:
+            for hint in sampling.why_nothing(job, control, [], time.monotonic() + _HINTS_S):
+                if hint not in sampling.other_databases(job):  # the report itself names them
+                    self.note(hint)
+        policy = (
+            suggest_policy(context.top, has_sizes=has_sizes) if suggests and is_complete else None
+        )
+        is_one_of_all = job.target.topology.access.is_one_of_all
+        self.ended(measured.ending)
+        self.fields.update(
+            db=job.target.db,
+            selection=str(job.selection),
+            taken_at=utc_text(datetime.fromtimestamp(measurer.started_at, UTC)),
+            separator=show(separator),
+            exact=context.is_exact,
+            unjudged=unjudged_in(self.counts.skipped),
+            has_sizes=has_sizes,
+            keys_per_measured=round(stats.sample_weight, 2),
+            servers=context.servers,
+            other_databases=() if is_one_of_all else other_databases(before, job.target.db),
+            tree=tree_report(context.top, show_keys=show_keys),
+            timeline=tuple(
+                Expiries(span_seconds=span, keys=tuple(stats.timeline.bins(span)))
+                for span in _SPANS_S
+            ),
+            findings=tuple(findings),
+            suggested_separator=show(other.text) if other else None,
+            suggested_policy=policy,
+        )
+
+    def result(self, status: StatusFields) -> Result:
+        report = cast(Audit, super().result(status))
+        return compared(report, self._earlier) if self._earlier and report.tree else report
+
+    def report(self, result: Result, journal: Journal) -> Result:
+        report = with_servers(cast(Audit, result), self._reached, self.spec.selection)
+        notes = (*report.notes, *self._not_compared(report.parts))
+        return replace(report, notes=notes, separator=show(self._separator))
+
+    def _not_compared(self, parts: Sequence[Result]) -> list[str]:
+        """A note on the databases of the saved audit that an audit of several has left out."""
+        names = {part.target for part in parts}
+        by_name = {name: audits_of(self._saved, self._nodes_of(name)) for name in names}
+        covered = {id(e) for p in parts for e in by_name[p.target] if p.db in (e.db, None)}
+        missing = first_few(
+            f"db {each.db} of {each.target}" if each.target else f"db {each.db}"
+            for each in self._saved
+            if id(each) not in covered
+        )
+        note = f"The audit of {opt.SINCE} also covers {missing}, which this audit does not."
+        return [note] if parts and missing else []
 
 
 def _may_read_field_ttls(job: Job) -> bool:
@@ -235,6 +241,6 @@ def _may_read_field_ttls(job: Job) -> bool:
 def _separator_hint(separator: bytes, other: OtherSeparator) -> str:
     return (
         f"About {other.share:.0%} of the keys have no '{show(separator)}', and seem to be split at "
-        f"'{show(other.text)}'. To see their shapes, add --separator "
-        f"{shlex.quote(show(other.text))}."
+        f"'{show(other.text)}'. To see their shapes, add "
+        f"{SEPARATOR.set_to(spelt(shlex.quote(show(other.text)), show(other.text)))}."
     )

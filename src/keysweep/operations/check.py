@@ -1,32 +1,36 @@
-"""`keysweep.check`."""
+"""Check the keys against a policy file, and exit 4 if any breaks a rule."""
 
 import threading
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import Unpack
+from typing import Unpack, cast
 
-from keysweep.analysis import formatting
 from keysweep.analysis.commands import Commands
 from keysweep.analysis.findings.context import Leaf, finding, largest_first
 from keysweep.analysis.key_stats import KeyStats
 from keysweep.analysis.measuring import Measurer, can_measure_sizes
 from keysweep.analysis.report import Finding, Verdict, unjudged_in
 from keysweep.analysis.requirements import Requirement, marker_for, requirements_of
-from keysweep.engine.events import OnProgress
+from keysweep.engine.events import Result
 from keysweep.errors import RefusedError
 from keysweep.keys.conditions import Facts
 from keysweep.keys.policy import Policy, matcher
-from keysweep.keys.quoting import show
-from keysweep.keys.selection import Selection, as_selection
+from keysweep.keys.selection import Selection
 from keysweep.keys.shapes import Shape
-from keysweep.operations.steps.inspection import inspect_each
-from keysweep.operations.steps.invocation import Invocation, invoked
-from keysweep.operations.steps.opening import Choices, Chosen, open_job
-from keysweep.operations.steps.options import Mode, RunOptions
-from keysweep.operations.steps.places import Place, Targets, given_targets
-from keysweep.preview.sources import other_databases
-from keysweep.storage.files import FilePath
+from keysweep.preview.sampling import other_databases
+from keysweep.spec import options as opt
+from keysweep.spec.kinds import File, FilePath
+from keysweep.spec.spelling import call
 from keysweep.storage.policy_file import read_policy
+from keysweep.sweep.driver import sweep
+from keysweep.sweep.journal import Journal
+from keysweep.sweep.operation import Operation
+from keysweep.sweep.spec import RunOptions, Spec, Targets
+from keysweep.text import show
+
+POLICY = File(
+    "policy", "FILE", "Check the keys against this policy file. By default it is KEYSWEEP_POLICY."
+)
 
 
 def check(
@@ -39,72 +43,76 @@ def check(
     **options: Unpack[RunOptions],
 ) -> Verdict:
     """Hold every selected key against the policy file. It never passes if it missed any."""
-    target = given_targets(target, targets)
-    selection = as_selection(selection)
-    with invoked("check", selection, Mode.for_looking(options)) as invocation:
-        selection.require_filled()
-        checker = _Checker(read_policy(policy), selection, invocation)
-        verdict = inspect_each(
-            Verdict, target, all_dbs, Choices(selection), invocation, checker.check
-        )
-        if verdict.parts:
-            violations = [each for part in verdict.parts for each in part.violations]
-            passed = verdict.status == "complete" and not violations
-            verdict = replace(verdict, passed=passed, violations=_costliest_first(violations))
-        if verdict.status == "complete":
-            notes = checker.unused.notes() if verdict.matched else ["No key was there to check."]
-            verdict = replace(verdict, notes=(*verdict.notes, *notes))
-        if verdict.violations or verdict.passed:  # else a count of 0 would prove nothing
-            invocation.for_record["violations"] = len(verdict.violations)
-        return invocation.finish(verdict)
+    return cast(Verdict, sweep(Spec.of(Check, locals())))
 
 
-class _Checker:
-    def __init__(self, rules: Policy, selection: Selection, invocation: Invocation) -> None:
-        self.unused = _Unused(rules)
-        self._rules, self._selection, self._invocation = rules, selection, invocation
-        self._requirements = requirements_of(rules)
+class Check(Operation):
+    name = "check"
+    options = (POLICY, opt.ALL_DBS)
+    result_type = Verdict
+    examples = {
+        "Write a first policy file from the keys that exist now": (
+            "keysweep audit --suggest-policy -u redis://localhost > policy.toml"
+        ),
+        "Check every key against it": ("keysweep check --policy policy.toml -u redis://localhost"),
+    }
+    common = "--policy --url --db --json"
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        spec.selection.require_filled()
+        if (path := spec[POLICY]) is None:
+            raise RefusedError(
+                f"give a policy with {POLICY}; {call('audit')} writes a first one, "
+                f"with {opt.SUGGEST_POLICY}"
+            )
+        self._rules = read_policy(path)
+        self.texts, self._unused = [self._rules.text], _Unused(self._rules)
+        self._requirements = requirements_of(self._rules)
         if not self._requirements:
             raise RefusedError(
                 "the policy has nothing to check; add namespaces, max_size or a [[rule]]"
             )
 
-    def check(self, place: Place, chosen: Chosen, on_progress: OnProgress) -> Verdict:
-        invocation, requirements = self._invocation, self._requirements
-        control, broken_by = invocation.control, marker_for(requirements)
+    def run(self) -> None:
+        job, requirements = self.job, self._requirements
+        broken_by, has_sizes = marker_for(requirements), can_measure_sizes(job)
 
         def marker(key: bytes, facts: Facts) -> list[Hashable]:
-            self.unused.see(key)
+            self._unused.see(key)
             return [*broken_by(key, facts)]
 
-        with open_job(
-            place.access,
-            chosen,
-            invocation.pace,
-            control,
-            policy_texts=[self._rules.text],
-            quota=invocation.quota,
-        ) as job:
-            stats, has_sizes = KeyStats(self._rules.separator, [], marker), can_measure_sizes(job)
-            measurer = Measurer(job, control, lambda: stats, on_progress, has_sizes=has_sizes)
-            if not has_sizes and any(d.conditions.larger_than for d in requirements):
-                raise RefusedError(
-                    "max_size needs Redis's or Valkey's MEMORY USAGE, which this server denies or "
-                    "lacks; allow it (+memory|usage), or take max_size out of the policy"
-                )
-            result = measurer.everything().result
-            if result.status == "complete" and (unjudged := unjudged_in(result.skipped)):
-                reason = f"a filter could not judge {formatting.by_reason(unjudged)}"
-                result = replace(result, status="incomplete", reason=reason)
-            is_complete = result.status == "complete"
-            notes = other_databases(job) if is_complete and not result.matched else []
-        leaves, commands = Shape.top(stats.tree).leaves(), Commands(self._selection)
+        if not has_sizes and any(each.conditions.larger_than for each in requirements):
+            raise RefusedError(
+                "max_size needs Redis's or Valkey's MEMORY USAGE, which this server denies or "
+                "lacks; allow it (+memory|usage), or take max_size out of the policy"
+            )
+        stats = KeyStats(self._rules.separator, [], marker)
+        measurer = Measurer(job, self.control, lambda: stats, self.on_progress, has_sizes=has_sizes)
+        self.ended(ending := measurer.everything().ending)
+        self.add_evidence(unjudged=unjudged_in(self.counts.skipped))
+        for note in other_databases(job) if ending.is_complete and not self.counts.matched else ():
+            self.note(note)
+        leaves, commands = Shape.top(stats.tree).leaves(), Commands(self.spec.selection)
         violations = [v for each in requirements if (v := _violation(each, leaves, commands))]
-        return Verdict(
-            **vars(replace(result, notes=(*result.notes, *notes))),
-            passed=is_complete and not violations,
-            violations=_costliest_first(violations),
-        )
+        self.fields["violations"] = _costliest_first(violations)
+
+    def report(self, result: Result, journal: Journal) -> Result:
+        verdict = cast(Verdict, result)
+        parts = tuple(replace(part, passed=_has_passed(part)) for part in verdict.parts)
+        violations = [each for part in parts or [verdict] for each in part.violations]
+        verdict = replace(verdict, parts=parts, violations=_costliest_first(violations))
+        verdict = replace(verdict, passed=_has_passed(verdict))
+        if verdict.status == "complete":
+            notes = self._unused.notes() if verdict.matched else ["No key was there to check."]
+            verdict = replace(verdict, notes=(*verdict.notes, *notes))
+        if violations or verdict.passed:  # else a count of 0 would prove nothing
+            journal.for_record["violations"] = len(violations)
+        return verdict
+
+
+def _has_passed(verdict: Verdict) -> bool:
+    return verdict.status == "complete" and not verdict.violations
 
 
 def _costliest_first(violations: list[Finding]) -> tuple[Finding, ...]:

@@ -1,51 +1,58 @@
-"""`keysweep.delete`."""
+"""Delete keys, at a pace that other clients do not notice."""
 
+import math
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 from typing import Unpack
 
+from keysweep import units
 from keysweep.actions import Action
 from keysweep.actions.deleting import Unlink, UnlinkIf
 from keysweep.actions.indexing import Index, unindexing_at_once, unindexing_in_cluster
-from keysweep.actions.inspecting import Skip
+from keysweep.actions.inspecting import Skip, inspecting
 from keysweep.actions.membership import IsListed
-from keysweep.actions.memory_goal import MemoryGoal
+from keysweep.actions.memory_goal import MemoryGoal, UntilMemory
 from keysweep.actions.modules import COMPACTION_NOTE, compaction_checks, may_have_time_series
 from keysweep.actions.saving import SaveValues, SizeLimit, UnlinkSaved
 from keysweep.actions.saving_pieces import SaveInPieces
-from keysweep.client.backup_probe import BackupSupport, backup_support
 from keysweep.client.cursors import table_cursors
 from keysweep.client.node import Node
-from keysweep.client.probes import is_removed, may_run, setting, stop_touching
-from keysweep.engine.control import Control
+from keysweep.client.probes import (
+    BackupSupport,
+    backup_support,
+    is_removed,
+    may_run,
+    setting,
+    stop_touching,
+)
 from keysweep.engine.events import Result
 from keysweep.engine.job import Job
 from keysweep.errors import RefusedError
-from keysweep.keys.conditions import Conditions, Fact, Facts
-from keysweep.keys.policy import Protection
-from keysweep.keys.selection import Selection, as_selection
+from keysweep.keys.conditions import IDLE_OVER, Conditions, Facts
+from keysweep.keys.selection import Selection
 from keysweep.keys.slots import slot_of
-from keysweep.operations.hooks import require_flags
-from keysweep.operations.steps import memory_goal
-from keysweep.operations.steps.change import Request, change
-from keysweep.operations.steps.opening import Chosen
-from keysweep.operations.steps.operation import (
-    Operation,
-    Plan,
-    refuse_if_protected,
-    require_scripting,
-)
-from keysweep.operations.steps.options import ChangeOptions, Mode
-from keysweep.operations.steps.places import Targets, given_targets, is_several
-from keysweep.operations.steps.selected import StillSelected
-from keysweep.preview.report import Preview
-from keysweep.preview.tables import shrink_hints
+from keysweep.preview.estimate import Preview
+from keysweep.preview.shrinking import shrink_hints
 from keysweep.sources.lists import IndexedKeys
-from keysweep.storage.backup_writer import BackupWriter
-from keysweep.storage.files import FilePath
+from keysweep.spec import options as opt
+from keysweep.spec.kinds import FilePath
+from keysweep.spec.spelling import call, reader, spelt
+from keysweep.sweep.change import Wording, require_scripting
+from keysweep.sweep.driver import sweep
+from keysweep.sweep.filtered import FilteredChange
+from keysweep.sweep.spec import ChangeOptions, Spec, Targets
 
 _USUAL_BULK_BYTES = 512 << 20
+_RSS_STAYS = (
+    "RSS has fallen much less than used memory, because the freed keys shared their pages with "
+    "others. The server will use that room for new keys. If the machine needs it back, run "
+    "MEMORY PURGE, then turn on activedefrag; failing that, fail over to a replica and restart."
+)
+DELETING = Wording(
+    label="Delete",
+    action="delete",
+    done="deleted",
+    without_backup="deleted keys cannot be brought back",
+)
 
 
 def delete(
@@ -55,6 +62,8 @@ def delete(
     backup: FilePath | None = None,
     until_clean: bool = False,
     until_memory: int | str | None = None,
+    missing_ok: bool = False,
+    trust_idle_time: bool = False,
     all_dbs: bool = False,
     targets: FilePath | None = None,
     **options: Unpack[ChangeOptions],
@@ -66,160 +75,114 @@ def delete(
     those that it counts as skipped. With `until_memory`, such as "80%" or a number of bytes, it
     means that used memory is down to that.
     """
-    target = given_targets(target, targets)
-    selection = as_selection(selection)
-    require_flags(until_clean=until_clean)
-    if until_clean and selection.is_listed:
-        raise RefusedError(
-            "--until-clean scans the keyspace again, but a list or index is read only once; drop it"
-        )
-    if until_clean and until_memory is not None:
-        raise RefusedError("--until-clean and --until-memory are different goals; keep one")
-    mode = Mode(**options)
-    goal = None if until_memory is None else MemoryGoal.parse(until_memory, dry_run=mode.dry_run)
-
-    def operation(chosen: Chosen, file: Path | None) -> Operation:
-        deleting = _Delete(selection, goal) if file is None else _DeleteSaved(selection, goal, file)
-        deleting.until_clean = until_clean
-        deleting.suggests_flush = not is_several(target, all_dbs)
-        return deleting
-
-    arguments = {"until_clean": until_clean, "until_memory": until_memory}
-    request = Request(
-        name="delete",
-        selection=selection,
-        operation=operation,
-        arguments=arguments,
-        backup=backup,
-        all_dbs=all_dbs,
-    )
-    return change(request, target, mode)
+    return sweep(Spec.of(Delete, locals()))
 
 
-class _Delete(Operation):
+class Delete(FilteredChange):
     name = "delete"
-    applies_filters = True
+    options = (opt.UNTIL_CLEAN, opt.UNTIL_MEMORY, *FilteredChange.options)
+    examples = {
+        "Show a preview, ask, then delete the keys that match": (
+            "keysweep delete 'session:*' -u redis://localhost"
+        ),
+        "Save the keys in a file first, so that the delete can be undone": (
+            "keysweep delete 'cart:*' --backup carts.backup -u redis://localhost"
+        ),
+        "Count the keys that have not been used for 30 days, and delete nothing": (
+            "keysweep delete 'cache:*' --idle-over 30d --dry-run -u redis://localhost"
+        ),
+    }
+    common = "--url --db --dry-run --backup --exclude --yes"
+    wording = DELETING
     removes = True
-    suggests_flush = True
 
-    def __init__(self, selection: Selection, goal: MemoryGoal | None) -> None:
-        self._goal = goal
+    @classmethod
+    def check(cls, spec: Spec) -> None:
+        if spec[opt.UNTIL_CLEAN] and spec.selection.is_listed:
+            raise opt.UNTIL_CLEAN.refusal(
+                "scans the keyspace again, but a list or index is read only once; drop it"
+            )
+        if spec[opt.UNTIL_CLEAN] and spec[opt.UNTIL_MEMORY] is not None:
+            raise opt.UNTIL_CLEAN.refusal(f"and {opt.UNTIL_MEMORY} are different goals; keep one")
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        goal, dry_run = spec[opt.UNTIL_MEMORY], spec[opt.DRY_RUN]
+        self._goal = None if goal is None else MemoryGoal.parse(goal, dry_run=dry_run)
         self.converges, self.needs_every_node = goal is None, goal is not None
-        self._conditions = selection.conditions
-        self._index_key = selection.index
         self._index: Index | None = None  # if deleted keys are to be taken out of it
+        self._supports: dict[str, BackupSupport] = {}  # by run_id
 
-    def respect(self, protection: Protection) -> None:
-        refuse_if_protected(protection, self._index_key)
-
-    def prepare(self, job: Job, control: Control, plan: Plan) -> None:
+    def prepare(self) -> None:
+        self.refuse_if_protected(self.selection.index)
         if self._goal:
-            memory_goal.prepare(job, self._goal)
-        self._selected, source = StillSelected(job), job.source
-        if not (
-            isinstance(source, IndexedKeys) and source.members.collection and source.spool.count
-        ):
-            return
+            self._prepare_goal(self._goal)
+        super().prepare()
+        if self.membership:
+            assert isinstance(self.source, IndexedKeys)
+            self._prepare_index(self.source, is_sorted=self.membership.index.is_sorted)
+        if self.backup_path:
+            self._prepare_backup()
+
+    def _prepare_goal(self, goal: MemoryGoal) -> None:
+        if goal.is_dry_run:
+            self.note(
+                "This count rests on MEMORY USAGE, which is an estimate and can be far out for big "
+                "keys. The real run goes by the server's used memory, so it may need more or fewer."
+            )
+        for node in self.job.target.nodes:
+            goal.bytes_on(node)  # it may refuse
+            if not (node.is_redis_or_valkey and may_run(node.link, b"MEMORY USAGE")):
+                raise RefusedError(
+                    f"{opt.UNTIL_MEMORY} needs Redis's or Valkey's MEMORY USAGE, to delete no "
+                    f"more than it must, and {node.address} denies or lacks it; allow it "
+                    "(+memory|usage)"
+                )
+
+    def _prepare_index(self, source: IndexedKeys, *, is_sorted: bool) -> None:
         if source.holds_keys:
-            is_sorted = source.members.collection.remove == b"ZREM"
             self._index = Index(source.members.key, is_sorted, source.template)
             self.changes_index = True
             if source.key_share < 1:
-                job.target.note(
+                self.note(
                     f"About {max(0.01, 1 - source.key_share):.0%} of the index's members have no "
                     "key. The delete removes those from the index as well."
                 )
         else:
-            job.target.note(
+            self.note(
                 "The index is left as it is, because hardly any of its members are keys in this "
                 "database. Their keys may be gone already. If they are ids, say how to make keys "
-                "of them, as in --index-template 'job:{}', or check the template that you gave."
+                f"of them, as in {opt.INDEX_TEMPLATE} 'job:{{}}', or check the template that you "
+                "gave."
             )
 
-    def admit(self, job: Job, node: Node) -> None:
-        if self._conditions.has_filters:
-            require_scripting(node, "a filter")
-        if self._index_key is not None:
-            require_scripting(node, "--index")
-        self._selected.admit(node)
-
-    def complete_preview(self, job: Job, control: Control, preview: Preview, plan: Plan) -> Preview:
-        if self._goal:
-            return memory_goal.with_goal(job, preview, self._goal)
-        preview = replace(preview, hints=(*preview.hints, *shrink_hints(job, preview)))
-        if not job.selection.is_everything or (job.prechecks and job.prechecks.protection.patterns):
-            return preview
-        if not self.suggests_flush or is_removed(job.target.nodes[0].link, b"FLUSHDB"):
-            return preview
-        hint = f"That is the whole database: `keysweep flush -n {preview.db}` empties it at once."
-        return replace(preview, hints=(*preview.hints, hint))
-
-    def dry_run_actions(self, job: Job, node: Node) -> list[Action]:
-        actions = super().dry_run_actions(job, node)
-        if self._goal and self._goal.is_dry_run:  # --max-matches counts every match
-            actions += memory_goal.actions(job, node, self._goal)
-        return actions
-
-    def actions(self, job: Job, node: Node, backup: BackupWriter | None) -> list[Action]:
-        actions = memory_goal.actions(job, node, self._goal) if self._goal else []
-        actions += self._selected.actions(node, partial(self._deleting, node, backup))
-        if self._index and not node.myself:
-            actions += unindexing_at_once(replace(self._index, backup=backup))
-        return actions
-
-    def _deleting(
-        self, node: Node, backup: BackupWriter | None, conditions: Conditions, is_listed: IsListed
-    ) -> list[Action]:
-        return [UnlinkIf(conditions) if conditions.has_filters else Unlink()]
-
-    def index_job(self, job: Job, backup: BackupWriter | None) -> Job | None:
-        """In a cluster, a restart can bring back keys and not their members. So those go last."""
-        if not (self._index and self._selected.membership and job.target.topology.is_cluster):
-            return None
-        index = replace(self._index, backup=backup, removed=self._selected.membership.removed)
-
-        def actions(node: Node) -> list[Action]:
-            assert node.myself
-            assert job.prechecks
-            holder = job.target.topology.inspect_owner(f"{node.id} index", slot_of(index.key), node)
-            unindexing = unindexing_in_cluster(index, holder, node.myself.importing)
-            return [*job.prechecks.protecting(), *unindexing]
-
-        return job.side_job(job.source, job.selection, actions)
-
-    def conclude(self, job: Job, result: Result) -> Result:
-        return memory_goal.concluded(job, result, self._goal) if self._goal else result
-
-
-class _DeleteSaved(_Delete):
-    needs: frozenset[Fact] = frozenset({"size"})
-    cost = 11
-    moves_values = True
-
-    def __init__(self, selection: Selection, goal: MemoryGoal | None, path: Path) -> None:
-        super().__init__(selection, goal)
-        self.backup_path = path
-        self._supports: dict[str, BackupSupport] = {}  # by run_id
-
-    def prepare(self, job: Job, control: Control, plan: Plan) -> None:
-        super().prepare(job, control, plan)
-        longest = setting(job.target.nodes[0].link, "proto-max-bulk-len") or ""
-        restorable = int(longest) if longest.isdigit() else _USUAL_BULK_BYTES
-        support = self._support(job.target.nodes[0])
-        self._limit = SizeLimit(job.pace.max_latency, min(restorable, _USUAL_BULK_BYTES), support)
-        if not support.lacking:
-            self.needs |= {"type"}
-        if any(map(may_have_time_series, job.target.nodes)):
-            job.target.note(COMPACTION_NOTE)
+    def _prepare_backup(self) -> None:
+        nodes = self.job.target.nodes
+        longest, support = (
+            setting(nodes[0].link, "proto-max-bulk-len") or "",
+            self._support(nodes[0]),
+        )
+        restorable = min(int(longest) if longest.isdigit() else math.inf, _USUAL_BULK_BYTES)
+        self._limit = SizeLimit(self.spec.pace.max_latency, int(restorable), support)
+        self.needs, self.cost = frozenset({"size"} if support.lacking else {"size", "type"}), 11
+        if any(map(may_have_time_series, nodes)):
+            self.note(COMPACTION_NOTE)
 
     def _support(self, node: Node) -> BackupSupport:
         if node.run_id not in self._supports:
             self._supports[node.run_id] = backup_support(node.link)
         return self._supports[node.run_id]
 
-    def admit(self, job: Job, node: Node) -> None:
-        require_scripting(node, "--backup")
-        self._selected.admit(node)
+    def admit(self, node: Node) -> None:
+        if self.backup_path:
+            require_scripting(node, opt.BACKUP)
+        elif self.selection.conditions.has_filters or self.selection.index is not None:
+            require_scripting(node, "a filter" if self.selection.index is None else opt.INDEX)
+        super().admit(node)
+        if self.backup_path:
+            self._admit_backup(node)
+
+    def _admit_backup(self, node: Node) -> None:
         if not may_run(node.link, b"RESTORE", 0, b"not a payload"):
             raise RefusedError(
                 f"{node.address} would not let this user restore the backup; "
@@ -227,28 +190,88 @@ class _DeleteSaved(_Delete):
             )
         if not (may_run(node.link, b"DUMP") and may_run(node.link, b"MEMORY USAGE")):
             raise RefusedError(
-                f"--backup needs DUMP and MEMORY USAGE, which {node.address} denies; "
+                f"{opt.BACKUP} needs DUMP and MEMORY USAGE, which {node.address} denies; "
                 "allow them (+dump +memory|usage)"
             )
         compaction_checks(node, dry_run=False)  # it may refuse
-        if not stop_touching(node.link) and self._conditions.idle_over is not None:
+        if not stop_touching(node.link) and self.selection.conditions.idle_over is not None:
             raise RefusedError(
-                "saving a key would reset the idle time that --idle-over must check again; "
+                f"saving a key would reset the idle time that {IDLE_OVER} must check again; "
                 "together they need CLIENT NO-TOUCH (Redis 7.2). To delete the keys with no undo, "
-                "use --trust-idle-time in place of --backup"
+                f"use {opt.TRUST_IDLE_TIME} in place of {opt.BACKUP}"
             )
 
     def skips(self, key: bytes, facts: Facts) -> Skip | None:
-        return self._limit.judge(key, facts)
+        return self._limit.judge(key, facts) if self.backup_path else None
 
-    def dry_run_actions(self, job: Job, node: Node) -> list[Action]:
-        return [*compaction_checks(node, dry_run=True), *super().dry_run_actions(job, node)]
+    def complete_preview(self, preview: Preview) -> Preview:
+        job, nodes = self.job, self.job.target.nodes
+        if goal := self._goal:
+            to_free = sum(max(0, goal.above_on(node)) for node in nodes)
+            limit = f"{goal} of maxmemory" if goal.is_percent else str(goal)
+            return replace(preview, until_memory=limit, bytes_to_free=to_free)
+        hints = [*preview.hints, *shrink_hints(job, preview)]
+        is_all = self.selection.is_everything and not (self.protection.patterns or self.is_several)
+        if is_all and not is_removed(nodes[0].link, b"FLUSHDB"):
+            flush = spelt(f"`keysweep flush {reader.target_flags}`", "`keysweep.flush`")
+            hints.append(f"That is the whole database: {flush} empties it at once.")
+        return replace(preview, hints=tuple(hints))
 
-    def _deleting(
-        self, node: Node, backup: BackupWriter | None, conditions: Conditions, is_listed: IsListed
-    ) -> list[Action]:
-        assert backup
-        settings = (conditions, replace(self._limit, support=self._support(node)), backup)
+    def dry_run_actions(self, node: Node) -> list[Action]:
+        checks = compaction_checks(node, dry_run=True) if self.backup_path else []
+        # --max-matches counts every match.
+        gate = self._until_memory(node) if self.spec[opt.DRY_RUN] else []
+        return [*checks, *super().dry_run_actions(node), *gate]
+
+    def _until_memory(self, node: Node) -> list[Action]:
+        if not self._goal:
+            return []
+        conditions, gate = self.selection.conditions, UntilMemory(self._goal, node)
+        return [*inspecting(conditions, conditions.needs | {"size"}, gate.measured), gate]
+
+    def actions(self, node: Node) -> list[Action]:
+        actions = [*self._until_memory(node), *super().actions(node)]
+        if self._index and not node.myself:
+            actions += unindexing_at_once(replace(self._index, backup=self.backup))
+        return actions
+
+    def changing(self, node: Node, conditions: Conditions, is_listed: IsListed) -> list[Action]:
+        if not self.backup:
+            return [UnlinkIf(conditions) if conditions.has_filters else Unlink()]
+        settings = (conditions, replace(self._limit, support=self._support(node)), self.backup)
         checks = compaction_checks(node, dry_run=False)
         in_pieces = SaveInPieces(*settings, table_cursors(node), is_listed)
         return [*checks, SaveValues(*settings), UnlinkSaved(*settings), in_pieces]
+
+    def index_job(self) -> Job | None:
+        """In a cluster, a restart can bring back keys and not their members. So those go last."""
+        topology = self.job.target.topology
+        if not (self._index and self.membership and topology.is_cluster):
+            return None
+        index = replace(self._index, backup=self.backup, removed=self.membership.removed)
+
+        def actions(node: Node) -> list[Action]:
+            assert node.myself
+            holder = topology.inspect_owner(f"{node.id} index", slot_of(index.key), node)
+            unindexing = unindexing_in_cluster(index, holder, node.myself.importing)
+            return [*self.prechecks.protecting(), *unindexing]
+
+        return self.job.side_job(self.source, self.selection, actions)
+
+    def conclude(self) -> None:
+        if not (goal := self._goal):
+            return
+        used, rss = (self.fields.get(name) or 0 for name in ("freed_bytes", "rss_freed_bytes"))
+        if self.counts.changed and rss < used / 2:
+            self.note(_RSS_STAYS)
+        above = " and ".join(
+            f"{node.address} {'would still be' if goal.is_dry_run else 'is still'} "
+            f"{units.size(left)}"
+            for node in self.job.target.nodes
+            if (left := goal.left.get(node.id, goal.above_on(node))) > 0
+        )
+        why = (
+            f"the matching keys ran out, and {above} above {goal}; "
+            f"select more keys, or see what uses the memory with {call('audit')}"
+        )
+        self.add_evidence(has_goal=True, above_goal=why if above else None)

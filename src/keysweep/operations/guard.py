@@ -1,4 +1,4 @@
-"""`keysweep.guard`."""
+"""Show which users can run KEYS, FLUSHDB and FLUSHALL, and block them."""
 
 import difflib
 import threading
@@ -15,10 +15,21 @@ from keysweep.client.access import AnyTarget, access_to
 from keysweep.client.all_servers import list_servers
 from keysweep.client.discovery import discover
 from keysweep.client.parallel import in_background
-from keysweep.engine.events import Status
-from keysweep.errors import RefusedError
+from keysweep.errors import FailedError, RefusedError
 from keysweep.keys.slots import ALL_SLOTS
-from keysweep.operations.hooks import require_consent
+from keysweep.spec.kinds import Texts
+from keysweep.spec.spelling import call
+from keysweep.sweep.spec import require_consent
+from keysweep.sweep.verdict import Evidence, verdict
+
+USERS = Texts("users", "USER", "Check and change only this user. Can be repeated.", flags="--for")
+ADMINS = Texts(
+    "admins",
+    "USER",
+    "Let this user keep the right to change ACLs, as the user that you log in as does. Can be "
+    "repeated.",
+    flags="--admin",
+)
 
 
 def guard(
@@ -69,7 +80,7 @@ def _refuse_unknown_users(choice: UserChoice, guards: list[NodeGuard]) -> None:
     if known and (unknown := (choice.users | choice.admins) - known):
         name = min(unknown)
         close = difflib.get_close_matches(name, known, 1)
-        hint = f"did you mean {shown(close[0])}?" if close else "run `keysweep guard` to list them"
+        hint = f"did you mean {shown(close[0])}?" if close else f"{call('guard')} lists them"
         raise RefusedError(f"no node that was read has a user {shown(name)}; {hint}")
 
 
@@ -85,7 +96,7 @@ def _refuse_later_flushes(guards: list[NodeGuard]) -> None:
         raise RefusedError(
             f"{addresses[0]} replays its AOF with the rights of the user default, so with default "
             f"closed, a restart could bring back keys that {', '.join(others)} had flushed; "
-            "nothing was changed. Name those users with --for too, or leave default out"
+            f"nothing was changed. Name those users with {USERS} too, or leave default out"
         )
 
 
@@ -95,21 +106,20 @@ def _result(guards: list[NodeGuard], *, is_cancelled: bool = False) -> GuardResu
     outcomes = Counter(change.outcome for change in changes)
     unsaved = [node.address for node in nodes if node.saved is False]
     is_cancelled = is_cancelled and bool(unsaved or outcomes["made"] < len(changes))
-    status: Status = "incomplete"
+    error = left = None
     if unsure := outcomes["failed"] + outcomes["unknown"]:
-        status, reason = "failed", f"{unsure} of {len(changes)} changes failed or are unconfirmed"
+        error = FailedError(f"{unsure} of {len(changes)} changes failed or are unconfirmed")
     elif is_cancelled:
-        reason = f"cancelled with {outcomes['planned']} of {len(changes)} changes left"
+        left = f"cancelled with {outcomes['planned']} of {len(changes)} changes left"
     elif unread := [node.address for node in nodes if node.problem]:
-        reason = f"the ACL of {', '.join(unread)} could not be read, so its users are not known"
+        left = f"the ACL of {', '.join(unread)} could not be read, so its users are not known"
     elif unsaved:
-        reason = f"the ACL of {', '.join(unsaved)} is not saved, so a restart may undo the changes"
-    else:
-        status, reason = "complete", ""
+        left = f"the ACL of {', '.join(unsaved)} is not saved, so a restart may undo the changes"
+    judgement = verdict(Evidence(is_covered=not left, left=left, error=error))
     notes = (note for node in guards if node.plan for note in node.plan.notes())
     return GuardResult(
-        status=status,
-        reason=reason or None,
+        status=judgement.status,
+        reason=judgement.reason,
         open=any(user.open and user.selected for node in nodes for user in node.users),
         nodes=nodes,
         matched=len(changes),

@@ -1,34 +1,37 @@
-"""`keysweep.members` and `keysweep.delete_members`."""
+"""List or delete members of one big hash, set or sorted set."""
 
-from collections.abc import Generator
-from contextlib import closing
-from pathlib import Path
+from dataclasses import replace
 from typing import Unpack
 
 from keysweep.actions import Action
 from keysweep.actions.deleting import RemoveMembers
-from keysweep.actions.members import removing_members
-from keysweep.client.access import AnyTarget, access_to
+from keysweep.actions.members import member_work, removing_members
+from keysweep.client.access import AnyTarget
 from keysweep.client.node import Node
 from keysweep.engine.events import Result
-from keysweep.engine.job import Job
-from keysweep.errors import RefusedError
 from keysweep.keys.key_template import KeyTemplate
-from keysweep.keys.policy import Protection
-from keysweep.keys.selection import Selection, as_selection, own_copy
-from keysweep.keys.text import KeyText
-from keysweep.operations.scan import Page, Scan
-from keysweep.operations.steps.change import Request, change
-from keysweep.operations.steps.containers import member_work
-from keysweep.operations.steps.opening import Chosen, choose
-from keysweep.operations.steps.operation import Operation, refuse_if_protected, require_scripting
-from keysweep.operations.steps.options import ChangeOptions, Mode, RunOptions
+from keysweep.keys.selection import Selection
+from keysweep.operations.delete import DELETING
+from keysweep.operations.scan import ListKeys, Scan
 from keysweep.sources import Source
 from keysweep.sources.dangling import DanglingSelection, MemberKeys
 from keysweep.sources.members import Members
-from keysweep.storage.backup_members import Container
-from keysweep.storage.backup_writer import BackupWriter
-from keysweep.storage.files import FilePath
+from keysweep.spec import options as opt
+from keysweep.spec.kinds import FilePath, Key
+from keysweep.storage.backup_format import Container
+from keysweep.sweep.change import Change, require_scripting
+from keysweep.sweep.driver import sweep
+from keysweep.sweep.operation import Operation
+from keysweep.sweep.spec import ChangeOptions, RunOptions, Spec
+
+KEY = Key(
+    "key",
+    "KEY",
+    "A hash, set or sorted set. The patterns and selection options apply to its members, or to a "
+    "hash's fields.",
+    flags="",
+    may_be_empty=True,
+)
 
 
 def members(
@@ -43,16 +46,7 @@ def members(
 
     With a template such as `dangling="job:{}"`, only those whose key does not exist.
     """
-    given, mode = as_selection(selection), Mode.for_looking(options)
-    if dangling is None:
-        return Scan(
-            "members", target, given, mode, choose=lambda _: _choose(key, given, None, mode)
-        )
-    listing = _DanglingMembers(
-        "members", target, given, mode, choose=lambda _: _choose(key, given, dangling, mode)
-    )
-    listing.template = KeyTemplate.parse("--dangling", KeyText().encode(dangling))
-    return listing
+    return Scan(Spec.of(ListMembers, locals()))
 
 
 def delete_members(
@@ -62,77 +56,90 @@ def delete_members(
     *,
     dangling: str | bytes | None = None,
     backup: FilePath | None = None,
+    missing_ok: bool = False,
     **options: Unpack[ChangeOptions],
 ) -> Result:
     """Remove the selected fields or members from one big key.
 
     With a template such as `dangling="job:{}"`, only those whose key does not exist.
     """
-    selection, mode = as_selection(selection), Mode(**options)
-    encode = KeyText().encode
-    request = Request(
-        name="delete_members",
-        selection=selection,
-        operation=lambda chosen, file: _DeleteMembers(chosen.source, file),
-        choose=lambda place: _choose(key, selection, dangling, mode),
-        needs_all_flag=dangling is None,  # with it, nearly all members is what needs the flag
-        arguments={"key": encode(key), "dangling": None if dangling is None else encode(dangling)},
-        backup=backup,
+    return sweep(Spec.of(DeleteMembers, locals()))
+
+
+def _template(spec: Spec) -> KeyTemplate | None:
+    text = spec[opt.DANGLING]
+    return None if text is None else KeyTemplate.parse(opt.DANGLING, text)
+
+
+def _choose(operation: Operation) -> Source:
+    """With a template, the keys that the members stand for go through the engine."""
+    spec, key = operation.spec, operation.spec[KEY] or b""
+    if (template := _template(spec)) is None:
+        return Members(key)
+    spec.selection.require_filled()
+    operation.selection = DanglingSelection(spec.selection, template)
+    return MemberKeys(key, template, may_all_dangle=spec.selection.all or spec[opt.MISSING_OK])
+
+
+class ListMembers(ListKeys):
+    name = "members"
+    options = (KEY, opt.DANGLING)
+    selects = opt.BY_NAME
+    examples = {
+        "List the members of the set queue:seen that match a pattern": (
+            "keysweep members queue:seen 'job:2024-*' -u redis://localhost"
+        ),
+        "Show a preview, ask, then delete those members": (
+            "keysweep members queue:seen 'job:2024-*' --delete -u redis://localhost"
+        ),
+        "Remove the ids whose key no longer exists": (
+            "keysweep members jobs --dangling 'job:{}' --delete -u redis://localhost"
+        ),
+    }
+    common = "--url --db --count --delete --dry-run --yes"
+
+    def choose_source(self) -> Source:
+        return _choose(self)
+
+    def _deliver(self, keys: list[bytes]) -> None:
+        source = self.source
+        super()._deliver(source.template.ids_of(keys) if isinstance(source, MemberKeys) else keys)
+
+
+class DeleteMembers(Change):
+    name = "delete_members"
+    options = (KEY, opt.DANGLING, opt.BACKUP, opt.MISSING_OK)
+    wording = replace(
+        DELETING, unit="member", without_backup="deleted members cannot be brought back"
     )
-    return change(request, access_to(target), mode)
-
-
-def _choose(
-    key: str | bytes, selection: Selection, dangling: str | bytes | None, mode: Mode
-) -> Chosen:
-    if selection.is_listed or selection.conditions.needs:
-        raise RefusedError(
-            "members are selected by name only: patterns, --prefix, --exclude, --regex"
-        )
-    selection = own_copy(selection)
-    key = selection.text.encode(key)
-    if dangling is None:
-        return choose(selection, Members(key))
-    selection.require_filled()
-    template = KeyTemplate.parse("--dangling", selection.text.encode(dangling))
-    source = MemberKeys(key, template, may_all_dangle=selection.all or mode.missing_ok)
-    return Chosen(source, DanglingSelection(selection, template))
-
-
-class _DanglingMembers(Scan):
-    """The engine lists the keys that are missing, and this gives their members."""
-
-    template: KeyTemplate
-
-    def pages_by_database(self) -> Generator[Page, None, None]:
-        with closing(super().pages_by_database()) as pages:
-            yield from (page._replace(keys=self.template.ids_of(page.keys)) for page in pages)
-
-
-class _DeleteMembers(Operation):
-    name = "delete members"
     converges = True
     removes = True
     backup_kind = "members"
 
-    def __init__(self, source: Source, backup: Path | None) -> None:
+    @classmethod
+    def needs_all_flag(cls, spec: Spec) -> bool:
+        return spec[opt.DANGLING] is None  # with it, nearly all members is what needs the flag
+
+    @property
+    def identity(self) -> str:
+        return "delete members"
+
+    def choose_source(self) -> Source:
+        source, self._template = _choose(self), _template(self.spec)
         assert isinstance(source, Members | MemberKeys)
-        self._source = source.members if isinstance(source, MemberKeys) else source
-        self._template = source.template if isinstance(source, MemberKeys) else None
-        self.backup_path = backup
-        if self.backup_path:
-            self.cost = 8
+        self._members = source.members if isinstance(source, MemberKeys) else source
+        self.refuse_if_protected(self._members.key)
+        self.cost = 8 if self.backup_path else self.cost
+        return source
 
-    def respect(self, protection: Protection) -> None:
-        refuse_if_protected(protection, self._source.key)
-
-    def admit(self, job: Job, node: Node) -> None:
+    def admit(self, node: Node) -> None:
         if self._template or self.backup_path:
-            require_scripting(node, "--dangling" if self._template else "--backup")
+            require_scripting(node, opt.DANGLING if self._template else opt.BACKUP)
 
-    def actions(self, job: Job, node: Node, backup: BackupWriter | None) -> list[Action]:
-        key, collection = self._source.key, self._source.collection
-        if not (collection and (self._template or backup)):
+    def actions(self, node: Node) -> list[Action]:
+        key, collection = self._members.key, self._members.collection
+        if not (collection and (self._template or self.backup)):
             return [RemoveMembers(collection.remove if collection else b"", key)]
-        work = member_work(job, node, Container(key, collection.type), self._template, backup)
-        return removing_members(work, job.pace.max_latency, job.target.note)
+        topology, container = self.job.target.topology, Container(key, collection.type)
+        work = member_work(topology, node, container, self._template, self.backup)
+        return removing_members(work, self.spec.pace.max_latency, self.note)

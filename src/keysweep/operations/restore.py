@@ -1,17 +1,18 @@
-"""`keysweep.restore`."""
+"""Undo a delete, expire or persist that was run with --backup."""
 
-import dataclasses
 import os
 import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Unpack
 
 from keysweep.actions import Action
 from keysweep.actions.indexing import RestoreEntries
-from keysweep.actions.members import PutMembers
+from keysweep.actions.members import MemberWork, PutMembers, member_work
 from keysweep.actions.restoring import (
-    EXISTS,
-    TTL_CHANGED,
     DropExpired,
     ReplaceValues,
     RestoreTtls,
@@ -19,44 +20,54 @@ from keysweep.actions.restoring import (
     ServerClock,
     SetBigAside,
     WouldRestore,
+    exists_again,
     incompatible,
+    ttl_changed,
 )
 from keysweep.actions.restoring_pieces import FailFieldTtls, RestoreInPieces, Temporaries
 from keysweep.actions.saving import COPY_S_PER_BYTE, DUMP_S_PER_BYTE
 from keysweep.client.node import Node
 from keysweep.client.probes import can_load, has_field_ttls, may_run, server_time_s
-from keysweep.engine.control import Control
-from keysweep.engine.events import Result
+from keysweep.engine.control import Control, StoppedError
+from keysweep.engine.events import LISTED, Result
 from keysweep.engine.job import Job
-from keysweep.errors import FailedError, RefusedError
-from keysweep.keys.policy import Protection
-from keysweep.keys.quoting import show
+from keysweep.errors import FailedError, IncompleteError, RefusedError
+from keysweep.keys.hints import RecordingSelection
 from keysweep.keys.selection import Selection, as_selection
-from keysweep.operations.steps import field_ttls
-from keysweep.operations.steps.backups import choose_backup
-from keysweep.operations.steps.change import Request, change
-from keysweep.operations.steps.containers import member_work
-from keysweep.operations.steps.opening import Chosen
-from keysweep.operations.steps.operation import (
-    Operation,
-    Plan,
-    refuse_if_protected,
-    require_memory_metrics,
-    require_scripting,
-)
-from keysweep.operations.steps.options import ChangeOptions, Mode
-from keysweep.operations.steps.places import Targets, given_targets, is_several
-from keysweep.operations.steps.saved_databases import SavedDatabases, elsewhere_note
-from keysweep.preview.report import Preview
+from keysweep.preview.estimate import Preview
 from keysweep.preview.sampling import try_checks
+from keysweep.sources import Source
 from keysweep.sources.backup import Backup, IndexEntries
-from keysweep.storage.backup_writer import BackupWriter
-from keysweep.storage.files import FilePath
+from keysweep.spec import options as opt
+from keysweep.spec.kinds import File, FilePath
+from keysweep.storage.backup_format import Kind
+from keysweep.storage.backup_reader import BackupFile
+from keysweep.sweep.backups import SavedDatabases, elsewhere_note, open_backup
+from keysweep.sweep.change import Change, Wording, require_memory_metrics, require_scripting
+from keysweep.sweep.databases import Database
+from keysweep.sweep.driver import sweep
+from keysweep.sweep.spec import (
+    ChangeOptions,
+    Hooks,
+    Spec,
+    Targets,
+    require_instance,
+    require_selects,
+)
+from keysweep.sweep.verdict import Evidence, verdict
+from keysweep.text import show
 
 _SAMPLE_S = 0.5
 # MIGRATE sends a TTL and not an expiry time, so that shifts by however long the transfer takes,
 # and by the difference between the two nodes' clocks.
 _MIGRATION_MS = 1000
+_ONLY_KEYS_TTLS = "Only the TTLs of the keys themselves were saved, and only those are restored."
+_FIELD_TTLS = (
+    "The backup holds hashes with TTLs on their fields. Each field gets its original expiry time "
+    "back. A field whose time has passed does not come back, nor does a hash with no other field."
+)
+
+SAVED = File("backup", "FILE", "A file or folder that --backup wrote.", flags="")
 
 
 def restore(
@@ -65,77 +76,101 @@ def restore(
     selection: str | bytes | Selection = "*",
     *,
     replace: bool = False,
+    missing_ok: bool = False,
     all_dbs: bool = False,
     targets: FilePath | None = None,
     **options: Unpack[ChangeOptions],
 ) -> Result:
     """Undo a run that was made with a backup. What has changed since stays, unless `replace`."""
-    target = given_targets(target, targets)
-    selection = as_selection(selection)
-    if not isinstance(replace, bool):  # the text "no" is truthy
-        raise RefusedError("replace must be True or False")
-    path = Path(backup)
-    folder = SavedDatabases(path) if path.is_dir() else None
-    if not folder and is_several(target, all_dbs):
-        raise RefusedError(
-            f"{path} is the backup of one database, so give one target, and no --all-dbs. "
-            "The backup of several is a folder"
-        )
-
-    def operation(chosen: Chosen, _: Path | None) -> Operation:
-        source = chosen.source
-        assert isinstance(source, Backup)
-        return (_Restore if source.has_keys else _RestoreMembers)(source, replace)
-
-    request = Request(
-        name="restore",
-        selection=selection,
-        operation=operation,
-        choose=lambda place: choose_backup(folder.file_of(place) if folder else path, selection)[0],
-        arguments={"backup": backup, "replace": replace},
-        needs_all_flag=False,
-        narrow=folder.places if folder else None,
-    )
-    return change(request, target, Mode(**options))
+    return sweep(Spec.of(Restore, locals()))
 
 
-class _Restore(Operation):
+class Restore(Change):
+    name = "restore"
+    options = (SAVED, opt.REPLACE, opt.MISSING_OK, opt.ALL_DBS)
+    selects = (*opt.BY_NAME, *opt.BY_LIST)
+    examples = {
+        "Put back everything in a backup, except what has been written since": (
+            "keysweep restore carts.backup -u redis://localhost"
+        ),
+        "Put back only some keys, even if they have been written since": (
+            "keysweep restore carts.backup 'cart:42:*' --replace -u redis://localhost"
+        ),
+        "Show where and when a backup was made, and list its keys": (
+            "keysweep restore carts.backup --list"
+        ),
+    }
+    common = "--url --db --list --dry-run --replace --yes"
     cost = 8
 
-    def __init__(self, source: Backup, replace: bool) -> None:
-        self.name = f"restore {replace}"
-        self._backup = source
-        self._header = source.file.header
-        self._of_values = self._header.kind != "ttls"
-        self.moves_values = self._of_values
-        self._replace = replace
-        self._temporaries: Temporaries = {}
+    @classmethod
+    def needs_all_flag(cls, spec: Spec) -> bool:
+        return False
 
-    def prepare(self, job: Job, control: Control, plan: Plan) -> None:
-        access, backup = job.target.topology.access, self._backup
-        if self._header.db != access.db and not access.is_db_named:
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        spec.selection.require_filled()
+        if (path := spec[SAVED]) is None:
+            raise SAVED.refusal("takes a path")
+        self._path, self._replace = path, spec[opt.REPLACE]
+        self._saved_databases = SavedDatabases(path) if path.is_dir() else None
+        unit = "key"
+        if self._saved_databases:
+            self.is_several = True
+        elif self.is_several:
             raise RefusedError(
-                f"the backup is from db {self._header.db}; "
-                "say which database to restore into, with -n"
+                f"{path} is the backup of one database, so give one target, and no {opt.ALL_DBS}. "
+                "The backup of several is a folder"
             )
-        backup.read(job.selection, self._slack_ms(job), control.raise_if_stopped)
-        for node in job.target.nodes:  # here, so that a dry run and a plan are refused too
-            self._require_readable_dumps(job, node)
+        else:
+            with BackupFile.open(path) as file:
+                unit = "member" if file.header.kind == "members" else "key"
+        undo = f"none for what {opt.REPLACE} overwrites" if self._replace else None
+        self.wording = Wording(
+            label="Restore", action="restore", done="restored", undo=undo, unit=unit
+        )
+
+    @property
+    def identity(self) -> str:
+        return f"restore {self._replace}"
+
+    def databases(self, found: list[Database]) -> list[Database]:
+        return self._saved_databases.databases(found) if self._saved_databases else found
+
+    def choose_source(self) -> Source:
+        folder = self._saved_databases
+        self.saved = open_backup(
+            folder.file_of(self.database) if folder else self._path, self.selection
+        )
+        self._of_values = self.saved.file.header.kind != "ttls"
+        self._temporaries: Temporaries = {}
+        return self.saved
+
+    def prepare(self) -> None:
+        access, backup = self.job.target.topology.access, self.saved
+        if self.saved.file.header.db != access.db and not access.is_db_named:
+            raise RefusedError(
+                f"the backup is from db {self.saved.file.header.db}; "
+                f"say which database to restore into, with {opt.DB}"
+            )
+        backup.read(self.selection, self._slack_ms(), self.control.raise_if_stopped)
+        for node in self.job.target.nodes:  # here, so that a dry run and a plan are refused too
+            self._require_readable_dumps(node)
+        self.refuse_if_protected(backup.container.key if backup.container else None)
         if backup.index is not None:
-            assert job.prechecks
-            refuse_if_protected(job.prechecks.protection, backup.index)
+            self.refuse_if_protected(backup.index)
             self.changes_index = True
-            job.target.note(f"The keys also go back into their index, {show(backup.index)}.")
-        if elsewhere := elsewhere_note(job, self._header):
-            job.target.note(elsewhere)
+            self.note(f"The keys also go back into their index, {show(backup.index)}.")
+        if elsewhere := elsewhere_note(self.job, self.saved.file.header):
+            self.note(elsewhere)
         if backup.has_field_ttls:
-            job.target.note(field_ttls.RESTORE_VALUES)
+            self.note(_FIELD_TTLS)
         elif not self._of_values:
-            field_ttls.note_field_ttls(job, field_ttls.RESTORE_TTLS)
+            self.note_field_ttls(_ONLY_KEYS_TTLS)
         if backup.file.damaged_at:
-            job.target.note(_damage(backup))
+            self.note(_damage(backup))
         if twice := backup.contents.deleted_twice:
-            job.target.note(
+            self.note(
                 f"The backup holds more than one value for {twice:,} of its keys, which can happen "
                 "when a deleted key is created and deleted again. The last value is restored."
             )
@@ -143,61 +178,66 @@ class _Restore(Operation):
         allocating_s = backup.longest_string * COPY_S_PER_BYTE
         if (
             stall_s := max(backup.largest_bytes * DUMP_S_PER_BYTE, allocating_s)
-        ) > job.pace.max_latency:
-            job.target.note(
+        ) > self.job.pace.max_latency:
+            self.note(
                 f"Its largest value may hold up the server for {stall_s * 1000:,.0f} ms or more."
             )
 
-    def _slack_ms(self, job: Job) -> int:
+    def _slack_ms(self) -> int:
         """How far an expiry time may have shifted since the run set it."""
-        if self._of_values or not job.target.topology.is_cluster:
+        if self._of_values or not self.job.target.topology.is_cluster:
             return 0
-        offsets_s = [(server_time_s(n.link) or 0) - time.monotonic() for n in job.target.nodes]
+        offsets_s = [(server_time_s(n.link) or 0) - time.monotonic() for n in self.job.target.nodes]
         return _MIGRATION_MS + round((max(offsets_s) - min(offsets_s)) * 1000)
 
-    def _require_readable_dumps(self, job: Job, node: Node) -> None:
-        dump = self._backup.smallest_dump if self._header.kind == "values" else b""
+    def _require_readable_dumps(self, node: Node) -> None:
+        dump = self.saved.smallest_dump if self.saved.file.header.kind == "values" else b""
         verdict = not dump or can_load(node.link, dump, node.held_slots)
         if verdict is None:
-            job.target.note(
+            self.note(
                 "This user may not run RESTORE, so keysweep cannot tell whether the server can "
                 "read the backup's dumps. To restore them, allow it (+restore)."
             )
         elif not verdict:
-            raise RefusedError(incompatible(node.product, self._header.server))
+            raise RefusedError(incompatible(node.product, self.saved.file.header.server))
 
-    def admit(self, job: Job, node: Node) -> None:
-        self._require_readable_dumps(job, node)
-        if not self._of_values:
+    def admit(self, node: Node) -> None:
+        self._require_readable_dumps(node)
+        if not self.saved.has_keys:
+            require_scripting(node, "restoring members")
+        elif not self._of_values:
             require_scripting(node, "restoring TTLs")
         elif self._replace:
-            require_scripting(node, "--replace")
+            require_scripting(node, str(opt.REPLACE))
             if server_time_s(node.link) is None:
                 raise RefusedError(
-                    "--replace needs TIME, so that a saved value that has expired cannot delete a "
-                    f"live key, and {node.address} denies it; allow it (+time)"
+                    f"{opt.REPLACE} needs TIME, so that a saved value that has expired cannot "
+                    f"delete a live key, and {node.address} denies it; allow it (+time)"
                 )
         if self.changes_index:
             require_scripting(node, "restoring an index")
         require_memory_metrics(node, "a restore")
 
-    def complete_preview(self, job: Job, control: Control, preview: Preview, plan: Plan) -> Preview:
+    def complete_preview(self, preview: Preview) -> Preview:
         """Try the sample against the server, to say how much would really come back."""
 
         def checks(node: Node) -> list[Action]:
-            assert job.prechecks
-            return [*job.prechecks.protecting(), *self._would_restore(job, node, replace=False)]
+            return [*self.prechecks.protecting(), *self._would_restore(node, overwrites=False)]
 
-        sample = list({bytes(key): key for key in self._backup.sample}.values())
+        sample = list({bytes(key): key for key in self.saved.sampled}.values())
         try:
-            counts = try_checks(job, control, sample, checks, _SAMPLE_S).result
+            counts = try_checks(self.job, self.control, sample, checks, _SAMPLE_S).counts
         except FailedError:
             return preview
         scale = preview.matches / max(1, counts.matched)
         reasons = {**counts.skipped, "no longer exists": counts.gone}
-        skipped = {why: round(n * scale) for why, n in reasons.items() if n and why != "listed"}
-        newer = skipped.pop(EXISTS if self._of_values else TTL_CHANGED, 0) if self._replace else 0
-        return dataclasses.replace(
+        skipped = {why: round(n * scale) for why, n in reasons.items() if n and why != LISTED}
+        newer = (
+            skipped.pop(exists_again() if self._of_values else ttl_changed(), 0)
+            if self._replace
+            else 0
+        )
+        return replace(
             preview,
             changes=preview.matches - sum(skipped.values()),
             spared=skipped,
@@ -205,77 +245,145 @@ class _Restore(Operation):
             exact=preview.exact and (counts.matched >= preview.matches or not (skipped or newer)),
         )
 
-    def dry_run_actions(self, job: Job, node: Node) -> list[Action]:
-        actions = self._would_restore(job, node, replace=self._replace)
-        if self._backup.has_field_ttls and not has_field_ttls(node.link):
+    def dry_run_actions(self, node: Node) -> list[Action]:
+        actions = self._would_restore(node, overwrites=self._replace)
+        if self.saved.has_field_ttls and not has_field_ttls(node.link):
             actions.append(FailFieldTtls())
         return actions
 
-    def _would_restore(self, job: Job, node: Node, *, replace: bool) -> list[Action]:
+    def _would_restore(self, node: Node, *, overwrites: bool) -> list[Action]:
+        if not self.saved.has_keys:
+            return [PutMembers(self._member_work(node), replace=overwrites, dry_run=True)]
         clock = ServerClock(node)
         would_restore = WouldRestore(
             clock,
             of_values=self._of_values,
-            replace=replace,
-            slack_ms=self._backup.contents.slack_ms,
+            replace=overwrites,
+            slack_ms=self.saved.contents.slack_ms,
         )
         return [DropExpired(clock), would_restore]
 
-    def actions(self, job: Job, node: Node, backup: BackupWriter | None) -> list[Action]:
-        backed_up, replace = self._backup, self._replace
+    def actions(self, node: Node) -> list[Action]:
+        if not self.saved.has_keys:
+            return [PutMembers(self._member_work(node), replace=self._replace)]
         clock = ServerClock(node)
         drop_expired = DropExpired(clock, clean_up=self._temporaries)
         if not self._of_values:
-            slack_ms = backed_up.contents.slack_ms
-            return [drop_expired, RestoreTtls(replace=replace, slack_ms=slack_ms)]
-        whole = (ReplaceValues if replace else RestoreValues)(
+            slack_ms = self.saved.contents.slack_ms
+            return [drop_expired, RestoreTtls(replace=self._replace, slack_ms=slack_ms)]
+        whole = (ReplaceValues if self._replace else RestoreValues)(
             clock,
             may_set=may_run(node.link, b"SET", b"", b"PX", b"not a number"),
-            made_by=self._header.server,
+            made_by=self.saved.file.header.server,
             server=node.product,
         )
-        if not backed_up.big_values:
+        if not self.saved.big_values:
             return [drop_expired, whole]
-        in_pieces = RestoreInPieces(backed_up.file, self._temporaries, replace=replace)
+        in_pieces = RestoreInPieces(self.saved.file, self._temporaries, replace=self._replace)
         return [drop_expired, SetBigAside(), whole, in_pieces]
 
-    def index_job(self, job: Job, backup: BackupWriter | None) -> Job | None:
-        if (index := self._backup.index) is None:
+    def index_job(self) -> Job | None:
+        if (index := self.saved.index) is None:
             return None
-        entries = IndexEntries(self._backup, index)
-        return job.side_job(entries, job.selection, lambda node: [RestoreEntries(index)])
+        entries = IndexEntries(self.saved, index)
+        return self.job.side_job(entries, self.selection, lambda node: [RestoreEntries(index)])
 
-    def conclude(self, job: Job, result: Result) -> Result:
-        if self._backup.damage and result.status == "complete":
-            return dataclasses.replace(result, status="incomplete", reason=self._backup.damage)
-        return result
+    def _member_work(self, node: Node) -> MemberWork:
+        return member_work(self.job.target.topology, node, self.saved.container)
 
-
-class _RestoreMembers(_Restore):
-    """From a backup that `delete_members` made."""
-
-    def respect(self, protection: Protection) -> None:
-        self._protection = protection  # the key is not known until the file has been read
-
-    def prepare(self, job: Job, control: Control, plan: Plan) -> None:
-        super().prepare(job, control, plan)
-        if container := self._backup.container:
-            refuse_if_protected(self._protection, container.key)
-
-    def admit(self, job: Job, node: Node) -> None:
-        require_scripting(node, "restoring members")
-        require_memory_metrics(node, "a restore")
-
-    def _would_restore(self, job: Job, node: Node, *, replace: bool) -> list[Action]:
-        work = member_work(job, node, self._backup.container)
-        return [PutMembers(work, replace=replace, dry_run=True)]
-
-    def actions(self, job: Job, node: Node, backup: BackupWriter | None) -> list[Action]:
-        return [PutMembers(member_work(job, node, self._backup.container), replace=self._replace)]
+    def conclude(self) -> None:
+        self.add_evidence(damage=self.saved.damage)
 
 
 def _damage(backup: Backup) -> str:
     return (
         f"The backup is damaged or cut short at byte {backup.file.damaged_at:,}: "
         "only the keys in its intact parts can be restored."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackupSummary:
+    kind: Kind  # "values" from delete, "ttls" from expire or persist, or "members"
+    server: str  # its product, version and address
+    db: int
+    created: datetime
+    saved: int  # keys or members, selected or not
+    selected: int
+    members_of: bytes | None  # the key that members were taken out of, or the keys' index
+
+
+def list_backup(
+    backup: str | os.PathLike[str],
+    selection: str | bytes | Selection = "*",
+    *,
+    hooks: Hooks | None = None,
+) -> "BackupListing":
+    """The selected keys or members that a backup holds, each once. It needs no server."""
+    require_instance("hooks", hooks, Hooks)
+    if hooks:
+        hooks.require_only("cancel")
+    selection = as_selection(selection)
+    require_selects(Restore, selection)
+    return BackupListing(backup, selection, hooks or Hooks())
+
+
+class BackupListing:
+    """Nothing is opened until it is read, and each reading checks the whole file anew."""
+
+    def __init__(self, path: str | os.PathLike[str], selection: Selection, hooks: Hooks) -> None:
+        self.summary: BackupSummary | None = None  # from the first page on
+        self.result: Result | None = None  # of the last reading that ran to its end
+        self._path = path
+        self._selection = selection
+        self._hooks = hooks
+
+    def __iter__(self) -> Iterator[bytes]:
+        """After the last key that is intact, it raises IncompleteError if the file is damaged."""
+        for page in self.pages():
+            yield from page
+        assert self.result is not None
+        if self.result.status != "complete" and not self.result.cancelled:
+            raise IncompleteError(self.result.reason)
+
+    def pages(self) -> Generator[list[bytes], None, None]:
+        """The keys in lists. The first is empty, and comes when `summary` is known."""
+        self.summary = self.result = None
+        if os.path.isdir(self._path):
+            raise RefusedError(
+                f"{self._path} holds a backup for each database; give one of its files"
+            )
+        control, listed = Control(self._hooks.cancel), 0
+        selection = RecordingSelection(self._selection)
+        selection.require_filled()
+        with closing(open_backup(Path(self._path), selection)) as backup:
+            try:
+                backup.read(selection, 0, control.raise_if_stopped)
+                self.summary = _summary(backup)
+                yield []
+                for page in backup.selected_keys(selection):
+                    control.raise_if_stopped()
+                    listed += len(page)
+                    yield page
+                evidence = Evidence(is_covered=True, damage=backup.damage)
+            except StoppedError as error:
+                evidence = Evidence(left=str(error), is_stopped=True, is_interrupted=True)
+        self.result = Result(
+            **verdict(evidence).fields,
+            matched=listed,
+            skipped={LISTED: listed} if listed else {},
+            seconds=control.elapsed_s,
+        )
+
+
+def _summary(backup: Backup) -> BackupSummary:
+    header = backup.file.header
+    return BackupSummary(
+        kind=header.kind,
+        server=header.server,
+        db=header.db,
+        created=backup.created,
+        saved=backup.saved,
+        selected=backup.selected,
+        members_of=backup.container.key if backup.container else backup.index,
     )

@@ -1,29 +1,30 @@
-"""The limits that a user sets on a run."""
+"""The limits that a user sets on a run, and the quota of keys that all its nodes share."""
 
 import math
+import threading
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Literal, cast
+from typing import Any, Literal
 
-from keysweep.errors import RefusedError
+from keysweep.spec import options as opt
+from keysweep.spec.kinds import Arguments, Option
 
 MIN_LATENCY_S = 0.0001
-MAX_LATENCY_S = 10.0
-LIMITS = ("max_latency", "max_load", "rate", "max_keys", "max_time", "max_stall")
-DURATIONS = ("max_latency", "max_time", "max_stall")
+
+_BURST_S = 0.02
 
 
 @dataclass(frozen=True, init=False)
 class Pace:
     """How much load a run may put on the server, and when it must end. Times become seconds."""
 
-    max_latency: float = 0.001  # what it may add to other clients' p99
-    max_load: float = 75  # percent of the main thread that may be busy, counting all clients
+    max_latency: float = opt.MAX_LATENCY.default  # what it may add to other clients' p99
+    max_load: float = opt.MAX_LOAD.default  # percent of the main thread, counting all clients
     rate: float | None = None  # keys a second, over all nodes
     max_keys: int | None = None
     max_time: float | None = None
-    max_stall: float = 300  # how long a node may stay paused or unreachable
-    scan_on: Literal["primary", "replica"] = "primary"
+    max_stall: float = opt.MAX_STALL.default  # how long a node may stay paused or unreachable
+    scan_on: Literal["primary", "replica"] = opt.SCAN_ON.default
 
     def __init__(
         self,
@@ -36,38 +37,69 @@ class Pace:
         max_stall: float | timedelta = max_stall,
         scan_on: Literal["primary", "replica"] = scan_on,
     ) -> None:
-        limits = (max_latency, max_load, rate, max_keys, max_time, max_stall)
-        for name, value in zip(LIMITS, limits, strict=True):
-            is_duration = isinstance(value, timedelta) and name in DURATIONS
-            vars(self)[name] = cast(timedelta, value).total_seconds() if is_duration else value
-        vars(self)["scan_on"] = scan_on
-        self._check()
+        given = {name: value for name, value in locals().items() if name != "self"}
+        arguments = Arguments(opt.PACE, given, "Pace()")
+        vars(self).update({option.name: arguments[option] for option in opt.PACE})
 
-    def _check(self) -> None:
-        for name in ("max_latency", "max_load", "max_stall"):
-            if not isinstance(getattr(self, name), int | float):
-                raise RefusedError(f"{flag_of(name)} must be a number above zero")
-        if not MIN_LATENCY_S <= self.max_latency <= MAX_LATENCY_S:
-            raise RefusedError("--max-latency must be between 100us and 10s")
-        if not 1 <= self.max_load <= 100:
-            raise RefusedError("--max-load is a percentage: give a number from 1 to 100")
-        for name in ("rate", "max_keys", "max_time", "max_stall"):
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
-                raise RefusedError(f"{flag_of(name)} must be a number above zero")
-        if (self.max_keys or 0) % 1:
-            raise RefusedError("--max-keys must be a whole number")
-        if self.scan_on not in ("primary", "replica"):
-            raise RefusedError("--scan-on takes primary or replica")
-
-    def looser_than(self, other: "Pace") -> list[str]:
+    def looser_than(self, other: "Pace") -> list[Option[Any]]:
         """The limits that allow more than the other's do. None allows most."""
         return [
-            name
-            for name in LIMITS
-            if (getattr(self, name) or math.inf) > (getattr(other, name) or math.inf)
+            limit
+            for limit in opt.LIMITS
+            if (getattr(self, limit.name) or math.inf) > (getattr(other, limit.name) or math.inf)
         ]
 
 
-def flag_of(name: str) -> str:
-    return "--" + name.replace("_", "-")
+class Quota:
+    def __init__(
+        self, rate: float | None, max_keys: int | None, now: float, max_matches: int | None = None
+    ) -> None:
+        self._tokens = 0.0  # empty at first: a run is never ahead of its rate
+        self._filled_at = now
+        self._max_matches = math.inf if max_matches is None else max_matches
+        self._used = self._matched = self._reserved = 0
+        self._lock = threading.Lock()
+        self.set_limits(rate, max_keys)
+
+    def set_limits(self, rate: float | None, max_keys: int | None) -> None:
+        """The keys that have been handled so far count against the new `max_keys`."""
+        with self._lock:
+            self._rate = rate
+            self._burst = max(2.0, (rate or 0) * _BURST_S)
+            self._max_keys = math.inf if max_keys is None else max_keys
+
+    def take(self, wanted: int, now: float) -> int:
+        """Reserve up to `wanted` keys. Each call must be followed by `settle`."""
+        with self._lock:
+            left = min(self._max_keys - self._used, self._max_matches - self._matched)
+            granted = int(max(0, min(wanted, left - self._reserved)))
+            if self._rate:
+                earned = max(0.0, now - self._filled_at) * self._rate
+                self._tokens = min(self._burst, self._tokens + earned)
+                self._filled_at = max(now, self._filled_at)
+                granted = min(granted, int(self._tokens))
+                self._tokens -= granted
+            self._reserved += granted
+            return granted
+
+    def settle(self, granted: int, used: int, skipped: int = 0) -> None:
+        """Keys that needed no change count only as matches, and only if they were `skipped`."""
+        with self._lock:
+            self._reserved -= granted
+            self._used += used
+            self._matched += used + skipped
+            self._tokens += granted - used
+
+    @property
+    def is_spent(self) -> bool:
+        return self._used >= self._max_keys
+
+    @property
+    def has_all_matches(self) -> bool:
+        return self._matched >= self._max_matches
+
+    @property
+    def retry_s(self) -> float:
+        """How long to wait after `take` has returned 0."""
+        rate = self._rate
+        return min(0.05, self._burst / 2 / rate) if rate else 0.001

@@ -4,6 +4,8 @@ import math
 from collections import deque
 from dataclasses import dataclass
 
+from keysweep.spec import options as opt
+
 MB = 1 << 20
 # Replicas acknowledge once a second, so only what was written before that is overdue.
 _ACK_S = 1.5
@@ -195,7 +197,8 @@ class MemoryThrottle:
             return None
         return (
             f"memory has climbed to {1 - free / limit:.0%} of maxmemory, and a long scan can keep "
-            "a primary from reclaiming expired keys; scan a replica instead (--scan-on replica)"
+            "a primary from reclaiming expired keys; scan a replica instead "
+            f"({opt.SCAN_ON.set_to('replica')})"
         )
 
     def _has_risen(self, free: int, metrics: Metrics) -> bool:

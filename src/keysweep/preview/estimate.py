@@ -3,7 +3,8 @@
 import random
 import time
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice, zip_longest
 
@@ -11,7 +12,9 @@ from keysweep.actions import Action
 from keysweep.actions.idle import GONE, PASSED, RULED_OUT, Verdicts
 from keysweep.actions.inspecting import PROTECTED, Judge, inspecting
 from keysweep.actions.saving import DUMP_S_PER_BYTE
+from keysweep.client.cursors import table_cursors
 from keysweep.client.node import Node
+from keysweep.engine.connection import PAGE, PacedConnection
 from keysweep.engine.control import Control
 from keysweep.engine.job import Job
 from keysweep.errors import FailedError
@@ -19,16 +22,146 @@ from keysweep.keys import hints
 from keysweep.keys.conditions import BIG_KEY_BYTES, Fact, Facts
 from keysweep.keys.shapes import Group, group_by_shape
 from keysweep.keys.slots import slot_of
-from keysweep.preview.duration import Sizes, Values, expected_seconds
-from keysweep.preview.report import BigKey, Preview, ServerSummary, ShapeSummary
-from keysweep.preview.sampling import Sample, facts_of, first_keys, try_checks
-from keysweep.preview.sources import sample_of, why_nothing
+from keysweep.preview.sampling import facts_of, first_keys, sample_of, try_checks, why_nothing
+from keysweep.sources import Sample
 from keysweep.sources.backup import Backup
+
+_USUAL_SCAN_S = 0.7e-6  # for each key, where the preview has not measured it
+_OVERHEAD = 1.3  # the server's reading of commands and writing of replies
+_VALUE_S_PER_BYTE = 25e-9  # strings cost less, and collections of small elements more
+_ROUND_TRIPS = 20  # of any run: for batches to grow to their size, and for the checks at its end
+_BIG_VALUE_ROUND_TRIPS = 5
 
 PREVIEW_S = 1.7
 _EXAMPLES = 2
 _LEAST_S = 0.15  # for each part of the preview, however late it is
 _BIG_KEY_NAMES_BYTES = 4 << 20  # a key can be big because of its name alone
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerSummary:
+    address: str
+    product: str
+    role: str
+    keys: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShapeSummary:
+    shape: str
+    keys: int
+    exact: bool
+    masked_examples: tuple[str, ...]
+    examples: tuple[bytes, ...] = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BigKey:
+    masked_name: str
+    name: bytes = field(repr=False)
+    type: str
+    bytes_used: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expiry:
+    """When the keys will expire."""
+
+    first_seconds: float  # from now
+    window_seconds: float  # over which the expiry times are spread
+    drift_seconds: float  # a TTL counts from each key's change, so the run's length adds to it
+    peak_per_second: float  # on the busiest node
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preview:
+    servers: tuple[ServerSummary, ...]
+    unreachable: tuple[str, ...]  # parts of the topology that the preview leaves out
+    is_cluster: bool
+    db: int
+    selection: str
+    keys: int | None  # in the database, on these servers
+    unit: str  # what is counted: "key" or "member"
+    whole: str  # what `total` counts, such as "the database" or "the list"
+    total: int | None
+    matches: int
+    changes: int  # the matches that would change
+    spared: Mapping[str, int]  # the others, by reason
+    busiest_node_changes: int
+    exact: bool  # else the counts are estimates
+    examined: int  # keys that the estimate rests on
+    shapes: tuple[ShapeSummary, ...]  # largest first
+    big_keys: tuple[BigKey, ...]
+    measured: int  # matches whose size was looked at
+    expected_seconds: float | None
+    hints: tuple[str, ...]  # about the selection
+    notes: tuple[str, ...]  # about the servers
+    max_keys: int | None  # the limits that may end the run early
+    max_time: float | None
+    expiry: Expiry | None = None
+    overwrites: int = 0  # newer keys that a restore would replace
+    until_memory: str | None = None
+    bytes_to_free: int = 0  # to get there
+    target: str = ""  # the server as it was named
+    parts: tuple["Preview", ...] = ()  # one for each database, with all_dbs or several targets
+
+
+@dataclass(frozen=True)
+class Values:
+    """Those that go to or come from a backup."""
+
+    total_bytes: float = 0
+    in_pieces: float = 0  # how many of them
+
+    def share(self, share: float) -> "Values":
+        return Values(self.total_bytes * share, self.in_pieces * share)
+
+
+@dataclass
+class Sizes:
+    """Of the keys that a preview has measured, some perhaps twice."""
+
+    largest_whole: float  # a backup takes anything larger in pieces
+    measured: int = 0  # different keys
+    count: int = 0
+    total_bytes: int = 0
+    in_pieces: int = 0
+
+    def add(self, size: int) -> None:
+        self.count += 1
+        self.total_bytes += size
+        self.in_pieces += size > self.largest_whole
+
+    def of_all(self, keys: int) -> Values:
+        return Values(self.total_bytes, self.in_pieces).share(keys / max(1, self.count))
+
+
+def expected_seconds(
+    job: Job, sample: Sample, changes: int, cost: float, values: Values
+) -> float | None:
+    """`cost` is that of changing a key, in units of scanning one."""
+    pace, target = job.pace, job.target
+    if not sample.total or not target.connections:
+        return None
+    part = min(1.0, (pace.max_keys or changes) / changes) if changes else 1.0
+    scanned = sample.total if job.source.can_grow else 0
+    units = (scanned + cost * sum(sample.weights.values())) * part / len(target.nodes)
+    values = values.share(part / len(target.nodes))
+    slowest = 0.0
+    for connection in target.connections:
+        unit_s = connection.sizers[PAGE].mean_unit_s if sample.examined > 10_000 else 0.0
+        server_s = units * (unit_s or _USUAL_SCAN_S) + values.total_bytes * _VALUE_S_PER_BYTE
+        working_s = server_s * _OVERHEAD / connection.share
+        round_trips = _ROUND_TRIPS + values.in_pieces * _BIG_VALUE_ROUND_TRIPS
+        if _waits_for_each_reply(connection, scans=bool(scanned)):
+            round_trips += server_s / connection.budget_s
+        working_s = max(working_s, changes * part / pace.rate if pace.rate else 0.0)
+        slowest = max(slowest, working_s + round_trips * connection.load.baseline_s)
+    return slowest
+
+
+def _waits_for_each_reply(connection: PacedConnection, *, scans: bool) -> bool:
+    return not connection.is_timed or (scans and not table_cursors(connection.node).may_be_guessed)
 
 
 @dataclass(frozen=True)
@@ -38,7 +171,7 @@ class Effect:
     needs: frozenset[Fact]  # for the judge
     judge: Judge  # says why a key would be left as it is
     cost: float  # of changing a key, in units of scanning one
-    moves_values: bool = False  # to or from a backup, so their sizes matter too
+    saves_values: bool = False  # to a backup, so their sizes matter too
 
 
 def preview(job: Job, control: Control, effect: Effect) -> Preview:
@@ -69,8 +202,8 @@ def preview(job: Job, control: Control, effect: Effect) -> Preview:
     nodes = target.nodes
     examined = (sample.total or 0) if sample.is_whole else sample.examined
     changes = round(sum(changing.values()))
-    values = sizes.of_all(changes) if effect.moves_values else Values()
-    if effect.moves_values and isinstance(source, Backup):
+    values = sizes.of_all(changes) if effect.saves_values else Values()
+    if isinstance(source, Backup) and source.file.header.kind != "ttls":
         values = Values(source.value_bytes, source.big_values).share(changes / max(1, source.saved))
     return Preview(
         servers=tuple(map(_summary, nodes)),
@@ -132,7 +265,7 @@ def _checked(
             try_checks(job, control, list(facts), checks, _left_s(until) * 0.7)
             facts = {key: facts[key] for key in verdicts} or facts  # those that it had time for
     except FailedError as error:
-        job.target.note(f"The preview counts keys by their names only, since {error.args[0]}.")
+        job.target.note(f"The preview counts keys by their names only, since {error}.")
         facts = {}
     checked = len(verdicts) if conditions.has_prechecks else len(facts)
     if PASSED in verdicts.values() and RULED_OUT not in verdicts.values():
@@ -175,11 +308,11 @@ def _sizes(
         needs: frozenset[Fact] = job.source.unchecked(job.selection) | {"size"}
         return inspecting(job.selection.conditions, needs, notice)
 
-    if job.source.unit != "key" or isinstance(job.source, Backup):
+    if job.source.unit != "key" or not job.source.is_on_server:
         return big, seen
     try:
         measured = 0
-        is_by_facts = not job.selection.conditions.contents
+        is_by_facts = not job.selection.conditions.script_option
         if sample.is_whole and sample.seen > len(sample.weights) and is_by_facts:
             # The scan was quick, and kept only some keys: go again, and measure all.
             measured = first_keys(job, control, _left_s(until), checks=measuring).seen

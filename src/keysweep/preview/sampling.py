@@ -1,8 +1,9 @@
-"""Short, paced, read-only runs, each bounded in time."""
+"""Samples of a job's keys, from short, paced, read-only runs."""
 
 import threading
+import time
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from keysweep.actions.inspecting import Deliver, Inspect
 from keysweep.engine.control import Control
@@ -11,7 +12,11 @@ from keysweep.engine.reporting import Ending
 from keysweep.engine.run import run
 from keysweep.keys.conditions import Conditions, Fact, Facts
 from keysweep.keys.selection import Selection
+from keysweep.keys.where import asking
+from keysweep.sources import Sample
+from keysweep.sources.keyspace import Keyspace
 from keysweep.sources.random_pages import RandomPages
+from keysweep.spec import options as opt
 
 _KEPT_BYTES = 4 << 20
 _LEAST_KEY_BYTES = _KEPT_BYTES // 10_000  # so at most 10,000 keys are kept, however short
@@ -21,19 +26,9 @@ _LEAST_KEYS_PER_NODE = 500
 _ROUND_TRIPS = 4  # for the server's metrics, the first pages, and the checks on their keys
 _OPENING_ROUND_TRIPS = 5  # to measure a new connection
 
-
-@dataclass(frozen=True)
-class Sample:
-    """Some of the keys that a job's patterns select."""
-
-    weights: dict[bytes, float]  # keys, each with the number that it stands for
-    is_whole: bool  # the weights add up to the exact count
-    seen: int = 0  # matches that were really seen
-    fraction: float = 1.0  # of the source that was read
-    examined: int = 0  # keys of any kind
-    total: int | None = None  # keys in the source, selected or not
-    unchecked: frozenset[Fact] = frozenset()  # facts that may yet rule these keys out
-    others: list[bytes] = field(default_factory=list)  # some keys that exist, selected or not
+_KEYSPACE_SAMPLE = 16_000
+_ENOUGH_HITS_SHARE = 1 / 160  # of the sample
+_SCANNABLE_KEYS = 300_000  # a database this small is usually scanned whole in the time there is
 
 
 def run_briefly(job: Job, control: Control, seconds: float) -> Ending:
@@ -68,7 +63,7 @@ def first_keys(
     ending = run_briefly(
         replace(listing, pace=replace(listing.pace, max_keys=at_most)), control, seconds
     )
-    fractions = [node.fraction for node in ending.result.nodes]
+    fractions = [node.fraction for node in ending.nodes]
     fraction = sum(fractions) / max(1, len(fractions))
     weights = kept.weights(1 / fraction if fraction and not at_most else 1)
     return Sample(weights, is_whole=ending.is_covered, seen=kept.seen.total(), fraction=fraction)
@@ -137,3 +132,73 @@ class _KeptKeys:
     def weights(self, scale: float) -> dict[bytes, float]:
         kinds = self._kept.items()
         return {key: scale * self.seen[kind] / len(keys) for kind, keys in kinds for key in keys}
+
+
+def sample_of(job: Job, control: Control, until: float, size: int = _KEYSPACE_SAMPLE) -> Sample:
+    """`until` is a monotonic time. `size` is for the keyspace."""
+    if local := job.source.sample(job.selection):
+        return local
+    if not job.source.has_keys:
+        found, members = first_keys(job, control, (until - time.monotonic()) * 0.4), job.source.size
+        return replace(found, examined=int(found.fraction * (members or 0)), total=members)
+    return _of_keyspace(replace(job, source=Keyspace()), control, until, size)
+
+
+def _of_keyspace(job: Job, control: Control, until: float, size: int) -> Sample:
+    """Random pages; or a scan, where the database is small or those have too few hits."""
+    sizes = [node.keys for node in job.target.nodes]
+    total = None if None in sizes else sum(filter(None, sizes))
+    drawn = {}
+    if total is None or total > _KEYSPACE_SAMPLE:
+        wanted = max(_KEYSPACE_SAMPLE, min(size, (total or size) // 2))
+        drawn = random_keys(job, control, wanted, (until - time.monotonic()) * 0.35)
+    with asking(control):
+        hits = {key: drawn[key] for key in job.selection.pick(drawn)}
+    sample = Sample(
+        hits,
+        is_whole=False,
+        examined=len(drawn),
+        total=total,
+        unchecked=job.selection.conditions.needs,
+        others=list(drawn),
+    )
+    has_enough = len(hits) >= size * _ENOUGH_HITS_SHARE
+    if total is not None and total > _SCANNABLE_KEYS and has_enough:
+        return sample
+    scanned = first_keys(job, control, (until - time.monotonic()) * 0.65)
+    if not scanned.is_whole and (has_enough or len(hits) > scanned.seen):
+        return sample
+    return replace(
+        scanned,
+        examined=max(len(drawn), int(scanned.fraction * (total or 0))),
+        total=total,
+        unchecked=job.source.unchecked(job.selection),
+        others=sample.others,
+    )
+
+
+def why_nothing(job: Job, control: Control, others: list[bytes], until: float) -> list[str]:
+    """`others` are keys that exist, if some have been seen."""
+
+    def look(pattern: bytes, count: int) -> list[bytes]:
+        if others and pattern == b"*" and job.source.has_keys:
+            return others
+        wider, seconds = (
+            replace(job, selection=Selection(pattern)),
+            (until - time.monotonic()) * 0.6,
+        )
+        return list(first_keys(wider, control, max(0.05, seconds), at_most=count).weights)
+
+    return job.source.why_nothing(job.selection, look, other_databases(job))
+
+
+def other_databases(job: Job) -> list[str]:
+    if job.target.topology.access.is_one_of_all:
+        return []
+    counts: dict[int, int] = {}
+    for node in job.target.nodes:
+        for db, keys in node.keys_by_database.items():
+            counts[db] = counts.get(db, 0) + keys
+    counts.pop(job.target.db, None)
+    listed = ", ".join(f"db {db} has {keys:,}" for db, keys in sorted(counts.items())[:8])
+    return [f"Other databases hold keys: {listed}. Choose one with {opt.DB}."] if counts else []

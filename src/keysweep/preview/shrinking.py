@@ -5,11 +5,19 @@ in one, the server moves them to a smaller table, bit by bit. It then frees the 
 piece, on the main thread. Nothing here talks to a server.
 """
 
+import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from keysweep.keys import units
+from keysweep import units
+from keysweep.client.link import Link, UnavailableError
+from keysweep.client.node import Node
+from keysweep.client.parallel import in_background
+from keysweep.engine.job import Job
 from keysweep.keys.conditions import Conditions
+from keysweep.preview.estimate import Preview
+from keysweep.spec import options as opt
 
 # Measured on Redis 7.2 and 8.8, for tables of 34 to 268 MB: 0.14 to 0.22 ms.
 _STALL_S_PER_BYTE = 0.0002 / 1e6
@@ -18,6 +26,8 @@ _ESTIMATE_ERROR = 0.03  # of a count from the preview's sample
 _HEADROOM = 1.02  # the advised --max-keys leaves room for keys that expire meanwhile
 # Before 5.2, jemalloc leaves even a huge block to its background thread. Redis 6.2 has 5.1.
 _GENTLE_ALLOCATORS = ("jemalloc-5.0.", "jemalloc-5.1.")
+
+_PROBES = 20  # each shows the table's size with a chance of one half
 
 
 @dataclass(frozen=True)
@@ -107,7 +117,8 @@ def shrink_hint(
         text += f"The same may happen to {units.keys(others, 'other large table')}. "
     room = min(shrink.room for shrink in shrinks)
     if limit := _round_down(int(room / _HEADROOM)):
-        return f"{text}Choose a quiet hour, or stop short of that with --max-keys {limit}."
+        option = opt.MAX_KEYS.set_to(str(limit))
+        return f"{text}Choose a quiet hour, or stop short of that with {option}."
     return f"{text}Choose a quiet hour."
 
 
@@ -133,3 +144,43 @@ def _round_down(count: int) -> int:
     """To two significant digits."""
     step: int = 10 ** max(0, len(str(count)) - 2)
     return count - count % step
+
+
+def shrink_hints(job: Job, preview: Preview) -> list[str]:
+    if not (preview.changes and preview.keys):
+        return []
+    calls = [in_background(partial(_tables, node, preview.db)) for node in job.target.nodes]
+    hint = shrink_hint(
+        [tables for call in calls if (tables := call.result())],
+        preview.changes / preview.keys,
+        job.selection.conditions,
+        max_keys=preview.max_keys,
+        exact=preview.exact,
+    )
+    return [hint] if hint else []
+
+
+def _tables(node: Node, db: int) -> NodeTables | None:
+    kind = table_kind(
+        node.version,
+        node.info.get("mem_allocator", ""),
+        is_valkey=node.product.startswith("Valkey"),
+        is_cluster=node.myself is not None,
+    )
+    if not (kind and node.is_redis_or_valkey and node.keys and kind.may_be_large(node.keys)):
+        return None
+    expires = node.info.record(f"db{db}").get("expires", "")
+    with_ttl = int(expires) if expires.isdigit() else 0
+    return NodeTables(str(node.address), kind, node.keys, with_ttl, count_buckets(node.link))
+
+
+def count_buckets(link: Link) -> int:
+    """SCAN takes any cursor, and replies with the number of a bucket. 0 if it does not reply."""
+    cursors = [random.getrandbits(48) for _ in range(_PROBES)]
+    try:
+        # The empty pattern keeps the keys, which may be long, out of the replies.
+        pages = link.ask(*((b"SCAN", cursor, b"MATCH", b"", b"COUNT", 1) for cursor in cursors))
+    except UnavailableError:
+        return 0  # the run itself reconnects, or says what is wrong
+    highest = max((int(page[0]) for page in pages if isinstance(page, list)), default=0)
+    return 1 << highest.bit_length() if highest else 0

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
 from keysweep.client.node import Node
@@ -9,8 +10,25 @@ from keysweep.errors import FailedError
 from keysweep.keys.conditions import Fact
 from keysweep.keys.selection import Selection
 from keysweep.keys.slots import ALL_SLOTS, each_slot, slot_of
+from keysweep.text import KeyText
+
+Look = Callable[[bytes, int], list[bytes]]  # finds up to so many keys of a source that match
 
 _KNOWN_PAGE_KEYS = 1000
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some of the keys that a job's patterns select."""
+
+    weights: dict[bytes, float]  # keys, each with the number that it stands for
+    is_whole: bool  # the weights add up to the exact count
+    seen: int = 0  # matches that were really seen
+    fraction: float = 1.0  # of the source that was read
+    examined: int = 0  # keys of any kind
+    total: int | None = None  # keys in the source, selected or not
+    unchecked: frozenset[Fact] = frozenset()  # facts that may yet rule these keys out
+    others: list[bytes] = field(default_factory=list)  # some keys that exist, selected or not
 
 
 class Reader(ABC):
@@ -60,6 +78,10 @@ class Source(ABC):
     can_grow = False  # the application may add to it while it is read
     # A scan finds a half-moved slot's keys on both of its nodes. Work on a given key must wait.
     needs_settled_slots = False
+    is_on_server = True  # its keys are, and so can move between databases
+    is_pinned = False  # a plan knows its keys by a digest, or takes them all; else by their shapes
+    size: int | None = None  # of what it holds, where that is not the database
+    text = KeyText()  # of any keys that it was given as text
 
     @property
     def unit(self) -> str:
@@ -93,6 +115,14 @@ class Source(ABC):
 
     def describe(self, selection: Selection) -> str:
         return str(selection)
+
+    def sample(self, selection: Selection) -> Sample | None:
+        """None unless its keys are on this machine."""
+        return None
+
+    def why_nothing(self, selection: Selection, look: Look, elsewhere: list[str]) -> list[str]:
+        """Hints for a selection that matches nothing. `elsewhere` is about the other databases."""
+        return []
 
     def set_aside(self) -> None:  # noqa: B027
         """Let go of files and memory, while other databases have their turn."""

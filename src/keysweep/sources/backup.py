@@ -8,12 +8,13 @@ from datetime import UTC, datetime
 from keysweep.actions import Held, held
 from keysweep.client.link import Reply
 from keysweep.client.node import Node
-from keysweep.keys.quoting import show
+from keysweep.errors import RefusedError
+from keysweep.keys.hints import near_misses
 from keysweep.keys.selection import Selection
 from keysweep.keys.slots import ALL_SLOTS, each_slot, slot_of
-from keysweep.sources import ListReader, Reader, Source
-from keysweep.sources.backup_list import BackupList
+from keysweep.sources import ListReader, Look, Reader, Sample, Source
 from keysweep.sources.lists import UserList
+from keysweep.spec.spelling import backup_listing
 from keysweep.storage.backup_contents import Contents
 from keysweep.storage.backup_format import (
     BIG_MARK,
@@ -21,14 +22,16 @@ from keysweep.storage.backup_format import (
     MEMBER_MARK,
     STRING_MARK,
     TOMBSTONE,
+    BigValue,
+    Container,
     Frame,
     is_entry,
+    member_value,
     read_entry,
 )
-from keysweep.storage.backup_members import Container, member_value
-from keysweep.storage.backup_pieces import BigValue
 from keysweep.storage.backup_reader import BackupFile
-from keysweep.storage.dump_size import uncompressed_bytes
+from keysweep.storage.dumps import uncompressed_bytes
+from keysweep.text import show
 
 _SAMPLE_KEYS = 5000
 _SAMPLE_BYTES = 4 << 20
@@ -42,6 +45,8 @@ class Backup(Source):
 
     whole = "the backup"
     needs_settled_slots = True
+    is_on_server = False
+    is_pinned = True
 
     def __init__(self, file: BackupFile, listed: UserList | None = None) -> None:
         """With `listed`, it yields only the keys that are in that list."""
@@ -49,7 +54,7 @@ class Backup(Source):
         self.has_keys = file.header.kind != "members"
         self.container: Container | None = None  # of a backup of members, as it was last saved
         self.listed = listed
-        self._list = BackupList(listed) if listed else None
+        self.text = listed.text if listed else self.text
         self.contents = Contents(file)
         self.saved = self.selected = 0
         self.largest_bytes = 0  # of the values that are restored whole
@@ -59,7 +64,7 @@ class Backup(Source):
         self.longest_string = 0  # of those that are restored in pieces
         self.smallest_dump = b""  # of the first frame that has any
         self.first_keys: list[bytes] = []
-        self.sample: list[bytes] = []  # a fair one of the selected keys, without their values
+        self.sampled: list[bytes] = []  # a fair one of the selected keys, without their values
         self.index: bytes | None = None  # that the selected keys were taken out of
         self._sample_size = _SAMPLE_KEYS
         file.close()  # until it is read: a folder can hold a thousand
@@ -77,9 +82,8 @@ class Backup(Source):
 
     @property
     def unselected(self) -> dict[str, int]:
-        if not self._list:
+        if not (listed := self.listed):
             return {}
-        listed = self._list.listed
         return listed.unselected | {"not in the backup": listed.spool.count - self.selected}
 
     def slots(self, selection: Selection) -> int:
@@ -92,7 +96,7 @@ class Backup(Source):
 
     def identity(self, selection: Selection) -> str:
         status = self.file.path.stat()
-        chosen = self._list.listed.identity(selection) if self._list else selection.identity
+        chosen = self.listed.identity(selection) if self.listed else selection.identity
         return repr((chosen, self.file.header, status.st_size, status.st_mtime_ns))
 
     def describe(self, selection: Selection) -> str:
@@ -106,8 +110,16 @@ class Backup(Source):
             return _FrameReader(self, slots, of_index=False)
         return _FrameReader(self, ALL_SLOTS, of_index=False) if slots else ListReader([])
 
+    def sample(self, selection: Selection) -> Sample:
+        distinct = set(self.sampled) if self.selected else set()
+        weights = dict.fromkeys(distinct, self.selected / max(1, len(distinct)))
+        return Sample(weights, is_whole=True, total=self.saved)
+
+    def why_nothing(self, selection: Selection, look: Look, elsewhere: list[str]) -> list[str]:
+        return near_misses(selection, self.first_keys) if self.saved else []
+
     def listed_among(self, keys: list[bytes]) -> list[bytes]:
-        return self._list.pick(keys) if self._list else keys
+        return [key for key in keys if key in self.listed.spool] if self.listed else keys
 
     def _pick(self, keys: list[bytes], selection: Selection) -> list[bytes]:
         return self.listed_among(selection.pick(keys))
@@ -121,7 +133,7 @@ class Backup(Source):
         """Check the whole file. `check` is called often, and may raise to end the reading."""
         self.file.reopen()
         self.contents.read(slack_ms, lambda records: self._note(records, selection), check)
-        sample = {key.record_id: key for key in map(held, self.sample)}
+        sample = {key.record_id: key for key in map(held, self.sampled)}
         sampled = len(sample)
         for records in self.contents.overruled():
             check()
@@ -131,9 +143,12 @@ class Backup(Source):
             self.saved -= len(keys)
             self.selected -= len(self._pick(keys, selection))
         if len(sample) < sampled:
-            self.sample = list(sample.values()) or self.sample
-        if self._list:
-            self._list.check(self.selected)
+            self.sampled = list(sample.values()) or self.sampled
+        if self.listed and self.listed.spool.count and not self.selected:
+            raise RefusedError(
+                "none of the listed keys is in the backup; put a whole key on each line, and "
+                f"compare them with what {backup_listing()} gives"
+            )
 
     def _note(self, frame: Frame, selection: Selection) -> None:
         entries = frame.marked(ENTRY_MARK)
@@ -141,8 +156,8 @@ class Backup(Source):
             self.index = read_entry(entries.keys[0], entries.payloads[0]).index_key
         saved = frame.without(ENTRY_MARK, TOMBSTONE)
         picked = self._pick(saved.keys, selection)
-        if self._list:
-            self._list.see(saved.keys)
+        if self.listed and any(group.unusual for group in self.listed.grouped.groups):
+            self.listed.grouped.see(saved.keys)  # here the file shows whether a row was misread
         if MEMBER_MARK in saved.marks:
             self.container = Container.decode(saved.payloads[-1])
         self.saved, self.selected = self.saved + len(saved), self.selected + len(picked)
@@ -164,7 +179,7 @@ class Backup(Source):
             key.expires_at_ms, key.record_id = record.expires_at_ms, record.record_id
             if self.file.header.kind == "ttls":
                 key.payload = record.payload
-            self.sample.append(key)
+            self.sampled.append(key)
 
     def _make_room_for(self, keys: list[bytes]) -> list[bytes]:
         """Keeps the sample fair: these keys get the share of it that they have of all so far."""
@@ -173,12 +188,12 @@ class Backup(Source):
         if self.selected <= size:
             return keys
         share = min(size, int(size * len(keys) / self.selected + random.random()))
-        while len(self.sample) > size - share:
-            self.sample.pop(random.randrange(len(self.sample)))
+        while len(self.sampled) > size - share:
+            self.sampled.pop(random.randrange(len(self.sampled)))
         return random.sample(keys, share)
 
     def set_aside(self) -> None:
-        self.sample, self.first_keys = [], []  # the preview is over
+        self.sampled, self.first_keys = [], []  # the preview is over
         self.contents.close()
         self.file.close()
 
@@ -187,8 +202,8 @@ class Backup(Source):
         self.contents.reopen(check)
 
     def close(self) -> None:
-        if self._list:
-            self._list.close()
+        if self.listed:
+            self.listed.close()
         self.contents.close()
         self.file.close()
 

@@ -8,11 +8,12 @@ from dataclasses import replace
 
 from keysweep.keys.conditions import Fact
 from keysweep.keys.key_template import KeyTemplate
-from keysweep.keys.quoting import show
 from keysweep.keys.selection import Selection
 from keysweep.keys.slots import ALL_SLOTS
+from keysweep.sources import Look
 from keysweep.sources.lists import IndexedKeys
 from keysweep.sources.members import Members
+from keysweep.text import show
 
 
 class DanglingSelection(Selection):
@@ -49,6 +50,9 @@ class MemberKeys(IndexedKeys):
     @property
     def unselected(self) -> dict[str, int]:
         return {}
+
+    def why_nothing(self, selection: Selection, look: Look, elsewhere: list[str]) -> list[str]:
+        return []  # an index in which nothing dangles is as it should be
 
     def identity(self, selection: Selection) -> str:
         return repr((self.members.identity(selection), self.template.text))

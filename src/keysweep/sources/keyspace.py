@@ -1,12 +1,21 @@
 """The keys of a database, found with SCAN."""
 
-from keysweep.client.cursors import Cursors, cursors_of
+from keysweep.client.cursors import (
+    Cursors,
+    ManyCursors,
+    OneCursor,
+    UnorderedCursorsError,
+    cursors_of,
+)
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.node import Node
-from keysweep.client.pages import ManyCursors, OneCursor, UnorderedCursorsError
 from keysweep.keys.conditions import Fact
+from keysweep.keys.glob import escape
+from keysweep.keys.hints import near_misses
 from keysweep.keys.selection import Selection
-from keysweep.sources import ListReader, Reader, Source, read_page
+from keysweep.sources import ListReader, Look, Reader, Source, read_page
+
+_HINT_KEYS = 16_000
 
 
 class Keyspace(Source):
@@ -21,15 +30,26 @@ class Keyspace(Source):
     def unchecked(self, selection: Selection) -> frozenset[Fact]:
         return selection.conditions.needs - {"type"}
 
+    def why_nothing(self, selection: Selection, look: Look, elsewhere: list[str]) -> list[str]:
+        keys = look(b"*", _HINT_KEYS)
+        if start := selection.globs[0].prefix[:200]:  # such keys may be too rare for the sample
+            keys = keys + look(b"*" + escape(start) + b"*", 200)
+        return near_misses(selection, keys) + elsewhere
+
 
 class WholeDatabase(Keyspace):
     """For a flush. Each node yields one item, which stands for all of its keys."""
+
+    is_pinned = True
 
     def reader(self, node: Node, slots: int, selection: Selection) -> Reader:
         return ListReader([node.id.encode()])
 
     def describe(self, selection: Selection) -> str:
         return "every key in the database"
+
+    def why_nothing(self, selection: Selection, look: Look, elsewhere: list[str]) -> list[str]:
+        return elsewhere
 
 
 class ScanReader(Reader):

@@ -1,8 +1,10 @@
 """Keys that are given by name: in a list, or as the members of an index. Nothing is scanned."""
 
+import threading
 from bisect import bisect_left
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import accumulate
+from typing import Self
 
 from keysweep.client.link import Command, Reply
 from keysweep.client.node import Node
@@ -10,12 +12,13 @@ from keysweep.keys.conditions import Fact
 from keysweep.keys.key_template import APP_MARK, WHOLE_KEYS, KeyTemplate
 from keysweep.keys.selection import Selection
 from keysweep.keys.slots import each_slot, slot_ranges
-from keysweep.sources import Reader, Source
+from keysweep.sources import Look, Reader, Sample, Source
 from keysweep.sources.members import Members
 from keysweep.storage.key_lists import KeyList, Row
+from keysweep.storage.key_sets import SLOT_SHIFT, Spool
 from keysweep.storage.row_groups import RowGroups
-from keysweep.storage.spool import SLOT_SHIFT, Spool
 
+_SAMPLE_KEYS = 5000
 _CHUNK_KEYS = 10_000
 _CHUNK_BYTES = 1 << 20
 
@@ -52,6 +55,22 @@ class Listed(Source):
             f"repeated in {self.whole}": self._selected - self.spool.count,
         }
 
+    def sample(self, selection: Selection) -> Sample:
+        keys, count = self.spool.sample(_SAMPLE_KEYS), self.spool.count
+        weights, unchecked = (
+            dict.fromkeys(keys, count / max(1, len(keys))),
+            self.unchecked(selection),
+        )
+        return Sample(weights, is_whole=True, examined=len(keys), total=count, unchecked=unchecked)
+
+    def why_nothing(self, selection: Selection, look: Look, elsewhere: list[str]) -> list[str]:
+        if self.spool.count:
+            filters = " and passes the filters" if selection.conditions.given else ""
+            return [f"None of the keys that were sampled exists{filters}.", *elsewhere]
+        if self.given:
+            return [f"No key in {self.whole} matches the patterns, which only narrow it."]
+        return [f"{self.whole.capitalize()} is empty."]
+
     def close(self) -> None:
         self.spool.close()
         self.grouped.close()
@@ -61,12 +80,23 @@ class UserList(Listed):
     """From `keys_from`: a file, or keys from Python."""
 
     whole = "the list"
+    is_pinned = True
+
+    @classmethod
+    def read(cls, selection: Selection, picking: Selection | None = None) -> Self:
+        """That selection's list. Its keys are picked by the same one, unless another is given."""
+        with ExitStack() as on_failure:
+            listed = on_failure.enter_context(closing(cls(KeyList(selection))))
+            listed._read(picking or selection)
+            on_failure.pop_all()
+        return listed
 
     def __init__(self, rows: KeyList) -> None:
         super().__init__()
-        self.rows = rows
+        self.rows, self.text = rows, rows.text
+        self.checking = threading.Lock()  # the databases of one call share a list
 
-    def read(self, selection: Selection) -> None:
+    def _read(self, selection: Selection) -> None:
         """All of it at once, so that a bad line stops the run before any change."""
         chunk: list[Row] = []
         size = 0
@@ -113,6 +143,10 @@ class IndexedKeys(Listed):
 
     def reach(self, selection: Selection) -> int:
         return self.slots(selection) | self.members.slots(selection)
+
+    def why_nothing(self, selection: Selection, look: Look, elsewhere: list[str]) -> list[str]:
+        has_index = self.members.collection  # else a note says that there is no such key
+        return super().why_nothing(selection, look, elsewhere) if has_index else []
 
 
 class _SpoolReader(Reader):

@@ -7,11 +7,12 @@ from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
 from keysweep.client.node import Node
 from keysweep.client.probes import stop_touching
 from keysweep.errors import FailedError, RefusedError
-from keysweep.keys.quoting import show
+from keysweep.keys.hints import near_misses
 from keysweep.keys.selection import Selection
 from keysweep.keys.slots import slot_of
-from keysweep.sources import ListReader, Reader, Source
+from keysweep.sources import ListReader, Look, Reader, Source
 from keysweep.sources.keyspace import ScanReader
+from keysweep.text import show
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Members(Source):
     def __init__(self, key: bytes, types: tuple[bytes, ...] = tuple(_COLLECTIONS)) -> None:
         self.key = key
         self.collection: Collection | None = None  # None: there is no such key
-        self.size: int | None = 0
+        self.size = 0
         self._types = types
 
     def slots(self, selection: Selection) -> int:
@@ -52,6 +53,9 @@ class Members(Source):
 
     def describe(self, selection: Selection) -> str:
         return f"{selection}, in {show(self.key)}"
+
+    def why_nothing(self, selection: Selection, look: Look, elsewhere: list[str]) -> list[str]:
+        return near_misses(selection, look(b"*", 2000))
 
     def find(self, nodes: list[Node]) -> bool:
         """Ask for the key's type and size. False if there is no such key."""

@@ -12,7 +12,7 @@ from operator import itemgetter
 
 from keysweep.storage.backup_format import ENTRY_MARK, TOMBSTONE, Frame, Record, is_entry
 from keysweep.storage.backup_reader import BackupFile
-from keysweep.storage.scratch import scratch_database, scratch_errors
+from keysweep.storage.key_sets import scratch_database, scratch_errors
 
 _SIGN = 1 << 63  # SQLite's integers are signed, and record ids are not
 _ROWS_AT_ONCE = 500  # an INSERT for each row takes four times as long

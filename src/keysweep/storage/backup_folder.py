@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from keysweep.errors import RefusedError
+from keysweep.spec import options as opt
 from keysweep.storage.backup_writer import require_same_source
 from keysweep.storage.checkpoint import id_of
 from keysweep.storage.files import replace_file, require_creatable, sync_folder
@@ -40,7 +41,9 @@ class BackupFolder:
         if not os.path.lexists(self.path):
             require_creatable(self.path)
         elif not (resume and self.path.is_dir()):
-            advice = ", or continue its unfinished run with --resume" if self.path.is_dir() else ""
+            advice = (
+                f", or continue its unfinished run with {opt.RESUME}" if self.path.is_dir() else ""
+            )
             raise RefusedError(
                 f"{self.path} exists, and a backup is never overwritten; "
                 f"move it, or name another folder{advice}"

@@ -1,4 +1,4 @@
-"""The bytes of a backup file. docs/design.md describes them; a change here needs a new VERSION."""
+"""The bytes of a backup file. docs/formats.md describes them; a change here needs a new VERSION."""
 
 import struct
 import zlib
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from io import BytesIO
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from keysweep.keys.key_template import KeyTemplate
 from keysweep.storage.fingerprint import Fingerprint
@@ -26,6 +26,16 @@ _PIECE_BIT = 1 << 31  # in the length: the frame holds a piece of a big value, a
 _CRC = struct.Struct("<I")
 HEADER_BYTES = _HEADER.size + _CRC.size
 FRAME_HEAD_BYTES = _FRAME.size + _CRC.size
+
+_TYPES = (b"hash", b"set", b"zset")
+_CONTAINER_HEAD = struct.Struct(
+    "<cBqI"
+)  # the mark, the type, the key's expiry time and the key's length
+
+# How many of a piece's strings make one element. The order of the types is part of the format.
+WIDTHS = {"string": 1, "list": 1, "set": 1, "zset": 2, "hash": 3}
+_BIG_HEAD = struct.Struct("<cB?qQ")
+_COUNT = struct.Struct("<I")
 
 
 class DamageError(Exception):
@@ -243,3 +253,72 @@ def split(data: bytes, start: int, lengths: Sequence[int]) -> list[bytes]:
     stream = BytesIO(data)
     stream.seek(start)
     return list(map(stream.read, lengths))
+
+
+class Container(NamedTuple):
+    """The hash, set or sorted set that members were taken out of."""
+
+    key: bytes
+    type: bytes
+    expires_at_ms: int = -1
+
+    @property
+    def payload_start(self) -> bytes:
+        """A field's value or a score follows it. Each record repeats it, which compresses well."""
+        head = _CONTAINER_HEAD.pack(
+            MEMBER_MARK, _TYPES.index(self.type), self.expires_at_ms, len(self.key)
+        )
+        return head + self.key
+
+    @classmethod
+    def decode(cls, payload: bytes) -> Self:
+        _, type, expires_at_ms, length = _CONTAINER_HEAD.unpack_from(payload)
+        return cls(
+            payload[_CONTAINER_HEAD.size : _CONTAINER_HEAD.size + length],
+            _TYPES[type],
+            expires_at_ms,
+        )
+
+
+def member_value(payload: bytes) -> bytes:
+    *_, length = _CONTAINER_HEAD.unpack_from(payload)
+    return payload[_CONTAINER_HEAD.size + length :]
+
+
+@dataclass(frozen=True)
+class BigValue:
+    type: str
+    has_field_ttls: bool
+    length: int  # in elements, or a string's bytes; -1 for a hash whose fields could expire
+    memory_bytes: int  # about what it will take on a server
+    pieces: tuple[int, ...]  # their offsets in the file, in order
+
+    def encode(self) -> bytes:
+        """As the payload of its record."""
+        type = list(WIDTHS).index(self.type)
+        head = _BIG_HEAD.pack(BIG_MARK, type, self.has_field_ttls, self.length, self.memory_bytes)
+        return head + struct.pack(f"<{len(self.pieces)}Q", *self.pieces)
+
+    @classmethod
+    def decode(cls, payload: bytes) -> "BigValue":
+        try:
+            _, type, has_field_ttls, length, memory_bytes = _BIG_HEAD.unpack_from(payload)
+            pieces = tuple(
+                offset for (offset,) in struct.iter_unpack("<Q", payload[_BIG_HEAD.size :])
+            )
+            return cls(list(WIDTHS)[type], has_field_ttls, length, memory_bytes, pieces)
+        except (struct.error, IndexError):
+            raise DamageError from None
+
+
+def encode_piece(texts: list[bytes]) -> bytes:
+    return struct.pack(f"<{1 + len(texts)}I", len(texts), *map(len, texts)) + b"".join(texts)
+
+
+def decode_piece(data: bytes) -> list[bytes]:
+    try:
+        (count,) = _COUNT.unpack_from(data)
+        lengths = struct.unpack_from(f"<{count}I", data, _COUNT.size)
+    except struct.error:
+        raise DamageError from None
+    return split(data, _COUNT.size * (1 + count), lengths)

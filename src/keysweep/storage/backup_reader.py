@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Self
 
 from keysweep.errors import FailedError, RefusedError
+from keysweep.spec import options as opt
 from keysweep.storage.backup_format import (
     BIG_MARK,
     BODY_START,
     FRAME_HEAD_BYTES,
     HEADER_BYTES,
     MAGIC,
+    BigValue,
     DamageError,
     Frame,
     FrameHead,
@@ -24,9 +26,9 @@ from keysweep.storage.backup_format import (
     check_body,
     decode_frame,
     decode_frame_head,
+    decode_piece,
     decompress,
 )
-from keysweep.storage.backup_pieces import BigValue, decode_piece
 
 _CHUNK_BYTES = 1 << 20
 
@@ -137,7 +139,7 @@ class BackupFile:
         if self.damaged_at:
             raise RefusedError(
                 f"{self.path} is damaged at byte {self.damaged_at:,}; "
-                "keep it, and go on with another --backup file"
+                f"keep it, and go on with another {opt.BACKUP} file"
             )
         return self._end
 

@@ -12,19 +12,19 @@ from pathlib import Path
 from typing import Self
 
 from keysweep.errors import FailedError, RefusedError
+from keysweep.spec import options as opt
 from keysweep.storage.backup_format import (
     HEADER_BYTES,
     Fields,
     Frame,
     Header,
     encode_frame,
+    encode_piece,
     encode_records,
 )
-from keysweep.storage.backup_pieces import encode_piece
 from keysweep.storage.backup_reader import BackupFile
-from keysweep.storage.files import require_creatable, sync_folder
+from keysweep.storage.files import require_creatable, sync_folder, try_lock
 from keysweep.storage.fingerprint import Fingerprint, Likeness, recognize
-from keysweep.storage.locks import try_lock
 
 _FRAME_BYTES = 1 << 19
 
@@ -35,11 +35,11 @@ def check_backup_path(path: Path, run_id: str, *, resume: bool, is_unfinished: b
         if resume and is_unfinished:
             raise RefusedError(
                 f"the unfinished run's backup {path} is missing; put it back, "
-                "or start a new run and a new backup without --resume"
+                f"or start a new run and a new backup without {opt.RESUME}"
             )
         require_creatable(path)
     elif not resume or not path.is_file():
-        advice = ", or continue its unfinished run with --resume" if is_unfinished else ""
+        advice = f", or continue its unfinished run with {opt.RESUME}" if is_unfinished else ""
         raise RefusedError(
             f"{path} exists, and a backup is never overwritten; "
             f"move it, or name another file{advice}"
@@ -155,7 +155,9 @@ class BackupWriter:
         elif self._path.exists() and os.path.samestat(ours, self._path.stat()):
             return
         elif ours.st_nlink:
-            what = "was moved or renamed. Every changed key is in it; move it back to use --resume"
+            what = (
+                f"was moved or renamed. Every changed key is in it; move it back for {opt.RESUME}"
+            )
         else:
             what = f"was removed or replaced. Every changed key is in a new copy, {self._rescue()}"
         self._failure = FailedError(f"the run has stopped because its backup {self._path} {what}")
@@ -203,7 +205,7 @@ class BackupWriter:
                 except OSError as error:
                     self._failure = FailedError(
                         f"cannot write {self._path}: {error.strerror}. Every changed key is in "
-                        "it; make room, then go on with --resume"
+                        f"it; make room, then go on with {opt.RESUME}"
                     )
             raise self._failure
 

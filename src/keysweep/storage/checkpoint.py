@@ -2,15 +2,17 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator, Mapping, Set
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from keysweep.errors import RefusedError
 from keysweep.keys.slots import SLOT_COUNT, from_ranges, slot_ranges
-from keysweep.storage.files import replace_file, state_folder
-from keysweep.storage.locks import lock_file
+from keysweep.spec import options as opt
+from keysweep.storage.files import lock_file, replace_file, state_folder
 
 VERSION = 2
 
@@ -60,75 +62,136 @@ def id_of(*identity: str) -> str:
 
 
 class Checkpoint:
-    """The file of one run, and the lock that keeps a second copy of that run out."""
+    """The file of one run, and the lock that keeps a second copy of that run out.
 
-    def __init__(self, run_id: str, work_id: str = "", job_id: str = "") -> None:
+    A disk that fails must not stop the run itself, so that only gives `trouble`.
+    """
+
+    def __init__(
+        self, run_id: str, *, work_id: str = "", job_id: str = "", is_in_use: bool = True
+    ) -> None:
         """Runs share a `work_id` if they differ only in their backup file, and a `job_id` if they
-        differ only in that and their database.
+        differ only in that and their database. That of a dry run is not in use.
         """
-        self.run_id = run_id
-        self.path = state_folder() / f"{run_id}.json"
-        self._work_id, self._job_id = work_id, job_id
+        self.run_id, self.work_id, self.job_id = run_id, work_id, job_id
+        self.scans: dict[str, SavedScan] = {}  # as the last invocation left them
+        self.settled: dict[str, int] = {}  # what the run has decided
+        self.is_kept = False
+        self.trouble: str | None = None  # a note for the user
+        self._path = state_folder() / f"{run_id}.json"
+        self._is_in_use = is_in_use
+        self._lock: ExitStack | None = None
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Raises OSError where the state folder cannot be written."""
-        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with lock_file(self.path.with_suffix(".lock")) as is_ours:
-            if not is_ours:
-                raise RefusedError(
-                    "the same run is going on in another process; wait for it, or stop it first"
-                )
-            yield
+    @property
+    def saved_at(self) -> float:
+        """0 if there is no checkpoint."""
+        with suppress(OSError):
+            return os.path.getmtime(self._path) if self._is_in_use else 0.0
+        return 0.0
 
-    def load(self) -> tuple[dict[str, SavedScan], dict[str, int]]:
-        """The scans by node, and what the run had settled on; none if there is no such run."""
+    @property
+    def has_earlier(self) -> bool:
+        return os.path.exists(self._path) or bool(_paths_of({self.work_id}))
+
+    def lock(self, *, resume: bool) -> None:
+        """Without this, the lock is taken only when needed, and a second copy has no checkpoint."""
+        if self._lock or not self._is_in_use:
+            return
+        self._is_in_use, lock = False, ExitStack()
         try:
-            saved = json.loads(self.path.read_bytes())
-            if saved["version"] not in range(1, VERSION + 1):
-                raise RefusedError(
-                    f"the checkpoint {self.path} is from a newer keysweep; "
-                    "upgrade, or start over without --resume"
-                )
-            scans = {node: _read_scan(scan) for node, scan in saved["walks"].items()}
-            return scans, {name: int(value) for name, value in saved["plan"].items()}
-        except FileNotFoundError:
-            return {}, {}
-        except (OSError, ValueError, TypeError, KeyError, AttributeError):
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            is_ours = lock.enter_context(lock_file(self._path.with_suffix(".lock")))
+        except OSError as error:
+            if resume:
+                raise opt.RESUME.refusal(self._explain(error)) from None
+            self.trouble = f"This run will not be resumable: it {self._explain(error)}."
+            return
+        if not is_ours:
+            lock.close()
             raise RefusedError(
-                f"the checkpoint {self.path} cannot be read; start over without --resume"
-            ) from None
+                "the same run is going on in another process; wait for it, or stop it first"
+            )
+        self._is_in_use, self._lock = True, lock
+        if resume:
+            for path in [self._path] if self._path.exists() else _paths_of({self.work_id})[:1]:
+                self.scans, self.settled = _load(path)
 
-    def save(self, scans: Mapping[str, SavedScan], plan: Mapping[str, int]) -> None:
-        written = {node: _write_scan(scan) for node, scan in scans.items()}
-        about = {"version": VERSION, "work": self._work_id, "job": self._job_id}
-        replace_file(self.path, json.dumps({**about, "plan": plan, "walks": written}))
+    def unlock(self) -> None:
+        if self._lock:
+            self._lock.close()
+            self._lock = None
+
+    def save(self, scans: Mapping[str, SavedScan]) -> None:
+        if scans and self._try_to_lock():
+            written = {node: _write_scan(scan) for node, scan in scans.items()}
+            about = {"version": VERSION, "work": self.work_id, "job": self.job_id}
+            with self._tolerating():
+                replace_file(
+                    self._path, json.dumps({**about, "plan": self.settled, "walks": written})
+                )
+                self.is_kept = True
 
     def remove(self) -> None:
-        for path in (self.path, self.path.with_suffix(".json.draft")):
-            path.unlink(missing_ok=True)
+        if (self._lock or self.saved_at) and self._try_to_lock():
+            with self._tolerating():
+                for path in (self._path, self._path.with_suffix(".json.draft")):
+                    path.unlink(missing_ok=True)
+                self.is_kept = False
+        self.unlock()
 
-    def of_same_work(self) -> Iterator["Checkpoint"]:
-        """Those that differ only in their backup file, newest first."""
-        return _checkpoints_of({self._work_id})
+    def _try_to_lock(self) -> bool:
+        with suppress(RefusedError):
+            self.lock(resume=False)
+        return self._is_in_use
+
+    @contextmanager
+    def _tolerating(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.trouble = f"{opt.RESUME} may repeat work: this run {self._explain(error)}."
+
+    def _explain(self, error: OSError) -> str:
+        return (
+            f"cannot write to {self._path.parent} ({error.strerror}); "
+            "set KEYSWEEP_STATE_DIR to a folder that it can"
+        )
 
 
 def remove_superseded(ids: Set[str]) -> None:
     """The checkpoints of stopped runs, once another has done their work or their whole job."""
-    for other in _checkpoints_of(ids):
-        with suppress(OSError, RefusedError), other.locked():
-            other.remove()
+    for path in _paths_of(ids):
+        Checkpoint(path.stem).remove()
 
 
-def _checkpoints_of(ids: Set[str]) -> Iterator[Checkpoint]:
+def _paths_of(ids: Set[str]) -> list[Path]:
+    """Newest first."""
     found = []
     with suppress(OSError):
         for path in state_folder().glob("*.json"):
             with suppress(OSError, ValueError, TypeError, KeyError):
                 saved = json.loads(path.read_bytes())
                 if saved["work"] in ids or saved["job"] in ids:
-                    found.append((path.stat().st_mtime, path.stem))
-    return (Checkpoint(run_id) for _, run_id in sorted(found, reverse=True))
+                    found.append((path.stat().st_mtime, path))
+    return [path for _, path in sorted(found, reverse=True)]
+
+
+def _load(path: Path) -> tuple[dict[str, SavedScan], dict[str, int]]:
+    try:
+        saved = json.loads(path.read_bytes())
+        if saved["version"] not in range(1, VERSION + 1):
+            raise RefusedError(
+                f"the checkpoint {path} is from a newer keysweep; "
+                f"upgrade, or start over without {opt.RESUME}"
+            )
+        scans = {node: _read_scan(scan) for node, scan in saved["walks"].items()}
+        return scans, {name: int(value) for name, value in saved["plan"].items()}
+    except FileNotFoundError:
+        return {}, {}
+    except (OSError, ValueError, TypeError, KeyError, AttributeError):
+        raise RefusedError(
+            f"the checkpoint {path} cannot be read; start over without {opt.RESUME}"
+        ) from None
 
 
 def _write_scan(scan: SavedScan) -> dict[str, object]:

@@ -1,19 +1,32 @@
 """Reading the keys that a user lists: one a line, a column of a CSV file, or JSON."""
 
+import inspect
 import io
 import os
 import re
-from collections.abc import Generator, Iterable, Iterator
+import stat
+from collections import deque
+from collections.abc import Collection, Generator, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
-from typing import IO, cast
+from typing import IO, TypeVar, cast
 
 from keysweep.errors import RefusedError
-from keysweep.keys.quoting import show, to_bytes, unquote
-from keysweep.keys.selection import Selection, Text
-from keysweep.keys.text import KeyText
+from keysweep.keys.selection import ListUse, Selection, Text
+from keysweep.spec import options as opt
 from keysweep.storage.list_json import is_json, json_keys
-from keysweep.storage.list_sources import borrowed_file, each_item, opened_path
 from keysweep.storage.list_tables import table_rows
+from keysweep.text import KeyText, show, to_bytes, unquote
+
+T = TypeVar("T")
+
+# One iterator can be given to two selections, and most iterators allow no weak reference.
+_recently_consumed: deque[object] = deque(maxlen=16)
+
+_ALREADY_READ = (
+    "keys_from has been read already and cannot be read again, so keys would be missed; "
+    "give a path, or keep the keys in a list"
+)
 
 MAX_LINE_CHARS = 1 << 20
 _HEAD_CHARS = 1 << 16
@@ -25,6 +38,70 @@ _DATABASE = re.compile(r"(?i)(?:db ?)?([0-9]{1,9})(?:[.,]0+)?")
 Row = tuple[int, bytes]  # a line's number, and its key
 
 
+@contextmanager
+def opened_path(path: str | os.PathLike[str], use: ListUse) -> Iterator[IO[bytes]]:
+    if stat.S_ISFIFO(os.stat(path).st_mode):
+        _mark_consumed(object(), use)
+    with open(path, "rb") as file:
+        yield file
+
+
+@contextmanager
+def borrowed_file(file: IO[bytes], use: ListUse) -> Iterator[IO[bytes]]:
+    """Read from the file's current position, and seek back to it afterwards."""
+    if file.closed or not file.readable():
+        raise RefusedError("the keys_from file is not open for reading; give its path")
+    if not isinstance(file.read(0), bytes):
+        raise RefusedError("keys_from is a file in text mode; open it with 'rb', or give its path")
+    if not file.seekable():
+        _mark_consumed(file, use)
+        yield file
+        return
+    _require_unread(file, use)
+    if start := file.tell():
+        file.seek(start - 1)
+        around = file.read(2)
+        file.seek(start)
+        if len(around) < 2 or not around.startswith(b"\n"):
+            raise RefusedError(
+                "the keys_from file has been read to its end or into the middle of a line, "
+                "so keys would be missed; rewind it with seek(0)"
+            )
+    try:
+        yield file
+    finally:
+        try:
+            file.seek(start)
+        except OSError:  # a gzip file over a pipe claims to be seekable
+            _mark_consumed(file, use)
+
+
+def each_item(items: Iterable[T], use: ListUse) -> Iterator[T]:
+    if isinstance(items, Iterator):
+        _mark_consumed(items, use)
+    elif not isinstance(items, Iterable):
+        raise RefusedError("keys_from takes a path, an open binary file, or a list of keys")
+    is_empty = True
+    for item in items:
+        is_empty, use.had_keys = False, True
+        yield item
+    # A database cursor need not be an iterator, and still gives its rows only once.
+    if is_empty and use.had_keys and not isinstance(items, Collection):
+        raise RefusedError(_ALREADY_READ)
+
+
+def _require_unread(source: object, use: ListUse) -> None:
+    is_over = inspect.isgenerator(source) and inspect.getgeneratorstate(source) == "GEN_CLOSED"
+    if use.is_spent or is_over or any(source is other for other in tuple(_recently_consumed)):
+        raise RefusedError(_ALREADY_READ)
+
+
+def _mark_consumed(source: object, use: ListUse) -> None:
+    _require_unread(source, use)
+    use.is_spent = True
+    _recently_consumed.append(source)
+
+
 class KeyList:
     """Reads a selection's `keys_from` once."""
 
@@ -33,7 +110,8 @@ class KeyList:
         self.json_line: bytes | None = None  # the whole file, if that could also be one key
         self.server: str | None = None  # that the keys were listed on, if the list says
         self._selection = selection
-        self._encode = selection.text.encode
+        self.text = KeyText()
+        self._encode = self.text.encode
         self._databases: dict[int, int] = {}  # each with the first line that names it
 
     @property
@@ -43,9 +121,9 @@ class KeyList:
     def require_database(self, db: int) -> None:
         for named, line in self._databases.items():
             if named != db:
-                advice = f"choose db {named} with -n"
+                advice = f"choose db {named} with {opt.DB}"
                 if len(self._databases) > 1:
-                    advice = "split the list by database, and choose each with -n"
+                    advice = f"split the list by database, and choose each with {opt.DB}"
                 raise RefusedError(
                     f"line {line:,} of the list is for db {named}, but the target is db {db}; "
                     + advice
@@ -58,7 +136,9 @@ class KeyList:
         if isinstance(source, str | os.PathLike):
             is_table = os.fsdecode(source).lower().endswith((".csv", ".tsv"))
             if is_table and self._selection.column is None:
-                raise RefusedError("say which column of the file holds the keys, with --column")
+                raise RefusedError(
+                    f"say which column of the file holds the keys, with {opt.COLUMN}"
+                )
             opening = opened_path(source, use)
         elif hasattr(source, "readable"):  # tempfile's wrapper is not an io.IOBase
             opening = borrowed_file(cast(IO[bytes], source), use)
@@ -71,11 +151,12 @@ class KeyList:
                 yield from self._of_file(file)
         except OSError as error:
             raise RefusedError(
-                f"cannot read the --keys-from file: {error.strerror or error}"
+                f"cannot read the {opt.KEYS_FROM} file: {error.strerror or error}"
             ) from None
         except UnicodeDecodeError:
             raise RefusedError(
-                "the --keys-from file is not UTF-8; save it as UTF-8, and write other bytes in the "
+                f"the {opt.KEYS_FROM} file is not UTF-8; save it as UTF-8, and write other bytes "
+                "in the "
                 'quoted form, such as "a\\xff"'
             ) from None
 
@@ -127,7 +208,9 @@ class KeyList:
                 self._note_database(row.line, cell)
             yield row.line, self._key(row.line, row.key)
         if has_rows and not has_keys:
-            raise RefusedError("that column is empty in every row; choose another with --column")
+            raise RefusedError(
+                f"that column is empty in every row; choose another with {opt.COLUMN}"
+            )
 
     def _note_origin(self, line: int, name: str, value: str) -> None:
         if name == "db":
@@ -152,8 +235,9 @@ class KeyList:
             )
         if odd := _CONTROL.search(text):
             raise RefusedError(
-                f"line {line:,} of the list: it holds {show(odd[0].encode())}; use --column if the "
-                "file has columns, or else write the key in the quoted form, as scan prints it"
+                f"line {line:,} of the list: it holds {show(odd[0].encode())}; use {opt.COLUMN} "
+                "if the file has columns, or else write the key in the quoted form, as scan "
+                "prints it"
             )
         if not text.startswith('"'):
             return self._encode(text)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
 from keysweep.errors import RefusedError
+from keysweep.spec import options as opt
 
 _MAX_VALUE_CHARS = 1 << 20
 _SPACE = re.compile(r"\s*")
@@ -57,7 +58,7 @@ def _of_array(text: "_JsonText", *, is_from_scan: bool) -> Iterator[JsonKey]:
         if is_from_scan and isinstance(key, dict):
             raise RefusedError(
                 "the list is from a scan of several databases, and a list is for one; "
-                "scan each by itself, with -u and -n"
+                f"scan each by itself, with {opt.URL} and {opt.DB}"
             )
         if not isinstance(key, str):
             how = ", such as jq 'map(.key)' makes of objects" if isinstance(key, dict) else ""

@@ -7,7 +7,8 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from keysweep.errors import RefusedError
-from keysweep.keys.quoting import show, to_bytes
+from keysweep.spec import options as opt
+from keysweep.text import show, to_bytes
 
 _DELIMITERS = ",;\t|"
 _HEAD_LINES = 30  # a title, notes and blank rows may stand above the header
@@ -109,15 +110,15 @@ def _by_number(head: list[str], column: str) -> tuple[int, str, list[str], int]:
         )
     width = max(widths[even[0]], default=int(column))
     if int(column) > width:
-        raise RefusedError(f"--column {column} is past the last of the list's {width} columns")
+        raise RefusedError(f"{opt.COLUMN} {column} is past the last of the list's {width} columns")
     at, header = int(column) - 1, [""] * width
     first = _cells(lines[0], even[0]) if lines else header
     if _is_heading(_KEY_HEADING, first[at]) or any(
         _is_heading(_DATABASE_HEADING, cell) for cell in first
     ):
         raise RefusedError(
-            "the list's first row looks like a header, which --column with a number would read "
-            "as a key; name the column by its heading, adding a header row if there is none"
+            f"the list's first row looks like a header, which {opt.COLUMN} with a number would "
+            "read as a key; name the column by its heading, adding a header row if there is none"
         )
     if width >= _RDB_REPORT_CELLS and at == 2 and first[0].isdigit() and first[1] in _TYPES:
         header[0] = "database"

@@ -14,7 +14,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
 from keysweep.errors import RefusedError
-from keysweep.storage.files import FilePath, read_text, require_creatable
+from keysweep.spec import options as opt
+from keysweep.spec.kinds import FilePath
+from keysweep.storage.files import read_text, require_creatable
 
 _STATUSES = ("running", "paused", "complete", "incomplete", "failed", "refused")
 _LAST_SUCCESS = "last_success_timestamp_seconds"
@@ -34,7 +36,7 @@ class MetricsFile(Collector):
             self._read_last_success()
         except (RefusedError, ValueError):
             raise RefusedError(
-                f"--metrics-file would replace {self._path}, which keysweep did not write; "
+                f"{opt.METRICS_FILE} would replace {self._path}, which keysweep did not write; "
                 "give a new name that ends in .prom"
             ) from None
 

@@ -1,31 +1,48 @@
 """Reading a policy's TOML file strictly: a setting that is ignored protects nothing."""
 
-import difflib
 import hashlib
 import os
 import re
-import tomllib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from keysweep.errors import RefusedError
 from keysweep.keys.folding import IP6, KINDS, literal_regex
 from keysweep.keys.policy import Pattern, Policy, Protection, Rule
-from keysweep.keys.quoting import show, to_bytes
-from keysweep.keys.text import KeyText
-from keysweep.keys.units import parse_duration, parse_size
-from keysweep.storage.files import FilePath, read_text
+from keysweep.spec import options as opt
+from keysweep.spec.kinds import Duration, FilePath, Flag, Option, Size, Text, Texts, meant
+from keysweep.spec.spelling import call
+from keysweep.storage.files import read_text
+from keysweep.storage.toml_file import Tables, TomlFile
+from keysweep.text import KeyText, show
 
 VERSION = 1
 MAX_PATTERNS = 10_000
-_SETTINGS = ("version", "separator", "namespaces", "protected", "max_size", "rule")
-_RULE_SETTINGS = ("match", "except", "require_ttl", "max_ttl", "max_size")
+_MAX_SIZE = Size("max_size", is_positive=True)
+_TOP: list[Option[Any]] = [
+    Text("separator"),
+    *(Texts(name) for name in ("namespaces", "protected")),
+    _MAX_SIZE,
+    Tables("rule"),
+]
+_RULE: list[Option[Any]] = [
+    Text("match"),
+    Texts("except"),
+    Flag("require_ttl"),
+    Duration("max_ttl", is_positive=True),
+    _MAX_SIZE,
+]
 _SYNONYMS = {"pattern": "match", "shape": "match", "exclude": "except", "ttl": "max_ttl"}
+_HINTS = {
+    **{name: f"did you mean {ours}?" for name, ours in _SYNONYMS.items()},
+    **{option.name: "it must be above the first [[rule]]" for option in _TOP},
+    **{option.name: "it belongs under a [[rule]] heading" for option in _RULE},
+    "version": "it must be above the first [[rule]]",
+}
 _PLACEHOLDERS = [kind.decode() for kind in KINDS if kind != IP6]
-
-T = TypeVar("T")
 
 
 def protection_in_force(given: FilePath | None) -> Protection:
@@ -50,92 +67,41 @@ def _paths_in_force(given: FilePath | None) -> list[FilePath]:
 
 
 def read_policy(path: FilePath) -> Policy:
-    if not os.fspath(path):
-        raise RefusedError("--policy is empty (an unset shell variable?); give it a file")
     try:
-        return _policy(_document(Path(path)))
+        advice = f"{call('audit')} writes an example, with {opt.SUGGEST_POLICY}"
+        file = TomlFile(Path(path), VERSION, advice)
+        file.hints = _HINTS
+        top = file.top(_TOP)
+        policy = file.build("", _policy, {n: top[n] for n in top if n not in ("version", "rule")})
+        separator = policy.separator.decode()
+        rules = tuple(
+            file.build("rule", partial(_rule, separator), file.table("rule", _RULE, at=at), at)
+            for at in range(len(top.get("rule", ())))
+        )
     except RefusedError as error:
         raise RefusedError(f"policy {show(os.fsencode(path))}: {error}") from None
-
-
-def _document(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise RefusedError(
-            f"it is not valid TOML: {error}; `keysweep audit --suggest-policy` writes an example"
-        ) from None
-
-
-class _Table:
-    def __init__(self, values: dict[str, Any], known: tuple[str, ...]) -> None:
-        self._values = values
-        for name in values.keys() - known:
-            if name in _SETTINGS:
-                raise RefusedError(f"{name} must be above the first [[rule]]")
-            if name in _RULE_SETTINGS:
-                raise RefusedError(f"{name} belongs under a [[rule]] heading")
-            meant = suggestion(_SYNONYMS.get(name, name), known)
-            raise RefusedError(f"unknown setting {show(to_bytes(name))}: {meant}")
-
-    def get(self, name: str, kind: type[T], example: str) -> T | None:
-        value = self._values.get(name)
-        if value is not None and type(value) is not kind:
-            raise RefusedError(f"write {name} like this: {example}")
-        return value
-
-    def amount(self, name: str, parse: Callable[[str, str], float], example: str) -> float | None:
-        if (text := self.get(name, str, f'{name} = "{example}"')) is None:
-            return None
-        if (amount := parse(name, text)) <= 0:
-            raise RefusedError(f"{name} must be more than zero")
-        return amount
-
-    def max_bytes(self) -> int | None:
-        amount = self.amount("max_size", parse_size, "10MB")
-        return None if amount is None else int(amount)
-
-    def texts(self, name: str) -> list[str] | None:
-        example = f'{name} = ["one", "another"]'
-        texts = self.get(name, list, example)
-        if not all(isinstance(text, str) for text in texts or ()):
-            raise RefusedError(f"write {name} like this: {example}")
-        if len(texts or ()) > MAX_PATTERNS:
-            raise RefusedError(f"{name} may hold {MAX_PATTERNS:,} patterns at most")
-        return texts
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), list(known), 1)
-    return f"did you mean {close[0]}?" if close else f"use {', '.join(known)}"
-
-
-def _policy(document: dict[str, Any]) -> Policy:
-    version = document.get("version")
-    if type(version) is int and version > VERSION:
-        raise RefusedError(f"its version, {version}, needs a newer keysweep")
-    table = _Table(document, _SETTINGS)
-    if table.get("version", int, f"version = {VERSION}") != VERSION:
-        raise RefusedError(f"it must start with: version = {VERSION}")
-    separator = table.get("separator", str, 'separator = ":"')
-    if separator == "":
-        raise RefusedError("separator is empty; leave it out to use a colon")
-    separator = separator or ":"
-    namespaces = table.texts("namespaces")
-    if namespaces is not None:
-        namespaces = [n.removesuffix(f"{separator}*").removesuffix(separator) for n in namespaces]
-    rules = table.get("rule", list, "[[rule]]") or []
-    policy = Policy(
-        separator=separator.encode(),
-        namespaces=None if namespaces is None else _patterns(namespaces, separator),
-        protected=_protected(table.texts("protected") or [], separator),
-        max_bytes=table.max_bytes(),
-        rules=tuple(_rule(at, values, separator) for at, values in enumerate(rules, 1)),
-    )
-    of_rules = [pattern for rule in policy.rules for pattern in (rule.match, *rule.excepted)]
+    of_rules = [pattern for rule in rules for pattern in (rule.match, *rule.excepted)]
     _note_text(policy.protected_text, policy.protected, separator)
     _note_text(policy.text, [*policy.protected, *(policy.namespaces or ()), *of_rules], separator)
-    return policy
+    return replace(policy, rules=rules)
+
+
+def _policy(
+    separator: str = ":",
+    namespaces: Sequence[str] | None = None,
+    protected: Sequence[str] = (),
+    max_size: int | None = None,
+) -> Policy:
+    if not separator:
+        raise RefusedError("it is empty; leave it out to use a colon")
+    if namespaces is not None:
+        namespaces = [n.removesuffix(f"{separator}*").removesuffix(separator) for n in namespaces]
+    return Policy(
+        separator=separator.encode(),
+        namespaces=None if namespaces is None else _patterns(namespaces, separator),
+        protected=_protected(protected, separator),
+        max_bytes=max_size,
+    )
 
 
 def _note_text(text: KeyText, patterns: Iterable[Pattern], separator: str) -> None:
@@ -143,30 +109,23 @@ def _note_text(text: KeyText, patterns: Iterable[Pattern], separator: str) -> No
         text.encode(pattern.text.decode() + separator)
 
 
-def _rule(number: int, values: object, separator: str) -> Rule:
-    try:
-        if not isinstance(values, dict):
-            raise RefusedError("start it with a [[rule]] heading")
-        table = _Table(values, _RULE_SETTINGS)
-        if (match := table.get("match", str, 'match = "session:*"')) is None:
-            raise RefusedError('say which keys it is for, as in match = "session:*"')
-        max_ttl_s = table.amount("max_ttl", parse_duration, "30d")
-        require_ttl = table.get("require_ttl", bool, "require_ttl = true")
-        rule = Rule(
-            match=_whole_key_patterns([match], separator)[0],
-            excepted=_whole_key_patterns(table.texts("except") or [], separator),
-            require_ttl=max_ttl_s is not None if require_ttl is None else require_ttl,
-            max_ttl_s=max_ttl_s,
-            max_bytes=table.max_bytes(),
-        )
-        if not (rule.require_ttl or rule.max_ttl_s or rule.max_bytes):
-            raise RefusedError("it asks for nothing; add require_ttl = true, max_ttl or max_size")
-        return rule
-    except RefusedError as error:
-        raise RefusedError(f"rule {number}: {error}") from None
+def _rule(separator: str, **given: Any) -> Rule:
+    excepted = _whole_key_patterns(given.get("except", ()), separator)
+    if "match" not in given:
+        raise RefusedError('say which keys it is for, as in match = "session:*"')
+    rule = Rule(
+        match=_whole_key_patterns([given["match"]], separator)[0],
+        excepted=excepted,
+        require_ttl=given.get("require_ttl", "max_ttl" in given),
+        max_ttl_s=given.get("max_ttl"),
+        max_bytes=given.get("max_size"),
+    )
+    if not (rule.require_ttl or rule.max_ttl_s or rule.max_bytes):
+        raise RefusedError("it asks for nothing; add require_ttl = true, max_ttl or max_size")
+    return rule
 
 
-def _protected(texts: list[str], separator: str) -> tuple[Pattern, ...]:
+def _protected(texts: Sequence[str], separator: str) -> tuple[Pattern, ...]:
     """A bare word may be meant as a namespace, as it is in `namespaces`; so it protects both."""
     below = b"(?:%s.*)?" % literal_regex(separator.encode())
     return tuple(
@@ -177,21 +136,23 @@ def _protected(texts: list[str], separator: str) -> tuple[Pattern, ...]:
     )
 
 
-def _whole_key_patterns(texts: list[str], separator: str) -> tuple[Pattern, ...]:
+def _whole_key_patterns(texts: Sequence[str], separator: str) -> tuple[Pattern, ...]:
     for text in texts:
         if not text or text.endswith(separator) or text != text.strip():
-            meant = text.strip()
-            if meant.endswith(separator):
-                meant += "*"
+            whole = text.strip()
+            if whole.endswith(separator):
+                whole += "*"
             raise RefusedError(
                 f"a pattern must match the whole key, so {show(text.encode())} looks wrong; "
-                + (f"did you mean {show(meant.encode())}?" if meant else "fill it in")
+                + (f"did you mean {show(whole.encode())}?" if whole else "fill it in")
             )
     return _patterns(texts, separator)
 
 
-def _patterns(texts: list[str], separator: str) -> tuple[Pattern, ...]:
+def _patterns(texts: Sequence[str], separator: str) -> tuple[Pattern, ...]:
+    if len(texts) > MAX_PATTERNS:
+        raise RefusedError(f"it may hold {MAX_PATTERNS:,} patterns at most")
     for word in re.findall(r"<\w+>", "\n".join(texts)):
         if word not in _PLACEHOLDERS:
-            raise RefusedError(f"unknown placeholder {word}: {suggestion(word, _PLACEHOLDERS)}")
+            raise RefusedError(f"unknown placeholder {word}: {meant(word, _PLACEHOLDERS)}")
     return tuple(Pattern.parse(text.encode(), separator.encode()) for text in texts)

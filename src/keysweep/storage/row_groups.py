@@ -15,7 +15,7 @@ from keysweep.keys.key_template import WHOLE_KEYS, KeyTemplate
 from keysweep.keys.shape_tree import ShapeTree
 from keysweep.keys.shapes import Shape
 from keysweep.keys.unusual import unusual_in
-from keysweep.storage.scratch import scratch_database, scratch_errors
+from keysweep.storage.key_sets import scratch_database, scratch_errors
 
 MANY_ROWS = 5
 CHANCE = 5  # of numbers or lone words, up to one in this many may be keys by chance

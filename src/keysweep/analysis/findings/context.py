@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from keysweep import units
 from keysweep.analysis.commands import MAX_SHAPES, Commands
-from keysweep.analysis.key_stats import KeyStats
+from keysweep.analysis.key_stats import Amount, KeyStats, Usage, total
 from keysweep.analysis.memory import ServerMemory
 from keysweep.analysis.report import Finding
-from keysweep.analysis.usage import Amount, Usage, total
-from keysweep.keys import units
 from keysweep.keys.folding import PLACEHOLDER
 from keysweep.keys.shapes import Shape
 

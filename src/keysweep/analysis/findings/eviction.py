@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from keysweep import units
 from keysweep.analysis.findings.context import (
     AuditContext,
     finding,
@@ -10,7 +11,6 @@ from keysweep.analysis.findings.context import (
 )
 from keysweep.analysis.memory import ServerMemory
 from keysweep.analysis.report import Finding
-from keysweep.keys import units
 
 _NEAR_LIMIT = 0.8
 _AT_LIMIT = 0.95

@@ -7,7 +7,7 @@ from keysweep.analysis.findings.context import (
     is_beside_queue,
     literal_words,
 )
-from keysweep.analysis.usage import Usage
+from keysweep.analysis.key_stats import Usage
 from keysweep.keys.shapes import Shape
 
 _CACHES = {b"cache", b"cached", b"caches"}

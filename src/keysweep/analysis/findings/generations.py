@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from keysweep.analysis.commands import patterns_for
 from keysweep.analysis.findings.context import AuditContext, Leaf, finding, largest_first, words_of
 from keysweep.analysis.findings.evidence import doubt_about_name, is_cache
+from keysweep.analysis.key_stats import Usage
 from keysweep.analysis.report import Finding
-from keysweep.analysis.usage import Usage
-from keysweep.keys.quoting import show
 from keysweep.keys.shapes import Shape
+from keysweep.text import show
 
 _GENERATION = re.compile(rb"((?:.*[^a-zA-Z0-9])?v)(\d+)|()(\d)", re.DOTALL)  # or Django's `:1:`
 _IN_USE_SHARE = 0.02  # of the old one's keys; fewer can be a trial, or Django's incr_version

@@ -15,12 +15,12 @@ from keysweep.analysis.findings.context import (
     largest_first,
     words_of,
 )
+from keysweep.analysis.key_stats import Usage
 from keysweep.analysis.report import Finding
-from keysweep.analysis.usage import Usage
 from keysweep.keys.conditions import Conditions
 from keysweep.keys.folding import KINDS, PLACEHOLDER
-from keysweep.keys.quoting import show
 from keysweep.keys.shapes import Shape
+from keysweep.text import show
 
 _TYPES = {"set", "zset"}
 # Caches and session stores keep their entries in strings and hashes, and lists of them in sets.

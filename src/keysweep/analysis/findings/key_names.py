@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from keysweep.analysis import naming
 from keysweep.analysis.commands import KeyPatterns, patterns_for
 from keysweep.analysis.findings.context import AuditContext, finding, largest_first
-from keysweep.analysis.key_stats import WorstFlaw
+from keysweep.analysis.key_stats import Amount, Usage, WorstFlaw
 from keysweep.analysis.report import Finding
-from keysweep.analysis.usage import Amount, Usage
 from keysweep.keys.shapes import Shape
 
 _QUEUE_TYPES = {"list", "set", "zset", "stream"}

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterator
 
+from keysweep import units
 from keysweep.analysis.commands import patterns_for
 from keysweep.analysis.findings.context import AuditContext, finding, largest_first
-from keysweep.analysis.key_stats import BIG
+from keysweep.analysis.key_stats import BIG, Amount
 from keysweep.analysis.report import Finding
 from keysweep.analysis.tree_report import largest_of
-from keysweep.analysis.usage import Amount
-from keysweep.keys import units
 from keysweep.keys.conditions import BIG_KEY_BYTES, Conditions
 
 _WHY = "Reading, copying or migrating such a key blocks the server for as long as that takes."

@@ -4,15 +4,15 @@ import math
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from keysweep import units
 from keysweep.analysis.commands import patterns_for
 from keysweep.analysis.findings.context import AuditContext, finding, largest_first
+from keysweep.analysis.key_stats import ALL_FIELDS_EXPIRE, Amount, total
 from keysweep.analysis.report import Finding
 from keysweep.analysis.timeline import Storm
-from keysweep.analysis.usage import ALL_FIELDS_EXPIRE, Amount, total
-from keysweep.engine.events import utc_text
-from keysweep.keys import units
 from keysweep.keys.conditions import Conditions
 from keysweep.keys.expiry import EXPIRIES_PER_SECOND
+from keysweep.units import utc_text
 
 _STORM_PER_SECOND = 3 * EXPIRIES_PER_SECOND  # on one node; from here on other clients notice
 _STORM_SAMPLES = 10  # fewer sampled keys in one second can be chance

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from keysweep import units
 from keysweep.analysis.commands import patterns_for
 from keysweep.analysis.findings.context import (
     AuditContext,
@@ -15,9 +16,8 @@ from keysweep.analysis.findings.context import (
 )
 from keysweep.analysis.findings.evidence import can_be_lost, doubt_about_name
 from keysweep.analysis.findings.indexes import index_types
+from keysweep.analysis.key_stats import Usage
 from keysweep.analysis.report import Finding
-from keysweep.analysis.usage import Usage
-from keysweep.keys import units
 from keysweep.keys.conditions import Conditions
 from keysweep.keys.shapes import Shape
 

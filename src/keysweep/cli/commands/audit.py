@@ -3,98 +3,40 @@ import re
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import keysweep
-from keysweep.cli.commands import command
-from keysweep.cli.exits import exit_code
-from keysweep.cli.options import FILE_PATH, JSON, Option
-from keysweep.cli.options.monitoring import MONITORING
-from keysweep.cli.options.pace import PACE, read_pace
-from keysweep.cli.options.selection import PATTERNS, SELECTION, read_selection
-from keysweep.cli.options.several import SEVERAL, read_targets
-from keysweep.cli.options.target import TARGET
-from keysweep.cli.pasting import changes_keys, part_words, target_words, with_server
-from keysweep.cli.runs import run_inspection
+from keysweep.cli.command import value
+from keysweep.cli.runs import command_of, exit_code, read_selection, read_spec, run_inspection
+from keysweep.cli.target import changes_keys, part_words, target_words, with_server
 from keysweep.cli.views.audit import about, show_audits, show_page_path, show_suggested_policy
 from keysweep.cli.views.outcome import outcome
 from keysweep.cli.views.result import show_notes
+from keysweep.operations.audit import Auditing
+from keysweep.spec import options as opt
+from keysweep.spec.kinds import File, Given
 
 _ON_A_REPLICA = (
     "This server is a replica, so its keys must be changed on its primary. "
     "Put the primary's URL in place of PRIMARY_URL in the commands."
 )
-
-
-@command(
-    examples={
-        "Audit a sample of the database, in about ten seconds at most": (
-            "keysweep audit -u redis://localhost"
-        ),
-        "Inspect every session key, and also write the report as a web page": (
-            "keysweep audit 'session:*' --full --html audit.html -u redis://localhost"
-        ),
-        "See what has grown since an audit that was saved with --json": (
-            "keysweep audit --since last-week.json -u redis://localhost"
-        ),
-    },
-    arguments=[PATTERNS],
-    options=[
-        Option("--full", help="Inspect every selected key, instead of a sample."),
-        Option(
-            "--html",
-            "FILE",
-            type=FILE_PATH,
-            help="Also write the report to this file, as a web page that works offline. "
-            "With several databases, each gets a file, named after this one.",
-        ),
-        Option(
-            "--since",
-            "FILE",
-            type=FILE_PATH,
-            help="Show what has changed since an earlier audit, whose --json output is in FILE.",
-        ),
-        Option(
-            "--separator",
-            "TEXT",
-            default=":",
-            help="Split keys into segments at this text, to group similar keys.",
-        ),
-        Option(
-            "--suggest-policy",
-            help="Inspect every selected key, and print a first policy file for `keysweep check`.",
-        ),
-        Option(
-            "--show-keys", help="Show the largest keys in full. By default their ids are masked."
-        ),
-        JSON,
-    ],
-    groups=[SELECTION, TARGET, SEVERAL, PACE, MONITORING],
-    common="--url --db --full --html --json",
+_HTML = File(
+    "html",
+    "FILE",
+    "Also write the report to this file, as a web page that works offline. With several "
+    "databases, each gets a file, named after this one.",
 )
-def audit(html: Path | None, suggest_policy: bool, as_json: bool, **given: Any) -> int:
-    selection = read_selection(given)
-    _refuse_snapshot_file(selection)
-    target, pace = read_targets(given), read_pace(given)
+
+
+def _run(given: Given) -> int:
+    _refuse_snapshot_file(read_selection(opt.BY_NAME, given))
+    spec, html, as_json = read_spec(Auditing, given), value(_HTML, given), given["json"]
+    selection, target, suggest_policy = spec.selection, spec.target, spec[opt.SUGGEST_POLICY]
     if suggest_policy and any(pattern.endswith(b".toml") for pattern in selection.patterns):
         raise keysweep.RefusedError("--suggest-policy prints the policy; save it with > FILE")
     if html:
         _check_page_path(html)
-    report = run_inspection(
-        lambda hooks: keysweep.audit(
-            target,
-            selection,
-            full=given["full"],
-            separator=given["separator"],
-            since=given["since"],
-            show_keys=given["show_keys"],
-            suggest_policy=suggest_policy,
-            all_dbs=given["all_dbs"],
-            pace=pace,
-            metrics_file=given["metrics_file"],
-            hooks=hooks,
-        )
-    )
+    report = cast(keysweep.Audit, run_inspection(spec))
     if report.parts:
         parts = tuple(_with_full_commands(part, part_words(given, part)) for part in report.parts)
         added = [about(part) + _ON_A_REPLICA for part in parts if _ON_A_REPLICA in part.notes]
@@ -169,3 +111,6 @@ def _write_page(path: Path, page: str) -> None:
             os.replace(file.name, path)
         finally:
             Path(file.name).unlink(missing_ok=True)
+
+
+command = command_of(Auditing, _run, [_HTML])

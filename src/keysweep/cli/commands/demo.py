@@ -1,41 +1,29 @@
+"""Compare how KEYS + DEL and keysweep delay other clients, on a throwaway server."""
+
 import os
 import tempfile
 
-import click
-
-from keysweep.cli.commands import command
-from keysweep.cli.options import Option
+from keysweep.cli.command import Command, value
 from keysweep.cli.views.lab import show_comparison, show_stage
 from keysweep.cli.views.progress import ProgressView
 from keysweep.lab.demo import run_demo
 from keysweep.lab.throwaway import find_server
+from keysweep.spec.kinds import Count, Given, Text
 
-
-@command(
-    examples={
-        "Run the comparison. It starts its own server, and touches none of yours": (
-            "keysweep demo"
-        ),
-        "Run a shorter one, on Valkey": ("keysweep demo --keys 500000 --server valkey-server"),
-    },
-    options=[
-        Option(
-            "--keys",
-            "N",
-            type=click.IntRange(1000, 10_000_000),
-            default=2_000_000,
-            help="Load this many keys, from 1,000 to 10 million.",
-        ),
-        Option(
-            "--server",
-            "PROGRAM",
-            help="Start this redis-server or valkey-server, instead of the one on the PATH.",
-        ),
-    ],
-    common="--keys --server",
+SERVER = Text(
+    "server", "PROGRAM", "Start this redis-server or valkey-server, instead of the one on the PATH."
 )
-def demo(server: str | None, keys: int) -> int:
-    program = find_server(server)
+_KEYS = Count[int](
+    "keys",
+    "N",
+    "Load this many keys, from 1,000 to 10 million.",
+    default=2_000_000,
+    within=(1000, 10_000_000),
+)
+
+
+def _run(given: Given) -> int:
+    keys, program = value(_KEYS, given), find_server(given["server"])
     with (
         tempfile.TemporaryDirectory(prefix="keysweep-") as state,
         ProgressView("deleted", counts_matches=False) as progress,
@@ -45,3 +33,17 @@ def demo(server: str | None, keys: int) -> int:
         idle, *trials = run_demo(program, keys, show_stage, progress.show)
     show_comparison(idle, trials)
     return 0
+
+
+command = Command(
+    "demo",
+    _run,
+    examples={
+        "Run the comparison. It starts its own server, and touches none of yours": (
+            "keysweep demo"
+        ),
+        "Run a shorter one, on Valkey": ("keysweep demo --keys 500000 --server valkey-server"),
+    },
+    common="--keys --server",
+    options=[_KEYS, SERVER],
+)

@@ -1,54 +1,21 @@
 from contextlib import ExitStack
-from typing import Any
 
 import keysweep
-from keysweep.cli.commands import command
-from keysweep.cli.exits import EXIT_CODES, VIOLATIONS
+from keysweep.cli.command import JSON, YES, Command
 from keysweep.cli.interrupts import interrupts
-from keysweep.cli.options import JSON, Option
-from keysweep.cli.options.change import YES
-from keysweep.cli.options.target import TARGET, read_target
+from keysweep.cli.runs import VIOLATIONS
+from keysweep.cli.target import read_target
 from keysweep.cli.views import guard as guard_view
 from keysweep.cli.views.outcome import outcome
 from keysweep.cli.views.question import confirm_acl_changes, require_keyboard
+from keysweep.operations.guard import ADMINS, USERS
+from keysweep.spec import options as opt
+from keysweep.spec.kinds import Given
+from keysweep.sweep.verdict import EXIT_CODES
 
 
-@command(
-    examples={
-        "Show who can run these commands, and exit 4 if anyone can": (
-            "keysweep guard -u redis://localhost"
-        ),
-        "Show the ACL changes that would block one user, ask, then make them": (
-            "keysweep guard --apply --for app -u redis://localhost"
-        ),
-    },
-    options=[
-        Option(
-            "--apply",
-            help="Change the ACL rules to block these commands, then verify and save the rules.",
-        ),
-        Option(
-            "--for users",
-            "USER",
-            multiple=True,
-            help="Check and change only this user. Can be repeated.",
-        ),
-        Option(
-            "--admin admins",
-            "USER",
-            multiple=True,
-            help="Let this user keep the right to change ACLs, as the user that you log in as "
-            "does. Can be repeated.",
-        ),
-        YES,
-        JSON,
-    ],
-    groups=[TARGET],
-    common="--url --apply --for --admin --yes --json",
-)
-def guard(
-    apply: bool, users: tuple[str, ...], admins: tuple[str, ...], as_json: bool, **given: Any
-) -> int:
+def _run(given: Given) -> int:
+    apply, users, admins, as_json = (given[name] for name in ("apply", "users", "admins", "json"))
     target = read_target(given)
     keyboard = require_keyboard("drop --apply") if apply and not given["yes"] else None
 
@@ -79,3 +46,20 @@ def guard(
     if result.cancelled:
         return interrupts.exit_code
     return VIOLATIONS if result.open and result.status != "failed" else EXIT_CODES[result.status]
+
+
+command = Command(
+    "guard",
+    _run,
+    examples={
+        "Show who can run these commands, and exit 4 if anyone can": (
+            "keysweep guard -u redis://localhost"
+        ),
+        "Show the ACL changes that would block one user, ask, then make them": (
+            "keysweep guard --apply --for app -u redis://localhost"
+        ),
+    },
+    common="--url --apply --for --admin --yes --json",
+    options=[opt.APPLY, USERS, ADMINS, YES, JSON],
+    groups={"Target options": opt.TARGET},
+)

@@ -1,15 +1,14 @@
+"""List running and past runs, show one's record, or pause, stop or slow one."""
+
 import time
 from contextlib import suppress
 from typing import Any
 
-import click
-
-from keysweep.cli.commands import command
-from keysweep.cli.options import JSON, Argument, Option
-from keysweep.cli.options.pace import changed_pace, read_changed_pace
+from keysweep.cli.command import JSON, LIMITS, Command, changed_limits
 from keysweep.cli.views import records as views
 from keysweep.cli.views import terminal
 from keysweep.errors import FailedError, RefusedError
+from keysweep.spec.kinds import Choice, Flag, Given, Text
 from keysweep.storage import run_records as records
 from keysweep.storage.run_records import LIVE, Record
 
@@ -18,36 +17,26 @@ _SEARCHED = 500  # for unfinished runs
 _ANSWER_S = 5.0
 _POLL_S = 0.03
 
-
-@command(
-    examples={
-        "List the runs that are going on or unfinished, and the last twenty": "keysweep runs",
-        "Slow down the one that is going on": "keysweep runs set --rate 5000",
-        "Print a run's record as Markdown, for a ticket": "keysweep runs show 20300131-230000-4f2a",
-    },
-    arguments=[
-        Argument(
-            "action",
-            "[ACTION]",
-            type=click.Choice(["show", "pause", "continue", "stop", "set"]),
-            required=False,
-            help="show, pause, continue, stop or set. "
-            "Only the user who started a run can steer it.",
-        ),
-        Argument(
-            "id",
-            "[ID]",
-            required=False,
-            help="A run's id, or its last four characters. Without it: the run that is going on, "
-            "if there is just one. If there is none, `show` takes the last.",
-        ),
-    ],
-    options=[Option("--all every", help="List every record that is kept."), JSON],
-    groups=[changed_pace("Options of `set`; `none` lifts --rate, --max-keys or --max-time")],
-    common="--all --json",
+_ACTION = Choice(
+    "action",
+    "[ACTION]",
+    "show, pause, continue, stop or set. Only the user who started a run can steer it.",
+    flags="",
+    choices=("show", "pause", "continue", "stop", "set"),
 )
-def runs(action: str | None, id: str | None, every: bool, as_json: bool, **given: Any) -> int:
-    limits = read_changed_pace(given)
+_ID = Text(
+    "id",
+    "[ID]",
+    "A run's id, or its last four characters. Without it: the run that is going on, if there is "
+    "just one. If there is none, `show` takes the last.",
+    flags="",
+)
+_ALL = Flag("all", help="List every record that is kept.")
+
+
+def _run(given: Given) -> int:
+    action, id, every, as_json = (given[name] for name in ("action", "id", "all", "json"))
+    limits = changed_limits(given)
     if limits and action != "set":
         raise RefusedError("the pace options belong to `keysweep runs set`")
     if action is None:
@@ -129,3 +118,17 @@ def _steer(id: str, action: str, limits: dict[str, Any]) -> Record:
         f"the run {id} has not answered within {_ANSWER_S:.0f} s. Its process, {record['pid']}, "
         "may be suspended or waiting for confirmation. The request takes effect when it continues"
     )
+
+
+command = Command(
+    "runs",
+    _run,
+    examples={
+        "List the runs that are going on or unfinished, and the last twenty": "keysweep runs",
+        "Slow down the one that is going on": "keysweep runs set --rate 5000",
+        "Print a run's record as Markdown, for a ticket": "keysweep runs show 20300131-230000-4f2a",
+    },
+    common="--all --json",
+    options=[_ACTION, _ID, _ALL, JSON],
+    groups={"Options of `set`; `none` lifts --rate, --max-keys or --max-time": LIMITS},
+)

@@ -7,11 +7,10 @@ from pathlib import Path
 from rich.cells import cell_len
 from rich.text import Text
 
-from keysweep import Audit, ShapeReport
+from keysweep import Audit, ShapeReport, units
 from keysweep.analysis import formatting
 from keysweep.cli.views.findings import show_findings
 from keysweep.cli.views.terminal import cut, err, note, out, row, table
-from keysweep.keys import units
 
 _MAX_ROWS = 40
 _MAX_SERVERS = 6

@@ -3,13 +3,13 @@
 from contextlib import closing
 from dataclasses import asdict, replace
 
-from keysweep import BackupListing, BackupSummary, Result
+from keysweep import BackupListing, BackupSummary, Result, units
 from keysweep.cli.views import listing, terminal
 from keysweep.cli.views.outcome import outcome
 from keysweep.engine.events import total
-from keysweep.keys import units
-from keysweep.keys.quoting import show
 from keysweep.operations.scan import Page
+from keysweep.sweep.verdict import Evidence, verdict
+from keysweep.text import show
 
 
 def show_backups(backups: list[BackupListing], *, as_json: bool, with_places: bool) -> Result:
@@ -24,7 +24,7 @@ def show_backups(backups: list[BackupListing], *, as_json: bool, with_places: bo
                 located = (Page(address, summary.db, keys) for keys in pages)
                 listing.show_keys(located, as_json=as_json, with_places=with_places)
     results = [backup.result for backup in backups if backup.result is not None]
-    worst = min(results, key=bool, default=Result(status="complete"))
+    worst = min(results, key=bool, default=Result(**verdict(Evidence(is_covered=True)).fields))
     result = replace(worst, **total(results))
     summaries = [backup.summary and _as_json(backup.summary) for backup in backups]
     outcome.keep(result, keys=[], backup=summaries if with_places else summaries[0])

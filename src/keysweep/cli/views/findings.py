@@ -5,12 +5,11 @@ from collections.abc import Iterable
 
 from rich.text import Text
 
-from keysweep import Finding, Verdict
+from keysweep import Finding, Verdict, units
 from keysweep.analysis import formatting
 from keysweep.analysis.report import MEASURED
 from keysweep.cli.views.result import show_parts
 from keysweep.cli.views.terminal import cut, out
-from keysweep.keys import units
 
 _COLOURS = {"risk": "red", "waste": "yellow", "naming": "blue"}
 _MAX_SHAPES = 5

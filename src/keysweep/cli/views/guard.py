@@ -7,10 +7,10 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from keysweep import units
 from keysweep.acl.report import AclChange, GuardNode, GuardResult, GuardUser
 from keysweep.acl.rules import GUARDED
 from keysweep.cli.views import terminal
-from keysweep.keys import units
 
 
 def show_report(result: GuardResult) -> None:

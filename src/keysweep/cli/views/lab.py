@@ -6,8 +6,8 @@ import math
 from rich.table import Table
 from rich.text import Text
 
+from keysweep import units
 from keysweep.cli.views import terminal
-from keysweep.keys import units
 from keysweep.lab.demo import Trial
 from keysweep.lab.latency_probe import GETS_PER_SECOND
 

@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from keysweep import Result
 from keysweep.cli.views import terminal
 from keysweep.cli.views.outcome import outcome
-from keysweep.keys.quoting import show, show_lines
+from keysweep.engine.events import LISTED
 from keysweep.operations.scan import Page
+from keysweep.text import show, show_lines
 
 
 def show_keys(pages: Iterable[Page], *, as_json: bool, with_places: bool) -> None:
@@ -27,7 +28,7 @@ def show_keys(pages: Iterable[Page], *, as_json: bool, with_places: bool) -> Non
 
 def show_count(result: Result) -> None:
     if result.status != "failed":
-        terminal.out.out(str(result.skipped.get("listed", 0)))  # other skips may not be matches
+        terminal.out.out(str(result.skipped.get(LISTED, 0)))  # other skips may not be matches
 
 
 def _write_whole_lines(lines: bytes) -> None:

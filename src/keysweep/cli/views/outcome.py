@@ -4,14 +4,19 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import keysweep  # its names load when first used, which keeps --help quick
 from keysweep.cli.interrupts import interrupts
 from keysweep.cli.views import terminal
+from keysweep.engine.events import DRY_RUN
+from keysweep.errors import KeysweepError
+from keysweep.sweep.verdict import Evidence, StatusFields, verdict
 
 _COUNTS = ("matched", "changed", "gone", "skipped", "failed", "unknown", "nodes", "seconds")
 
@@ -21,7 +26,7 @@ class Outcome:
         self.wants_json = False
         self.is_dry_run = False
         self.progress: keysweep.Progress | None = None
-        self.on_early_failure: Callable[[str], None] | None = None  # before any call has begun
+        self.metrics: tuple[str, Path] | None = None  # the command, and its --metrics-file
         self._result: Any = None
         self._more: dict[str, object] = {}
         self._failure: dict[str, object] = {}
@@ -47,10 +52,12 @@ class Outcome:
         if self._result is None and (result := getattr(error, "result", None)) is not None:
             self._result = result
 
-    def fail(self, status: str, reason: str, *, cancelled: bool) -> None:
-        self._failure = {"status": status, "reason": reason, "cancelled": cancelled}
-        if self.on_early_failure and self._result is None and self.progress is None:
-            self.on_early_failure(status)
+    def fail(self, status: StatusFields) -> None:
+        self._failure = dict(status)
+        if self.metrics and self._result is None and self.progress is None:
+            # Or a job that has lost its password file would go on looking complete.
+            with suppress(KeysweepError, OSError):
+                import_module("keysweep.sweep.journal").write_early_failure(*self.metrics, status)
 
     def print_keys(self, keys: Iterable[object]) -> None:
         """Stream them as the object's first field."""
@@ -90,9 +97,9 @@ class Outcome:
         counts = {name: getattr(self.progress, name) for name in _COUNTS} if self.progress else {}
         return keysweep.Result(
             **counts,
-            status="failed",
+            **verdict(Evidence()).fields,
             dry_run=self.is_dry_run,
-            would_change=counts.get("skipped", {}).get("dry run", 0),
+            would_change=counts.get("skipped", {}).get(DRY_RUN, 0),
         )
 
 

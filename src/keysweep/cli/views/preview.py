@@ -6,12 +6,11 @@ from functools import partial
 
 from rich.text import Text
 
-from keysweep import Preview
+from keysweep import Preview, units
 from keysweep.cli.views.terminal import BLOCKS, cut, err, event, hint, note, row, table
-from keysweep.keys import units
 from keysweep.keys.expiry import EXPIRIES_PER_SECOND
-from keysweep.keys.quoting import show
-from keysweep.preview.report import Expiry
+from keysweep.preview.estimate import Expiry
+from keysweep.text import show
 
 _MAX_SERVERS = 6
 _MAX_SHAPES = 10

@@ -10,10 +10,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from keysweep import NodeReport, Progress, Steering
+from keysweep import NodeReport, Progress, Steering, units
 from keysweep.cli.views.outcome import outcome
 from keysweep.cli.views.terminal import err, event, notice_hang_up, shows_events, writing
-from keysweep.keys import units
 
 _LIVE_EVERY_S = 0.25
 _PLAIN_EVERY_S = 3.0

@@ -7,11 +7,10 @@ from contextlib import suppress
 from typing import IO
 
 import keysweep
-from keysweep import Preview, RefusedError
+from keysweep import Preview, RefusedError, units
 from keysweep.cli.interrupts import interrupts
 from keysweep.cli.views import terminal
-from keysweep.cli.views.wording import Wording
-from keysweep.keys import units
+from keysweep.sweep.change import Wording
 
 _MAX_SELECTION = 300  # characters; a thousand patterns would push the rest off the screen
 _MAX_LISTED = 3

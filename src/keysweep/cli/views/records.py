@@ -2,14 +2,17 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
+from keysweep import units
 from keysweep.cli.views import terminal
 from keysweep.cli.views.result import steered
 from keysweep.cli.views.terminal import cut, out, printable
-from keysweep.engine.steering import limit_text
-from keysweep.keys import units
-from keysweep.pace.settings import DURATIONS, Pace, flag_of
+from keysweep.operations import all_operations
+from keysweep.pace.settings import Pace
+from keysweep.spec import options as opt
+from keysweep.spec.kinds import Option
 from keysweep.storage.run_records import LIVE, Record
 
 _STEERED = {
@@ -18,7 +21,6 @@ _STEERED = {
     "stop": "Stopped {run}.",
     "set": "Set the pace of {run}.",
 }
-_DURATION_ARGUMENTS = (*DURATIONS, "ttl", "spread")
 
 
 def show_list(records: list[Record], *, as_json: bool) -> None:
@@ -95,7 +97,7 @@ def _markdown(record: Record) -> Iterator[str]:
         "Run": record["run"],
         "Note": _code(record["note"]),
         "Selection": _code(_selection(record)),
-        "Options": _code(_flags(record["arguments"])),
+        "Options": _code(_flags(_options_of(record), record["arguments"])),
         "Target": db + _code(record["target"]),
         "By": f"{_code(record['user'])} on {_code(record['host'])}",
         "Version": record["version"],
@@ -129,7 +131,7 @@ def _markdown(record: Record) -> Iterator[str]:
 def _pace(limits: Record) -> str:
     usual = vars(Pace())
     unusual = {name: value for name, value in limits.items() if value != usual.get(name)}
-    return _code(_flags(unusual)) or "the default"
+    return _code(_flags(opt.PACE, unusual)) or "the default"
 
 
 def _counts(record: Record) -> str:
@@ -142,19 +144,15 @@ def _counts(record: Record) -> str:
     return f"{at_least}{record['matched']:,} matched = {' + '.join(terms)}"
 
 
-def _flags(arguments: Record) -> str:
-    def words(name: str, value: object) -> str:
-        if value is True or name == "when":
-            return " ".join(map(flag_of, str(value).split() if name == "when" else [name]))
-        if isinstance(value, int | float):
-            value = (
-                units.exact_duration(value)
-                if name in _DURATION_ARGUMENTS
-                else limit_text(name, value)
-            )
-        return f"{flag_of(name)} {value}"
+def _options_of(record: Record) -> list[Option[Any]]:
+    operation = all_operations().get(record["operation"])
+    return [*(operation.options if operation else ()), opt.KEYS_FROM, *opt.CHANGE]
 
-    return " ".join(words(name, value) for name, value in arguments.items() if name != "key")
+
+def _flags(options: Iterable[Option[Any]], arguments: Record) -> str:
+    named = (option for option in options if option.name in arguments)
+    is_flag = (option for option in named if option.all_flags)
+    return " ".join(dict.fromkeys(option.as_typed(arguments[option.name]) for option in is_flag))
 
 
 def _code(text: str | None) -> str:

@@ -6,13 +6,12 @@ from typing import TypeVar
 
 from rich.text import Text
 
-from keysweep import Result
+from keysweep import Result, units
 from keysweep.cli.views import terminal
-from keysweep.cli.views.wording import Wording
-from keysweep.engine.steering import limit_text
-from keysweep.keys import units
-from keysweep.keys.quoting import show
-from keysweep.pace.settings import flag_of
+from keysweep.engine.events import DRY_RUN
+from keysweep.spec import options as opt
+from keysweep.sweep.change import Wording
+from keysweep.text import show
 
 R = TypeVar("R", bound=Result)
 
@@ -73,7 +72,7 @@ def show_parts(
 
 def steered(action: str, pace: Mapping[str, float | None]) -> str:
     """As it would be typed after `keysweep runs`."""
-    return " ".join([action, *(f"{flag_of(name)} {limit_text(name, pace[name])}" for name in pace)])
+    return " ".join([action, *(o.as_typed(pace[o.name]) for o in opt.LIMITS if o.name in pace)])
 
 
 def _show_memory(used: int | None, rss: int | None) -> None:
@@ -96,7 +95,7 @@ def _terms(result: Result, done_word: str) -> list[str]:
         else f"{result.changed:,} {done_word}"
     )
     terms = [done, f"{result.gone:,} already gone"]
-    terms += [f"{n:,} skipped ({why})" for why, n in result.skipped.items() if why != "dry run"]
+    terms += [f"{n:,} skipped ({why})" for why, n in result.skipped.items() if why != DRY_RUN]
     terms += [f"{count:,} failed ({why})" for why, count in result.failed.items()]
     if result.unknown:
         terms.append(f"{result.unknown:,} unknown (the reply was lost)")

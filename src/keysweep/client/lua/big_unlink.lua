@@ -1,13 +1,13 @@
--- Runs between MULTI and EXEC, so WATCH vouches for the value. ARGV[6] to [8] are the type, length
+-- Runs between MULTI and EXEC, so WATCH vouches for the value. ARGV[4] to [6] are the type, length
 -- and expiry time that were saved.
 local key = KEYS[1]
 -- Had the ACL just taken MULTI away, this would be running with no guard.
 if redis.acl_check_cmd and not redis.acl_check_cmd('MULTI') then return 'x' end
 local letter, ttl = excluded(key)
 if letter then return letter end
-if redis.call('TYPE', key).ok ~= ARGV[6]
-  or redis.call(LENGTH[ARGV[6]], key) ~= tonumber(ARGV[7])
-  or expiry_of(key, ttl) ~= tonumber(ARGV[8])
+if redis.call('TYPE', key).ok ~= ARGV[4]
+  or redis.call(LENGTH[ARGV[4]], key) ~= tonumber(ARGV[5])
+  or expiry_of(key, ttl) ~= tonumber(ARGV[6])
 then return 'x' end
 redis.call('UNLINK', key)
 return 'c'

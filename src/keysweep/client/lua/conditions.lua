@@ -1,11 +1,12 @@
--- The start of every script that changes keys. ARGV[1] to [5] are the filters; '' is none.
+-- The start of every script that changes keys. ARGV[1] to [3] are the filters; '' is none.
 -- A script answers with one letter for each key: c changed, g gone, f filtered out,
 -- i no longer in the index, s skipped by the rule, l too late, x not as it was saved.
 -- Other files ask only `has_filters` and `excluded`, so that none can forget a filter.
-local has_filters = table.concat(ARGV, '', 1, 5) ~= ''
-local kind, contents = ARGV[1]:match('^([^ ]*)(.*)')
-local no_ttl, listing = ARGV[2]:match('^%a') ~= nil, ARGV[2]:match(' .*')
-local ttl_over, idle_over, larger_than = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
+local has_filters = ARGV[1] ~= '' or ARGV[2] ~= '' or ARGV[3] ~= ''
+
+-- ARGV[1] has those with one value, by the names in keys/conditions.py: 'type=hash ttl_over=60'.
+local filter = {}
+for name, value in ARGV[1]:gmatch('(%S+)=(%S+)') do filter[name] = tonumber(value) or value end
 
 -- The one way to measure a key, as in client/sizes.py.
 local function size_of(key)
@@ -16,25 +17,27 @@ end
 -- within a day of the clock's range is an access in the future: the clock has been set back.
 local function is_idle(key)
   local idle = redis.call('OBJECT', 'IDLETIME', key)
-  return idle > idle_over and idle <= 2^24 - 86400 and redis.call('OBJECT', 'REFCOUNT', key) == 1
+  return idle > filter.idle_over and idle <= 2^24 - 86400
+    and redis.call('OBJECT', 'REFCOUNT', key) == 1
 end
 
 -- The letter of a key that is not selected, else false; and its TTL. It touches no idle time.
 local function excluded_by_facts(key)
   local ttl = redis.call('PTTL', key)
   if ttl == -2 then return 'g' end
-  if (no_ttl and ttl >= 0)
-    or (ttl_over and ttl <= ttl_over)
-    or (kind ~= '' and string.lower(redis.call('TYPE', key).ok) ~= kind)
-    or (idle_over and not is_idle(key))
-    or (larger_than and size_of(key) <= larger_than)
+  if (filter.no_ttl and ttl >= 0)
+    or (filter.ttl_over and ttl <= filter.ttl_over * 1000)
+    or (filter.type and string.lower(redis.call('TYPE', key).ok) ~= filter.type)
+    or (filter.idle_over and not is_idle(key))
+    or (filter.larger_than and size_of(key) <= filter.larger_than)
   then return 'f' end
   return false, ttl
 end
 
--- After the type, ARGV[1] can have the fields or texts that a key must have (+) or lack (-), each
--- with its length, and then the longest string to search: 'string +2:id -5:admin 200000'.
-local excluded, has_contents, longest_search = excluded_by_facts
+-- ARGV[2] has the fields or texts that a key must have (+) or lack (-), each with its length, and
+-- then the longest string to search: ' +2:id -5:admin 200000'.
+local contents, excluded, longest_search = ARGV[2], excluded_by_facts
+local function has_contents() return true end
 if contents ~= '' then
   local texts, wanted, at = {}, {}, 1
   for i = 1, #contents do
@@ -58,7 +61,7 @@ if contents ~= '' then
   -- The second result is true if it cannot tell.
   has_contents = function(key)
     local must_lack
-    local value = kind == 'string' and redis.call('GET', key)
+    local value = filter.type == 'string' and redis.call('GET', key)
     for i, text in ipairs(texts) do
       local is_there
       if value then
@@ -83,10 +86,10 @@ if contents ~= '' then
   end
 end
 
--- After a space, ARGV[2] can have the command that finds a member in an index, and the bytes that a
--- key has before and after its member: ' ZMSCORE 4 0'. The index is then the last of the KEYS.
-if listing then
-  local command, before, after = listing:match('(%a+) (%d+) (%d+)')
+-- ARGV[3] has the command that finds a member in an index, and the bytes that a key has before and
+-- after its member: 'ZMSCORE 4 0'. The index is then the last of the KEYS.
+if ARGV[3] ~= '' then
+  local command, before, after = ARGV[3]:match('(%a+) (%d+) (%d+)')
   local index, excluded_by_state = table.remove(KEYS), excluded
   excluded = function(key)
     local letter, ttl = excluded_by_state(key)

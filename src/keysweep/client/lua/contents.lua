@@ -1,8 +1,8 @@
--- Changes nothing. ARGV[6] is the longest string that the batch has made no room for, and ARGV[7]
+-- Changes nothing. ARGV[4] is the longest string that the batch has made no room for, and ARGV[5]
 -- has a 1 for each key that it has room for. For each key it returns its letter; or its length if
 -- it is selected, which is 0 for a hash; or the length, negated, of a string that it did not search.
 -- The letter z is for a string that cannot be said to lack a text, because it is compressed.
-local small, room, out = tonumber(ARGV[6]), ARGV[7], {}
+local small, room, out = tonumber(ARGV[4]), ARGV[5], {}
 for i, key in ipairs(KEYS) do
   local letter = excluded_by_facts(key)
   local length = not letter and longest_search and redis.call('STRLEN', key) or 0

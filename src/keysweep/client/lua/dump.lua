@@ -1,8 +1,8 @@
--- ARGV[6] is the largest value to dump, and ARGV[7] the largest that the batch has made no room
--- for; ARGV[8] is 1 if small strings may be read with MGET; ARGV[9] has a 1 for each key that the
+-- ARGV[4] is the largest value to dump, and ARGV[5] the largest that the batch has made no room
+-- for; ARGV[6] is 1 if small strings may be read with MGET; ARGV[7] has a 1 for each key that the
 -- batch has room for. Returns an answer for each key, and their expiry times if any has one. An
 -- answer is a string's value, {'d', the dump}, {'b', the size of what is too big} or {letter}.
-local limit, small, may_get, room = tonumber(ARGV[6]), tonumber(ARGV[7]), ARGV[8] == '1', ARGV[9]
+local limit, small, may_get, room = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[6] == '1', ARGV[7]
 local letters, times = select_all()
 local unusual = {}
 

@@ -5,14 +5,14 @@ local function set_expiry(key, expiry)
   return redis.call('PEXPIREAT', key, string.format('%.0f', expiry))
 end
 
--- ARGV[6] is EXPIRE's flags, which Redis 6.2 lacks. ARGV[7] is 'in' if the amounts that follow,
+-- ARGV[4] is EXPIRE's flags, which Redis 6.2 lacks. ARGV[5] is 'in' if the amounts that follow,
 -- one for each key, count from now. Returns the key's letter, and its old and new expiry time.
 local function plan(i, key)
   local letter, ttl = excluded(key)
   if letter then return letter, 0, 0 end
-  local rule = ARGV[6]
+  local rule = ARGV[4]
   if rule == 'nx' and ttl >= 0 then return 's', 0, 0 end
-  local old, new = expiry_of(key, ttl), ARGV[7 + i] + (ARGV[7] == 'in' and now or 0)
+  local old, new = expiry_of(key, ttl), ARGV[5 + i] + (ARGV[5] == 'in' and now or 0)
   if old < 0 then
     if rule ~= 'nx' and rule ~= 'lt' and rule ~= 'always' then return 's', 0, 0 end
   elseif (rule:find('gt') and new <= old) or (rule:find('lt') and new >= old) then

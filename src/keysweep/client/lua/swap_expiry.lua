@@ -1,6 +1,6 @@
--- ARGV[6] is how many milliseconds an expiry time may have shifted. Then come two for each key:
+-- ARGV[4] is how many milliseconds an expiry time may have shifted. Then come two for each key:
 -- the expiry times that it may have, between commas, or '' for any; and the one that it gets.
-local slack = tonumber(ARGV[6])
+local slack = tonumber(ARGV[4])
 
 local function is_near(a, b)
   return a == b or (a >= 0 and b >= 0 and math.abs(a - b) <= slack)
@@ -17,7 +17,7 @@ local letters = {}
 for i, key in ipairs(KEYS) do
   local letter, ttl = excluded(key)
   if not letter then
-    local old, expected, new = expiry_of(key, ttl), ARGV[5 + 2 * i], tonumber(ARGV[6 + 2 * i])
+    local old, expected, new = expiry_of(key, ttl), ARGV[3 + 2 * i], tonumber(ARGV[4 + 2 * i])
     if old == new then
       letter = 's'
     elseif not is_among(old, expected) then

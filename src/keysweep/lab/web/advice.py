@@ -4,7 +4,7 @@ import re
 
 from keysweep.analysis.naming import MAX_NAME_BYTES, flaws_in_text
 from keysweep.keys.folding import PLACEHOLDER, fold, split_key
-from keysweep.keys.quoting import show
+from keysweep.text import show
 
 Advice = tuple[str, str]  # a title, then what goes wrong and what to do
 

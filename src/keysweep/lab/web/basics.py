@@ -3,8 +3,8 @@
 from collections import deque
 from typing import ClassVar
 
-from keysweep.keys.quoting import quote, show
 from keysweep.lab.web.lesson import Actions, Lesson, State, format_reply, one_of, text
+from keysweep.text import quote, show
 
 _KEY = "greeting"
 _LOG_LINES = 50

@@ -3,8 +3,8 @@
 import time
 from typing import ClassVar
 
-from keysweep.client.info import Info
 from keysweep.client.link import Reply
+from keysweep.client.node import Info
 from keysweep.errors import RefusedError
 from keysweep.lab.web.lesson import Actions, Lesson, State, whole_number
 from keysweep.lab.workload import fill, set_expiry_times

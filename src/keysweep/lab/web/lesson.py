@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from keysweep.client.info import Info
 from keysweep.client.link import Reply
+from keysweep.client.node import Info
 from keysweep.errors import RefusedError
 from keysweep.lab.throwaway import Ask, Throwaway
 from keysweep.lab.web.recording import OneAtATime

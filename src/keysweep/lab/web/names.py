@@ -3,10 +3,10 @@
 from typing import ClassVar
 
 from keysweep.errors import RefusedError
-from keysweep.keys.quoting import show
 from keysweep.keys.shapes import shape_of
 from keysweep.lab.web.advice import advice_on
 from keysweep.lab.web.lesson import Actions, Lesson, State, text
+from keysweep.text import show
 
 _MAX_STARS = 6  # the matcher of older servers takes time exponential in their number
 _SAMPLE = (

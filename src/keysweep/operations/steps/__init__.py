@@ -1,1 +1,0 @@
-"""The steps that several operations share. change.py is the course of any that changes keys."""

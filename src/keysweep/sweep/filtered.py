@@ -1,0 +1,90 @@
+"""A change that takes any selection. A key changes only while it is still selected."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+from keysweep.actions import Action
+from keysweep.actions.membership import IsListed, Membership, no_need_to_ask
+from keysweep.client.node import Node
+from keysweep.errors import RefusedError
+from keysweep.keys.conditions import IDLE_OVER, Conditions, Listing
+from keysweep.keys.selection import SELECTION
+from keysweep.sources.lists import IndexedKeys
+from keysweep.spec import options as opt
+from keysweep.spec.kinds import Option
+from keysweep.sweep.change import Change
+from keysweep.sweep.spec import Spec
+from keysweep.text import show
+
+_PROBED_KEYS = 20
+_PROBED_BYTES = 10_000
+_UNSEEN = (
+    "does not record every use of a key: EXISTS, TYPE and TTL leave its idle time as it is, and "
+    "so does any read or write during a BGSAVE or an AOF rewrite"
+)
+
+
+class FilteredChange(Change):
+    selects = SELECTION
+    options: ClassVar[Sequence[Option[Any]]] = (
+        opt.BACKUP,
+        opt.MISSING_OK,
+        opt.TRUST_IDLE_TIME,
+        opt.ALL_DBS,
+    )
+
+    @abstractmethod
+    def changing(self, node: Node, conditions: Conditions, is_listed: IsListed) -> list[Action]:
+        """Actions whose script checks the conditions. A big value must ask `is_listed` itself."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        # No client can see every use of a key, so a change by idle time needs an undo or consent.
+        if spec.selection.conditions.idle_over is None:
+            if spec[opt.TRUST_IDLE_TIME]:
+                raise RefusedError(
+                    f"{opt.TRUST_IDLE_TIME} is for {IDLE_OVER}, which was not given, so keys in "
+                    f"use would be selected too. Add {IDLE_OVER}, or leave out "
+                    f"{opt.TRUST_IDLE_TIME}"
+                )
+        elif not (spec[opt.BACKUP] or spec[opt.TRUST_IDLE_TIME] or spec[opt.DRY_RUN]):
+            start = "Make a new plan with" if spec.applied else "Add"
+            raise RefusedError(
+                f"{IDLE_OVER} can select keys that are in use, because the server {_UNSEEN}. "
+                f"Nothing was changed. {start} {opt.BACKUP}, so that the change can be undone, or "
+                f"{opt.TRUST_IDLE_TIME} if such keys may be changed for good"
+            )
+
+    def prepare(self) -> None:
+        self.membership = self._membership()
+        if self.selection.conditions.idle_over is not None:
+            self.note(f"Keys that are in use can look idle. The server {_UNSEEN}.")
+
+    def _membership(self) -> Membership | None:
+        source, target = self.source, self.job.target
+        if not (
+            isinstance(source, IndexedKeys) and source.members.collection and source.spool.count
+        ):
+            return None
+        key, type = source.members.key, source.members.collection.type.decode()
+        if key in source.spool and self.selection.conditions.type in (None, type):
+            raise RefusedError(
+                f"the index {show(key)} lists itself, and if it went before its keys, they would "
+                f"no longer be selected. Nothing was changed. Leave it out with {opt.EXCLUDE}, and "
+                "change it afterwards"
+            )
+        index = Listing(key, type == "zset", source.template)
+        some_keys = source.spool.sample(_PROBED_KEYS, _PROBED_BYTES)
+        return Membership(index, target.topology, some_keys, target.new_seen_keys())
+
+    def admit(self, node: Node) -> None:
+        if self.membership:
+            self.membership.admit(node)
+
+    def actions(self, node: Node) -> list[Action]:
+        conditions, changing = self.selection.conditions, partial(self.changing, node)
+        if self.membership:
+            return self.membership.guarded(node, conditions, changing)
+        return changing(conditions, no_need_to_ask)

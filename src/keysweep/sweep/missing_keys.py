@@ -1,0 +1,160 @@
+"""What the user names must exist: the verdict on a list or an index, before a change."""
+
+from contextlib import closing, suppress
+
+from keysweep.client.link import UnavailableError
+from keysweep.errors import FailedError, RefusedError
+from keysweep.sources.backup import Backup
+from keysweep.sources.dangling import MemberKeys
+from keysweep.sources.lists import IndexedKeys, Listed, UserList
+from keysweep.spec import options as opt
+from keysweep.spec.spelling import backup_listing
+from keysweep.storage.fingerprint import Fingerprint, Likeness, recognize
+from keysweep.storage.row_groups import CHANCE, Group
+from keysweep.storage.run_records import Record, records_with
+from keysweep.sweep.change import Change
+from keysweep.sweep.databases import fingerprint_of
+from keysweep.sweep.lists import (
+    WRAPPED,
+    describe,
+    is_wrapped,
+    missing_groups,
+    refuse_pattern_as_key,
+)
+from keysweep.sweep.templates import template_hint
+from keysweep.text import show
+
+_MAX_DATABASES = 16
+_DATABASE_PROBES = 100
+_DATABASE_PROBE_BYTES = 64 << 10
+
+
+def require_named_keys(parts: list[Change]) -> None:
+    """Once every database is open, and has been asked for the rows."""
+    spec, journal, sources = parts[0].spec, parts[0].journal, [part.source for part in parts]
+    first = sources[0]
+    if isinstance(first, UserList) and first.rows.is_file and not spec.changes_nothing:
+        # However short the call is: only its record can tell the next one why the keys are gone.
+        places = list(map(_place, parts))
+        journal.for_record["list"] = {"digest": first.digest, "places": places}
+        journal.begin_record()
+    if spec[opt.MISSING_OK] or any(part.is_resumed for part in parts):
+        return
+    refuse_pattern_as_key(sources, f"; or add {opt.MISSING_OK} if that is its name, and it is gone")
+    if isinstance(first, Backup):
+        _require_saved(
+            [each.listed for each in sources if isinstance(each, Backup) and each.listed]
+        )
+    if isinstance(first, IndexedKeys) and not (spec.hooks.record or spec.applied):
+        return  # a program's own index
+    for source, group in missing_groups([each for each in sources if isinstance(each, Listed)]):
+        if isinstance(source, MemberKeys):
+            # Members with no key are what it is for. So one key will do, or --all for plain ones.
+            if group.found or not group.selected or (source.may_all_dangle and not group.unusual):
+                continue
+        elif isinstance(source, UserList) and _was_completed(source, parts):
+            return
+        raise RefusedError(_refusal(source, group, parts))
+    if len(parts) == 1:
+        _refuse_chance_keys(parts[0])
+
+
+def _refuse_chance_keys(part: Change) -> None:
+    """A few rows that are keys here settle nothing, if the server has far more of them nearby."""
+    source, access = part.source, part.database.access
+    if isinstance(source, IndexedKeys) and source.hint and source.key_share <= 1 / CHANCE:
+        raise RefusedError(
+            f"so few members of {show(source.members.key)} have a key that it can be chance. "
+            f"Nothing was changed.{source.hint} If the index is right, add {opt.MISSING_OK}"
+        )
+    if isinstance(source, UserList) and source.rows.is_file:
+        if access.is_db_named or source.rows.names_database:
+            return
+        if (found := _other_database(part, source)) and not _was_completed(source, [part]):
+            raise RefusedError(f"the list may be for another database. Nothing was changed.{found}")
+
+
+def _require_saved(lists: list[UserList]) -> None:
+    """A restore counts the plain rows that are not in its backup, and says so."""
+    for source, group in missing_groups(lists):
+        if group.unusual:
+            raise RefusedError(
+                f"{describe(source, group, 'in the backup')}. Nothing was changed. Write each key "
+                f"as {backup_listing()} gives it, or remove such rows"
+            )
+
+
+def _place(part: Change) -> Record:
+    server = fingerprint_of(part.job.target).shortened()
+    kept = {name: getattr(server, name) for name in ("server", "cluster", "nodes", "ids")}
+    return {**kept, "db": part.job.target.db}
+
+
+def _was_completed(source: UserList, parts: list[Change]) -> bool:
+    here = [(fingerprint_of(part.job.target), part.database.access) for part in parts]
+    for record in records_with(source.digest):
+        with suppress(KeyError, TypeError):  # a damaged record shows nothing
+            for at in record["list"]["places"] if record["status"] == "complete" else ():
+                nodes, ids = tuple(at["nodes"]), tuple(at["ids"])
+                then = Fingerprint(server=at["server"], cluster=at["cluster"], nodes=nodes, ids=ids)
+                for now, access in here:
+                    # --all-dbs no longer finds a database that the list has emptied.
+                    is_same_db = access.is_one_of_all or access.db == at["db"]
+                    if is_same_db and recognize(then, now) >= Likeness.UNCHECKED:
+                        return True
+    return False
+
+
+def _refusal(source: Listed, group: Group, parts: list[Change]) -> str:
+    if not group.checked:
+        return (
+            "some rows hold unusual characters, and keysweep could not ask whether they are keys. "
+            "Nothing was changed. Allow this user TYPE (+type), and make sure that every primary "
+            f"is up; or add {opt.MISSING_OK} to go ahead without the check"
+        )
+    found = f"{describe(source, group)}. Nothing was changed."
+    if not isinstance(source, IndexedKeys):
+        if len(parts) == 1 and not group.unusual:
+            found += _other_database(parts[0], source) or template_hint(
+                parts[0].job, parts[0].control, source
+            )
+        return (
+            f"{found} Each row must be one whole key, and is never read as a pattern; in a "
+            f"table, {opt.COLUMN} picks the keys. If the rows are right and their keys are gone, "
+            f"add {opt.MISSING_OK}"
+        )
+    if is_wrapped(group):
+        return f"{found} {WRAPPED}"
+    is_removing = isinstance(source, MemberKeys) or source.holds_keys
+    return (
+        f"{found}{source.hint} Check that each member makes one whole key. If so, and those keys "
+        f"are gone, add {opt.MISSING_OK}"
+        + (f"; a delete then removes such members, so add {opt.BACKUP} too" if is_removing else "")
+    )
+
+
+def _other_database(part: Change, source: Listed) -> str:
+    """A sentence, or nothing. On a connection of its own, so no change can follow a SELECT."""
+    target, node = part.job.target, part.job.target.nodes[0]
+    others = sorted(node.keys_by_database.keys() - {target.db})[:_MAX_DATABASES]
+    if target.topology.is_cluster or not others:
+        return ""
+    asking = [
+        (b"TYPE", key) for key in source.spool.sample(_DATABASE_PROBES, _DATABASE_PROBE_BYTES)
+    ]
+    with (
+        suppress(FailedError, UnavailableError),
+        closing(target.topology.inspect("other databases", node.address).link) as link,
+    ):
+        here = None
+        for db in (target.db, *others):
+            chosen, *types = link.ask((b"SELECT", db), *asking)
+            keys = sum(isinstance(type, bytes) and type != b"none" for type in types)
+            if here is None:
+                here = keys
+            elif chosen == b"OK" and keys > CHANCE * here:
+                return (
+                    f" Of {len(asking)} of its keys, {keys} are in db {db}, and {here} in "
+                    f"db {target.db}. Choose one with {opt.DB}."
+                )
+    return ""

@@ -1,0 +1,328 @@
+"""Writing a plan from a preview, and holding a run to its plan."""
+
+import math
+import os
+import re
+import threading
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+
+from keysweep.engine.events import DRY_RUN, Counts
+from keysweep.errors import RefusedError
+from keysweep.keys.folding import MAX_SEGMENTS, segment_regex, split_key
+from keysweep.keys.selection import Selection
+from keysweep.keys.shapes import group_by_shape
+from keysweep.preview.estimate import Preview
+from keysweep.sources import Source
+from keysweep.sources.backup import Backup
+from keysweep.sources.lists import UserList
+from keysweep.spec import options as opt
+from keysweep.storage.checkpoint import id_of
+from keysweep.storage.fingerprint import Likeness, recognize
+from keysweep.storage.policy_file import policy_digest
+from keysweep.sweep.change import Change
+from keysweep.sweep.databases import Database
+from keysweep.sweep.plan_file import Plan, PlannedTarget, check_plan_path, write_plan
+from keysweep.sweep.spec import Spec
+from keysweep.sweep.verdict import Evidence
+from keysweep.text import show, to_bytes, unquote
+
+_KEPT_BYTES, _LEAST_KEY_BYTES = 4 << 20, 200
+# A sample misses a shape of which it should hold this many keys once in 20,000 times.
+_SURELY_SAMPLED = 10
+_LARGEST_SAMPLE = 5000  # of the matches; a preview thins out more than that
+
+# For the default max_matches. With 400 matches in a sample, a quarter is five standard errors.
+_GROWTH, _GROWTH_KEYS = 1.25, 10
+_ENOUGH_SAMPLED = 400
+_MOST_SHAPES, _SHAPES_IN_FILE = 100, 10_000
+
+
+class Strays:
+    """Collects the keys that fit none of the listed shapes. Any thread may add to it."""
+
+    def __init__(self, listed: Iterable[str], typed: Iterable[bytes]) -> None:
+        self._listed, self._typed = dict.fromkeys(listed), list(typed)
+        self._fits = re.compile(b"|".join(map(_regex, self._listed)) or b"(?!)", re.DOTALL)
+        self._kept: list[bytes] = []
+        self._count, self._room = 0, _KEPT_BYTES
+        self._lock = threading.Lock()
+
+    def add(self, keys: list[bytes]) -> None:
+        strays = [key for key in keys if not self._fits.fullmatch(key)]
+        with self._lock:
+            self._count += len(strays)
+            for key in strays:
+                if self._room > 0:
+                    self._room -= max(len(key), _LEAST_KEY_BYTES)
+                    self._kept.append(key)
+
+    @property
+    def _weight(self) -> float:
+        return self._count / max(1, len(self._kept))
+
+    @property
+    def may_miss(self) -> int:
+        """The most keys that a shape which `shapes` leaves out can have."""
+        return math.ceil(_SURELY_SAMPLED * self._weight) if self._weight > 1 else 0
+
+    def shapes(self) -> Counter[str]:
+        shapes: Counter[str] = Counter()
+        for group in group_by_shape(self._kept, self._typed):
+            if (shape := _masked(str(group), group.keys[0])) not in self._listed:
+                shapes[shape] += round(len(group.keys) * self._weight)
+        return shapes
+
+
+def _regex(shape: str) -> bytes:
+    text = unquote(to_bytes(shape)) if shape.startswith('"') else to_bytes(shape)
+    return b":".join(
+        segment_regex(folded, b".*" if at == MAX_SEGMENTS - 1 else b"[^:]*")
+        for at, folded in enumerate(text.split(b":", MAX_SEGMENTS - 1))
+    )
+
+
+def _masked(shape: str, key: bytes) -> str:
+    """A shape with no placeholder is a whole key, and a plan is passed round."""
+    if shape != show(key):
+        return shape
+    first, *rest = split_key(key)
+    return show(first + b":<word>" * len(rest)) if rest else "<word>"
+
+
+def shapes_in(found: Preview) -> Counter[str]:
+    shapes: Counter[str] = Counter()
+    for each in found.shapes:
+        shapes[_masked(each.shape, each.examples[0]) if each.examples else each.shape] += each.keys
+    return shapes
+
+
+def missed_by_sample(found: Preview) -> int:
+    """The most keys that a shape which the preview has not met can have."""
+    sampled = found.matches * found.examined / (found.total or math.inf)
+    if not sampled:
+        return math.ceil(_SURELY_SAMPLED * (found.total or 0) / max(1, found.examined))
+    return math.ceil(_SURELY_SAMPLED * found.matches / min(sampled, _LARGEST_SAMPLE))
+
+
+def assumed_limit(listed: Mapping[str, int], matches: int, *, estimated: bool) -> int:
+    """For a plan that states no `max_unlisted`. Version 0.2.0 listed ten shapes at most, from a
+    sample of 400 keys or more, and wrote a whole key of any length as `namespace:<id>`.
+    """
+    whole_keys = (keys for shape, keys in listed.items() if re.fullmatch("([^:]*:)?<id>", shape))
+    is_sampled = estimated or matches > _LARGEST_SAMPLE
+    missed = _SURELY_SAMPLED * matches // 400 if is_sampled else 0
+    return max(missed, matches - sum(listed.values()), *whole_keys)
+
+
+def require_listed(strays: Strays, limit: int, place: str) -> None:
+    for shape, keys in strays.shapes().most_common(1):
+        if keys > limit:
+            raise RefusedError(
+                f"the plan does not list the shape {shape}, which {keys:,} of the matches in "
+                f"{place} have now, so nothing was changed; make a new plan, or have a reviewer "
+                "exclude them or add that shape"
+            )
+
+
+def require_plannable(spec: Spec) -> None:
+    if not (path := spec[opt.PLAN]):
+        return
+    selection = spec.selection
+    check_plan_path(path)
+    if selection.where:
+        raise RefusedError("a plan cannot hold the function in `where`; list the keys in a file")
+    listed = selection.keys_from
+    if listed is not None and not (
+        isinstance(listed, str | os.PathLike) and os.path.isfile(listed)
+    ):
+        raise RefusedError(
+            f"a plan's list is read again when it is applied, so {opt.KEYS_FROM} must name a file"
+        )
+
+
+def is_sure(previews: Iterable[Preview]) -> bool:
+    """Whether the estimate is good enough to set a ceiling by."""
+    sampled = sum(p.matches * p.examined / (p.total or math.inf) for p in previews)
+    return sampled >= _ENOUGH_SAMPLED
+
+
+def _digests(parts: Sequence[Change]) -> dict[str, str]:
+    """`keys` is of a list's selected keys. `whole_list` lets a reviewer change that selection."""
+    found = {"policy": policy_digest(parts[0].spec[opt.POLICY])}
+    listed = _list_of(parts[0].source)
+    of_selected = listed.spool.digest if listed else None
+    of_all = _digest_of_all_rows(listed, parts[0].selection) if listed else None
+    for name, rows in {"keys": of_selected, "whole_list": of_all}.items():
+        each = sorted({digest for one in parts if (digest := _digest(one.source, rows))})
+        if each and id_of(*each) != found.get("keys"):
+            found[name] = id_of(*each)
+    return found
+
+
+def _list_of(source: Source) -> UserList | None:
+    if isinstance(source, Backup):
+        return source.listed
+    return source if isinstance(source, UserList) else None
+
+
+def _digest_of_all_rows(listed: UserList, selection: Selection) -> str:
+    if listed.given == listed.spool.count:
+        return listed.spool.digest
+    with closing(UserList.read(selection, Selection(all=True))) as whole:
+        return whole.spool.digest
+
+
+def _digest(source: Source, rows: str | None) -> str | None:
+    if isinstance(source, Backup):
+        header = source.file.header
+        return repr((header.run_id, header.created_s, header.durable_bytes, rows))
+    return rows
+
+
+def watch_shapes(
+    parts: Sequence[Change], previews: Mapping[Change, Preview]
+) -> dict[Change, Strays]:
+    """For the keys that a count finds and the plan does not list, or else the preview."""
+    strays: dict[Change, Strays] = {}
+    for part in parts:
+        plan = part.spec.applied
+        if (plan or part.spec[opt.PLAN]) and not part.source.is_pinned:
+            if plan:
+                listed = _target_at(plan, part.database).shapes
+            else:
+                listed = dict(shapes_in(previews[part]).most_common(_MOST_SHAPES))
+            strays[part] = Strays(listed, (glob.prefix for glob in part.selection.globs))
+            part.on_counted = strays[part].add
+    return strays
+
+
+def require_same_shapes(plan: Plan | None, strays: Mapping[Change, Strays]) -> None:
+    if not plan:
+        return
+    for part, found in strays.items():
+        target = _target_at(plan, part.database)
+        if (limit := target.max_unlisted) is None:
+            limit = assumed_limit(target.shapes, target.matches, estimated=target.estimated)
+        require_listed(found, limit, str(part.database))
+
+
+def _target_at(plan: Plan, database: Database) -> PlannedTarget:
+    """With all_dbs, an empty server has a db 0 that the plan may lack."""
+    same = (
+        each for each in plan.targets if each.db == database.access.db and _is_on(each, database)
+    )
+    return next(same, PlannedTarget(fingerprint=database.fingerprint, db=database.access.db))
+
+
+def _planned_target(
+    part: Change, found: Preview, strays: Strays | None, databases: int
+) -> PlannedTarget:
+    """`strays` are the keys that a count has added to the preview, if there was one."""
+    shapes = shapes_in(found) | (strays.shapes() if strays else Counter())
+    most = min(_MOST_SHAPES, _SHAPES_IN_FILE // databases)
+    ranked = shapes.most_common()
+    missed = strays.may_miss if strays else missed_by_sample(found)
+    left_out = (_grown(keys) + missed for _, keys in ranked[most:])
+    return PlannedTarget(
+        fingerprint=part.database.fingerprint,
+        db=part.database.access.db,
+        matches=found.matches,
+        estimated=not found.exact,
+        shapes=dict(ranked[:most]),
+        max_unlisted=None if part.source.is_pinned else max(left_out, default=missed),
+    )
+
+
+def _grown(keys: int) -> int:
+    return int(keys * _GROWTH) + _GROWTH_KEYS
+
+
+def write(previews: Mapping[Change, Preview], strays: Mapping[Change, Strays]) -> None:
+    parts = list(previews)
+    spec, count = parts[0].spec, len(parts)
+    targets = [_planned_target(part, previews[part], strays.get(part), count) for part in parts]
+    path, cap = spec[opt.PLAN], spec[opt.MAX_MATCHES]
+    assert path
+    plan = Plan(
+        path=path,
+        spec=spec,
+        note=parts[0].journal.about["note"],
+        max_matches=_grown(sum(target.matches for target in targets)) if cap is None else cap,
+        digests=_digests(parts),
+        targets=tuple(targets),
+    )
+    write_plan(plan)
+    for part, changes in ((part, found.changes) for part, found in previews.items()):
+        part.evidence, part.counts = Evidence(is_covered=True), Counts(skipped={DRY_RUN: changes})
+        part.fields = {"dry_run": True, "would_change": changes, "seconds": part.control.elapsed_s}
+
+
+def require_same_files(plan: Plan, parts: Sequence[Change]) -> None:
+    now = _digests(parts)
+    if (policy := now["policy"]) != plan.digests["policy"]:
+        what = "the policy has changed since the plan was made"
+        if policy == "none":
+            what = "the plan was made under a policy, and KEYSWEEP_POLICY names none now"
+        elif plan.digests["policy"] == "none":
+            what = "the plan was made with no policy, and one applies now"
+        raise RefusedError(f"{what}; use the same policy, or make a new plan")
+    keys, planned = now.get("keys"), plan.digests.get("keys")
+    if keys != planned and now.get("whole_list", keys) != plan.digests.get("whole_list", planned):
+        what = "backup" if plan.spec.selection.keys_from is None else "list"
+        raise RefusedError(
+            f"the {what} does not give the same keys as when the plan was made; "
+            f"put back that {what}, or make a new plan"
+        )
+
+
+def require_same_databases(plan: Plan, databases: list[Database]) -> None:
+    """With all_dbs, a database of the plan may have become empty."""
+    for database in databases:
+        on_server = [target for target in plan.targets if _is_on(target, database)]
+        if not on_server:
+            raise RefusedError(_why_not_planned(plan, database))
+        is_empty = database.access.is_one_of_all and not database.keys
+        if database.access.db not in (target.db for target in on_server) and not is_empty:
+            dbs = ", ".join(str(target.db) for target in on_server)
+            advice = (
+                "make a new plan"
+                if database.access.is_one_of_all
+                else f"choose that one with {opt.DB}"
+            )
+            raise RefusedError(f"the plan is for db {dbs}, and not for {database}; {advice}")
+    for target in plan.targets:
+        given = [database for database in databases if _is_on(target, database)]
+        if not any(p.access.is_one_of_all or p.access.db == target.db for p in given):
+            raise RefusedError(
+                f"the plan is also for db {target.db} of {target.fingerprint.server}; "
+                f"give all of its servers with {opt.TARGETS}"
+            )
+
+
+def _is_on(target: PlannedTarget, database: Database) -> bool:
+    """The address alone counts only if the plan has no ids, or the server cannot be used anyway."""
+    likeness = recognize(target.fingerprint, database.fingerprint)
+    needs_id = target.fingerprint.ids and not database.problem
+    return likeness.is_proven or (likeness is Likeness.UNCHECKED and not needs_id)
+
+
+def _why_not_planned(plan: Plan, database: Database) -> str:
+    name = database.access.name
+    likeness = max(recognize(target.fingerprint, database.fingerprint) for target in plan.targets)
+    if likeness is Likeness.OTHER:
+        servers = ", ".join(dict.fromkeys(target.fingerprint.server for target in plan.targets))
+        return (
+            f"the plan is for {servers}, and the server at {name} is not known to be that one or "
+            "to have taken its place; give the plan's target, or make a new plan"
+        )
+    if likeness is Likeness.UNCHECKED:
+        return (
+            f"the server at {name} does not tell its run_id, so it may not be the one that the "
+            "plan is for; allow this user INFO (+info), or make a new plan as this user"
+        )
+    return (
+        f"the server at {name} has restarted since the plan was made, or that address now leads "
+        "to another server, as a port forward can; make a new plan"
+    )
