@@ -146,6 +146,7 @@ def reshard_both_ways(cluster):
         cluster.move_slot(5460 - slot, first, last)
 
 
+@pytest.mark.promise(1, 2)
 def test_slots_that_move_both_ways(cluster, stack):
     set_the_scene(stack, cluster, cluster.nodes)
     mover = threading.Thread(target=reshard_both_ways, args=[cluster])
@@ -227,7 +228,7 @@ def test_failover(start_cluster, stack, how):
     assert_swept(cluster, result)
 
 
-@pytest.mark.slow
+@pytest.mark.promise(2)
 def test_a_failover_brings_back_keys_on_a_shard_that_was_finished(start_cluster, stack):
     cluster = start_cluster(replicas=True)
     cluster.fill(session=SESSIONS, user=USERS)

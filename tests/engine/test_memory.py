@@ -25,7 +25,13 @@ def peak_mb(*arguments):
 
 @pytest.mark.parametrize(
     "command",
-    [["scan"], ["audit"], ["audit", "--full"], ["delete", "--yes"], ["delete", "--dry-run"]],
+    [
+        ["scan"],
+        ["audit"],
+        ["audit", "--full"],
+        pytest.param(["delete", "--yes"], marks=pytest.mark.promise(8)),
+        ["delete", "--dry-run"],
+    ],
     ids=" ".join,
 )
 def test_long_keys(server, command):

@@ -63,6 +63,7 @@ def restart_from_its_snapshot(server):
     server.start()
 
 
+@pytest.mark.promise(2)
 def test_a_restart_brings_keys_back_and_they_go_again(server, stack):
     set_the_scene(stack, server, [server])
     server.call("SAVE")

@@ -32,6 +32,7 @@ def slow_run(stack, url, state_dir, *options):
     return process
 
 
+@pytest.mark.promise(4)
 def test_kill_9_then_resume(server, stack, state_dir):
     set_the_scene(stack, server, [server])
     process = slow_run(stack, server.url, state_dir)
@@ -49,6 +50,7 @@ def test_kill_9_then_resume(server, stack, state_dir):
     assert not list(state_dir.glob("*.*"))
 
 
+@pytest.mark.promise(4)
 def test_kill_9_then_resume_in_a_cluster_that_was_resharded_meanwhile(cluster, stack, state_dir):
     set_the_scene(stack, cluster, cluster.nodes)
     process = slow_run(stack, cluster.url, state_dir)

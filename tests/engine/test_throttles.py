@@ -270,6 +270,7 @@ def test_a_cache_that_is_always_full_is_scanned_and_audited(start, stack):
     assert keysweep.audit(server.url, Selection(all=True), pace=pace).status == "complete"
 
 
+@pytest.mark.promise(3)
 def test_values_that_take_more_memory_than_expected_evict_nothing(start, tmp_path):
     """With no compact encoding, a member that is dumped as two bytes takes 30 to 50."""
     server = start("set-max-intset-entries 0", "maxmemory-policy allkeys-lru")
