@@ -7,7 +7,7 @@ import pytest
 
 import keysweep
 from keysweep import Selection
-from rig import cli, cli_json
+from rig import cli_json
 
 _WRITE = {
     "string": lambda key: ("SET", key, 1),
@@ -55,58 +55,30 @@ BULLMQ = {
 }
 LAYOUTS = {
     "bullmq": BULLMQ,
-    "bullmq, own ids": {"hash": "bull:mail:session-%d", "zset": "bull:mail:delayed"},
-    "bullmq, versions": {
-        "hash": "bull:cache-v1:%d bull:cache-v2:%d",
-        "list": "bull:cache-v1:wait bull:cache-v2:wait",
-    },
-    "rq": {"hash": "rq:job:cache-%d", "list": "rq:queue:default", "set": "rq:queues"},
-    "sidekiq": {"list": "queue:cache queue:session_mail queue:tmp_files", "set": "queues"},
-    "celery": {"list": "tmp-%d", "set": "_kombu.binding.tmp-%d"},
-    "laravel": {
-        "list": "laravel_database_queues:cache laravel_database_queues:cache:notify",
-        "string": "laravel_database_laravel_cache_:laravel_unique_job:%d",
-    },
-    "jobs apart from their queue": {"hash": "cache-warmup:%d", "list": "queue:cache-warmup"},
-    "sliding windows": {"zset": "ratelimit:%d"},
+    "records": {"hash": "therapy:session:%d cache-warmup:job:%d", "string": "sensor:%d:tmp"},
+    "caches": {"string": "session:%d cache:%d", "expiring": "page:cache:v1:%d page:cache:v2:%d"},
     "limiters of two APIs": {"expiring": "api:v1:rl:%d api:v2:rl:%d"},
     "sessions of two sites": {
         "expiring": ":1:django.contrib.sessions.cache.%d :2:django.contrib.sessions.cache.%d"
     },
-    "bans": {"string": "ratelimit:blocked:%d lock:account:%d session:revoked:%d"},
+    "bans": {"string": "ratelimit:blocked:%d lock:account:%d revoked-session:%d cache:ban:%d"},
     "bans among hashes": {"hash": "rl:%d", "expiring": "rl:777"},
     "tenants": {"string": "%d:session"},
 }
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
-def test_a_name_alone_changes_no_queue_or_limiter(server, name):
+def test_a_name_alone_changes_no_key(server, name):
     write(server, LAYOUTS[name])
     findings = keysweep.audit(server.url).findings
+    assert findings
     assert changes(findings) == []
     assert not any("--delete" in finding.reason for finding in findings)
-
-
-@pytest.mark.parametrize(
-    "selection", [Selection(type="hash"), Selection("bull:cache-warmup:[0-9]*")], ids=str
-)
-def test_an_audit_that_could_not_see_the_queue_changes_nothing(server, selection):
-    write(server, BULLMQ)
-    findings = keysweep.audit(server.url, selection).findings
-    assert (len(findings), changes(findings)) == (1, [])
 
 
 def test_a_suggested_policy_asks_for_no_ttl_on_jobs(server):
     write(server, BULLMQ)
     assert "require_ttl" not in keysweep.audit(server.url, suggest_policy=True).suggested_policy
-
-
-@pytest.mark.parametrize("selection", ["*", "session:*"])
-def test_sessions_still_get_a_ttl_when_a_queue_is_elsewhere(server, selection):
-    write(server, BULLMQ | {"string": "session:%d"})
-    (command,) = changes(keysweep.audit(server.url, selection).findings)
-    assert paste(server, command, "--yes")["changed"] == 30
-    assert server.redis.ttl("session:1") > 0
 
 
 def test_a_shape_that_starts_with_an_id_is_only_listed(server):
@@ -167,16 +139,6 @@ def test_bans_among_counters_may_be_meant(server):
     (finding,) = keysweep.audit(server.url).findings
     assert (changes([finding]), "may be meant" in finding.reason) == ([], True)
     assert len(paste(server, finding.command)["keys"]) == 20
-
-
-def test_a_suggested_delete_can_be_undone(server, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write(server, {"expiring": "cache:v1:%d cache:v2:%d"})
-    (command,) = changes(keysweep.audit(server.url).findings)
-    assert paste(server, command, "--yes")["changed"] == 30
-    (backup,) = tmp_path.glob("*.ksb")
-    cli("restore", backup, "--yes", "-u", server.url)
-    assert len(server.keys()) == 60
 
 
 def test_a_suggested_change_by_idle_time_has_a_backup(server, tmp_path, monkeypatch):

@@ -34,6 +34,7 @@ def decided(finding):
     operation, more = re.search(
         r"`(\w+)` in place of `scan`, and add `(.*?)`", finding.reason
     ).groups()
+    more = more.replace("DURATION", "7d")
     return replace(finding, command=f"{finding.command.replace('scan', operation, 1)} {more}")
 
 
@@ -75,7 +76,7 @@ def test_disposable_keys_and_no_others(server):
     server.put("session:count", "session:1:index", "cache:version", "sessions", "block:1")
     found = keysweep.audit(server.url).findings
     (disposable,) = [finding for finding in found if finding.kind == "no-ttl"]
-    run(server, disposable)
+    run(server, decided(disposable))
     assert len(permanent(server)) == 25
 
 
@@ -93,7 +94,7 @@ def test_commands_name_the_server_but_no_password(server):
     assert finding["command"].endswith(f"-u redis://narrow:@{server.address} -n 0")
     (finding,) = cli_json("audit", "-p", server.port, "--user", "narrow", "-a", "pw")["findings"]
     assert finding["command"].endswith(f"-p {server.port} --user narrow")
-    assert cli_json(*shlex.split(finding["command"])[1:], "-y", "-a", "pw")["changed"] == 5
+    assert cli_json(*shlex.split(finding["command"])[1:], "-a", "pw")["matched"] == 5
 
 
 def test_old_generations(server):
@@ -101,8 +102,9 @@ def test_old_generations(server):
     server.put("cache:v1", *(f"account:v{v}:{n}" for v in (1, 2) for n in range(10)))
     found = findings(server)["old-generation"]
     assert found.shapes == ("cache:v1:*", "cache:v9:*")
-    assert run(server, found)["changed"] == 20
+    assert run(server, decided(found))["changed"] == 20
     assert len(server.keys("cache:v10:*")) == 10
+    assert cli_json("restore", "FILE", "-yu", server.url)["changed"] == 20
 
 
 def test_live_or_permanent_keys_are_no_old_generation(server):
@@ -124,7 +126,7 @@ def test_named_keys_among_words_are_only_listed(server):
 def test_named_entries_make_one_finding(server):
     server.put("cache:home", "cache:about", "cache:prices")
     (found,) = keysweep.audit(server.url).findings
-    assert run(server, found)["changed"] == 3
+    assert run(server, decided(found))["changed"] == 3
 
 
 @pytest.mark.parametrize("lazy", ["no", "yes"])
@@ -195,8 +197,8 @@ def test_ttl_advice_leaves_out_the_indexes_of_a_shape(server):
     server.redis.sadd("cache:77", "cache:1")
     server.redis.zadd("rl:77", {"request": 1})
     for found in keysweep.audit(server.url).findings:
-        run(server, found)
-    assert permanent(server) == {b"cache:77", b"rl:77"}
+        run(server, decided(found) if found.kind == "no-ttl" else found)
+    assert permanent(server) == {b"cache:77"}
 
 
 FLAWED = {

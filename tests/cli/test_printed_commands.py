@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import subprocess
+import time
 
 import pytest
 
@@ -60,7 +61,8 @@ def test_findings_name_what_came_from_the_environment(server, start, tmp_path):
     (violation,) = cli_json("check", code=4, env=environment)["violations"]
     assert f"-n 0 -u {server.url}" in violation["command"]
     report = cli("audit", env=environment | {"COLUMNS": "30"}).stdout
-    paste(re.search(r"\$ (keysweep .*)", report)[1], KEYSWEEP_URL=other.url)
+    listing = re.search(r"\$ (keysweep .*)", report)[1]
+    paste(listing.replace("scan", "expire --ttl 1h", 1), KEYSWEEP_URL=other.url)
     assert (server.redis.ttl("session:1") > 0, other.redis.ttl("session:1")) == (True, -1)
 
 
@@ -75,11 +77,15 @@ def test_the_hint_to_flush_names_the_server(server, start):
 
 
 def test_an_audit_of_a_replica_suggests_changes_for_its_primary(server, stack):
-    server.fill(session=5)
+    pipe, moment = server.redis.pipeline(transaction=False), int(time.time()) + 3600
+    for n in range(4000):
+        pipe.set(f"page:{n}", 1, exat=moment)
+    pipe.execute()
+    before = server.expiry_times()
     report = cli_json("audit", "-u", server.replica(stack).url)
     assert "primary" in " ".join(report["notes"])
     paste(report["findings"][0]["command"].replace("PRIMARY_URL", server.url))
-    assert server.redis.ttl("session:1") > 0
+    assert server.expiry_times() != before
 
 
 def test_a_snapshot_is_not_taken_for_a_pattern(server):

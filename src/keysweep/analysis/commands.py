@@ -1,7 +1,7 @@
 """The commands that findings suggest, quoted for a POSIX shell and selecting only their keys.
 
-People paste them unread. So one that changes keys is written only if nothing speaks against it,
-and only inside one literal namespace. Otherwise the command lists the keys.
+People paste them unread. So one that changes keys is never based on the keys' names alone, and
+stays inside one literal namespace. Otherwise the command lists the keys.
 """
 
 import os
@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from keysweep.analysis.key_stats import Usage
 from keysweep.keys.conditions import Conditions
-from keysweep.keys.glob import Glob, any_of, escape
+from keysweep.keys.glob import Glob, any_of
 from keysweep.keys.selection import Selection
 from keysweep.keys.shape_patterns import glob_of, is_glob_exact, regex_of
 from keysweep.keys.shapes import Shape
@@ -103,13 +103,6 @@ class Commands:
             f" {doubt}, so the command only lists them. If none of them is meant to stay, run "
             f"it again with `{operation}` in place of `scan`, and add `{shlex.join(more)}`."
         ), command
-
-    def covers(self, namespace: bytes) -> bool:
-        """Whether every key of the namespace was selected."""
-        audited = self._audited
-        is_narrowed = audited.is_listed or audited.excludes or audited.regex or audited.where
-        is_filtered = audited.conditions != Conditions()
-        return not (is_narrowed or is_filtered) and self._is_audited(escape(namespace) + b"*")
 
     def write(
         self,

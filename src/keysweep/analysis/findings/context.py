@@ -41,10 +41,6 @@ class AuditContext:
     def leaves(self) -> list[Leaf]:
         return self.top.leaves()
 
-    @cached_property
-    def queue_words(self) -> set[bytes]:
-        return queue_words(self.leaves)
-
     def count(self, keys: float) -> str:
         if self.stats.sample_weight > 1:
             return f"about {units.rounded(round(keys))}"

@@ -1,4 +1,4 @@
-"""Old generations of a versioned cache. The fix is a delete, so only clear cases count."""
+"""Old generations of a versioned cache."""
 
 import re
 from collections import defaultdict
@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from keysweep.analysis.commands import patterns_for
 from keysweep.analysis.findings.context import AuditContext, Leaf, finding, largest_first, words_of
-from keysweep.analysis.findings.evidence import doubt_about_name, is_cache
 from keysweep.analysis.key_stats import Usage
 from keysweep.analysis.report import Finding
 from keysweep.keys.shapes import Shape
@@ -61,10 +60,7 @@ def _finding(
     is_whole = len(replaced) == sum(len(_under(old)) for old in older)
     if is_whole and (context.is_exact or b"cache" in words_of(newest)):
         keys, texts = patterns_for(older, below=True), tuple(map(text, older))
-    types = {type for _, usage in replaced for type in usage.types}
-    doubt = doubt_about_name(context, shapes, types, keys)
-    if not (doubt or all(map(is_cache, shapes))):
-        doubt = "But they may be more than a cache, and both versions may be in use"
+    doubt = "But they may be more than a cache, and both versions may be in use"
     advice, command = context.commands.advise("delete", keys, doubt=doubt)
     return finding(
         largest_first((shape, usage.amount()) for shape, usage in replaced),

@@ -12,9 +12,7 @@ from keysweep.analysis.findings.context import (
     finding,
     largest_first,
     looks_disposable,
-    words_of,
 )
-from keysweep.analysis.findings.evidence import can_be_lost, doubt_about_name
 from keysweep.analysis.findings.indexes import index_types
 from keysweep.analysis.key_stats import Usage
 from keysweep.analysis.report import Finding
@@ -80,21 +78,9 @@ def _exempt_types(context: AuditContext, shape: Shape[Usage], usage: Usage) -> s
 def _backfill(
     context: AuditContext, leaves: list[Leaf], only: Conditions
 ) -> tuple[str, str | None]:
-    """Advice on the suggested command, and the command."""
-    shapes = [shape for shape, _ in leaves]
-    keys = patterns_for(shapes)
-    if longest_s := max(usage.longest_ttl_ms for _, usage in leaves) / 1000:
-        # Nothing that an audit can see tells a wiped TTL from one that was left out on purpose.
-        ttl = units.round_ttl(longest_s)
-        doubt: str | None = "But having no TTL may be meant, as for a ban among counters"
-    else:
-        ttl = "30d" if b"sess" in words_of(shapes[0]) else "7d"
-        types = {only.type} if only.type else {type for _, u in leaves for type in u.types}
-        doubt = doubt_about_name(context, shapes, types, keys)
-        if not (doubt or all(map(can_be_lost, shapes))):
-            doubt = "But having no TTL may be meant, as for a lock or a ban"
-    options = ("--ttl", ttl, "--spread", "auto")
-    advice, command = context.commands.advise("expire", keys, options, only, doubt=doubt)
-    if command and not longest_s and keys and keys.namespace is not None:
-        advice += f" The {ttl} is a guess: replace it with the TTL that you need."
-    return advice, command
+    """Advice, and a listing: an audit cannot tell a missing TTL from one left out on purpose."""
+    longest_s = max(usage.longest_ttl_ms for _, usage in leaves) / 1000
+    options = ("--ttl", units.round_ttl(longest_s) if longest_s else "DURATION", "--spread", "auto")
+    keys = patterns_for([shape for shape, _ in leaves])
+    doubt = "But having no TTL may be meant, as for a ban"
+    return context.commands.advise("expire", keys, options, only, doubt=doubt)
