@@ -10,6 +10,7 @@ from rig import cli, cli_json, one_line
 
 JAVA = b"\xac\xed\x00\x05t\x00$"
 IDS = [str(uuid.uuid5(uuid.NAMESPACE_OID, str(n))).encode() for n in range(30)]
+NAMES = ["ann", "bob", "carl", "dora", "eve", "fred", "gus", "hal"]
 CARTS = [f"cart:{n}" for n in range(50)]
 
 
@@ -56,6 +57,27 @@ def test_a_plain_group_needs_a_key_from_five_rows_on(server, listing):
     assert cli_json(*deleting(server, listing(*CARTS, *gone[:4])))["changed"] == 49
 
 
+@pytest.mark.parametrize("form", ["users:{}:profile", "{}:user:1", "user:{}:%"])
+def test_small_groups_with_no_key_are_judged_together(server, listing, form):
+    server.put("cart:1", *(f"user:{name}:profile" for name in NAMES))
+    rows = [form.format(name) for name in NAMES]
+    complaint = one_line(*deleting(server, listing("cart:1", *rows)), code=2)
+    assert ("line 2 " in complaint, "7 more" in complaint) == (True, True)
+    server.client(db=3).set("other", 1)
+    assert cli_json(*deleting(server, listing("cart:1", *rows[:4])), "--all-dbs")["changed"] == 1
+
+
+def test_a_row_that_is_excluded_need_not_be_a_key(server, listing):
+    server.put(*CARTS)
+    command = deleting(server, listing("# exported list", *CARTS))
+    cli(*command, "cart:*", code=2)
+    assert cli_json(*command, "--exclude", "#*")["changed"] == 50
+    server.put("cart:1")
+    server.redis.sadd("ids", 1, "no id")
+    indexed = ("--index", "ids", "--index-template", "cart:{}", "--exclude", "cart:no*")
+    assert cli_json("delete", *indexed, "-yu", server.url)["changed"] == 1
+
+
 def test_one_key_settles_its_group(server, listing):
     server.put("cart:1499")
     assert cli_json(*deleting(server, listing(*(f"cart:{n}" for n in range(1500)))))["changed"] == 1
@@ -81,6 +103,34 @@ def test_a_completed_list_is_exempt_only_where_it_was_completed(start, listing):
     cli(*deleting(first, path), "-n", 1, code=2)
     cli(*deleting(second, path), code=2)
     cli(*deleting(first, listing(*CARTS[1:])), code=2)
+
+
+def test_a_completed_list_must_have_covered_every_database(start, listing, tmp_path):
+    first, second, path = start(), start(), listing(*CARTS)
+    first.client(db=3).mset(dict.fromkeys(CARTS, 1))
+    second.put(*(f"app:{key}" for key in CARTS))
+    for changed in (50, 0):
+        assert cli_json(*deleting(first, path), "--all-dbs")["changed"] == changed
+    (targets := tmp_path / "targets").write_text(f"{first.url}\n{second.url}\n")
+    both = ("delete", "--keys-from", path, "-y", "--all-dbs", "--targets", targets)
+    assert "is not a key" in one_line(*both, code=2)
+
+
+def test_a_run_that_removed_no_key_exempts_nothing(server, listing):
+    server.put("other")
+    server.client(db=3).mset(dict.fromkeys(CARTS, 1))
+    delete, *listed = deleting(server, listing(*CARTS))
+    for earlier in ("expire --ttl 1d --all-dbs", "persist --missing-ok", "delete --missing-ok"):
+        cli(*earlier.split(), *listed)
+        assert "db 3" in one_line(delete, *listed, code=2)
+
+
+def test_a_delete_with_missing_ok_exempts_only_a_delete(server, listing):
+    server.put("cart:1")
+    delete, *listed = deleting(server, listing("cart:1", "user:8:*"))
+    cli(delete, *listed, "--missing-ok")
+    cli(delete, *listed)
+    assert "is not a key" in one_line("persist", *listed, code=2)
 
 
 def test_a_stopped_run_is_exempt_only_when_it_is_resumed(server, listing):
@@ -114,6 +164,18 @@ def test_a_plan_is_judged_again_when_it_is_applied(server, tmp_path):
     with pytest.raises(RefusedError, match="49 more like it"):
         keysweep.apply(server.url, tmp_path / "strict")
     assert keysweep.apply(server.url, tmp_path / "lax").gone == 50
+
+
+def test_apply_says_what_to_put_in_the_plan(server, listing, tmp_path):
+    server.put(*CARTS)
+    plan = tmp_path / "plan.toml"
+    cli("delete", "--keys-from", listing(*CARTS), "--plan", plan, "-u", server.url)
+    server.redis.delete(*CARTS)
+    complaint = one_line("apply", plan, "-yu", server.url, code=2)
+    assert "`missing_ok = true` under [options]" in complaint
+    assert "--missing-ok" not in complaint
+    plan.write_text(plan.read_text() + "[options]\nmissing_ok = true\n")
+    assert cli_json("apply", plan, "-yu", server.url)["gone"] == 50
 
 
 def test_a_pattern_is_refused_as_the_name_of_a_set(server):

@@ -9,6 +9,7 @@ from typing import Self
 from keysweep.client.link import Command, Reply
 from keysweep.client.node import Node
 from keysweep.keys.conditions import Fact
+from keysweep.keys.glob import Glob, any_of
 from keysweep.keys.key_template import APP_MARK, WHOLE_KEYS, KeyTemplate
 from keysweep.keys.selection import Selection
 from keysweep.keys.slots import each_slot, slot_ranges
@@ -36,6 +37,9 @@ class Listed(Source):
         selected = selection.pick(keys)
         self.given, self._selected = self.given + len(keys), self._selected + len(selected)
         self.spool.add(selected)
+        if selection.excludes:  # a row that the user has left out need not be a key
+            is_excluded = any_of([Glob.parse(text) for text in selection.excludes]).fullmatch
+            rows = [row for row in rows if not is_excluded(row[1].join(self.grouped.template))]
         self.grouped.add(rows, set(selected))
 
     def finish(self) -> None:
@@ -117,7 +121,7 @@ class UserList(Listed):
 
     @property
     def digest(self) -> str:
-        """Of all its rows, and of those that are selected."""
+        """Of the rows that are not excluded, and of those that are selected."""
         return self.grouped.digest[:32] + self.spool.digest[:32]
 
     def identity(self, selection: Selection) -> str:

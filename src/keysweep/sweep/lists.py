@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from zlib import crc32
 
@@ -114,6 +115,17 @@ def missing_groups(sources: Sequence[Listed]) -> list[tuple[Listed, Group]]:
         if (group.unusual, group.shape) not in settled
         and (group.unusual or (group.checked and (group.selected >= MANY_ROWS or not settled)))
     ]
+    for source in dict.fromkeys(sources):
+        # Rows that hold names, as `users:ann:profile` does, may each have a shape of their own.
+        small = [
+            group
+            for group in source.grouped.groups
+            if (group.unusual, group.shape) not in settled
+            and group.checked
+            and 0 < group.selected < MANY_ROWS
+        ]
+        if (rows := sum(group.selected for group in small)) >= MANY_ROWS:
+            missing.append((source, replace(small[0], shape=b"", rows=rows, checked=rows)))
     return sorted(missing, key=lambda each: not each[1].unusual)
 
 
@@ -140,7 +152,7 @@ def describe(source: Listed, group: Group, key: str = "a key") -> str:
     others = min(group.rows, group.checked or group.sampled) - 1
     if not others:
         return f"{named} {lacks}"
-    return f"{named} {lacks}; the same goes for {others:,} more like it"
+    return f"{named} {lacks}; the same goes for {others:,} more{' like it' if group.shape else ''}"
 
 
 def note_missing(job: Job) -> None:

@@ -40,7 +40,7 @@ def require_named_keys(parts: list[Change]) -> None:
         journal.begin_record()
     if spec[opt.MISSING_OK] or any(part.is_resumed for part in parts):
         return
-    refuse_pattern_as_key(sources, f"; or add {opt.MISSING_OK} if that is its name, and it is gone")
+    refuse_pattern_as_key(sources, f"; or {_waive(parts[0])} if that is its name, and it is gone")
     if isinstance(first, Backup):
         _require_saved(
             [each.listed for each in sources if isinstance(each, Backup) and each.listed]
@@ -65,7 +65,7 @@ def _refuse_chance_keys(part: Change) -> None:
     if isinstance(source, IndexedKeys) and source.hint and source.key_share <= 1 / CHANCE:
         raise RefusedError(
             f"so few members of {show(source.members.key)} have a key that it can be chance. "
-            f"Nothing was changed.{source.hint} If the index is right, add {opt.MISSING_OK}"
+            f"Nothing was changed.{source.hint} If the index is right, {_waive(part)}"
         )
     if isinstance(source, UserList) and source.rows.is_file:
         if access.is_db_named or source.rows.names_database:
@@ -91,18 +91,31 @@ def _place(part: Change) -> Record:
 
 
 def _was_completed(source: UserList, parts: list[Change]) -> bool:
-    here = [(fingerprint_of(part.job.target), part.database.access) for part in parts]
+    """Whether an earlier delete of this list explains why its keys are gone."""
     for record in records_with(source.digest):
-        with suppress(KeyError, TypeError):  # a damaged record shows nothing
-            for at in record["list"]["places"] if record["status"] == "complete" else ():
-                nodes, ids = tuple(at["nodes"]), tuple(at["ids"])
-                then = Fingerprint(server=at["server"], cluster=at["cluster"], nodes=nodes, ids=ids)
-                for now, access in here:
-                    # --all-dbs no longer finds a database that the list has emptied.
-                    is_same_db = access.is_one_of_all or access.db == at["db"]
-                    if is_same_db and recognize(then, now) >= Likeness.UNCHECKED:
-                        return True
+        with suppress(KeyError, TypeError, AttributeError):  # a damaged record shows nothing
+            if (
+                (record["operation"], record["status"]) == ("delete", "complete")
+                and record["changed"]
+                and (parts[0].name == "delete" or not record["arguments"].get("missing_ok"))
+                and all(any(_covers(at, part) for at in record["list"]["places"]) for part in parts)
+            ):
+                return True
     return False
+
+
+def _covers(place: Record, part: Change) -> bool:
+    nodes, ids, access = tuple(place["nodes"]), tuple(place["ids"]), part.database.access
+    then = Fingerprint(server=place["server"], cluster=place["cluster"], nodes=nodes, ids=ids)
+    # On a server that the list has emptied, --all-dbs finds only db 0.
+    is_same_db = access.db == place["db"] or (access.is_one_of_all and not part.database.keys)
+    return is_same_db and recognize(then, fingerprint_of(part.job.target)) >= Likeness.UNCHECKED
+
+
+def _waive(part: Change) -> str:
+    if part.spec.applied:
+        return "put `missing_ok = true` under [options] in the plan (add that table if need be)"
+    return f"add {opt.MISSING_OK}"
 
 
 def _refusal(source: Listed, group: Group, parts: list[Change]) -> str:
@@ -110,7 +123,7 @@ def _refusal(source: Listed, group: Group, parts: list[Change]) -> str:
         return (
             "some rows hold unusual characters, and keysweep could not ask whether they are keys. "
             "Nothing was changed. Allow this user TYPE (+type), and make sure that every primary "
-            f"is up; or add {opt.MISSING_OK} to go ahead without the check"
+            f"is up; or {_waive(parts[0])} to go ahead without the check"
         )
     found = f"{describe(source, group)}. Nothing was changed."
     if not isinstance(source, IndexedKeys):
@@ -121,14 +134,14 @@ def _refusal(source: Listed, group: Group, parts: list[Change]) -> str:
         return (
             f"{found} Each row must be one whole key, and is never read as a pattern; in a "
             f"table, {opt.COLUMN} picks the keys. If the rows are right and their keys are gone, "
-            f"add {opt.MISSING_OK}"
+            f"{_waive(parts[0])}"
         )
     if is_wrapped(group):
         return f"{found} {WRAPPED}"
     is_removing = isinstance(source, MemberKeys) or source.holds_keys
     return (
         f"{found}{source.hint} Check that each member makes one whole key. If so, and those keys "
-        f"are gone, add {opt.MISSING_OK}"
+        f"are gone, {_waive(parts[0])}"
         + (f"; a delete then removes such members, so add {opt.BACKUP} too" if is_removing else "")
     )
 
