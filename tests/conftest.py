@@ -1,5 +1,6 @@
 import os
 import random
+from collections import Counter
 from contextlib import ExitStack
 
 import pytest
@@ -18,12 +19,60 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def pytest_collection_modifyitems(items):
+KEPT_CASES = 2  # of a test that needs a server; `make test` leaves the others to the matrix
+KEPT_WHOLE = "test_the_examples_print_what_the_page_shows"
+# For tests, or single cases, that carry no marker of their own.
+PROMISED = {
+    "test_keys_read_on_replicas_that_were_attached_later_stay[noeviction]": 1,
+    "test_a_key_read_on_a_cluster_replica_stays": 1,
+    "test_kill_9_at_each_point_loses_no_acknowledged_value[after delete]": 5,
+    "test_a_name_alone_changes_no_queue_or_limiter": 9,
+    "test_a_suggested_delete_can_be_undone": 9,
+}
+TESTED = pytest.StashKey[set]()
+
+
+def parameters(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def needs_a_cluster(item):
+    names = [*item.fixturenames, *(v for v in parameters(item).values() if isinstance(v, str))]
+    return "cluster" in names or "start_cluster" in names
+
+
+def kind_of(item):
+    """Cases of one kind repeat each other. Among command lines, each command is a kind."""
+    command = parameters(item).get("command")
+    return item.path, item.originalname, isinstance(command, str) and command.partition(" ")[0]
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m and -k choose
+def pytest_collection_modifyitems(config, items):
+    cases, tested = Counter(), config.stash.setdefault(TESTED, set())
     for item in items:
-        if "program" in item.fixturenames:
-            item.add_marker(pytest.mark.server)
+        if promise := PROMISED.get(item.name) or PROMISED.get(item.originalname):
+            item.add_marker(pytest.mark.promise(promise))
         if "browser" in item.fixturenames:
             item.add_marker(pytest.mark.browser)
+            item.add_marker(pytest.mark.slow)
+        if "program" not in item.fixturenames:
+            continue
+        item.add_marker(pytest.mark.server)
+        place = "cluster" if needs_a_cluster(item) else "server"
+        tested |= {(n, place) for marker in item.iter_markers("promise") for n in marker.args}
+        if place == "cluster":
+            item.add_marker(pytest.mark.slow)
+        elif item.originalname != KEPT_WHOLE and not item.get_closest_marker("slow"):
+            cases[kind_of(item)] += 1
+            if cases[kind_of(item)] > KEPT_CASES:
+                item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture
+def promises_tested(pytestconfig):
+    """Pairs such as (4, "cluster"), from all the tests that were collected."""
+    return pytestconfig.stash[TESTED]
 
 
 @pytest.fixture(autouse=True)

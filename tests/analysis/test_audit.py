@@ -12,7 +12,6 @@ import pytest
 
 import keysweep
 from keysweep import Hooks, Pace, Selection
-from keysweep.analysis import measuring
 from keysweep.lab.topologies import until
 from quirks import Quirk, unknown
 from rig import Midway, cli, cli_json, one_line
@@ -93,24 +92,24 @@ def test_any_selection_and_separator(shop):
 
 
 @pytest.mark.parametrize("topology", ["server", "cluster"])
-def test_a_sample_is_fair_after_half_a_delete(program, request, monkeypatch, topology):
-    monkeypatch.setattr("keysweep.analysis.measuring._SAMPLE_KEYS", 16_000)
-    monkeypatch.setattr("keysweep.preview.sampling._SCANNABLE_KEYS", 0)
+@pytest.mark.slow
+def test_a_sample_is_fair_after_half_a_delete(program, request, topology):
+    """With so many keys, the sample is made of random pages."""
     place = request.getfixturevalue(topology)
-    place.fill(session=40_000, user=30_000, order=4000)
-    keysweep.delete(place.url, "session:*", pace=Pace(max_keys=20_000))
-    audit = keysweep.audit(place.url)
+    place.fill(session=240_000, user=180_000, order=24_000)
+    keysweep.delete(place.url, "session:*", pace=Pace(max_keys=120_000, max_load=100))
+    audit = keysweep.audit(place.url, pace=Pace(max_keys=16_000))
     assert (audit.status, audit.exact) == ("complete", False)
-    truth = {"session:<int>": 20_000, "user:<int>": 30_000, "order:<int>": 4000}
+    truth = {"session:<int>": 120_000, "user:<int>": 180_000, "order:<int>": 24_000}
     for leaf in audit.tree.leaves():
         assert 0 < abs(leaf.keys - truth.pop(leaf.shape)) + 1 <= 3 * leaf.keys_error
     assert not truth
 
 
-def test_the_sample_is_kept_when_a_full_scan_takes_too_long(server, monkeypatch):
-    monkeypatch.setattr(measuring, "_SAMPLING_S", 2.0)
+@pytest.mark.slow
+def test_the_sample_is_kept_when_a_full_scan_takes_too_long(server):
     server.fill(session=12_000)
-    audit = keysweep.audit(server.url, pace=Pace(rate=1000))
+    audit = keysweep.audit(server.url, pace=Pace(rate=250))
     assert (audit.status, audit.exact) == ("complete", False)
     assert audit.matched < 3000
     assert audit.tree.keys == pytest.approx(12_000, rel=0.3)

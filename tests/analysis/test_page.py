@@ -99,14 +99,11 @@ def test_it_zooms_sorts_and_turns_dark(shown):
     assert background() == light
 
 
-def test_it_opens_with_the_answer_in_words_that_it_explains(server, show, monkeypatch):
-    monkeypatch.setattr("keysweep.analysis.measuring._SAMPLE_KEYS", 1000)
-    monkeypatch.setattr("keysweep.preview.sampling._KEYSPACE_SAMPLE", 1000)
-    monkeypatch.setattr("keysweep.preview.sampling._SCANNABLE_KEYS", 0)
+def test_it_opens_with_the_answer_in_words_that_it_explains(server, show):
     server.fill(session=6000)
     server.put(*(f"user:{n}Zq9Xw" for n in range(1000)))
     server.call("CONFIG", "SET", "maxmemory", 2 * server.info("memory").number("used_memory"))
-    page = show(keysweep.audit(server.url))
+    page = show(keysweep.audit(server.url, pace=keysweep.Pace(max_keys=1000)))
     assert re.search(r"\d\d% full", page.inner_text("#fullness"))
     largest = page.locator("#largest tbody tr").first.inner_text()
     assert re.search(r"session:<int>\s+~[\d.]+ kB ±\d+%\s+~[\d.]+ kB \(100%\)", largest)

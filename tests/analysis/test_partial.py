@@ -94,13 +94,16 @@ def test_a_check_does_not_pass_over_skipped_keys(server, too_big, tmp_path):
 
 
 @pytest.mark.parametrize("options", [{"full": True}, {}, {"all_dbs": True}])
-def test_the_server_is_shown_if_time_ends_before_the_scan(server, options, monkeypatch):
-    for module in ("engine.deployment", "client.link"):  # so that a busy machine reaches it too
-        monkeypatch.setattr(f"keysweep.{module}._POLL_S", 5)
+def test_the_server_is_shown_if_time_ends_before_the_scan(server, options):
     server.fill(job=5)
     server.call("CONFIG", "SET", "maxmemory", "1gb")
     server.call("CONFIG", "SET", "maxmemory-policy", "volatile-lru")
-    audit = keysweep.audit(server.url, pace=Pace(max_time=1e-6), **options)
+
+    def audit_that_connected():
+        audit = keysweep.audit(server.url, pace=Pace(max_time=1e-6), **options)
+        return audit.servers and [audit]
+
+    (audit,) = until(audit_that_connected)  # on a loaded machine, time can end even before that
     assert (audit.status, [each.address for each in audit.servers]) == (
         "incomplete",
         [server.address],

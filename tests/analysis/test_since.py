@@ -13,6 +13,7 @@ from quirks import Quirk, unknown
 from rig import cli, one_line
 
 NAMES = [f"{a}{b}ra{c}" for a in "bdklm" for b in "aeiou" for c in "nmst"]
+SAMPLE = Pace(max_keys=1000)
 
 
 @pytest.fixture
@@ -23,13 +24,6 @@ def save(tmp_path):
         return path
 
     return save
-
-
-@pytest.fixture
-def small_samples(monkeypatch):
-    monkeypatch.setattr("keysweep.analysis.measuring._SAMPLE_KEYS", 1000)
-    monkeypatch.setattr("keysweep.preview.sampling._KEYSPACE_SAMPLE", 1000)
-    monkeypatch.setattr("keysweep.preview.sampling._SCANNABLE_KEYS", 0)
 
 
 def changes(audit):
@@ -46,33 +40,34 @@ def stock(server):
 
 
 @pytest.mark.parametrize("is_first_full", [True, False])
-def test_an_unchanged_server_has_no_change(server, save, small_samples, is_first_full):
+def test_an_unchanged_server_has_no_change(server, save, is_first_full):
     stock(server)
-    old = save(server.url, full=is_first_full)
+    old = save(server.url, full=True) if is_first_full else save(server.url, pace=SAMPLE)
     for _ in range(4):
-        audit = keysweep.audit(server.url, since=old)
+        audit = keysweep.audit(server.url, since=old, pace=SAMPLE)
         assert (audit.exact, changes(audit), audit.notes) == (False, {}, ())
 
 
 @pytest.mark.slow
-def test_keys_with_a_hash_tag_are_sampled_in_bunches(cluster, save, small_samples):
-    cluster.fill(job=12_000, **{f"{{{name}}}:job": 500 for name in NAMES[:8]})
+def test_keys_with_a_hash_tag_are_sampled_in_bunches(cluster, save):
+    """With so many keys, the sample is made of random pages."""
+    cluster.fill(job=240_000, **{f"{{{name}}}:job": 10_000 for name in NAMES[:8]})
     old = save(cluster.url, full=True)
     for _ in range(3):
-        assert changes(keysweep.audit(cluster.url, since=old)) == {}
+        assert changes(keysweep.audit(cluster.url, since=old, pace=Pace(max_keys=20_000))) == {}
 
 
-def test_a_sample_proves_large_changes_and_marks_them(server, save, small_samples):
+def test_a_sample_proves_large_changes_and_marks_them(server, save):
     server.fill(session=8000, cart=3000, rare=3)
     old = save(server.url, full=True)
     server.fill(session=16_000, job=2000)
     server.redis.delete(*server.keys("cart:*"))
-    audit = keysweep.audit(server.url, since=old)
+    audit = keysweep.audit(server.url, since=old, pace=SAMPLE)
     states = [(each.shape, each.state) for each in audit.growth]
     assert states == [("session:<int>", "changed"), ("cart:<int>", "changed"), ("job:<int>", "new")]
     assert all(each.keys_error for each in audit.growth)
 
-    from_sample = save(server.url)
+    from_sample = save(server.url, pace=SAMPLE)
     server.redis.delete(*server.keys("job:*"))
     shown = cli("audit", "--full", "-u", server.url, "--since", from_sample).stdout
     (line,) = [line for line in shown.splitlines() if line.endswith("job:<int>  (gone)")]

@@ -66,13 +66,21 @@ def test_a_tenants_generation_outlives_its_entries(client):
     assert client.ttl("tenants:acme:version") > 600
 
 
-def test_a_store_remembers_only_so_many_tenants(server, monkeypatch):
-    monkeypatch.setattr("keysweep.app.store._REMEMBERED_NAMESPACES", 3)
+@pytest.mark.slow
+def test_a_store_remembers_only_so_many_tenants(server):
+    """An entry takes one round trip if its tenant's generation is remembered, and else two."""
     store = Store(server.redis)
-    for tenant in "abcdef":
-        store.cached(PRICES, lambda: 1, tenant=tenant, id=1)
-    assert len(store._store._newest) == 3
-    assert store.cached(PRICES, never, tenant="a", id=1) == 1
+
+    def round_trips():
+        before = server.redis.info("stats")["total_reads_processed"]
+        assert store.cached(PRICES, never, tenant="a", id=1) == 1
+        return server.redis.info("stats")["total_reads_processed"] - before - 1
+
+    store.cached(PRICES, lambda: 1, tenant="a", id=1)
+    assert round_trips() == 1
+    for tenant in range(10_000):
+        store.bump(PRICES, tenant=f"t{tenant}")
+    assert round_trips() == 2
 
 
 def test_codecs(client):

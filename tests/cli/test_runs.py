@@ -100,8 +100,7 @@ def test_what_changes_nothing_leaves_no_record(server, tmp_path):
     assert listed() == []
 
 
-def test_old_records_are_pruned_and_a_damaged_one_is_passed_over(server, state_dir, monkeypatch):
-    monkeypatch.setattr(run_records, "KEPT_RECORDS", 3)
+def test_old_records_are_pruned_and_a_damaged_one_is_passed_over(server, state_dir):
     (folder := state_dir / "runs").mkdir(parents=True)
     ids = [f"{datetime.now(UTC) - timedelta(days):%Y%m%d-%H%M%S}-0000" for days in (1, 399, 401)]
     for id in ids:
@@ -110,9 +109,12 @@ def test_old_records_are_pruned_and_a_damaged_one_is_passed_over(server, state_d
     assert run_records.all_ids() == [*new, *ids[:2]]
     done = cli("runs")
     assert (new[0] in done.stdout, done.stderr.count("damaged")) == (True, 2)
+    for n in range(run_records.KEPT_RECORDS - 3):
+        (folder / f"{ids[0][:-4]}{n + 1:04x}.json").touch()
     for _ in range(2):
         keysweep.delete(server.url, "k:*", note="kept")
-    assert ids[1] not in run_records.all_ids()
+    kept = run_records.all_ids()
+    assert (new[0] in kept, ids[1] in kept) == (True, False)
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="it must become another user")

@@ -3,8 +3,7 @@
 import pytest
 
 import keysweep
-from keysweep import Pace, RefusedError, Selection
-from keysweep.actions.members import _Remove
+from keysweep import Address, Pace, RefusedError, Selection, Target
 from keysweep.keys.slots import slot_of
 from quirks import Quirk
 from rig import Midway, cli, cli_json, one_line
@@ -120,20 +119,26 @@ def test_a_key_that_is_recreated_meanwhile_keeps_its_member(server, stack, tmp_p
     assert list(keysweep.list_backup(undo)) == [b"9"]
 
 
-def test_across_slots_the_member_of_a_recreated_key_is_put_back(anywhere, monkeypatch):
-    """The key comes after its last check, as the removal is being packed."""
-    app, commands = anywhere.app, _Remove.commands
+def test_across_slots_the_member_of_a_recreated_key_is_put_back(anywhere, stack):
+    """The key comes after its last check, while the removal is on its way."""
+    app = anywhere.app
+    owner = anywhere.owner_of("ids") if hasattr(anywhere, "nodes") else anywhere
 
-    def recreating(self, keys):
-        put_jobs(app, [id for id in (b"150", b"{ids}") if b"job:%b:data" % id in keys])
-        return commands(self, keys)
+    def recreating(command, forward):
+        if is_removal(command):
+            put_jobs(app, [id for id in (b"150", b"{ids}") if id in command[3:]])
+        return forward(command)
 
-    monkeypatch.setattr(_Remove, "commands", recreating)
+    port = stack.enter_context(Quirk(owner, recreating)).port
+    target = Target(
+        addresses=(Address("127.0.0.1", port),), address_map={owner.address: f"127.0.0.1:{port}"}
+    )
+    pace = Pace(max_load=100, max_latency=0.05)  # through the proxy, every batch looks expensive
     put_jobs(app, IDS[:100])
     for kind in KINDS:
         write(app, kind)
         before = read(app, kind)
-        assert keysweep.delete_members(anywhere.url, "ids", dangling="job:{}:data").reason is None
+        assert keysweep.delete_members(target, "ids", dangling="job:{}:data", pace=pace)
         assert read(app, kind) == {id: before[id] for id in [*IDS[:100], b"150", b"{ids}"]}
         app.delete("ids", "job:150:data", "job:{ids}:data")
 

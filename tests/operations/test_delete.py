@@ -29,6 +29,7 @@ WRITES = {"unlink", "del", "eval", "evalsha", "set", "expire", "flushdb"}
         ([b"a", b""], [b"keep"], ["--all", "--exclude", "keep"]),
     ],
 )
+@pytest.mark.promise(1)
 def test_exactly_the_selection_goes(server, goes, stays, arguments):
     server.put(*goes, *stays)
     result = cli_json("delete", *arguments, "-u", server.url, "--yes")
@@ -84,6 +85,7 @@ def test_no_match_is_success(server):
     assert cli_json("delete", "b:*", "-u", server.url, "--yes")["matched"] == 0
 
 
+@pytest.mark.promise(6)
 def test_looking_writes_nothing_and_counts_what_delete_removes(server, state_dir):
     server.fill(session=20_000, user=20_000)
     server.redis.restore("session:idle", 0, server.redis.dump("session:1"), idletime=5000)

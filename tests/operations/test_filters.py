@@ -52,6 +52,7 @@ def test_scan_dry_run_and_delete_agree(mixed, options, selected):
         ({"larger_than": 500}, ["SET", "k:1", "small"]),
     ],
 )
+@pytest.mark.promise(1)
 def test_a_filter_holds_at_the_moment_of_the_change(
     server, stack, tmp_path, condition, meddling, backs_up
 ):

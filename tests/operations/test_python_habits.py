@@ -2,8 +2,10 @@
 
 import json
 import logging
+import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -68,22 +70,26 @@ def test_nothing_is_printed_unless_logging_is_set_up(server):
     assert done.stdout + done.stderr == b""
 
 
-def test_a_short_call_writes_no_file(server, state_dir, monkeypatch):
-    monkeypatch.setattr("keysweep.sweep.journal._LONG_S", 1000)
-    server.fill(k=1000)
-    result = keysweep.delete(server.url, "k:*")
+def test_a_short_call_writes_no_file(server, state_dir):
+    def call_within_a_second():
+        shutil.rmtree(state_dir, ignore_errors=True)
+        server.fill(k=1000)
+        started_at = time.monotonic()
+        result = keysweep.delete(server.url, "k:*")
+        return time.monotonic() - started_at < 1 and [result]
+
+    (result,) = until(call_within_a_second)  # a loaded machine can make a call a long one
     assert (result.changed, result.run, result.notes, state_dir.exists()) == (1000, None, (), False)
 
 
-def test_long_calls_are_recorded_and_do_not_refuse_each_other(server, state_dir, monkeypatch):
-    monkeypatch.setattr("keysweep.sweep.journal._LONG_S", 0)
+def test_long_calls_are_recorded_and_do_not_refuse_each_other(server, state_dir):
     server.fill(k=3000)
     steering = keysweep.Steering()
     with ThreadPoolExecutor() as pool:
         slowly = {"pace": Pace(rate=50), "hooks": Hooks(steering=steering)}
         first = pool.submit(keysweep.delete, server.url, "k:*", **slowly)
         until(lambda: list(state_dir.glob("*.json")))
-        second = keysweep.delete(server.url, "k:*", pace=Pace(rate=6000))
+        second = keysweep.delete(server.url, "k:*", pace=Pace(rate=1500))  # for two seconds
         steering.set(rate=None)
     assert (first.result().status, second.status) == ("complete", "complete")
     assert set(run_records.all_ids()) == {first.result().run, second.run}

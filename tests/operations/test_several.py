@@ -124,13 +124,20 @@ def test_a_restart_after_an_early_database_was_done_is_not_complete(fleet):
     assert (result.status, len(server.keys("k:*"))) == ("incomplete", 100)
 
 
-def test_databases_of_a_server_take_turns_and_servers_are_bounded(fleet, start, monkeypatch):
-    monkeypatch.setattr("keysweep.sweep.databases.SERVERS_AT_ONCE", 2)
-    (third := start()).fill(k=100)
-    seen = []
-    hooks = Hooks(on_progress=lambda progress: seen.append([n.address for n in progress.nodes]))
-    keysweep.delete([*fleet.urls, third.url], "k:*", all_dbs=True, pace=Pace(rate=700), hooks=hooks)
-    assert max(map(len, seen)) == 2
+def test_databases_of_a_server_take_turns_and_servers_are_bounded(fleet, start):
+    more = [start() for _ in range(7)]
+    for server in more:
+        server.fill(k=100)
+    seen, steering = [], keysweep.Steering()
+
+    def watch(progress):
+        seen.append([node.address for node in progress.nodes])
+        if sum(len(at_once) >= 8 for at_once in seen) == 3:
+            steering.set(rate=None)
+
+    urls, hooks = [*fleet.urls, *(s.url for s in more)], Hooks(on_progress=watch, steering=steering)
+    assert keysweep.delete(urls, "k:*", all_dbs=True, pace=Pace(rate=10), hooks=hooks)
+    assert max(map(len, seen)) == 8
     assert all(len({a.partition("/")[0] for a in at_once}) == len(at_once) for at_once in seen)
 
 

@@ -50,6 +50,7 @@ def test_ttls_are_undone_although_their_slot_has_moved(cluster, undo, moves):
     assert kept == [b"k:{t}:7"]
 
 
+@pytest.mark.promise(5)
 def test_a_replaced_primary_that_answers_late_cannot_spoil_the_backup(start_cluster, stack, undo):
     cluster = start_cluster(replicas=True)
     cluster.fill(**{"k:{t}": 5})

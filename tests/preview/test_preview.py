@@ -4,19 +4,18 @@ import pytest
 
 import keysweep
 from keysweep import Hooks, Pace, Selection
-from keysweep.preview import estimate
+from keysweep.lab.topologies import until
 from rig import cli, preview_of
 
 
-@pytest.fixture
-def unhurried(monkeypatch):
-    """What a preview finds in its time is for the benchmarks; here it has all that it needs."""
-    monkeypatch.setattr(estimate, "PREVIEW_S", 60)
+def unhurried(is_enough, *arguments):
+    """What a preview finds in its time is for the benchmarks. A loaded machine gets more tries."""
+    return until(lambda: is_enough(found := preview_of(*arguments)) and found, 240)
 
 
-@pytest.fixture
-def sampled(monkeypatch, unhurried):
-    monkeypatch.setattr("keysweep.preview.sampling._SCANNABLE_KEYS", 0)
+def sampled(*arguments):
+    """Of a database of over 300,000 keys, which is too large to be scanned for a preview."""
+    return unhurried(lambda found: found.examined >= 8000, *arguments)
 
 
 def shown(server, *arguments):
@@ -45,18 +44,18 @@ def test_a_missing_colon_is_obvious(server):
     assert "'session:*' matches only 1 of these 3" in text
 
 
-def test_two_strays_among_many_sessions_are_seen(server, unhurried):
-    server.fill(session=100_000)
+def test_two_strays_among_many_sessions_are_seen(server):
+    server.fill(session=15_000)  # more than a preview keeps
     server.put("sessions_index", "session_config")
-    found = preview_of(server.url, "session*")
+    found = unhurried(lambda found: found.exact, server.url, "session*")
     shapes = {shape.shape: shape.keys for shape in found.shapes}
-    assert shapes == {"session:<int>": 100_000, "sessions_index": 1, "session_config": 1}
-    assert "matches only 100,000 of these 100,002" in found.hints[0]
+    assert shapes == {"session:<int>": 15_000, "sessions_index": 1, "session_config": 1}
+    assert "matches only 15,000 of these 15,002" in found.hints[0]
 
 
-def test_a_sample_warns_of_strays_that_it_cannot_see(server, sampled):
-    server.fill(session=50_000)
-    found = preview_of(server.url, "session*")
+def test_a_sample_warns_of_strays_that_it_cannot_see(server):
+    server.fill(session=310_000)
+    found = sampled(server.url, "session*")
     assert not found.exact
     assert "'session:*' matches only the namespace" in found.hints[0]
 
@@ -111,25 +110,25 @@ def test_a_huge_hash_is_flagged_and_never_read(server):
     assert not server.calls().keys() & {"dump", "del", "hgetall", "hscan", "debug"}
 
 
-def test_the_estimate_is_fair_after_a_half_finished_delete(server, sampled):
-    server.fill(session=100_000, user=100_000)
-    keysweep.delete(server.url, "session:*", pace=Pace(max_keys=50_000))
-    found = preview_of(server.url, "session:*")
+def test_the_estimate_is_fair_after_a_half_finished_delete(server):
+    server.fill(session=180_000, user=220_000)
+    keysweep.delete(server.url, "session:*", pace=Pace(max_keys=90_000, max_load=100))
+    found = sampled(server.url, "session:*")
     assert not found.exact
-    assert found.matches == pytest.approx(50_000, rel=0.12)
+    assert found.matches == pytest.approx(90_000, rel=0.12)
 
 
-def test_the_estimate_is_fair_in_a_cluster_with_one_crowded_slot(cluster, sampled):
-    cluster.fill(user=60_000, **{"job:{q}": 40_000})
-    assert preview_of(cluster.url, "job:*").matches == pytest.approx(40_000, rel=0.15)
-    assert preview_of(cluster.url, "job:{q}:*").matches == pytest.approx(40_000, rel=0.15)
+def test_the_estimate_is_fair_in_a_cluster_with_one_crowded_slot(cluster):
+    cluster.fill(user=200_000, **{"job:{q}": 310_000})
+    assert sampled(cluster.url, "job:*").matches == pytest.approx(310_000, rel=0.15)
+    assert sampled(cluster.url, "job:{q}:*").matches == pytest.approx(310_000, rel=0.15)
 
 
-def test_the_estimate_honours_the_type(server, sampled):
-    server.fill(a=30_000)
-    server.redis.eval("for i = 1, 10000 do redis.call('SADD', 'a:set:' .. i, 1) end", 0)
-    found = preview_of(server.url, Selection("a:*", type="set"))
-    assert found.matches == pytest.approx(10_000, rel=0.15)
+def test_the_estimate_honours_the_type(server):
+    server.fill(a=240_000)
+    server.redis.eval("for i = 1, 80000 do redis.call('SADD', 'a:set:' .. i, 1) end", 0)
+    found = sampled(server.url, Selection("a:*", type="set"))
+    assert found.matches == pytest.approx(80_000, rel=0.15)
     assert [shape.shape for shape in found.shapes] == ["a:set:<int>"]
 
 
@@ -170,11 +169,11 @@ def test_parts_of_a_selection_that_apply_to_nothing_are_pointed_out(server):
     assert text.count("hint:") == 2
 
 
-def test_a_big_key_is_found_among_more_matches_than_are_kept(server, unhurried):
-    server.fill(s=30_000)
+def test_a_big_key_is_found_among_more_matches_than_are_kept(server):
+    server.fill(s=12_000)
     server.redis.sadd("s:900001", *range(60_000))
-    found = preview_of(server.url, "s:*")
+    found = unhurried(lambda found: found.measured > 12_000, server.url, "s:*")
     assert ([(key.masked_name, key.type) for key in found.big_keys], found.measured) == (
         [("s:######", "set")],
-        30_001,
+        12_001,
     )
