@@ -122,7 +122,7 @@ def drawn_call(draw, folder):
     moments = [datetime(2090, 1, 2, 3, 4, 5, 678_000, tzinfo=UTC), 4e9, 4_000_000_000]
     expiry = draw.choice([{"ttl": draw.choice(times)}, {"at": draw.choice(moments)}])
     expiry |= {"when": draw.choice(["xx", "gt", "lt", "xx gt", "xx lt", "always"])}
-    goal = some(until_memory=[1_000_000, 10**12, 1, "2GB", "1.5 GiB"])
+    goal = some(until_memory=[9_000_000, 10**12, 9_000_001, "2GB", "1.5 GiB"])
     call, arguments = draw.choice(
         [
             (keysweep.delete, {"selection": selection, **many, **goal}),

@@ -73,7 +73,7 @@ def test_a_plan_is_checked_again_after_the_question(start, forward, tmp_path):
     port = forward(first)
     keysweep.delete([port.url], "session:*", plan=tmp_path / "plan")
     hooks = Hooks(confirm=lambda preview: setattr(port, "real", second) or True)
-    with pytest.raises(RefusedError, match="new plan"):
+    with pytest.raises(RefusedError, match="since the preview"):
         keysweep.apply([port.url], tmp_path / "plan", hooks=hooks)
     assert len(second.keys()) == 10
 
@@ -159,3 +159,17 @@ def test_each_server_is_compared_with_its_own_saved_audit(pair, tmp_path):
     audit = keysweep.audit(urls, all_dbs=True, since=saved)
     assert [(bool(part.since), part.growth) for part in audit.parts] == [(True, ())] * 2
     assert "--since" not in "".join(audit.notes)
+
+
+@pytest.mark.parametrize("all_dbs", [True, False], ids=["folder", "file"])
+def test_a_restart_behind_a_port_mapping_needs_map_address(server, forward, tmp_path, all_dbs):
+    server.fill(k=10)
+    port, undo = forward(server), tmp_path / "undo"
+    delete = ("delete", "k:*", "--backup", undo, "-y", "-u", port.url, *["--all-dbs"] * all_dbs)
+    cli(*delete, "--max-keys", 3, code=3)
+    server.call("SAVE"), server.kill(), server.start()
+    mapped = ("--map-address", f"{server.address}=127.0.0.1:{port.port}")
+    commands = [(*delete, "--resume"), ("restore", undo, "-y", "-u", port.url)]
+    for command in commands[1:] if all_dbs else commands[:1]:
+        assert "--map-address" in cli(*command, code=2).stderr
+        cli(*command, *mapped)

@@ -156,7 +156,8 @@ def test_a_change_by_idle_time_needs_a_backup_or_trust(server, tmp_path, command
     start = [*command.split(), "k:*", "-u", server.url]
     for ending in (["-y"], ["--plan", tmp_path / "plan.toml"]):
         complaint = one_line(*start, "--idle-over", "0s", *ending, code=2)
-        assert all(word in complaint for word in ("EXISTS", "BGSAVE", "--backup", "--trust-idle"))
+    assert all(word in complaint for word in ("EXISTS", "BGSAVE", "--trust-idle"))
+    assert ("--backup" in complaint) == ("expire" not in command)
     assert "--idle-over" in one_line(*start, "--trust-idle-time", "-y", code=2)
     assert server.redis.ttl("k:1") == -1
 

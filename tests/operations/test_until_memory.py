@@ -62,7 +62,10 @@ def test_each_shard_has_its_own_goal(cluster):
     result = keysweep.delete(cluster.url, Selection("cache:*", no_ttl=True), until_memory=goal)
     assert (result.status, [node.keys() for node in others]) == ("complete", before)
     assert goal - 0.5 * MB < used(full) <= goal
-    tagged = keysweep.delete(cluster.url, f"cache:{tag}:*", until_memory="100kB")
+    for node in cluster.primaries:
+        other = next(f"{{{n}}}" for n in range(99) if cluster.owner_of(f"{{{n}}}") is node)
+        fill(node.redis, f"keep:{other}", 600)
+    tagged = keysweep.delete(cluster.url, f"cache:{tag}:*", until_memory="6MB")
     assert all(node.address in tagged.reason for node in cluster.primaries)
 
 

@@ -30,7 +30,7 @@ CHECKPOINTS = {
     "delete session:*": "f90bf1fdcad0d27d5e652ae0",
     "delete session:* -n 3": "fc7d74a3b9b25b649bde93e8",
     "delete session:* --until-clean": "f90bf1fdcad0d27d5e652ae0",
-    "delete session:* --until-memory 1kB": "f90bf1fdcad0d27d5e652ae0",
+    "delete session:* --until-memory 6MB": "f90bf1fdcad0d27d5e652ae0",
     "delete user:* session:1*": "79118f4d6f72d4da7c71f1e2",
     "delete --prefix session: --prefix odd[": "31cff6003e7a7695f90238a2",
     r"delete session:* \xff* --quoted-input": "6996a24f885c2dedbf08e1f8",
@@ -162,6 +162,8 @@ def checkpoints_in(folder):
 def test_a_checkpoint_is_resumed_and_keeps_its_name(shop, state_dir, command):
     name = CHECKPOINTS[command]
     wait_for_idle_times(shop, command)
+    if "--until-memory" in command:
+        shop.call("SETRANGE", "ballast", 7_000_000, "x")
     released = checkpoints_in(Path("checkpoints"))[name]
     shutil.copy(f"checkpoints/{name}.json", state_dir)
     result = cli_json(*command.split(), *TARGET, "-y", "--resume", "--max-keys", 2, code=3)

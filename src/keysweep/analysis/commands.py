@@ -91,6 +91,8 @@ class Commands:
 
         `doubt` is a clause that says why the change may be wrong.
         """
+        if trust := self._trust(operation):
+            doubt = doubt or "Keys that are in use can look idle"
         command = self.write("scan" if doubt else operation, keys, options, narrowed)
         if keys is None or command is None:
             return f" {doubt}." if doubt else "", None
@@ -98,7 +100,7 @@ class Commands:
             return f" {doubt}. {NO_NAMESPACE}" if doubt else f" {NO_NAMESPACE}", command
         if not doubt:
             return "", command
-        more = [*options, *(["--backup", "FILE"] if self._needs_backup(operation) else [])]
+        more = [*options, *trust, *(["--backup", "FILE"] if self._needs_backup(operation) else [])]
         return (
             f" {doubt}, so the command only lists them. If none of them is meant to stay, run "
             f"it again with `{operation}` in place of `scan`, and add `{shlex.join(more)}`."
@@ -122,7 +124,8 @@ class Commands:
         if namespace is None or operation == "scan":
             operation, options = "scan", ()
         elif self._needs_backup(operation):  # the file must be new, in each database
-            options = [*options, "--backup", f"{operation}-{secrets.token_hex(4)}.ksb"]
+            backup = f"{operation}-{secrets.token_hex(4)}.ksb"
+            options = [*options, *self._trust(operation), "--backup", backup]
         globs, regex = keys.globs, keys.regex if keys.needs_regex else b""
         if not all(map(self._is_audited, globs)):
             if all(glob.prefix.startswith(namespace or b"") for glob in audited.globs):
@@ -152,6 +155,10 @@ class Commands:
         words += _filter_options(_combined(audited.conditions, narrowed or Conditions()))
         command = shlex.join([*words, *options])
         return command if len(command) <= _MAX_LENGTH and command.isprintable() else None
+
+    def _trust(self, operation: str) -> list[str]:
+        is_by_idle_time = self._audited.conditions.idle_over is not None
+        return ["--trust-idle-time"] if operation == "expire" and is_by_idle_time else []
 
     def _needs_backup(self, operation: str) -> bool:
         return operation == "delete" or self._audited.conditions.idle_over is not None

@@ -1,6 +1,7 @@
 """Delete keys, at a pace that other clients do not notice."""
 
 import math
+from collections import Counter
 from dataclasses import replace
 from typing import Unpack
 
@@ -47,6 +48,13 @@ _RSS_STAYS = (
     "others. The server will use that room for new keys. If the machine needs it back, run "
     "MEMORY PURGE, then turn on activedefrag; failing that, fail over to a replica and restart."
 )
+_NOT_KEYS = {
+    "used_memory_startup": "the empty server",
+    "mem_clients_normal": "client buffers",
+    "mem_replication_backlog": "the replication backlog",
+    "used_memory_scripts": "scripts",
+    "mem_cluster_links": "cluster links",
+}
 DELETING = Wording(
     label="Delete",
     action="delete",
@@ -131,7 +139,7 @@ class Delete(FilteredChange):
                 "keys. The real run goes by the server's used memory, so it may need more or fewer."
             )
         for node in self.job.target.nodes:
-            goal.bytes_on(node)  # it may refuse
+            _require_reachable(goal, node)
             if not (node.is_redis_or_valkey and may_run(node.link, b"MEMORY USAGE")):
                 raise RefusedError(
                     f"{opt.UNTIL_MEMORY} needs Redis's or Valkey's MEMORY USAGE, to delete no "
@@ -275,3 +283,19 @@ class Delete(FilteredChange):
             f"select more keys, or see what uses the memory with {call('audit')}"
         )
         self.add_evidence(has_goal=True, above_goal=why if above else None)
+
+
+def _require_reachable(goal: MemoryGoal, node: Node) -> None:
+    """INFO does not give the keyspace's overhead, so this adds up what is surely not keys."""
+    held = Counter({field: node.info.number(field) or 0 for field in _NOT_KEYS})
+    if goal.above_on(node) > 0 and held.total() > goal.bytes_on(node):
+        holders = ", ".join(
+            f"{units.size(size)} for {_NOT_KEYS[field]} ({field})"
+            for field, size in held.most_common()
+            if size >= held.total() / 20
+        )
+        raise RefusedError(
+            f"even with no keys, {node.address} would use more than the goal of "
+            f"{units.size(goal.bytes_on(node))}: {holders}. Nothing was changed. Free that memory "
+            f"in another way, or raise {opt.UNTIL_MEMORY}"
+        )

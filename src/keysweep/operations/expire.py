@@ -115,6 +115,7 @@ class Expire(Persist):
     }
     common = "--ttl --at --spread --url --db --dry-run --backup --yes"
     needs_preview = True
+    can_be_undone = False
     about_field_ttls = _FIELD_TTLS
 
     @classmethod

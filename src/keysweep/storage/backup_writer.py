@@ -24,7 +24,7 @@ from keysweep.storage.backup_format import (
 )
 from keysweep.storage.backup_reader import BackupFile
 from keysweep.storage.files import require_creatable, sync_folder, try_lock
-from keysweep.storage.fingerprint import Fingerprint, Likeness, recognize
+from keysweep.storage.fingerprint import Fingerprint, Likeness, mapping_advice, recognize
 
 _FRAME_BYTES = 1 << 19
 
@@ -52,10 +52,11 @@ def check_backup_path(path: Path, run_id: str, *, resume: bool, is_unfinished: b
 
 def require_same_source(path: Path, known: Fingerprint, now: Fingerprint) -> None:
     """A run is resumed by its target's name, so the keys of two servers could get into one file."""
-    if recognize(replace(known, server=now.server), now) < Likeness.RESTARTED:
+    if (likeness := recognize(replace(known, server=now.server), now)) < Likeness.RESTARTED:
         raise RefusedError(
             f"{now.server} leads to another server than the one that {path} was made from, or to "
             "one that has restarted behind a proxy; keep that backup, and name a new one"
+            + (mapping_advice(now) if likeness is Likeness.FORWARDED else "")
         )
 
 

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
+from keysweep.spec import options as opt
+
 ID_LENGTH = 12
 _KEPT = 12  # of a large cluster's nodes
 
@@ -66,6 +68,20 @@ def recognize(known: Fingerprint, now: Fingerprint) -> Likeness:
     if not has_same_address:
         return Likeness.OTHER
     return Likeness.FORWARDED if now.is_forwarded else Likeness.RESTARTED
+
+
+def is_still(known: Fingerprint, now: Fingerprint) -> bool:
+    """Whether consent given for one holds for the other. An address counts only with no ids."""
+    likeness = recognize(known, now)
+    return likeness.is_proven or (likeness is Likeness.UNCHECKED and not known.ids)
+
+
+def mapping_advice(now: Fingerprint) -> str:
+    """A sentence to end the refusal of a server that is FORWARDED."""
+    return (
+        f". If it has only restarted, use {opt.MAP_ADDRESS} to map the port that it listens on, "
+        f"at the same host, to {now.server}"
+    )
 
 
 def _is_among(some: Iterable[str | None], others: Iterable[str]) -> bool:

@@ -13,7 +13,7 @@ from keysweep.spec import options as opt
 from keysweep.storage.backup_folder import BackupFolder, SavedDatabase
 from keysweep.storage.backup_format import Header
 from keysweep.storage.backup_reader import BackupFile
-from keysweep.storage.fingerprint import Fingerprint, Likeness, recognize
+from keysweep.storage.fingerprint import Fingerprint, Likeness, mapping_advice, recognize
 from keysweep.sweep.databases import Database, fingerprint_of
 
 
@@ -74,6 +74,7 @@ def _home_of(saved: SavedDatabase, servers: list[Database], every: list[SavedDat
         f"the backup holds keys from {source.server}, {why}; give all of its servers with "
         f"{opt.TARGETS}. To restore a part of it, or to another server, give one of its files, "
         f"such as {saved.file}"
+        + (mapping_advice(home.fingerprint) if likeness is Likeness.FORWARDED else "")
     )
 
 

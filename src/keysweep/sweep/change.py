@@ -15,13 +15,14 @@ from keysweep.client.link import UnavailableError
 from keysweep.client.node import Info, Node, info_commands
 from keysweep.client.probes import hashes_with_field_ttls, is_info_denied, may_script
 from keysweep.engine.control import StopReason
+from keysweep.engine.deployment import connect
 from keysweep.engine.events import DRY_RUN, Counts, matches_in, total
 from keysweep.engine.job import Job
 from keysweep.engine.reporting import Ending
 from keysweep.engine.run import Run, run
 from keysweep.errors import FailedError, IncompleteError, RefusedError
 from keysweep.keys.conditions import Fact, Facts
-from keysweep.pace.settings import Quota
+from keysweep.pace.settings import Pace, Quota
 from keysweep.preview.estimate import Effect, Preview, preview
 from keysweep.preview.sampling import first_keys
 from keysweep.spec import options as opt
@@ -29,10 +30,12 @@ from keysweep.storage.backup_folder import BackupFolder, SavedDatabase
 from keysweep.storage.backup_format import Header, Kind
 from keysweep.storage.backup_writer import BackupWriter, check_backup_path
 from keysweep.storage.checkpoint import Checkpoint, SavedScan, id_of
+from keysweep.storage.fingerprint import is_still
 from keysweep.storage.policy_file import protection_in_force
 from keysweep.sweep.databases import Database, fingerprint_of
 from keysweep.sweep.journal import Journal
 from keysweep.sweep.operation import Operation
+from keysweep.sweep.planned_shapes import HoldUnplanned
 from keysweep.sweep.spec import Spec
 from keysweep.text import show
 
@@ -79,6 +82,7 @@ class Change(Operation):
     cost = 1.5  # of changing a key, in units of scanning one; only for the expected time
     backup_kind: Kind = "values"
     backup: BackupWriter | None = None  # during the run
+    admits: Callable[[bytes], bool] | None = None  # the keys that its plan allows
 
     # What an operation may say for itself, in the order of the calls.
 
@@ -202,6 +206,8 @@ class Change(Operation):
 
     def open(self) -> None:
         super().open()
+        if self.spec.hooks.confirm:
+            self._previewed = fingerprint_of(self.job.target)
         if self.checkpoint.trouble:
             self.note(self.checkpoint.trouble)
         self.prepare()
@@ -231,6 +237,17 @@ class Change(Operation):
         self.control.raise_if_stopped()
         found = self.complete_preview(found)
         return replace(found, notes=self.job.target.notes, target=self.database.access.name)
+
+    def require_previewed_server(self) -> None:
+        """Another may have taken its address while the question was open."""
+        access = self.database.access
+        with connect(access, self.job.target.slots, Pace(), self.control) as target:
+            if not is_still(self._previewed, fingerprint_of(target)):
+                raise RefusedError(
+                    f"the server at {access.name} has restarted since the preview, or that address "
+                    "now leads to another server, so nothing was changed; run the command again "
+                    "for a new preview"
+                )
 
     def _dry_job(self) -> Job:
         """The same job, with the change swapped for a count."""
@@ -296,7 +313,11 @@ class Change(Operation):
 
     def _admitted_actions(self, node: Node) -> list[Action]:
         self.admit(node)  # it may be another server than the preview saw
-        return self.actions(node)
+        if not self.admits:
+            return self.actions(node)
+        needs = self.needs | self.source.unchecked(self.selection)
+        hold = HoldUnplanned(self.admits, self.selection.conditions, needs, self.skips)
+        return [hold, *self.actions(node)]
 
     def _save_if_long(self, scans: Mapping[str, SavedScan]) -> None:
         if self.journal.keeps_files or self.journal.is_long:

@@ -138,6 +138,7 @@ def _open(parts: list[Change]) -> dict[Change, Preview]:
 
     def open_one(part: Change) -> None:
         part.open()
+        planning.note_other_process(part)
         if needs_preview:
             previews[part] = part.preview()
 
@@ -225,8 +226,9 @@ def _consent(change: Change, parts: list[Change], previews: dict[Change, Preview
         if found.exact and not (found.changes or any(part.changes_index for part in parts)):
             return False
         require_consent(journal.ask(confirm, found))
-        if change.spec.applied:  # a port forward may have been moved while the question was open
-            _databases(change, journal)
+        each(parts, Change.require_previewed_server, is_opening=True)
+        if not usable(parts):
+            raise FailedError("; ".join(missing(parts)))
     journal.control.raise_if_stopped()
     return True
 

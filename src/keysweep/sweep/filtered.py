@@ -34,6 +34,7 @@ class FilteredChange(Change):
         opt.TRUST_IDLE_TIME,
         opt.ALL_DBS,
     )
+    can_be_undone = True  # by its backup, however much later
 
     @abstractmethod
     def changing(self, node: Node, conditions: Conditions, is_listed: IsListed) -> list[Action]:
@@ -49,12 +50,17 @@ class FilteredChange(Change):
                     f"use would be selected too. Add {IDLE_OVER}, or leave out "
                     f"{opt.TRUST_IDLE_TIME}"
                 )
-        elif not (spec[opt.BACKUP] or spec[opt.TRUST_IDLE_TIME] or spec[opt.DRY_RUN]):
+        elif not (spec[opt.TRUST_IDLE_TIME] or spec[opt.DRY_RUN]):
+            if self.can_be_undone and spec[opt.BACKUP]:
+                return
             start = "Make a new plan with" if spec.applied else "Add"
+            advice = f"A backup of TTLs cannot bring back keys that have expired. {start}"
+            if self.can_be_undone:
+                advice = f"{start} {opt.BACKUP}, so that the change can be undone, or"
             raise RefusedError(
                 f"{IDLE_OVER} can select keys that are in use, because the server {_UNSEEN}. "
-                f"Nothing was changed. {start} {opt.BACKUP}, so that the change can be undone, or "
-                f"{opt.TRUST_IDLE_TIME} if such keys may be changed for good"
+                f"Nothing was changed. {advice} {opt.TRUST_IDLE_TIME} if such keys may be changed "
+                "for good"
             )
 
     def prepare(self) -> None:

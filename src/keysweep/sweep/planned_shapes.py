@@ -4,9 +4,13 @@ import math
 import re
 import threading
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
+from keysweep.actions import Action, Outcome
+from keysweep.actions.inspecting import Judge, inspecting
+from keysweep.client.link import Command, Reply
 from keysweep.errors import RefusedError
+from keysweep.keys.conditions import Conditions, Fact
 from keysweep.keys.folding import MAX_SEGMENTS, segment_regex, split_key
 from keysweep.keys.shapes import group_by_shape
 from keysweep.preview.estimate import Preview
@@ -16,13 +20,14 @@ _KEPT_BYTES, _LEAST_KEY_BYTES = 4 << 20, 200
 # A sample misses a shape of which it should hold this many keys once in 20,000 times.
 _SURELY_SAMPLED = 10
 _LARGEST_SAMPLE = 5000  # of the matches; a preview thins out more than that
+_UNPLANNED = "their shape is not in the plan; make a new one"
 
 
 class Strays:
     """Collects the keys that fit none of the listed shapes. Any thread may add to it."""
 
-    def __init__(self, listed: Iterable[str], typed: Iterable[bytes]) -> None:
-        self._listed, self._typed = dict.fromkeys(listed), list(typed)
+    def __init__(self, listed: Mapping[str, int], typed: Iterable[bytes]) -> None:
+        self._listed, self._typed = listed, list(typed)
         self._fits = re.compile(b"|".join(map(_regex, self._listed)) or b"(?!)", re.DOTALL)
         self._kept: list[bytes] = []
         self._count, self._room = 0, _KEPT_BYTES
@@ -49,9 +54,65 @@ class Strays:
     def shapes(self) -> Counter[str]:
         shapes: Counter[str] = Counter()
         for group in group_by_shape(self._kept, self._typed):
-            if (shape := _masked(str(group), group.keys[0])) not in self._listed:
+            shape = _masked(str(group), group.keys[0])
+            if shape != str(group) or shape not in self._listed:
                 shapes[shape] += round(len(group.keys) * self._weight)
         return shapes
+
+    def allowance(self, limit: int, place: str) -> "Allowance":
+        """After the count. A masked entry could be any key, so it covers only its number."""
+        beyond = self.shapes() - Counter(self._listed)
+        for shape, keys in beyond.most_common(1):
+            if keys > limit:
+                what = f"does not list the shape {shape}, which"
+                if listed := self._listed.get(shape, 0):
+                    what = f"lists only {listed:,} of the shape {shape}, which"
+                raise RefusedError(
+                    f"the plan {what} {keys + listed:,} of the matches in {place} have now, so "
+                    "nothing was changed; make a new plan, or have a reviewer exclude them or add "
+                    "them to its shapes"
+                )
+        room = limit - max(beyond.values(), default=0) + self._count - len(self._kept)
+        return Allowance(self._fits, set(self._kept), room)
+
+
+class Allowance:
+    """The keys that a run may change. Strays that the count did not meet all share one `room`."""
+
+    def __init__(self, fits: re.Pattern[bytes], counted: set[bytes], room: int) -> None:
+        self._fits, self._admitted, self._most = fits, counted, len(counted) + room
+        self._lock = threading.Lock()
+
+    def admits(self, key: bytes) -> bool:
+        if self._fits.fullmatch(key):
+            return True
+        with self._lock:
+            if len(self._admitted) < self._most:
+                self._admitted.add(key)
+            return key in self._admitted
+
+
+class HoldUnplanned(Action):
+    """Holds back the keys that would change and are not admitted. Later actions count the rest."""
+
+    def __init__(
+        self,
+        admits: Callable[[bytes], bool],
+        conditions: Conditions,
+        needs: frozenset[Fact],
+        skips: Judge,
+    ) -> None:
+        self._admits, self._check = admits, next(iter(inspecting(conditions, needs, skips)), None)
+        self.sends = self._check is not None
+
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        return self._check.commands(keys) if self._check else []
+
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        changing = self._check.settle(keys, replies).onward if self._check else keys
+        held = {key for key in changing if not self._admits(key)}
+        onward = [key for key in keys if key not in held]
+        return Outcome(failed={_UNPLANNED: len(keys) - len(onward)} if held else {}, onward=onward)
 
 
 def _regex(shape: str) -> bytes:
@@ -93,13 +154,3 @@ def assumed_limit(listed: Mapping[str, int], matches: int, *, estimated: bool) -
     is_sampled = estimated or matches > _LARGEST_SAMPLE
     missed = _SURELY_SAMPLED * matches // 400 if is_sampled else 0
     return max(missed, matches - sum(listed.values()), *whole_keys)
-
-
-def require_listed(strays: Strays, limit: int, place: str) -> None:
-    for shape, keys in strays.shapes().most_common(1):
-        if keys > limit:
-            raise RefusedError(
-                f"the plan does not list the shape {shape}, which {keys:,} of the matches in "
-                f"{place} have now, so nothing was changed; make a new plan, or have a reviewer "
-                "exclude them or add that shape"
-            )

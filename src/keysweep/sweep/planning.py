@@ -2,128 +2,32 @@
 
 import math
 import os
-import re
-import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 
 from keysweep.engine.events import DRY_RUN, Counts
 from keysweep.errors import RefusedError
-from keysweep.keys.folding import MAX_SEGMENTS, segment_regex, split_key
 from keysweep.keys.selection import Selection
-from keysweep.keys.shapes import group_by_shape
 from keysweep.preview.estimate import Preview
 from keysweep.sources import Source
 from keysweep.sources.backup import Backup
 from keysweep.sources.lists import UserList
 from keysweep.spec import options as opt
 from keysweep.storage.checkpoint import id_of
-from keysweep.storage.fingerprint import Likeness, recognize
+from keysweep.storage.fingerprint import Likeness, is_still, recognize
 from keysweep.storage.policy_file import policy_digest
 from keysweep.sweep.change import Change
 from keysweep.sweep.databases import Database
 from keysweep.sweep.plan_file import Plan, PlannedTarget, check_plan_path, write_plan
+from keysweep.sweep.planned_shapes import Strays, assumed_limit, missed_by_sample, shapes_in
 from keysweep.sweep.spec import Spec
 from keysweep.sweep.verdict import Evidence
-from keysweep.text import show, to_bytes, unquote
-
-_KEPT_BYTES, _LEAST_KEY_BYTES = 4 << 20, 200
-# A sample misses a shape of which it should hold this many keys once in 20,000 times.
-_SURELY_SAMPLED = 10
-_LARGEST_SAMPLE = 5000  # of the matches; a preview thins out more than that
 
 # For the default max_matches. With 400 matches in a sample, a quarter is five standard errors.
 _GROWTH, _GROWTH_KEYS = 1.25, 10
 _ENOUGH_SAMPLED = 400
 _MOST_SHAPES, _SHAPES_IN_FILE = 100, 10_000
-
-
-class Strays:
-    """Collects the keys that fit none of the listed shapes. Any thread may add to it."""
-
-    def __init__(self, listed: Iterable[str], typed: Iterable[bytes]) -> None:
-        self._listed, self._typed = dict.fromkeys(listed), list(typed)
-        self._fits = re.compile(b"|".join(map(_regex, self._listed)) or b"(?!)", re.DOTALL)
-        self._kept: list[bytes] = []
-        self._count, self._room = 0, _KEPT_BYTES
-        self._lock = threading.Lock()
-
-    def add(self, keys: list[bytes]) -> None:
-        strays = [key for key in keys if not self._fits.fullmatch(key)]
-        with self._lock:
-            self._count += len(strays)
-            for key in strays:
-                if self._room > 0:
-                    self._room -= max(len(key), _LEAST_KEY_BYTES)
-                    self._kept.append(key)
-
-    @property
-    def _weight(self) -> float:
-        return self._count / max(1, len(self._kept))
-
-    @property
-    def may_miss(self) -> int:
-        """The most keys that a shape which `shapes` leaves out can have."""
-        return math.ceil(_SURELY_SAMPLED * self._weight) if self._weight > 1 else 0
-
-    def shapes(self) -> Counter[str]:
-        shapes: Counter[str] = Counter()
-        for group in group_by_shape(self._kept, self._typed):
-            if (shape := _masked(str(group), group.keys[0])) not in self._listed:
-                shapes[shape] += round(len(group.keys) * self._weight)
-        return shapes
-
-
-def _regex(shape: str) -> bytes:
-    text = unquote(to_bytes(shape)) if shape.startswith('"') else to_bytes(shape)
-    return b":".join(
-        segment_regex(folded, b".*" if at == MAX_SEGMENTS - 1 else b"[^:]*")
-        for at, folded in enumerate(text.split(b":", MAX_SEGMENTS - 1))
-    )
-
-
-def _masked(shape: str, key: bytes) -> str:
-    """A shape with no placeholder is a whole key, and a plan is passed round."""
-    if shape != show(key):
-        return shape
-    first, *rest = split_key(key)
-    return show(first + b":<word>" * len(rest)) if rest else "<word>"
-
-
-def shapes_in(found: Preview) -> Counter[str]:
-    shapes: Counter[str] = Counter()
-    for each in found.shapes:
-        shapes[_masked(each.shape, each.examples[0]) if each.examples else each.shape] += each.keys
-    return shapes
-
-
-def missed_by_sample(found: Preview) -> int:
-    """The most keys that a shape which the preview has not met can have."""
-    sampled = found.matches * found.examined / (found.total or math.inf)
-    if not sampled:
-        return math.ceil(_SURELY_SAMPLED * (found.total or 0) / max(1, found.examined))
-    return math.ceil(_SURELY_SAMPLED * found.matches / min(sampled, _LARGEST_SAMPLE))
-
-
-def assumed_limit(listed: Mapping[str, int], matches: int, *, estimated: bool) -> int:
-    """For a plan that states no `max_unlisted`. Version 0.2.0 listed ten shapes at most, from a
-    sample of 400 keys or more, and wrote a whole key of any length as `namespace:<id>`.
-    """
-    whole_keys = (keys for shape, keys in listed.items() if re.fullmatch("([^:]*:)?<id>", shape))
-    is_sampled = estimated or matches > _LARGEST_SAMPLE
-    missed = _SURELY_SAMPLED * matches // 400 if is_sampled else 0
-    return max(missed, matches - sum(listed.values()), *whole_keys)
-
-
-def require_listed(strays: Strays, limit: int, place: str) -> None:
-    for shape, keys in strays.shapes().most_common(1):
-        if keys > limit:
-            raise RefusedError(
-                f"the plan does not list the shape {shape}, which {keys:,} of the matches in "
-                f"{place} have now, so nothing was changed; make a new plan, or have a reviewer "
-                "exclude them or add that shape"
-            )
 
 
 def require_plannable(spec: Spec) -> None:
@@ -205,7 +109,19 @@ def require_same_shapes(plan: Plan | None, strays: Mapping[Change, Strays]) -> N
         target = _target_at(plan, part.database)
         if (limit := target.max_unlisted) is None:
             limit = assumed_limit(target.shapes, target.matches, estimated=target.estimated)
-        require_listed(found, limit, str(part.database))
+        part.admits = found.allowance(limit, str(part.database)).admits
+
+
+def note_other_process(part: Change) -> None:
+    """Only the plan's address could tell more, and the login must not go where a file says."""
+    if plan := part.spec.applied:
+        known, now = _target_at(plan, part.database).fingerprint, part.database.fingerprint
+        if recognize(known, now) is Likeness.SERVICE and not now.by_sentinel:
+            part.note(
+                f"The server at {now.server} is another process than the one that the plan was "
+                f"made on, at {known.server}. They have replicated the same data, so this may be "
+                "a failover, but a replica that was detached to be a copy looks the same."
+            )
 
 
 def _target_at(plan: Plan, database: Database) -> PlannedTarget:
@@ -302,10 +218,11 @@ def require_same_databases(plan: Plan, databases: list[Database]) -> None:
 
 
 def _is_on(target: PlannedTarget, database: Database) -> bool:
-    """The address alone counts only if the plan has no ids, or the server cannot be used anyway."""
-    likeness = recognize(target.fingerprint, database.fingerprint)
-    needs_id = target.fingerprint.ids and not database.problem
-    return likeness.is_proven or (likeness is Likeness.UNCHECKED and not needs_id)
+    """The address is enough for a server that cannot be used anyway."""
+    known, now = target.fingerprint, database.fingerprint
+    return is_still(known, now) or bool(
+        database.problem and recognize(known, now) is Likeness.UNCHECKED
+    )
 
 
 def _why_not_planned(plan: Plan, database: Database) -> str:
