@@ -26,8 +26,8 @@ PROMISED = {
     "test_keys_read_on_replicas_that_were_attached_later_stay[noeviction]": 1,
     "test_a_key_read_on_a_cluster_replica_stays": 1,
     "test_kill_9_at_each_point_loses_no_acknowledged_value[after delete]": 5,
-    "test_a_name_alone_changes_no_queue_or_limiter": 9,
-    "test_a_suggested_delete_can_be_undone": 9,
+    "test_a_shape_that_starts_with_an_id_is_only_listed": 9,
+    "test_a_violation_is_fixed_only_inside_a_namespace": 9,
 }
 TESTED = pytest.StashKey[set]()
 

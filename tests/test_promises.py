@@ -44,6 +44,10 @@ def client_of(cluster, stack):
     return stack.enter_context(redis.RedisCluster.from_url(cluster.url))
 
 
+def writes(cluster):
+    return [node.info("persistence")["rdb_changes_since_last_save"] for node in cluster.nodes]
+
+
 @pytest.mark.promise(3)
 def test_ttls_that_would_fill_one_shard_evict_nothing(cluster):
     cluster.fill(p=90_000)
@@ -81,15 +85,12 @@ def test_looking_at_a_cluster_writes_nothing_and_resets_no_idle_time(cluster):
     for key, owner in owners.items():
         owner.redis.restore(key, 0, dump, idletime=5000)
 
-    def writes():
-        return [node.info("persistence")["rdb_changes_since_last_save"] for node in cluster.nodes]
-
-    before = writes()
+    before = writes(cluster)
     for command in ("scan", "audit", "delete --dry-run", "expire --ttl 1h --dry-run"):
         cli(*command.split(), "k:*", "--larger-than", "1", "-u", cluster.url)
     with suppress(keysweep.RefusedError):
         keysweep.delete(cluster.url, "k:*", hooks=Hooks(confirm=lambda preview: False))
-    assert writes() == before
+    assert writes(cluster) == before
     assert all(owner.redis.object("idletime", key) >= 5000 for key, owner in owners.items())
 
 
@@ -135,23 +136,15 @@ def test_memory_does_not_grow_with_the_keys_of_a_cluster(cluster):
 
 
 @pytest.mark.promise(9)
-def test_advice_on_a_cluster_spares_a_queue_and_can_be_undone(
-    cluster, stack, tmp_path, monkeypatch
-):
-    monkeypatch.chdir(tmp_path)
+def test_advice_that_rests_on_names_changes_nothing_in_a_cluster(cluster, stack):
     app = client_of(cluster, stack)
     app.rpush("bull:mail:wait", 1)
     for n in range(30):
         app.hset(f"bull:mail:session-{n}", "data", 1)
         app.set(f"cache:v1:{n}", 1, ex=600)
         app.set(f"cache:v2:{n}", 1, ex=600)
-    before = cluster.keys()
-    for finding in keysweep.audit(cluster.url).findings:
-        if finding.command:
-            command = shlex.split(finding.command)[1:]
-            cli(*command, *["--yes"] * (command[0] != "scan"), "-u", cluster.url)
-    assert before - cluster.keys() == {b"cache:v1:%d" % n for n in range(30)}
-    assert {app.ttl(key) for key in cluster.keys("bull:*")} == {-1}
-    (backup,) = tmp_path.glob("*.ksb")
-    cli("restore", backup, "--yes", "-u", cluster.url)
-    assert cluster.keys() == before
+    before = writes(cluster)
+    commands = [each.command for each in keysweep.audit(cluster.url).findings if each.command]
+    listed = "".join(cli(*shlex.split(each)[1:], "-u", cluster.url).stdout for each in commands)
+    assert {f"cache:v1:{n}" for n in range(30)} <= set(listed.split())
+    assert writes(cluster) == before
