@@ -18,7 +18,7 @@ def unhurried(monkeypatch):
     monkeypatch.setattr("keysweep.pace.allowance._SECONDS", 600)
     monkeypatch.setattr("keysweep.pace.allowance._SERVER_S", 600)
     monkeypatch.setattr("keysweep.engine.coordinator._FRESH_S", 600)
-    monkeypatch.setattr("keysweep.engine.worker._FILLING_S", 600)
+    monkeypatch.setattr("keysweep.engine.pipeline._FILLING_S", 600)
 
 
 ROOMY = keysweep.Pace(max_latency=10)  # so that no batch is ever too slow

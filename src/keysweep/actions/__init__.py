@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import cast
 
-from keysweep.client.link import Command, ErrorReply, Reply
+from keysweep.client.link import Command, ErrorReply, GiveUp, Reply
 from keysweep.client.node import Node
 from keysweep.keys.conditions import SEARCH_BYTES_PER_UNIT, Conditions
 
@@ -68,6 +68,7 @@ class Action(ABC):
     one_by_one = False  # it has one command for each key, which can fail alone
     is_perishable = False  # what it has found must be checked again after a long wait
     is_follow_up = False  # its keys are counted already, and a stop waits for it
+    may_block = False  # its `settle` may wait for a disk, or ask a server by itself
     runs_on: Node | None = None  # if not on the shard's own node
     # For keys that are expensive in proportion to their `size`: the bytes that cost as one key.
     bytes_per_unit: int | None = None
@@ -106,6 +107,28 @@ class Action(ABC):
         """How much memory these keys may come to take on the server."""
         return 0
 
+    @property
+    def progress(self) -> str | None:
+        """How far it has got with a key that takes long, for the user."""
+        return None
+
+    @property
+    def fraction(self) -> float:
+        """Of the shard's work that is done, if the action can end it before the source does."""
+        return 0.0
+
+    def awaits_review(self, *, is_at_end: bool) -> bool:
+        """Whether to call `review`, now that nothing is on its way."""
+        return False
+
+    def review(self, sleep_until: Callable[[float], None], give_up: GiveUp) -> bool:
+        """It may ask the shard's server. True ends the shard's work."""
+        return False
+
+    def clean_up(self) -> list[Command]:
+        """The commands that remove what an unfinished key has left on the server."""
+        return []
+
 
 class InPieces(Action):
     """Takes one big key at a time through as many batches as it needs.
@@ -120,18 +143,9 @@ class InPieces(Action):
         """Whether the key's next batch may leave while earlier ones are on their way."""
         return False
 
-    @property
-    def progress(self) -> str | None:
-        """How far it has got with its key, for the user."""
-        return None
-
     @abstractmethod
     def plan(self, key: bytes, units: int) -> int:
         """Choose the key's next piece, of at most that many units, and return its units."""
-
-    def clean_up(self) -> list[Command]:
-        """The commands that remove what an unfinished key has left on the server."""
-        return []
 
 
 class Scripted(Action):

@@ -182,6 +182,7 @@ class Confirm(Action):
 
     sends = False
     is_perishable = True
+    may_block = True
 
     def __init__(self, confirm: Callable[[], None], verdicts: Verdicts | None) -> None:
         self._confirm = confirm

@@ -86,7 +86,7 @@ class _Passed:
 
 
 class UntilMemory(Action):
-    """It follows an inspection that calls `measured`, and the worker calls `review`."""
+    """It follows an inspection that calls `measured`."""
 
     sends = False
 
@@ -113,6 +113,9 @@ class UntilMemory(Action):
     def is_due_for_review(self) -> bool:
         is_spent = self._allowed_bytes <= 0 or self._allowed_keys <= 0
         return is_spent or time.monotonic() > self._ends_at
+
+    def awaits_review(self, *, is_at_end: bool) -> bool:
+        return not self.is_met if is_at_end else self.is_due_for_review
 
     def passable(self, keys: list[bytes]) -> int:
         if self.is_due_for_review:

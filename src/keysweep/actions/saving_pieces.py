@@ -65,6 +65,7 @@ class _Saving:
 
 class SaveInPieces(InPieces):
     writes = True
+    may_block = True
 
     def __init__(
         self,

@@ -9,11 +9,12 @@ import re
 import secrets
 import select
 import socket
+import ssl
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import hiredis
 
@@ -24,12 +25,12 @@ from keysweep.spec.spelling import spelt
 Command = tuple[bytes | int, ...]
 Reply = Any  # bytes, int, None, ErrorReply or a list of these
 GiveUp = Callable[[], object]  # called four times a second while a server is silent
-T = TypeVar("T")
 
 REPLY_TIMEOUT_S = 10.0
 NOT_REDIS = "it does not speak the Redis protocol; check the port"
-_POLL_S = 0.25
+POLL_S = 0.25
 _INCOMPLETE = object()
+_WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 # Errors from a server that is in a temporary state.
 _TEMPORARY_ERRORS = ("LOADING", "BUSY", "CLUSTERDOWN", "MASTERDOWN", "READONLY", "NOREPLICAS")
@@ -100,12 +101,12 @@ class Link:
         self.bytes_sent = self.bytes_received = 0
         self.round_trip_s = REPLY_TIMEOUT_S  # the shortest so far
         self.asked_at = math.inf  # when the unanswered command was sent, if there is one
+        self.socket_number = sock.fileno()
         self._socket = sock
-        self._socket.settimeout(_POLL_S)
+        self._socket.setblocking(False)
+        self._silent_s = 0.0
         self._reader = hiredis.Reader(replyError=ErrorReply, notEnoughData=_INCOMPLETE)
-        self._replies: list[Reply] = []  # read, and not yet returned
-        self._readable = select.poll()
-        self._readable.register(sock, select.POLLIN)
+        self._replies: list[Reply] = []  # read, and not yet taken
 
     def ask(self, *commands: Command) -> list[Reply]:
         return self.ask_until(self._give_up, commands)
@@ -138,56 +139,79 @@ class Link:
         return replies
 
     def send(self, packed: bytes, give_up: GiveUp) -> None:
-        self.bytes_sent += len(packed)
-        self.asked_at = time.monotonic()
-        while packed:
-            packed = packed[self._call_with_timeout(self._socket.send, packed, give_up) :]
+        self.start_asking(packed)
+        while packed := self.write(packed):
+            self._wait(select.POLLOUT, give_up)
 
     def receive(self, count: int, give_up: GiveUp) -> list[Reply]:
         """The next `count` replies. Any that have come after them wait for the next call."""
-        self.asked_at = min(self.asked_at, time.monotonic())
-        while not self._parse(count):
-            self._read(give_up)
-        replies, self._replies, self.asked_at = self._replies, [], math.inf
-        return replies
+        while not self.has_replies(count):
+            self._wait(select.POLLIN, give_up)
+            self.read()
+        return self.take_replies()
 
-    def has_replies(self, count: int, give_up: GiveUp) -> bool:
-        """Whether `receive`, which must come next with the same count, would return at once."""
-        while not self._parse(count):
-            if self.is_open and not self._readable.poll(0):
-                return False
-            self._read(give_up)
+    def _wait(self, event: int, give_up: GiveUp) -> None:
+        poll = select.poll()
+        poll.register(self.socket_number, event)
+        if self.is_open and not poll.poll(POLL_S * 1000):
+            self.bear_silence(give_up)
+
+    # The steps of `send` and `receive`, none of which blocks. The engine's loop waits for itself.
+
+    def start_asking(self, packed: bytes) -> None:
+        self.bytes_sent += len(packed)
+        self.asked_at = time.monotonic()
+
+    def write(self, packed: bytes) -> bytes:
+        """Returns what the socket has no room for."""
+        try:
+            rest = packed[self._socket.send(packed) :] if packed else b""
+        except _WOULD_BLOCK:
+            return packed
+        except OSError as error:
+            raise self._dropped(error) from None
+        self._silent_s = 0.0
+        return rest
+
+    def read(self) -> bool:
+        """Says whether anything had come."""
+        try:
+            # More than a TLS record, so that nothing stays behind where poll cannot see it.
+            data = self._socket.recv(1 << 16)
+        except _WOULD_BLOCK:
+            return False
+        except OSError as error:
+            raise self._dropped(error) from None
+        if not data:
+            self.close()
+            raise DroppedError("the server closed the connection")
+        self.bytes_received += len(data)
+        self._silent_s = 0.0
+        self._reader.feed(data)
         return True
 
-    def _parse(self, count: int) -> bool:
+    def has_replies(self, count: int) -> bool:
+        """If so, `take_replies` must come next. If not, ask again with the same count."""
         try:
             missing = count - len(self._replies)
             self._replies += islice(iter(self._reader.gets, _INCOMPLETE), missing)
         except hiredis.ProtocolError:
             self.close()
             raise UnavailableError(NOT_REDIS) from None
+        if self.asked_at == math.inf:
+            self.asked_at = time.monotonic()
         return len(self._replies) == count
 
-    def _read(self, give_up: GiveUp) -> None:
-        # More than a TLS record, so that nothing stays behind where poll cannot see it.
-        if not (data := self._call_with_timeout(self._socket.recv, 1 << 16, give_up)):
-            self.close()
-            raise DroppedError("the server closed the connection")
-        self.bytes_received += len(data)
-        self._reader.feed(data)
+    def take_replies(self) -> list[Reply]:
+        replies, self._replies, self.asked_at = self._replies, [], math.inf
+        return replies
 
-    def _call_with_timeout(self, call: Callable[[Any], T], argument: object, give_up: GiveUp) -> T:
-        silent_s = 0.0
-        while True:
-            try:
-                return call(argument)
-            except OSError as error:
-                if error.errno or not isinstance(error, TimeoutError):
-                    raise self._dropped(error) from None
-            silent_s += _POLL_S
-            if give_up() or silent_s >= REPLY_TIMEOUT_S:
-                self.close()
-                raise NoReplyError("it does not answer")
+    def bear_silence(self, give_up: GiveUp) -> None:
+        """After each POLL_S of it. A clock would also count the time of a suspended process."""
+        self._silent_s += POLL_S
+        if give_up() or self._silent_s >= REPLY_TIMEOUT_S:
+            self.close()
+            raise NoReplyError("it does not answer")
 
     def _dropped(self, error: OSError) -> DroppedError:
         self.close()

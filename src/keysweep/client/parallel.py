@@ -1,8 +1,10 @@
 """Work on daemon threads, so that a silent server never keeps the process from exiting."""
 
+import math
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
@@ -14,6 +16,7 @@ from keysweep.errors import FailedError, RefusedError
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
+THREADS = 16
 _GRACE_S = 1.0  # how long to wait for the other servers once one has answered
 
 
@@ -23,10 +26,7 @@ def in_background(work: Callable[[], Answer]) -> Future[Answer]:
     def run() -> None:
         # A signal that lands on this thread would not wake a main thread that is blocked.
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
+        _fulfil(future, work)
 
     try:
         threading.Thread(target=run, name="keysweep", daemon=True).start()
@@ -36,6 +36,44 @@ def in_background(work: Callable[[], Answer]) -> Future[Answer]:
             "or a container's pids limit) or on memory (ulimit -v)"
         ) from error
     return future
+
+
+def _fulfil(future: Future[Answer], work: Callable[[], Answer]) -> None:
+    try:
+        future.set_result(work())
+    except BaseException as error:
+        future.set_exception(error)
+
+
+class Pool:
+    """At most so many threads, which end when no work waits. ThreadPoolExecutor's do not."""
+
+    def __init__(self, threads: int = THREADS) -> None:
+        self._free = threads
+        self._lock = threading.Lock()
+        self._waiting: deque[Callable[[], None]] = deque()
+
+    def start(self, work: Callable[[], Answer]) -> Future[Answer]:
+        future: Future[Answer] = Future()
+        with self._lock:
+            if self._free:
+                try:
+                    in_background(self._work)
+                except FailedError as error:
+                    future.set_exception(error)
+                    return future
+                self._free -= 1
+            self._waiting.append(partial(_fulfil, future, work))
+        return future
+
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                if not self._waiting:
+                    self._free += 1
+                    return
+                work = self._waiting.popleft()
+            work()
 
 
 class ParallelQuery(Generic[Item, Answer]):
@@ -48,11 +86,13 @@ class ParallelQuery(Generic[Item, Answer]):
     def answers(self, items: list[Item]) -> list[Answer | UnavailableError | RefusedError]:
         """A fresh answer or an error for each item. A late answer is never used."""
         self._overdue = {item: call for item, call in self._overdue.items() if not call.done()}
-        calls = {i: in_background(partial(self._ask, i)) for i in items if i not in self._overdue}
+        pool = Pool()  # a new one, since silent servers may still hold the last one's threads
+        calls = {i: pool.start(partial(self._ask, i)) for i in items if i not in self._overdue}
         started_at, waiting = time.monotonic(), set(calls.values())
         while waiting and all(call.exception() for call in set(calls.values()) - waiting):
             waiting = wait(waiting, return_when=FIRST_COMPLETED).not_done
-        wait(waiting, max(_GRACE_S, 3 * (time.monotonic() - started_at)))
+        rounds = math.ceil(len(calls) / THREADS)
+        wait(waiting, rounds * max(_GRACE_S, 3 * (time.monotonic() - started_at)))
         self._overdue |= {item: call for item, call in calls.items() if not call.done()}
         return [self._answer(None if item in self._overdue else calls[item]) for item in items]
 

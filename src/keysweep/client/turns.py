@@ -114,15 +114,20 @@ class Turns:
         """If so, read the replies at once: others are waiting for `end`."""
         return self._server.holder is self
 
+    def must_wait(self) -> bool:
+        """If not, the call has the server to itself, and a write may go without `take`."""
+        server = self._server
+        server.active_at[self._call] = time.monotonic()
+        self._is_shared = bool(server.waiting) or (len(server.active_at) > 1 and self.calls > 1)
+        return self._is_shared
+
     def take(
         self, give_up: Callable[[], object], expected_s: float, share: float | None = None
     ) -> bool:
         """Wait until a write may go that should cost the server so much. False if given up."""
         server = self._server
-        server.active_at[self._call] = time.monotonic()
         self._share = share or self._call.share
-        self._is_shared = bool(server.waiting) or self.calls > 1
-        if not self._is_shared:
+        if not self.must_wait():
             return True
         place = threading.Condition(server.lock)
         try:

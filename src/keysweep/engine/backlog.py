@@ -14,6 +14,7 @@ from keysweep.actions import Action, InPieces, Outcome, sizes_of
 from keysweep.client.link import Command, Reply
 from keysweep.pace.settings import Quota
 
+PAGE = "page"  # the kind of a batch that fetches keys
 _SINGLY_UNITS = 4  # a command for each key costs about this many times more
 _SYNC_EVERY_S = 0.1  # one fsync serves all that was saved in this time
 
@@ -82,6 +83,8 @@ class Backlog:
         self._pieces_out = 0
         self._are_pieces_stale = False  # their key has left the queue
         self._follow_up = next((q for q in self._queues if q.action.is_follow_up), None)
+        self._synced = [queue for queue in self._queues if queue.action.sync]
+        self._first_sending = next((action for action in actions if action.sends), None)
         self._quota = quota
         self._fitting = fitting
         self._counted_before = counted_before
@@ -100,6 +103,13 @@ class Backlog:
         """The keys whose change has yet to be made, apart from those in a batch."""
         queues = [q for q in self._queues if with_follow_ups or not q.action.is_follow_up]
         return chain(self.selected, *(chain(q.keys, q.singly, q.unsynced) for q in queues))
+
+    def full_batch(self) -> int:
+        """How many new keys are worth a batch."""
+        return self._fitting(self._first_sending) if self._first_sending else 1
+
+    def is_sync_due(self, now: float) -> bool:
+        return any(q.unsynced and now > q.unsynced_since + _SYNC_EVERY_S for q in self._synced)
 
     def next_batch(self, now: float, *, admits: bool, is_stopping: bool = False) -> Batch | None:
         """Work that is further along goes first, so that little is ever held.

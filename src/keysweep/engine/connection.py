@@ -1,16 +1,16 @@
 """One connection with its pace: how large the next batch may be, and when it may go.
 
-Batches leave on a clock, and not in answer to replies. So as many are on their way as fit in a
-round trip: one or two on loopback, and about fifty at 30 ms.
+Nearby, a write leaves only once the last has been answered, so no other client sits through two.
+Far away, writes leave on a clock, and as many are on their way as fit in a round trip.
 
 It starts with what the login has shown, and measures the server only once there is enough work.
 """
 
 import math
-import os
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
@@ -18,7 +18,8 @@ from typing import NamedTuple
 from keysweep.client.link import Command, GiveUp, Reply, UnavailableError, pack
 from keysweep.client.node import Info, Node, info_commands, is_following
 from keysweep.client.turns import COMMAND_S
-from keysweep.engine.backlog import Batch
+from keysweep.engine import loop
+from keysweep.engine.backlog import PAGE, Batch
 from keysweep.engine.control import Control
 from keysweep.engine.throttle import Throttle
 from keysweep.pace.allowance import Allowance
@@ -27,14 +28,15 @@ from keysweep.pace.load import LoadLimit
 from keysweep.pace.settings import MIN_LATENCY_S, Pace
 from keysweep.pace.spacing import Spacing
 
-PAGE = "page"  # the kind of a batch that fetches keys
-# Of --max-latency. A server writes replies only after it has run all waiting commands, so when
-# batches follow each other closely, a request can sit through two of them. The rest of the margin
-# is for what TIME cannot see, and for batches that turn out more expensive than the ones before.
-_BATCH_SHARE = 0.29
-_FAR_BATCH_SHARE = 0.33  # the clock keeps most batches apart
+# Of --max-latency. The rest is for what TIME cannot see, and for batches that turn out more
+# expensive than the ones before.
+_BATCH_SHARE = 0.5
+# A server writes replies only after it has run all waiting commands, so when the network delivers
+# two writes together, a request can sit through both.
+_FAR_BATCH_SHARE = 0.33
 _LONE_PAGE_SHARE = 0.55  # a single cursor's pages reach a distant server well apart
-_NEAR_SHARE = 0.5  # with a shorter round trip, two batches at a time keep the server busy
+_NEAR_SHARE = 0.5  # with a longer round trip, one write at a time leaves the server mostly idle
+_SMALLEST_PAGE = 0.15  # of a write's budget. With less left, the page goes with the next one
 _BUNCH_SHARE = 0.8
 _TOO_LONG_SHARE = 0.9
 _UNTIMED_MIN_SIZE = 20  # without TIME, a jittery network must not shrink batches to nothing
@@ -52,9 +54,9 @@ _PACKED_SYNC_CHECK = pack(info_commands("replication"))
 
 
 class _Write(NamedTuple):
-    batch: Batch
+    batches: list[Batch]
     at: float
-    is_queued: bool  # behind another
+    size: int  # in bytes
     expected_s: float  # of the server's time
     reply_bytes: int  # expected
     replies: int
@@ -72,6 +74,8 @@ class PacedConnection:
         self.is_timed = node.link.has_time
         self._round_trip_s = node.link.round_trip_s
         self.load = LoadLimit(pace.max_load / 100, pace.max_latency, self._round_trip_s)
+        self.changes = False  # the worker that has it changes keys through it
+        self.batch_s = self.worst_batch_s = 0.0  # of the server's time, for that worker's writes
         self._throttle: Throttle | None = None  # until the allowance is used up
         self._allowance = Allowance(time.monotonic())
         self._is_scanned = False  # SCAN has been sent on this connection
@@ -87,6 +91,10 @@ class PacedConnection:
         self._missed_at = 0.0  # when the oldest write's replies were last seen not to have come
         self._reply_bytes: dict[str, float] = defaultdict(float)  # for each unit, by kind
         self._received = self.link.bytes_received
+
+    def begin(self, *, changes: bool) -> None:
+        """For a new worker."""
+        self.changes, self.batch_s, self.worst_batch_s = changes, 0.0, 0.0
 
     def calibrate(self) -> Throttle:
         """Measure the round trip and start the throttles, unless that has been done."""
@@ -113,16 +121,16 @@ class PacedConnection:
     def set_pace(self, pace: Pace) -> None:
         self._pace = pace
         self._max_latency_s = latency_s = max(MIN_LATENCY_S, pace.max_latency / self._sharers)
-        self.is_far = self._is_far()
-        self.budget_s = latency_s * (_FAR_BATCH_SHARE if self.is_far else _BATCH_SHARE)
+        self._judge_distance()
         self.load.set_limits(pace.max_load / 100, latency_s)
         if self._throttle:
             self._throttle.max_stall_s = pace.max_stall
         self._margin = Margin(latency_s * _TOO_LONG_SHARE)
         self._spacing = Spacing(latency_s * _BUNCH_SHARE)
 
-    def _is_far(self) -> bool:
-        return self.is_timed and self.load.baseline_s > self._max_latency_s * _NEAR_SHARE
+    def _judge_distance(self) -> None:
+        self.is_far = self.is_timed and self.load.baseline_s > self._max_latency_s * _NEAR_SHARE
+        self.budget_s = self._max_latency_s * (_FAR_BATCH_SHARE if self.is_far else _BATCH_SHARE)
 
     @property
     def share(self) -> float:
@@ -137,47 +145,52 @@ class PacedConnection:
             return int(min(units, max(1, self._throttle.allowed_growth_bytes / per_unit)))
         return units
 
-    def fitting_lone_page(self) -> int:
-        """For a source that has one page for each round trip."""
-        is_apart = self.is_timed and self.load.baseline_s > self._max_latency_s
-        return int(self.fitting(PAGE) * (_LONE_PAGE_SHARE / _FAR_BATCH_SHARE if is_apart else 1))
+    def fitting_page(self, beside: Batch | None, *, is_pipelined: bool) -> int:
+        """The count of a page that shares its write with that batch. 0 if there is no room."""
+        if beside is None:
+            is_apart = self.is_far and self.load.baseline_s > self._max_latency_s
+            scale = _LONE_PAGE_SHARE / _FAR_BATCH_SHARE if is_apart and not is_pipelined else 1
+            return max(1, int(self.fitting(PAGE) * scale))
+        budget_s = self.budget_s * self._margin.scale
+        left_s = budget_s - beside.units * self.sizers[beside.kind].unit_s
+        has_room = self.is_timed and left_s > budget_s * _SMALLEST_PAGE
+        return self.sizers[PAGE].fitting(left_s) if has_room else 0
 
-    def wait_for_turn(
-        self, control: Control, give_up: GiveUp, *, changing: bool, growth_bytes: int
-    ) -> None:
+    async def wait_for_turn(self, control: Control, give_up: GiveUp, growth_bytes: int) -> None:
         """With nothing in flight: rest as the load asks, then for as long as it is throttled."""
-        control.sleep_until(self.load.ready_at)
-        if not self._allows(changing=changing, growth_bytes=growth_bytes):
-            self.calibrate().wait(
-                self.node, control, give_up, changing=changing, growth_bytes=growth_bytes
+        await loop.rest(control, self.load.ready_at)
+        if not self._allows(growth_bytes):
+            throttle = self._throttle or await loop.in_thread(self.calibrate)
+            await throttle.wait(
+                self.node, control, give_up, changing=self.changes, growth_bytes=growth_bytes
             )
 
-    def _allows(self, *, changing: bool, growth_bytes: int) -> bool:
+    def _allows(self, growth_bytes: int) -> bool:
         if self._throttle:
-            return self._throttle.allows(changing=changing, growth_bytes=growth_bytes)
+            return self._throttle.allows(changing=self.changes, growth_bytes=growth_bytes)
         return self.has_done_little and not growth_bytes
 
-    def wait_for_other_calls(self, batch: Batch | None, give_up: GiveUp) -> bool:
+    async def wait_for_other_calls(self, batch: Batch | None, give_up: GiveUp) -> bool:
         """Before a batch, or else a page. False if it has given up. `receive` ends the turn."""
+        if not self.link.turns.must_wait():
+            return True
         kind, units = (batch.kind, batch.units) if batch else (PAGE, self.fitting(PAGE))
         # Not the cautious estimate: with a generous --max-latency, others would rest for seconds.
         expected_s = units * self.sizers[kind].mean_unit_s or _FIRST_BATCH_S
-        return self.link.turns.take(give_up, expected_s, self.load.share)
+        take = partial(self.link.turns.take, give_up, expected_s, self.load.share)
+        return await loop.in_thread(take)
 
-    def next_turn(self, now: float, *, changing: bool, growth_bytes: int) -> float:
+    def next_turn(self, now: float, growth_bytes: int) -> float:
         """When a write may follow those that are on their way. Infinite: after the next reply."""
-        if not self._allows(changing=changing, growth_bytes=growth_bytes):
+        if not self._allows(growth_bytes):
             return math.inf
         if not self._in_flight:
             return self.load.ready_at
-        oldest = self._in_flight[0]
-        due_at = self.load.due_after(oldest.at, self._in_flight_s)
         if not self.is_far:
-            # It queues behind the first, so that the server need not idle. There is no third.
-            is_due = len(self._in_flight) == 1 and due_at <= now + oldest.expected_s
-            return now if is_due and self.is_timed else math.inf
+            return math.inf
+        oldest = self._in_flight[0]
         round_trip_s = min(self.load.latency_s, 2 * self.load.baseline_s)
-        due_at = max(due_at, self._spacing.next_at)
+        due_at = max(self.load.due_after(oldest.at, self._in_flight_s), self._spacing.next_at)
         is_overdue = max(now, due_at) > oldest.at + oldest.expected_s + round_trip_s * _OVERDUE
         return math.inf if is_overdue or self._is_full else due_at
 
@@ -187,111 +200,122 @@ class PacedConnection:
         most = min(_MOST_BYTES, max(_LEAST_REPLY_BYTES, room_bytes / 4))
         return self._in_flight_bytes > _MOST_BYTES or self._in_flight_reply_bytes > most
 
-    def send(self, batch: Batch, give_up: GiveUp, *, changing: bool) -> None:
-        """In one write, with TIME before and after it."""
-        if batch.growth_bytes:
-            self._growth_per_unit[batch.kind] = batch.growth_bytes / batch.units
+    async def send(self, batches: list[Batch], give_up: GiveUp) -> None:
+        """In one write, with TIME before and after each."""
+        expected_s, reply_bytes, replies, growth_bytes = 0.0, 0.0, 0, 0
+        for batch in batches:
+            expected_s += batch.units * self.sizers[batch.kind].unit_s
+            reply_bytes += batch.units * self._reply_bytes[batch.kind]
+            replies += len(batch.commands)
+            if batch.growth_bytes:
+                growth_bytes += batch.growth_bytes
+                self._growth_per_unit[batch.kind] = batch.growth_bytes / batch.units
+            self._spend_allowance(batch)
+        packed = batches[0].packed
+        if self.is_timed:
+            packed = _PACKED_TIME.join([b"", *[batch.packed for batch in batches], b""])
+            replies += len(batches) + 1
+        if self._follows:
+            packed, replies = packed + _PACKED_SYNC_CHECK, replies + 1
+        now, metrics = time.monotonic(), None
+        if throttle := self._throttle:
+            throttle.is_scanned = self._is_scanned
+            reading = throttle.sending(self.node, changing=self.changes, growth_bytes=growth_bytes)
+            if reading is not None:
+                packed, metrics = packed + pack(reading), len(reading)
+                replies += metrics
+        if not self._in_flight:
+            self._received = self.link.bytes_received
+        write = _Write(batches, now, len(packed), expected_s, int(reply_bytes), replies, metrics)
+        self._in_flight.append(write)
+        self._count_in_flight(write, 1)
+        if self.is_far:
+            cost_s = max(expected_s, self.budget_s * _SMALLEST_BATCH)
+            self._spacing.sent(now, cost_s, self.load.share)
+        await loop.send(self.link, packed, give_up)
+
+    def _spend_allowance(self, batch: Batch) -> None:
         units = batch.units
         if batch.commands[0][0] == b"SCAN":
             self._is_scanned, units = True, min(units, self.node.keys or units)
         self._allowance.send(units, len(batch.packed), is_page=batch.action is None)
-        packed, replies, metrics = batch.packed, len(batch.commands), None
-        if self.is_timed:
-            packed, replies = _PACKED_TIME + packed + _PACKED_TIME, replies + 2
-        if self._follows:
-            packed, replies = packed + _PACKED_SYNC_CHECK, replies + 1
-        if (reading := self._reading_with(batch, changing=changing)) is not None:
-            packed, replies, metrics = packed + pack(reading), replies + len(reading), len(reading)
-        now, is_queued = time.monotonic(), bool(self._in_flight)
-        expected_s = batch.units * self.sizers[batch.kind].unit_s
-        reply_bytes = int(batch.units * self._reply_bytes[batch.kind])
-        write = _Write(batch, now, is_queued, expected_s, reply_bytes, replies, metrics)
-        self._in_flight.append(write)
-        self._in_flight_reply_bytes += reply_bytes
-        self._in_flight_s += expected_s
-        self._in_flight_bytes += len(batch.packed)
-        if self.is_far:
-            cost_s = max(expected_s, self.budget_s * _SMALLEST_BATCH)
-            self._spacing.sent(now, cost_s, self.load.share)
-        if not is_queued:
-            self._received = self.link.bytes_received
-        self.link.send(packed, give_up)
-        if is_queued:
-            os.sched_yield()  # we may not block for long, and a client may be waiting for this CPU
 
-    def _reading_with(self, batch: Batch, *, changing: bool) -> list[Command] | None:
-        if self._throttle is None:
-            return None
-        self._throttle.is_scanned = self._is_scanned
-        return self._throttle.sending(self.node, changing=changing, growth_bytes=batch.growth_bytes)
+    def _count_in_flight(self, write: _Write, sign: int) -> None:
+        self._in_flight_s += sign * write.expected_s
+        self._in_flight_bytes += sign * write.size
+        self._in_flight_reply_bytes += sign * write.reply_bytes
 
-    def has_replies(self, give_up: GiveUp) -> bool:
-        """Whether `receive` would return at once."""
-        if self.link.has_replies(self._in_flight[0].replies, give_up):
-            return True
-        self._missed_at = time.monotonic()
-        return False
+    async def receive(self, give_up: GiveUp, until: float) -> bool:
+        """Fill in the replies of the oldest write, and learn from its cost.
 
-    def receive(self, give_up: GiveUp) -> float:
-        """Fill in the replies of the oldest write, and learn from its cost, which it returns."""
-        batch, sent_at, is_queued, expected_s, reply_bytes, count, metrics = (
-            self._in_flight.popleft()
-        )
-        self._in_flight_reply_bytes -= reply_bytes
-        self._in_flight_s -= expected_s
-        self._in_flight_bytes -= len(batch.packed)
-        is_awaited = self.is_far and not self.link.has_replies(count, give_up)
-        away_s = time.monotonic() - sent_at
+        False if they have not come by that moment.
+        """
+        write, link = self._in_flight[0], self.link
         try:
-            replies = self.link.receive(count, give_up)
+            missed_at = await loop.replies_came(link, write.replies, give_up, until)
+            self._missed_at = max(self._missed_at, missed_at)
+            if until < math.inf and not link.has_replies(write.replies):
+                return False
         except UnavailableError:
-            self.link.turns.end(expected_s)
+            self._count_in_flight(self._in_flight.popleft(), -1)
+            link.turns.end(write.expected_s)
             raise
-        round_trip_s = time.monotonic() - sent_at
-        reading = [replies.pop() for _ in range(metrics)][::-1] if metrics else []
+        self._count_in_flight(self._in_flight.popleft(), -1)
+        replies, round_trip_s = link.take_replies(), time.monotonic() - write.at
+        reading = [replies.pop() for _ in range(write.metrics)][::-1] if write.metrics else []
         is_in_sync = not self._follows or is_following(Info([replies.pop()]), self._follows)
-        cost_s = self._cost_s(replies, round_trip_s)
-        self.link.turns.end(cost_s + len(reading) * COMMAND_S)
+        self.batch_s = cost_s = self._hand_out(write.batches, replies, round_trip_s)
+        self.worst_batch_s = max(self.worst_batch_s, cost_s)
+        link.turns.end(cost_s + len(reading) * COMMAND_S)
         self._allowance.spend(cost_s)
-        batch.replies = replies[1:-1] if self.is_timed else replies
-        self.sizers[batch.kind].record(batch.units, cost_s)
         self._margin.record(cost_s)
-        wait_s: float | None = None
-        if not self.is_timed:
-            wait_s = round_trip_s
-        elif self.is_far:
-            self._count_reply_bytes(batch)
-            # Replies that have waited for us say nothing of the server.
-            wait_s = (round_trip_s if is_awaited else self._missed_at - sent_at) - cost_s
-            if is_queued or not is_awaited:
-                wait_s = max(wait_s, self.load.baseline_s)
-        elif not is_queued:
-            wait_s = max(0.0, round_trip_s - max(cost_s, away_s))
-        self.load.record(sent_at, cost_s, wait_s)
-        if self._throttle and metrics is not None:
+        # Replies that have waited for us say nothing of the server, unless they were quick anyway.
+        wait_s, own_s = max(self.load.baseline_s, self._missed_at - write.at), 0.0
+        if self.is_timed:
+            wait_s, own_s = max(self.load.baseline_s, self._missed_at - write.at - cost_s), cost_s
+        self.load.record(write.at, cost_s, min(wait_s, round_trip_s - own_s))
+        if self.is_far:
+            self._count_reply_bytes(write.batches)
+        if self._throttle and write.metrics is not None:
             self._throttle.accept(self.node, reading)
-            self.is_far = self._is_far()  # a slow start is no distance
+            self._judge_distance()  # a slow start is no distance
         if not is_in_sync:
             raise UnavailableError(f"its replica {self.node.address} is out of sync")
+        return True
+
+    def _hand_out(self, batches: list[Batch], replies: list[Reply], round_trip_s: float) -> float:
+        """Give each batch its replies, and return what they cost the server together."""
+        at, moments = 0, []
+        if self.is_timed:
+            at, moments = 1, [replies[0]]
+        for batch in batches:
+            end = at + len(batch.commands)
+            batch.replies, at = replies[at:end], end + 1
+            moments += replies[end:at]
+        times = [int(now[0]) + int(now[1]) / 1e6 for now in moments if type(now) is list]
+        if len(times) > len(batches):
+            self.link.server_time_s = times[-1]
+            # A clock can be set.
+            if times == sorted(times) and (cost_s := times[-1] - times[0]) <= round_trip_s:
+                for batch, began_at, ended_at in zip(batches, times, times[1:], strict=False):
+                    self.sizers[batch.kind].record(batch.units, ended_at - began_at)
+                if self.is_far:
+                    self._spacing.record(times[0], times[-1])
+                return cost_s
+        cost_s = max(0.0, round_trip_s - self._round_trip_s)
+        for batch in batches:
+            self.sizers[batch.kind].record(batch.units, cost_s)
         return cost_s
 
-    def _cost_s(self, replies: list[Reply], round_trip_s: float) -> float:
-        before, after = replies[0], replies[-1]
-        if self.is_timed and isinstance(before, list) and isinstance(after, list):
-            began_at, ended_at = _seconds(before), _seconds(after)
-            self.link.server_time_s = ended_at
-            if 0 <= ended_at - began_at <= round_trip_s:  # a clock can be set
-                if self.is_far:
-                    self._spacing.record(began_at, ended_at)
-                return ended_at - began_at
-        return max(0.0, round_trip_s - self._round_trip_s)
-
-    def _count_reply_bytes(self, batch: Batch) -> None:
+    def _count_reply_bytes(self, batches: list[Batch]) -> None:
         """One read can bring the replies to several writes, so only the mean is right."""
-        for_each = (self.link.bytes_received - self._received) / batch.units
-        mean = self._reply_bytes[batch.kind] or for_each
-        self._reply_bytes[batch.kind] = mean + _GAIN * (for_each - mean)
-        self._received = self.link.bytes_received
+        received, self._received = (
+            self.link.bytes_received - self._received,
+            self.link.bytes_received,
+        )
+        for batch in batches:  # each is charged with all of them, which errs on the safe side
+            mean = self._reply_bytes[batch.kind] or received / batch.units
+            self._reply_bytes[batch.kind] = mean + _GAIN * (received / batch.units - mean)
 
     @property
     def holdup(self) -> str | None:
@@ -303,8 +327,3 @@ class PacedConnection:
     def seconds_to_scan(self) -> float:
         """All the keys of the node, if none of them needs a change."""
         return (self.node.keys or 0) * self.sizers[PAGE].mean_unit_s / self.share
-
-
-def _seconds(time_reply: list[bytes]) -> float:
-    """A float keeps a Unix time to a quarter of a microsecond."""
-    return int(time_reply[0]) + int(time_reply[1]) / 1e6

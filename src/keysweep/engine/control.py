@@ -180,12 +180,17 @@ class Control(Asker):
         """A clock for --max-stall, which stands still during a pause."""
         return time.monotonic() - self.steering.paused_s
 
+    def raise_if_ordered(self) -> None:
+        """To stop, to pause or to take a new pace."""
+        if reason := self.stop_reason():
+            raise StoppedError(reason)
+        if self.obeyed is not None and self.obeyed is not self.steering.orders:
+            raise SteeredError
+
     def sleep_until(self, moment: float) -> None:
         """Raises StoppedError or SteeredError as soon as there is a reason to."""
         while True:
-            self.raise_if_stopped()
-            if self.is_steered:
-                raise SteeredError
+            self.raise_if_ordered()
             if (left := moment - time.monotonic()) <= 0:
                 return
             time.sleep(min(left, _NAP_S))

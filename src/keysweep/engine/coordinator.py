@@ -7,22 +7,22 @@ snapshots that they publish, and stops them through their controls.
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, replace
-from functools import partial, reduce
+from dataclasses import replace
+from functools import reduce
 from operator import or_
 
 from keysweep.client.link import UnavailableError
 from keysweep.client.node import Node
-from keysweep.client.parallel import in_background
 from keysweep.client.topology import Gap, Snapshot
 from keysweep.engine import shard as shards
 from keysweep.engine.control import Control, StoppedError, StopReason
 from keysweep.engine.counting import CountedKeys
 from keysweep.engine.job import Job
+from keysweep.engine.loop import Loop
 from keysweep.engine.reporting import RunState
-from keysweep.engine.shard import NodeState, Shard, State, WorkerSnapshot
+from keysweep.engine.shard import NodeState, Shard, State
 from keysweep.engine.throttle import StalledError
-from keysweep.engine.worker import Assignment, work
+from keysweep.engine.worker import Worker
 from keysweep.errors import FailedError, IncompleteError, RefusedError, unforeseen
 from keysweep.pace.settings import Quota
 from keysweep.storage.checkpoint import SavedScan
@@ -32,16 +32,9 @@ _PASSES_WITHOUT_GAIN = 2
 _TICK_S = 0.1
 _FIRST_RETRY_S = 0.05
 _LONGEST_RETRY_S = 1.0
+_WATCHED_PER_S = 25  # nodes. Each lists all the others, so a snapshot's cost grows with the square
 _FRESH_S = 0.05  # a snapshot of this age will do to start from
 _GRACE_S = 1.0  # for a worker to finish its batch, or for the last test, once told to stop
-
-
-@dataclass
-class _Worker:
-    node: Node
-    control: Control
-    published: list[WorkerSnapshot]  # the newest one, if there is one
-    future: Future[None]
 
 
 class Coordinator:
@@ -61,7 +54,9 @@ class Coordinator:
         notes_all = job.keeps_keys or not job.source.can_grow
         self._counted = CountedKeys(job.target.new_seen_keys(), notes_all=notes_all)
         self._shards: dict[str, Shard] = {}
-        self._workers: dict[str, _Worker] = {}
+        self._loop = Loop(job.target.shard_count)
+        self._workers: dict[str, Worker] = {}
+        self._endings: dict[str, Future[None]] = {}  # of the same workers
         self._nodes: dict[str, Node] = {}  # of the last snapshot; those with a worker are left out
         self._gaps: list[Gap] = []
         self._gaps_since: float | None = None
@@ -96,7 +91,8 @@ class Coordinator:
                 if was_idle and not self._workers and not is_waiting:
                     self._is_complete = self._test_completeness(nodes)
                     break
-                has_ended = self._wait(retry_s if is_waiting else _LONGEST_RETRY_S)
+                watch_s = _LONGEST_RETRY_S * max(1.0, len(self._shards) / _WATCHED_PER_S)
+                has_ended = self._wait(retry_s if is_waiting else watch_s)
                 retry_s = _FIRST_RETRY_S if has_ended else min(2 * retry_s, _LONGEST_RETRY_S)
         finally:
             self._end_all_workers()
@@ -257,46 +253,46 @@ class Coordinator:
             self._job.listed.expect_repeats()
 
     def _start_worker(self, id: str) -> None:
-        published: list[WorkerSnapshot] = []
-
-        def publish(snapshot: WorkerSnapshot) -> None:
-            published[:] = [snapshot]
-
-        node, control, shard = self._nodes[id], self._control.child(), self._shards[id]
-        assignment = Assignment(self._job, node, shard.latest, self._quota, self._counted)
-        future = in_background(partial(work, assignment, control, publish))
-        self._workers[id] = _Worker(node, control, published, future)
+        shard = self._shards[id]
+        worker = Worker(self._job, self._nodes[id], self._quota, self._control.child())
+        self._endings[id] = self._loop.start(worker.work(shard.latest, self._counted))
+        self._workers[id] = worker
         self._shards[id] = replace(shard, state=State.RUNNING)
         self.workers_started += 1
 
     def _with_latest(self, id: str) -> Shard:
         shard, worker = self._shards[id], self._workers.get(id)
-        if worker and worker.published:
-            return replace(shard, latest=worker.published[0], problem=None)
+        if worker and worker.latest:
+            return replace(shard, latest=worker.latest, problem=None)
         return shard
 
     def _wait(self, seconds: float) -> bool:
-        """Wait that long, or until a worker ends, and say whether one did."""
+        """Wait that long, or until workers end, and say whether any did.
+
+        One that has finished its scan calls for no new snapshot while others are still at work.
+        """
         until = time.monotonic() + seconds
         while not self._control.stop_reason() and (left := until - time.monotonic()) > 0:
             if self._workers:
-                futures = [worker.future for worker in self._workers.values()]
-                wait(futures, min(left, _TICK_S), FIRST_COMPLETED)
+                wait(self._endings.values(), min(left, _TICK_S), FIRST_COMPLETED)
             else:
                 time.sleep(min(left, _TICK_S))
+            ended = self._collect_workers()
             self._on_tick(self.state)
-            if self._collect_workers():
+            is_troubled = any(self._shards[id].state is not State.DONE for id in ended)
+            if is_troubled or (ended and not self._workers):
                 return True
         return False
 
-    def _collect_workers(self) -> bool:
-        ended = [id for id, worker in self._workers.items() if worker.future.done()]
+    def _collect_workers(self) -> list[str]:
+        ended = [id for id, ending in self._endings.items() if ending.done()]
         for id in ended:
             before, shard = self._shards[id].scan, self._with_latest(id)
             if before.cursor_of and shard.scan.cursor_of != before.cursor_of:
                 shard = replace(shard, restarts=shard.restarts + 1)  # on another replica
-            self._shards[id] = self._after_worker(shard, self._workers.pop(id).future.exception())
-        return bool(ended)
+            del self._workers[id]
+            self._shards[id] = self._after_worker(shard, self._endings.pop(id).exception())
+        return ended
 
     def _after_worker(self, shard: Shard, error: BaseException | None) -> Shard:
         match error:
@@ -320,7 +316,7 @@ class Coordinator:
     def _end_all_workers(self) -> None:
         if self._workers:
             self._control.stop(StopReason.ABANDONED)  # stands only if an exception led here
-            futures = [worker.future for worker in self._workers.values()]
+            futures = list(self._endings.values())
             # The caller's `where` cannot be cut off, and must not outlive the run.
             while any(worker.control.is_in_where for worker in self._workers.values()):
                 wait(futures, _TICK_S)

@@ -40,17 +40,17 @@ class Tally:
     ) -> None:
         self.changed, self.gone = start.changed, start.gone
         self._skipped = Counter(start.skipped)
-        self._counted = counted
+        self.counted = counted
         self._listed_as = listed_as
         self._accounts_for_rows = accounts_for_rows
 
     def add(self, keys: list[bytes], outcome: Outcome, *, is_repeat: bool) -> None:
         """Either all of these keys have been counted before, or none."""
-        self._counted.meet(keys)
+        self.counted.meet(keys)
         if outcome.listed:
             self._skipped[self._listed_as] += outcome.listed
         if is_repeat:
-            if not self._counted.notes_all:  # it was skipped before, and has been deleted now
+            if not self.counted.notes_all:  # it was skipped before, and has been deleted now
                 self.changed += outcome.changed
             return
         self.changed += outcome.changed
@@ -59,7 +59,7 @@ class Tally:
             self._skipped.update(outcome.skipped)
         if self._accounts_for_rows:
             self._skipped[RULED_OUT] += outcome.ruled_out
-        if self._counted.notes_all or any(outcome.skipped.values()):
+        if self.counted.notes_all or any(outcome.skipped.values()):
             self._note(keys, outcome)
 
     def _note(self, keys: list[bytes], outcome: Outcome) -> None:
@@ -68,7 +68,7 @@ class Tally:
         if unsettled := {*outcome.onward, *outcome.again, *outcome.in_pieces}:
             keys = [key for key in keys if key not in unsettled]
         # Both nodes of a half-moved slot can have had a listed key in hand at the same time.
-        twice = len(keys) - len(self._counted.keys.fresh(keys))
+        twice = len(keys) - len(self.counted.keys.fresh(keys))
         self.gone -= min(twice, outcome.gone)
 
     def counts(self, failed: dict[str, int]) -> Counts:

@@ -71,6 +71,9 @@ class Cursor:
             scan = _from_the_start(scan)
         self.scan = replace(scan, cursor_of=run_id)
         self.is_at_end = False  # of this part
+        self.is_local = not reader.sends
+        self.is_pipelined = reader.is_pipelined
+        self.uses_scan = reader.scans
         self._reader = reader
         self._recent = RecentKeys(shard_count)
         self._is_ordered = True

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from keysweep.actions import Action, InPieces
 from keysweep.client.node import Node
-from keysweep.engine.connection import PAGE, PacedConnection
+from keysweep.engine.backlog import PAGE
+from keysweep.engine.connection import PacedConnection
 from keysweep.engine.control import Control
 from keysweep.engine.job import Job
 from keysweep.pace.allowance import SMALL_DATABASE_KEYS
@@ -26,6 +27,9 @@ class Connections:
 
     def of(self, action: Action) -> PacedConnection:
         return self.elsewhere.get(id(action), self.primary)
+
+    def fitting(self, action: Action) -> int:
+        return self.elsewhere.get(id(action), self.primary).fitting(action.kind)
 
     def __iter__(self) -> Iterator[PacedConnection]:
         return iter((self.primary, self.source, *self.elsewhere.values()))
@@ -49,6 +53,9 @@ def connect_shard(
             if id(other.link) not in by_link:
                 by_link[id(other.link)] = target.side_connection(node, other)
             elsewhere[id(action)] = by_link[id(other.link)]
+    for connection in (source, primary, *by_link.values()):
+        is_only_scanned = connection is source is not primary
+        connection.begin(changes=any(action.writes for action in actions) and not is_only_scanned)
     return Connections(source, primary, elsewhere)
 
 

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Self
 
 from keysweep.client.link import Command, GiveUp, Link, Reply, UnavailableError
 from keysweep.client.metrics import MetricsReader
 from keysweep.client.node import Node
+from keysweep.engine import loop
 from keysweep.engine.control import Control
 from keysweep.pace.load import LoadLimit
 from keysweep.pace.throttles import MemoryThrottle, Metrics, Throttles, room_bytes, unseen_signals
@@ -125,17 +127,17 @@ class Throttle:
         except UnavailableError:
             self._valid_until = 0.0  # `wait` raises it, once the batches on their way are counted
 
-    def wait(
+    async def wait(
         self, node: Node, control: Control, give_up: GiveUp, *, changing: bool, growth_bytes: int
     ) -> None:
         """Read until a batch may go. No other reply may be due on the connection."""
         if changing:
             self.note_unseen_signals()
-        is_slowed = self._read.changing and self._wait_for_buffers_to_show(control)
+        is_slowed = self._read.changing and await self._wait_for_buffers_to_show(control)
         paused_at = time.monotonic()
         while True:
             commands = self._ask(node, changing=changing)
-            self._judge(node, self._link.ask_in_turn(commands, give_up, self.load.share))
+            self._judge(node, await self._ask_in_turn(commands, give_up))
             if growth_bytes and self.room_bytes < growth_bytes:
                 raise StalledError(
                     "going on would fill maxmemory, and so evict keys or fail writes; "
@@ -148,16 +150,24 @@ class Throttle:
             if (now := time.monotonic()) - paused_at > self.max_stall_s:
                 raise StalledError(f"paused for longer than {opt.MAX_STALL}: {self.pause}")
             give_up()  # so that the worker publishes the pause
-            control.sleep_until(now + _READING_S / 2)
+            await loop.rest(control, now + _READING_S / 2)
 
-    def _wait_for_buffers_to_show(self, control: Control) -> bool:
+    async def _wait_for_buffers_to_show(self, control: Control) -> bool:
         """Says whether it had to wait."""
         unread = self._link.bytes_sent - self._read.bytes_sent
         due_at = self._read.at + self._rules.seconds_to_send(unread * self._calls, self._last)
         if due_at <= time.monotonic():
             return False
-        control.sleep_until(due_at)
+        await loop.rest(control, due_at)
         return True
+
+    async def _ask_in_turn(self, commands: list[Command], give_up: GiveUp) -> list[Reply]:
+        link = self._link
+        if link.turns.must_wait():
+            return await loop.in_thread(
+                partial(link.ask_in_turn, commands, give_up, self.load.share)
+            )
+        return await loop.ask(link, commands, give_up)
 
     def _judge_scan(self, node: Node, metrics: Metrics, now: float) -> str | None:
         pause = self._memory.judge(metrics, now) if self.is_scanned and node.is_primary else None

@@ -1,28 +1,26 @@
-"""One shard's loop, on a thread of its own. It never asks which command is running.
+"""One shard's work: it carries a pipeline's batches over paced connections, on the shared loop.
 
-A worker alone touches its connections, its cursor and its counts. It publishes frozen snapshots of
-them, and is steered only through its control.
+A worker alone touches its connections and its pipeline. It publishes frozen snapshots of them, and
+is steered only through its control.
 
-One write carries a batch of keys, or a request for the next page. Each time round, the loop
-does the first of these that it can: send, prepare a batch, read the oldest replies, or wait. So our
-own work is done while the server does its, and while earlier writes are on their way.
+Each time round it sends a write, prepares the next while the server works, and reads the replies.
+A write carries a batch of keys, and asks for the next page with what is left of its budget.
 """
 
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import chain
+from functools import partial
+from typing import TypeVar
 
-from keysweep.actions import Action, InPieces
-from keysweep.actions.memory_goal import UntilMemory
 from keysweep.client.cursors import UnorderedCursorsError
-from keysweep.client.link import UnavailableError, pack
+from keysweep.client.link import UnavailableError
 from keysweep.client.node import Node
-from keysweep.engine.backlog import Backlog, Batch
-from keysweep.engine.connection import PAGE, PacedConnection
+from keysweep.engine import loop
+from keysweep.engine.backlog import Batch
+from keysweep.engine.connection import PacedConnection
 from keysweep.engine.control import (
     NO_ORDERS,
     PAUSED,
@@ -31,478 +29,338 @@ from keysweep.engine.control import (
     StoppedError,
     StopReason,
 )
-from keysweep.engine.counting import CountedKeys, Tally
+from keysweep.engine.counting import CountedKeys
 from keysweep.engine.cursor import Cursor
 from keysweep.engine.job import Job
-from keysweep.engine.routing import Router
+from keysweep.engine.pipeline import Pipeline
 from keysweep.engine.shard import WorkerSnapshot
-from keysweep.engine.shard_connections import Connections, connect_shard, suit_to_size
+from keysweep.engine.shard_connections import connect_shard, suit_to_size
 from keysweep.errors import FailedError
 from keysweep.keys.where import asking
 from keysweep.pace.settings import Quota
-from keysweep.sources import Reader
 from keysweep.spec import options as opt
 
-Publish = Callable[[WorkerSnapshot], None]
+T = TypeVar("T")
 
-_LOCAL_PAGE_KEYS = 1000
 _FOLLOW_UP_S = 0.7  # once told to stop
 _PERISHES_S = 1.5  # longer than any rest between batches, so only a throttle reaches it
-_FILLING_S = 0.02  # the longest that keys wait for others
 _REVIEW_EVERY_S = 0.005
 _PUBLISH_EVERY_S = 0.04
-_LONGEST_NAP_S = 0.001  # while replies are due
 _CONFIRM_TRIES = 8
 _CONFIRM_MS = 250
 
 
-@dataclass(frozen=True)
-class Assignment:
-    job: Job
-    node: Node
-    start: WorkerSnapshot
-    quota: Quota
-    counted: CountedKeys
+class Worker:
+    def __init__(self, job: Job, node: Node, quota: Quota, control: Control) -> None:
+        self.node = node
+        self.control = control
+        self.latest: WorkerSnapshot | None = None  # any thread may read it
+        self._job = job
+        self._waits_under = control  # another one, once this has been stopped
+        self._quota = quota
+        self._in_flight: deque[tuple[PacedConnection, list[Batch]]] = deque()
+        self._review_at = self._publish_at = 0.0
 
-
-def work(assignment: Assignment, control: Control, publish: Publish) -> None:
-    """Go on from the shard's last snapshot until all of it is covered."""
-    job, node, scan = assignment.job, assignment.node, assignment.start.scan
-    actions = [*(job.prechecks.actions(node) if job.prechecks else ()), *job.actions(node)]
-    connections = connect_shard(job, node, scan.replication_offset, actions, control)
-    reader = job.source.reader(connections.source.node, scan.slots, job.selection)
-    suit_to_size(job, connections, reader, actions)
-    if job.retries:  # a sample ends by itself, and is not worth pausing
-        control.obeyed = NO_ORDERS
-    worker = _Worker(assignment, actions, connections, reader, control, publish)
-    try:
-        with asking(control):
-            worker.run()
-    except UnavailableError as error:
-        replica = connections.source
-        if replica.node is not node and not replica.link.is_open:
-            raise UnavailableError(f"its replica {replica.node.address}: {error}") from None
-        raise
-    if worker.has_changed_keys:
-        _wait_for_replicas(job, node, control)
-
-
-def _wait_for_replicas(job: Job, node: Node, control: Control) -> None:
-    """A failover would undo whatever no replica has received, so give them a moment."""
-    replicas = node.info.number("connected_slaves")
-    for _ in range(_CONFIRM_TRIES):
-        if not replicas or control.stop_reason():
-            return
-        (confirmed,) = node.link.ask((b"WAIT", replicas, _CONFIRM_MS))
-        if not isinstance(confirmed, int) or confirmed >= replicas:
-            return
-    job.target.note(
-        f"A replica of {node.address} has not confirmed the last changes; "
-        "a failover to it would undo them."
-    )
-
-
-class _Worker:
-    def __init__(
-        self,
-        assignment: Assignment,
-        actions: list[Action],
-        connections: Connections,
-        reader: Reader,
-        control: Control,
-        publish: Publish,
-    ) -> None:
-        job, start, counted = assignment.job, assignment.start, assignment.counted
-        self._assignment = assignment
-        self._actions = actions
-        self._connections = connections
-        self._reader = reader
-        self._control = control
-        self._publish_to = publish
-        self._writes = any(action.writes for action in actions)
-        self._is_perishable = any(action.is_perishable for action in actions)
-        run_id, shard_count = connections.source.node.run_id, job.target.shard_count
-        self._cursor = Cursor(start.scan, reader, run_id, shard_count, time.monotonic())
-        self._backlog = Backlog(actions, assignment.quota, self._fitting, counted.keys.repeats)
-        self._router = Router(assignment.node, start.scan.slots, job.source)
-        self._tally = Tally(
-            start.counts, counted, job.listed_as, accounts_for_rows=job.accounts_for_rows
-        )
-        self._next: Batch | None = None  # packed, and waiting for its turn
-        self._in_flight: deque[tuple[PacedConnection, Batch]] = deque()
-        self._first_sending = next((action for action in actions if action.sends), None)
-        self._full_batch = 1  # how many keys it takes
-        self._in_pieces = next((each for each in actions if isinstance(each, InPieces)), None)
-        self._goal = next((each for each in actions if isinstance(each, UntilMemory)), None)
-        self._answered: list[Batch] = []
-        self._is_draining = False  # it fetches nothing until the cursor has been marked
-        self._turn_at = math.inf  # of the write that is waiting, unless a reply must come first
-        self._batch_s, self._worst_batch_s = start.batch_s, start.worst_batch_s
-        self._fraction = self._publish_at = self._review_at = self._batch_at = 0.0
-
-    @property
-    def has_changed_keys(self) -> bool:
-        return self._writes and self._tally.changed > 0
-
-    def run(self) -> None:
-        self._batch_at = time.monotonic()
-        self._publish_at = self._batch_at + _PUBLISH_EVERY_S
+    async def work(self, start: WorkerSnapshot, counted: CountedKeys) -> None:
+        """Go on from the shard's last snapshot until all of it is covered."""
+        await loop.in_thread(partial(self._connect, start, counted))
         try:
-            while not self._cursor.scan.finished:
+            await self._run()
+        except UnavailableError as error:
+            replica = self._connections.source
+            if replica.node is not self.node and not replica.link.is_open:
+                raise UnavailableError(f"its replica {replica.node.address}: {error}") from None
+            raise
+        if self._connections.primary.changes and self._pipeline.tally.changed:
+            await self._wait_for_replicas()
+
+    def _connect(self, start: WorkerSnapshot, counted: CountedKeys) -> None:
+        job, node, scan = self._job, self.node, start.scan
+        self.control.raise_if_stopped()  # it may have waited for this thread
+        self._actions = [
+            *(job.prechecks.actions(node) if job.prechecks else ()),
+            *job.actions(node),
+        ]
+        connections = connect_shard(job, node, scan.replication_offset, self._actions, self.control)
+        source = connections.source.node
+        reader = job.source.reader(source, scan.slots, job.selection)
+        suit_to_size(job, connections, reader, self._actions)
+        cursor = Cursor(scan, reader, source.run_id, job.target.shard_count, time.monotonic())
+        self._connections, self._start = connections, start
+        self._pipeline = Pipeline(
+            job,
+            node,
+            start,
+            self._quota,
+            counted,
+            cursor=cursor,
+            actions=self._actions,
+            fitting=connections.fitting,
+        )
+        if job.retries:  # a sample ends by itself, and is not worth pausing
+            self.control.obeyed = NO_ORDERS
+
+    async def _run(self) -> None:
+        pipeline = self._pipeline
+        self._publish_at = time.monotonic() + _PUBLISH_EVERY_S
+        try:
+            while not pipeline.cursor.scan.finished:
                 try:
-                    self._step()
+                    await self._step()
                 except SteeredError:
-                    self._obey()
-            if self._goal and not self._goal.is_met:
-                self._control.obeyed = None
-                self._goal.review(self._control.sleep_until, self._is_stopped)
+                    await self._obey()
+            self.control.obeyed = None
+            for action in self._actions:
+                if action.awaits_review(is_at_end=True):
+                    await loop.in_thread(partial(action.review, *self._waiting))
         except StoppedError:
             with suppress(UnavailableError):
-                self._stop_cleanly()
+                await self._stop_cleanly()
             raise
         except UnorderedCursorsError:
             self._connections.source.link.has_odd_cursors = True
-            self._count_the_rest()  # first, since their failures are to be forgotten too
-            self._cursor.start_over()
+            await self._count_the_rest()  # first, since their failures are to be forgotten too
+            pipeline.cursor.start_over()
             raise
         finally:
             try:
-                self._count_the_rest()
-                self._clean_up()
+                await self._count_the_rest()
+                await self._clean_up()
             finally:
                 self._publish()
-                self._backlog.abandon()
+                pipeline.backlog.abandon()
 
-    def _step(self) -> None:
-        if self._mark_if_due() or self._send_if_possible() or self._prepare():
-            return
-        if self._in_flight:
-            self._receive_or_rest()
-        elif self._backlog.sync() or self._is_empty:
-            return
-        elif self._goal and self._goal.is_due_for_review:
-            if self._goal.review(self._control.sleep_until, self._is_stopped):
-                self._cursor.finish()
-        else:
-            self._wait_for_quota()
-
-    def _obey(self) -> None:
-        """Take up a new pace, or pause. Nothing is in flight."""
-        job, control = self._assignment.job, self._control
-        earlier, orders = control.obeyed or NO_ORDERS, control.steering.orders
-        control.obeyed = orders
-        if orders.limits is not earlier.limits:
-            pace = control.steered(job.pace)
-            for connection in self._connections:
-                connection.set_pace(pace)
-            if job.quota:
-                job.quota.set_limits(pace.rate, pace.max_keys)
-        if orders.paused_at is not None:
-            # What has been learnt of a key goes stale, and a half-restored one would expire.
-            self._take_in()
-            self._put_back_next()
-            self._clean_up()
-            self._backlog.start_again()
-            self._publish()
-            with suppress(SteeredError):
-                control.sleep_until(math.inf)
-            self._obey()
-
-    def _mark_if_due(self) -> bool:
+    async def _step(self) -> None:
+        pipeline, in_flight = self._pipeline, self._in_flight
+        turn_at = await self._send_if_possible()
+        has_moved = await self._unblocked(pipeline.prepare)
         now = time.monotonic()
-        if now < self._review_at and not (self._is_draining or self._cursor.is_at_end):
-            return False
+        if now >= self._review_at or not in_flight:
+            self._review(now)
+        if not in_flight:
+            if not (pipeline.next or pipeline.cursor.scan.finished):
+                await self._go_on_without_sending(has_moved=has_moved)
+        elif in_flight[0][0].is_far and not in_flight[0][0].link.turns.is_held:
+            await self._receive(until=self._next_chance(turn_at, now, has_moved=has_moved))
+        else:
+            await self._receive()
+
+    def _next_chance(self, turn_at: float | None, now: float, *, has_moved: bool) -> float:
+        """To send another write behind those that are on their way."""
+        if turn_at is not None:
+            return turn_at
+        if has_moved or self._pipeline.wants_page:
+            return now
+        is_held = self._pipeline.backlog.is_held_by_rate and not self._has_orders()
+        return now + self._quota.retry_s if is_held else math.inf
+
+    def _review(self, now: float) -> None:
         self._review_at = now + _REVIEW_EVERY_S
         if now >= self._publish_at:
             self._publish()
-        if self._cursor.is_advance_due(now):
-            self._cursor.advance(self._unhandled(), now)
-        self._is_draining = self._cursor.is_mark_due(now)
-        if not (self._is_draining and self._is_empty):
-            return False
-        self._cursor.mark(now)
-        return True
+        in_flight = [batch for _, write in self._in_flight for batch in write]
+        self._pipeline.move_cursor(in_flight, now)
 
-    def _unhandled(self) -> Iterator[bytes]:
-        batches = (self._next, *self._answered, *(batch for _, batch in self._in_flight))
-        in_batches = (batch.keys for batch in batches if batch)
-        return chain(self._backlog.waiting(with_follow_ups=True), *in_batches)
+    async def _unblocked(self, work: Callable[[float], T], *, syncs: bool = False) -> T:
+        """Call a method of the pipeline, on another thread if that could hold up the loop."""
+        now = time.monotonic()
+        if not self._pipeline.may_block(math.inf if syncs else now):
+            return work(now)
 
-    @property
-    def _is_empty(self) -> bool:
-        is_holding = self._in_flight or self._next or self._answered or self._cursor.pages_waiting
-        return not is_holding and self._backlog.is_empty
+        def on_thread() -> T:
+            with asking(self.control):
+                return work(now)
 
-    def _send_if_possible(self) -> bool:
-        batch, self._turn_at = self._next, math.inf
-        if batch and batch.action and not self._is_turn_of_a_page():
-            connection = self._connections.of(batch.action)
-        elif batch or (self._reader.sends and self._wants_page()):
-            connection, batch = self._connections.source, None
-        else:
-            return False
-        asked_at = time.monotonic()
-        if not self._take_turn(connection, batch, asked_at):
-            return False
-        if not connection.wait_for_other_calls(batch, self._has_orders):
-            return True
-        if self._is_perishable and time.monotonic() > asked_at + _PERISHES_S:
-            connection.link.turns.end(0.0)
-            self._take_in()
-            self._put_back_next()
-            self._backlog.start_again()
-        else:
-            self._send(connection, batch or self._page(connection))
-        return True
+        return await loop.in_thread(on_thread)
 
-    def _is_turn_of_a_page(self) -> bool:
-        """Far away, pages and batches take turns. Otherwise a round trip of one would follow a
-        round trip of the other, and all our own work would fall into half of the time.
-        """
-        if not (self._reader.is_pipelined and self._in_flight):
-            return False
-        has_room = self._cursor.pages_waiting < len(self._in_flight) and not self._is_draining
-        return has_room and bool(self._in_flight[-1][1].action) and self._cursor.can_request
-
-    def _wants_page(self) -> bool:
-        """Only when keys are running out, so that little is ever held."""
-        cursor = self._cursor
-        if self._is_draining or cursor.pages_waiting > 1:
-            return False
-        return len(self._backlog.selected) < self._full_batch and cursor.can_request
-
-    def _page(self, source: PacedConnection) -> Batch:
-        count = source.fitting(PAGE) if self._reader.is_pipelined else source.fitting_lone_page()
-        commands = self._cursor.request(count)
-        return Batch(None, PAGE, count, commands=commands, packed=pack(commands))
-
-    def _fitting(self, action: Action) -> int:
-        return self._connections.of(action).fitting(action.kind)
-
-    def _take_turn(self, connection: PacedConnection, batch: Batch | None, now: float) -> bool:
-        """It waits, and can be stopped, only when nothing is in flight."""
-        changing, growth_bytes = self._changes(connection), batch.growth_bytes if batch else 0
+    async def _send_if_possible(self) -> float | None:
+        """Says when to try again, unless replies come first. None if there is nothing to send."""
+        pipeline, source = self._pipeline, self._connections.source
+        batch = pipeline.next
+        wants_page = not pipeline.cursor.is_local and pipeline.wants_page
+        if wants_page and source.is_far and not pipeline.cursor.is_pipelined:
+            batch = None  # one page for each round trip is the limit, so it does not wait
+        if not (batch or wants_page):
+            return None
+        connection = self._connections.of(batch.action) if batch and batch.action else source
+        asked_at, growth_bytes = time.monotonic(), batch.growth_bytes if batch else 0
         if not self._in_flight:
-            connection.wait_for_turn(
-                self._control, self._is_stopped, changing=changing, growth_bytes=growth_bytes
-            )
-            return True
-        if not self._has_orders():
-            self._turn_at = connection.next_turn(now, changing=changing, growth_bytes=growth_bytes)
-        return self._turn_at <= now
+            await connection.wait_for_turn(self.control, self._is_stopped, growth_bytes)
+        elif self._has_orders():
+            return math.inf
+        elif (turn_at := connection.next_turn(asked_at, growth_bytes)) > asked_at + loop.EARLY_S:
+            return turn_at
+        if not await connection.wait_for_other_calls(batch, self._has_orders):
+            return math.inf if self._in_flight else None
+        if time.monotonic() > asked_at + _PERISHES_S and any(
+            action.is_perishable for action in self._actions
+        ):
+            connection.link.turns.end(0.0)
+            await self._unblocked(pipeline.hold)
+            pipeline.backlog.start_again()
+            return None
+        write = [batch] if batch else []
+        if wants_page and connection is source:
+            count = source.fitting_page(batch, is_pipelined=pipeline.cursor.is_pipelined)
+            write += [pipeline.page(count)] if count else []
+        await self._send(connection, write)
+        return 0.0  # another may be due already
 
     def _has_orders(self) -> bool:
-        return bool(self._control.stop_reason()) or self._control.is_steered
-
-    def _changes(self, connection: PacedConnection) -> bool:
-        is_only_scanned = connection is self._connections.source is not self._connections.primary
-        return self._writes and not is_only_scanned
+        return bool(self.control.stop_reason()) or self.control.is_steered
 
     def _is_stopped(self) -> bool:
         """Asked now and then during any long wait, which is when others want to know why."""
         self._publish()
-        return bool(self._control.stop_reason())
+        return bool(self._waits_under.stop_reason())
 
-    def _send(self, connection: PacedConnection, batch: Batch) -> None:
-        self._in_flight.append((connection, batch))
-        if batch.action:
-            self._next = None
-        self._cursor.count_batch()
-        connection.send(batch, self._is_stopped, changing=self._changes(connection))
+    async def _send(self, connection: PacedConnection, write: list[Batch]) -> None:
+        self._in_flight.append((connection, write))
+        if write[0].action:
+            self._pipeline.next = None
+        self._pipeline.cursor.count_batch()
+        await connection.send(write, self._is_stopped)
         # Without TIME the round trip is the only measure, and must hold nothing else.
         while self._in_flight and (connection.link.turns.is_held or not connection.is_timed):
-            self._receive()
+            await self._receive()
 
-    def _receive_or_rest(self) -> None:
-        """Read the oldest replies if they have come. Blocking could make the next write late."""
-        turn_at = self._turn_at
-        if self._backlog.is_held_by_rate and not self._control.stop_reason():
-            turn_at = min(turn_at, time.monotonic() + self._assignment.quota.retry_s)
-        connection = self._in_flight[0][0]
-        if turn_at == math.inf or not connection.is_far or connection.has_replies(self._is_stopped):
-            self._receive()
-        elif (left_s := turn_at - time.monotonic()) > 0:
-            time.sleep(min(left_s, _LONGEST_NAP_S))
-
-    def _receive(self, *, takes_pages: bool = True) -> None:
-        connection, batch = self._in_flight.popleft()
+    async def _receive(self, until: float = math.inf, *, takes_pages: bool = True) -> None:
+        """The replies to the oldest write, if they come by then."""
+        connection, write = self._in_flight[0]
         try:
-            cost_s = connection.receive(self._is_stopped)
-        except UnavailableError:
-            if not connection.link.is_open:
-                self._lose(batch)
-            raise
-        self._batch_s, self._worst_batch_s = cost_s, max(self._worst_batch_s, cost_s)
-        if batch.action:
-            self._answered.append(batch)
-        elif takes_pages:
-            self._cursor.accept(batch.replies)
-
-    def _lose(self, batch: Batch) -> None:
-        """Its reply will never come, so it may or may not have been applied."""
-        action = batch.action
-        if not (action and action.writes) or action.is_follow_up:
-            return
-        if not self._backlog.drop_if_stale(batch):
-            self._backlog.lose(batch)
-            if not batch.is_repeat:
-                self._assignment.counted.lose(batch.keys, self._assignment.node.id)
-
-    def _take_in(self) -> bool:
-        """Settle the batches that have been answered, and top up the keys. Says if it did any."""
-        cursor, selected, has_moved = self._cursor, self._backlog.selected, bool(self._answered)
-        while self._answered:
-            self._settle(self._answered.pop(0))
-        if cursor.pages_waiting:
-            self._full_batch = self._fitting(self._first_sending) if self._first_sending else 1
-            if (missing := self._full_batch - len(selected)) > 0:
-                waiting = cursor.pages_waiting
-                selected += cursor.take(self._select, missing)
-                has_moved |= cursor.pages_waiting < waiting
-        return has_moved
-
-    def _select(self, keys: list[bytes]) -> list[bytes] | None:
-        try:
-            return self._assignment.job.selection.pick(keys)
-        except StoppedError:  # the loop meets the stop again, once nothing is in flight
-            return None
-
-    def _prepare(self, *, is_stopping: bool = False) -> bool:
-        """Take in the replies that have come, and pack the next batch. Says if it got anywhere."""
-        has_moved = not (self._reader.sends or is_stopping) and self._read_locally()
-        has_moved |= self._take_in()
-        now = time.monotonic()
-        while not self._next and (
-            batch := self._backlog.next_batch(
-                now, admits=self._is_worth_a_batch(now), is_stopping=is_stopping
-            )
-        ):
-            self._batch_at = now
-            assert batch.action
-            has_moved = True
-            self._router.pack(batch.action, batch)
-            if batch.commands:
-                self._next = batch
-            else:
-                self._settle(batch)
-        return has_moved
-
-    def _read_locally(self) -> bool:
-        """The next page of a source that is on this machine, if it is needed."""
-        if self._cursor.pages_waiting or not self._wants_page():
-            return False
-        if reason := self._control.stop_reason():
-            if self._in_flight:
-                return False
-            raise StoppedError(reason)
-        self._cursor.accept(self._cursor.request(_LOCAL_PAGE_KEYS))
-        return True
-
-    def _is_worth_a_batch(self, now: float) -> bool:
-        """A write costs both sides as much as a hundred keys do, so keys wait for a full batch."""
-        cursor, waiting = self._cursor, len(self._backlog.selected)
-        # Nearby, half of one is better than a server that idles until the next page is asked for.
-        enough = self._full_batch if self._connections.source.is_far else self._full_batch / 2
-        if waiting >= enough or not waiting:
-            return waiting > 0
-        is_last = (self._is_draining or cursor.is_at_end) and not cursor.pages_waiting
-        return is_last or now > self._batch_at + _FILLING_S
-
-    def _settle(self, batch: Batch) -> None:
-        action = batch.action
-        assert action
-        if self._backlog.drop_if_stale(batch):
-            return
-        keys, replies = self._router.unpack(action, batch)
-        outcome = action.settle(keys, replies)
-        self._backlog.pass_on(batch, outcome, time.monotonic())
-        if batch.turned_away:
-            action.release(batch.turned_away)
-        if not action.is_follow_up:
-            self._tally.add(keys, outcome, is_repeat=batch.is_repeat)
-        for failed in (outcome.failed, batch.failed):
-            if failed:
-                self._cursor.count_failures(failed)
-        if batch.moved_slots:
-            self._cursor.drop_slots(batch.moved_slots)
-        if batch.error:
-            raise batch.error
-
-    def _wait_for_quota(self) -> None:
-        quota = self._assignment.quota
-        self._control.sleep_until(time.monotonic() + quota.retry_s)  # the limits may be raised
-        if quota.is_spent:
-            raise StoppedError(StopReason.MAX_KEYS)
-        if quota.has_all_matches:
-            raise StoppedError(StopReason.MAX_MATCHES)
-        self._take_turn(self._connections.primary, None, time.monotonic())
-
-    def _put_back_next(self) -> None:
-        if (batch := self._next) and batch.action and not batch.action.is_follow_up:
-            self._backlog.put_back(batch)
-            self._next = None
-
-    def _stop_cleanly(self) -> None:
-        """Finish the follow-ups of what has been changed, and only then note what is done."""
-        self._take_in()
-        self._put_back_next()
-        self._control = Control(seconds=_FOLLOW_UP_S)
-        while self._next or self._prepare(is_stopping=True):
-            if self._control.stop_reason():
+            if not await connection.receive(self._is_stopped, until):
                 return
-            if (batch := self._next) and batch.action:
-                self._send(self._connections.of(batch.action), batch)
-                while self._in_flight:
-                    self._receive()
-        self._publish()  # while the cursor still knows how much of its last pages is done
-        self._cursor.mark_stop(self._backlog.waiting())
+        except UnavailableError:
+            self._in_flight.popleft()
+            if not connection.link.is_open:
+                self._pipeline.lose(write, self.node.id)
+            raise
+        self._in_flight.popleft()
+        self._pipeline.accept(write, takes_pages=takes_pages)
 
-    def _count_the_rest(self) -> None:
-        """What the server has done counts, whatever has ended the worker."""
+    async def _go_on_without_sending(self, *, has_moved: bool) -> None:
+        """Nothing is on its way, and no batch is ready."""
+        pipeline = self._pipeline
+        if has_moved or pipeline.wants_page or pipeline.is_empty:
+            if pipeline.cursor.is_local:
+                self.control.raise_if_ordered()
+                await loop.give_way()
+            return
+        if await self._unblocked(lambda _: pipeline.backlog.sync(), syncs=True):
+            return
+        for action in self._actions:
+            if action.awaits_review(is_at_end=False):
+                if await loop.in_thread(partial(action.review, *self._waiting)):
+                    pipeline.cursor.finish()
+                return
+        await loop.rest(self.control, time.monotonic() + self._quota.retry_s)  # limits may rise
+        if self._quota.is_spent:
+            raise StoppedError(StopReason.MAX_KEYS)
+        if self._quota.has_all_matches:
+            raise StoppedError(StopReason.MAX_MATCHES)
+        await self._connections.primary.wait_for_turn(self.control, self._is_stopped, 0)
+
+    @property
+    def _waiting(self) -> tuple[Callable[[float], None], Callable[[], bool]]:
+        return self.control.sleep_until, self._is_stopped
+
+    async def _obey(self) -> None:
+        """Take up a new pace, or pause. Nothing is in flight."""
+        job, control = self._job, self.control
+        while True:
+            earlier, orders = control.obeyed or NO_ORDERS, control.steering.orders
+            control.obeyed = orders
+            if orders.limits is not earlier.limits:
+                pace = control.steered(job.pace)
+                for connection in self._connections:
+                    connection.set_pace(pace)
+                if job.quota:
+                    job.quota.set_limits(pace.rate, pace.max_keys)
+            if orders.paused_at is None:
+                return
+            # What has been learnt of a key goes stale, and a half-restored one would expire.
+            await self._unblocked(self._pipeline.hold)
+            await self._clean_up()
+            self._pipeline.backlog.start_again()
+            self._publish()
+            with suppress(SteeredError):
+                await loop.rest(control, math.inf)
+
+    async def _stop_cleanly(self) -> None:
+        """Finish the follow-ups of what has been changed, and only then note what is done."""
+        pipeline = self._pipeline
+        await self._unblocked(pipeline.hold)
+        self._waits_under = Control(seconds=_FOLLOW_UP_S)
+        prepare = partial(pipeline.prepare, is_stopping=True)
+        while pipeline.next is not None or await self._unblocked(prepare, syncs=True):
+            if self._waits_under.stop_reason():
+                return
+            if (batch := pipeline.next) and batch.action:
+                await self._send(self._connections.of(batch.action), [batch])
+                while self._in_flight:
+                    await self._receive()
+        self._publish()  # while the cursor still knows how much of its last pages is done
+        pipeline.cursor.mark_stop(pipeline.backlog.waiting())
+
+    async def _count_the_rest(self) -> None:
         while self._in_flight:
             with suppress(UnavailableError, FailedError):
-                self._receive(takes_pages=False)
-        while self._answered:
-            with suppress(UnavailableError, FailedError):
-                self._settle(self._answered.pop(0))
-        self._put_back_next()
+                await self._receive(takes_pages=False)
+        await self._unblocked(self._pipeline.count_the_rest)
 
-    def _clean_up(self) -> None:
-        if self._in_pieces and (commands := self._in_pieces.clean_up()):
+    async def _clean_up(self) -> None:
+        if commands := [command for action in self._actions for command in action.clean_up()]:
             with suppress(UnavailableError):
                 give_up = Control(seconds=_FOLLOW_UP_S).stop_reason
-                self._connections.primary.link.ask_until(give_up, commands)
+                await loop.ask(self._connections.primary.link, commands, give_up)
+
+    async def _wait_for_replicas(self) -> None:
+        """A failover would undo whatever no replica has received, so give them a moment."""
+        node, stop_reason = self.node, self.control.stop_reason
+        replicas = node.info.number("connected_slaves")
+        for _ in range(_CONFIRM_TRIES):
+            if not replicas or stop_reason():
+                return
+            (confirmed,) = await loop.ask(
+                node.link, [(b"WAIT", replicas, _CONFIRM_MS)], stop_reason
+            )
+            if not isinstance(confirmed, int) or confirmed >= replicas:
+                return
+        self._job.target.note(
+            f"A replica of {node.address} has not confirmed the last changes; "
+            "a failover to it would undo them."
+        )
 
     def _publish(self) -> None:
-        cursor, primary, source = self._cursor, self._connections.primary, self._connections.source
+        pipeline, connections = self._pipeline, self._connections
+        cursor, primary = pipeline.cursor, connections.primary
         self._publish_at = time.monotonic() + _PUBLISH_EVERY_S
-        self._fraction = max(self._fraction, cursor.fraction(self._backlog.count))
-        if self._goal:
-            self._fraction = max(self._fraction, self._goal.fraction)
-        self._publish_to(
-            WorkerSnapshot(
-                scan=cursor.scan,
-                counts=self._tally.counts(cursor.failed),
-                fraction=self._fraction,
-                fraction_later=cursor.fraction_later,
-                seconds_later=cursor.fraction_later * source.seconds_to_scan(),
-                holdup=None if cursor.scan.finished else self._holdup(),
-                latency_s=primary.load.latency_s,
-                baseline_s=primary.load.baseline_s,
-                batch_s=self._batch_s,
-                worst_batch_s=self._worst_batch_s,
-                uses_scan=self._reader.scans,
-            )
+        self.latest = WorkerSnapshot(
+            scan=cursor.scan,
+            counts=pipeline.tally.counts(cursor.failed),
+            fraction=max(
+                self.latest.fraction if self.latest else 0.0,
+                cursor.fraction(pipeline.backlog.count),
+                *(action.fraction for action in self._actions),
+            ),
+            fraction_later=cursor.fraction_later,
+            seconds_later=cursor.fraction_later * connections.source.seconds_to_scan(),
+            holdup=None if cursor.scan.finished else self._holdup(),
+            latency_s=primary.load.latency_s,
+            baseline_s=primary.load.baseline_s,
+            batch_s=max(each.batch_s for each in connections),
+            worst_batch_s=max(self._start.worst_batch_s, *(c.worst_batch_s for c in connections)),
+            uses_scan=cursor.uses_scan,
         )
 
     def _holdup(self) -> str | None:
-        if self._control.obeyed and self._control.obeyed.paused_at is not None:
+        if self.control.obeyed and self.control.obeyed.paused_at is not None:
             return PAUSED
-        holdups = [connection.holdup for connection in self._connections]
-        if holdup := next(filter(None, holdups), None):
+        connections = self._connections
+        if holdup := next(filter(None, (each.holdup for each in connections)), None):
             return holdup
-        if reason := self._connections.primary.load.reason or self._connections.source.load.reason:
+        if reason := connections.primary.load.reason or connections.source.load.reason:
             return f"slowed: {reason}"
-        if self._in_pieces and (progress := self._in_pieces.progress):
+        if progress := next(filter(None, (action.progress for action in self._actions)), None):
             return progress
-        return f"held to {opt.RATE}" if self._backlog.is_held_by_rate else None
+        return f"held to {opt.RATE}" if self._pipeline.backlog.is_held_by_rate else None

@@ -14,7 +14,8 @@ from keysweep.actions.inspecting import PROTECTED, Judge, inspecting
 from keysweep.actions.saving import DUMP_S_PER_BYTE
 from keysweep.client.cursors import table_cursors
 from keysweep.client.node import Node
-from keysweep.engine.connection import PAGE, PacedConnection
+from keysweep.engine.backlog import PAGE
+from keysweep.engine.connection import PacedConnection
 from keysweep.engine.control import Control
 from keysweep.engine.job import Job
 from keysweep.errors import FailedError

@@ -84,6 +84,7 @@ class BackupWriter:
         self._fd = fd
         self._header = header
         self._lock = threading.Lock()
+        self._flushing = threading.Lock()
         self._pending = Frame([], [], [], [])
         self._pending_bytes = 0
         self._failure: FailedError | None = None
@@ -131,20 +132,30 @@ class BackupWriter:
             return self._append(data, is_piece=True)
 
     def sync(self) -> None:
+        """Others go on adding while the disk works, and one flush serves all who wait for it."""
         with self._writing():
             self._write_frame()
-            if self._end > self._header.durable_bytes:
-                _flush(self._fd)
-                self._require_in_place()  # a new header would hide that it has been emptied
-                self._header = replace(self._header, durable_bytes=self._end)
-                self._write_header()  # true already, so it need not be flushed
+            needed = self._end
+        with self._flushing:
+            with self._writing():
+                end = self._end
+            if needed > self._header.durable_bytes:
+                try:
+                    _flush(self._fd)
+                except OSError:
+                    with self._writing():
+                        raise
+                with self._writing():
+                    self._require_in_place()  # a new header would hide that it has been emptied
+                    self._header = replace(self._header, durable_bytes=end)
+                    self._write_header()  # true already, so it need not be flushed
 
     def close(self) -> None:
         try:
             with suppress(FailedError):  # a run that ends in order has synced, and seen any error
                 self.sync()
         finally:
-            with self._lock:
+            with self._flushing, self._lock:
                 self._failure = self._failure or FailedError("the backup is closed")
                 os.close(self._fd)
 

@@ -1,0 +1,194 @@
+"""One thread that serves every shard's worker, and the few things that a worker can await.
+
+asyncio would round each rest up to a millisecond, which is longer than a batch, and would take as
+much CPU for a wake-up as a whole write may.
+"""
+
+import math
+import os
+import select
+import threading
+import time
+import types
+from collections import deque
+from collections.abc import Callable, Coroutine, Generator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from keysweep.client.link import POLL_S, Command, GiveUp, Link, Reply, pack
+from keysweep.client.parallel import Pool, in_background
+from keysweep.engine.control import Control
+
+T = TypeVar("T")
+
+EARLY_S = 0.00008  # a sleep overshoots by about this much, so a shorter one is left out
+_NO_SOCKET = -1
+_POLL_UNIT_S = 0.001
+_NAP_S = 0.0002  # in place of a poll that would have to be shorter than its unit
+_BLOCKED_S = 0.00002  # a poll that took longer has waited for its answer
+_CHECK_EVERY_S = 0.02  # whether a long rest should end
+
+
+@types.coroutine
+def _ready(socket: int, event: int, until: float) -> Generator[object, Any, float]:
+    """Returns the last moment at which the socket is known not to have been ready."""
+    quiet_at: float = yield socket, event, until
+    return quiet_at
+
+
+@types.coroutine
+def in_thread(work: Callable[[], T]) -> Generator[object, Any, T]:
+    """For anything that can block, so that it holds up no other shard."""
+    answer: Callable[[], T] = yield work
+    return answer()
+
+
+async def give_way() -> None:
+    await _ready(_NO_SOCKET, 0, 0.0)
+
+
+async def rest(control: Control, until: float) -> None:
+    """Raises StoppedError or SteeredError as soon as there is a reason to."""
+    control.raise_if_ordered()
+    while until - (now := time.monotonic()) > EARLY_S:
+        await _ready(_NO_SOCKET, 0, min(until, now + _CHECK_EVERY_S))
+        control.raise_if_ordered()
+
+
+async def send(link: Link, packed: bytes, give_up: GiveUp) -> None:
+    link.start_asking(packed)
+    while packed := link.write(packed):
+        until = time.monotonic() + POLL_S
+        if await _ready(link.socket_number, select.POLLOUT, until) >= until - EARLY_S:
+            link.bear_silence(give_up)
+
+
+async def replies_came(link: Link, count: int, give_up: GiveUp, until: float = math.inf) -> float:
+    """Wait until that many replies can be taken, or until that moment.
+
+    Returns the last moment at which they are known not to have come, or else 0.
+    """
+    quiet_at = 0.0
+    while not link.has_replies(count) and (now := time.monotonic()) < until - EARLY_S:
+        if link.is_open:
+            quiet_at = await _ready(link.socket_number, select.POLLIN, min(until, now + POLL_S))
+        if not link.read() and quiet_at >= now + POLL_S - EARLY_S:
+            link.bear_silence(give_up)
+    return quiet_at
+
+
+async def ask(link: Link, commands: Sequence[Command], give_up: GiveUp) -> list[Reply]:
+    await send(link, pack(commands), give_up)
+    await replies_came(link, len(commands), give_up)
+    return link.take_replies()
+
+
+@dataclass(eq=False, slots=True)
+class _Task:
+    coroutine: Coroutine[Any, Any, None]
+    future: Future[None]
+    socket: int = _NO_SOCKET  # that it waits for
+
+
+class Loop:
+    """Its thread runs only while it has work. Any thread may start some."""
+
+    def __init__(self, shard_count: int) -> None:
+        # A lone shard has nobody to hold up, and changing threads costs as much as a write.
+        self._pool = Pool() if shard_count > 1 else None
+        self._lock = threading.Lock()
+        self._tasks = 0
+        self._woken: deque[tuple[_Task, object]] = deque()  # by other threads
+        self._bell: tuple[int, int] | None = None  # a pipe, while the thread runs
+        self._poll = select.poll()
+        self._due: dict[_Task, float] = {}
+        self._by_socket: dict[int, _Task] = {}
+
+    def start(self, coroutine: Coroutine[Any, Any, None]) -> Future[None]:
+        task = _Task(coroutine, Future())
+        with self._lock:
+            if self._bell is None:
+                in_background(self._run)
+                self._bell = os.pipe()
+            self._tasks += 1
+            self._wake(task, None)
+        return task.future
+
+    def _wake(self, task: _Task, answer: object) -> None:
+        assert self._bell
+        self._woken.append((task, answer))
+        os.write(self._bell[1], b"!")
+
+    def _wake_with_result(self, task: _Task, call: Future[Any]) -> None:
+        with self._lock:
+            self._wake(task, call.result)
+
+    def _run(self) -> None:
+        with self._lock:
+            if self._bell is None:
+                return  # the pipe could not be made
+            bell = self._bell[0]
+        self._poll.register(bell, select.POLLIN)
+        quiet_at, due = 0.0, self._due
+        while self._tasks or not self._end():
+            now = time.monotonic()
+            left_s = min(due.values(), default=now + 1) - now
+            events = self._poll.poll(int(left_s / _POLL_UNIT_S) if left_s > 0 else 0)
+            if not events and EARLY_S < left_s < _POLL_UNIT_S:
+                quiet_at = now
+                time.sleep(min(left_s - EARLY_S, _NAP_S if self._by_socket else left_s))
+                if self._by_socket:
+                    continue
+            polled_at = time.monotonic()
+            if polled_at - now > _BLOCKED_S:
+                quiet_at = polled_at
+            for socket, _ in events:
+                if socket == bell:
+                    os.read(bell, 4096)
+                    while self._woken:
+                        self._resume(*self._woken.popleft())
+                elif task := self._by_socket.get(socket):
+                    self._resume(task, quiet_at)
+            quiet_at = polled_at
+            if polled_at + EARLY_S >= now + left_s:
+                for task in [task for task, at in due.items() if at <= polled_at + EARLY_S]:
+                    self._resume(task, polled_at)
+
+    def _end(self) -> bool:
+        with self._lock:
+            if self._tasks or not self._bell:
+                return False
+            self._poll.unregister(self._bell[0])
+            for end in self._bell:
+                os.close(end)
+            self._bell = None
+            return True
+
+    def _resume(self, task: _Task, answer: object) -> None:
+        self._due.pop(task, None)
+        # Another thread may have closed its socket, and the number have gone to a new one.
+        if self._by_socket.get(task.socket) is task:
+            del self._by_socket[task.socket]
+            self._poll.unregister(task.socket)
+        try:
+            awaited = task.coroutine.send(answer)
+            while type(awaited) is not tuple:
+                if self._pool:
+                    call = self._pool.start(awaited)
+                    call.add_done_callback(partial(self._wake_with_result, task))
+                    return
+                awaited = task.coroutine.send(awaited)
+        except BaseException as ending:
+            with self._lock:
+                self._tasks -= 1
+            if isinstance(ending, StopIteration):
+                task.future.set_result(None)
+            else:
+                task.future.set_exception(ending)
+            return
+        task.socket, event, self._due[task] = awaited
+        if task.socket != _NO_SOCKET:
+            self._by_socket[task.socket] = task
+            self._poll.register(task.socket, event)
