@@ -64,7 +64,7 @@ class Table(Reader):
 
 
 def open_cursor(buckets, scan=NEW):
-    return Cursor(scan, Table(buckets), "run", 1, 0)
+    return Cursor(scan, Table(buckets), "run", RecentKeys(1), 0)
 
 
 def fetch(cursor, count=1):
@@ -81,7 +81,7 @@ class Invocation:
 
 def invoke(reader, scan, sizes, seed, limit=None):
     """Pages are fetched ahead, keys finish in any order, and marks come at any time."""
-    dice, cursor, waiting = random.Random(seed), Cursor(scan, reader, "run", 1, 0), []
+    dice, cursor, waiting = random.Random(seed), Cursor(scan, reader, "run", RecentKeys(1), 0), []
     run, is_draining = Invocation(scan), False
     for _ in range(5000):
         if cursor.scan.finished:
@@ -263,7 +263,7 @@ def test_a_server_whose_cursors_have_no_order_is_still_scanned_whole(order):
 def test_a_cursor_that_cannot_be_compared_is_not_wrapped_round_to():
     reader = Table(keyspace([1] * 4))
     reader.order = lambda cursor: None
-    scan = Cursor(wrapping_at(2), reader, "run", 1, 0).scan
+    scan = Cursor(wrapping_at(2), reader, "run", RecentKeys(1), 0).scan
     assert (scan.cursor, scan.wrap, reader.cursor) == (0, None, 0)
 
 

@@ -11,7 +11,7 @@ from table_model import Table, TablePerSlot, scan
 
 from keysweep.client.cursors import Cursors, UnorderedCursorsError
 from keysweep.client.link import ErrorReply
-from keysweep.engine.cursor import Cursor, ScanState, Wrap
+from keysweep.engine.cursor import Cursor, RecentKeys, ScanState, Wrap
 from keysweep.keys.slots import each_slot
 from keysweep.sources.keyspace import ScanReader
 
@@ -22,7 +22,9 @@ OWNED = sum(1 << slot for slot in (*SLOTS, 3, 4, 9000))
 def open_cursor(*, by_slot=False, may_be_guessed=True, **state):
     cursors = Cursors(by_slot, may_be_guessed, each_slot(OWNED) if by_slot else ())
     reader = ScanReader((b"SCAN",), (), cursors)
-    return Cursor(ScanState(run_id="run", history="", slots=OWNED, **state), reader, "run", 1, 0)
+    return Cursor(
+        ScanState(run_id="run", history="", slots=OWNED, **state), reader, "run", RecentKeys(1), 0
+    )
 
 
 def filled(table, count):

@@ -65,7 +65,7 @@ class Action(ABC):
     sends = True  # False if it has no commands, and so costs the server nothing
     needs_primary = False  # although it only reads
     goes_by_slot = True  # False if its commands go to one place, whatever the keys
-    one_by_one = False  # it has one command for each key, which can fail alone
+    commands_per_key = 0  # if each key has its own, so that it can fail alone, in any slot
     is_perishable = False  # what it has found must be checked again after a long wait
     is_follow_up = False  # its keys are counted already, and a stop waits for it
     may_block = False  # its `settle` may wait for a disk, or ask a server by itself

@@ -1,7 +1,7 @@
 """Actions that remove things."""
 
 from keysweep.actions import Action, Outcome, Scripted
-from keysweep.client.link import Command, ErrorReply, Reply
+from keysweep.client.link import Command, ErrorReply, Reply, pack_unordered
 from keysweep.client.scripts import script
 from keysweep.errors import FailedError
 from keysweep.keys.conditions import LEFT_INDEX, Conditions
@@ -17,6 +17,9 @@ class Unlink(Action):
 
     def commands(self, keys: list[bytes]) -> list[Command]:
         return [(b"UNLINK", *keys)]
+
+    def packed(self, keys: list[bytes]) -> bytes | None:
+        return pack_unordered(b"UNLINK", keys)
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         changed = sum(replies)
@@ -43,6 +46,9 @@ class RemoveMembers(Unlink):
 
     def commands(self, keys: list[bytes]) -> list[Command]:
         return [(*self._start, *keys)]
+
+    def packed(self, keys: list[bytes]) -> None:
+        return None
 
 
 class CountDatabase(Action):

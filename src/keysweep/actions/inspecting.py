@@ -85,6 +85,7 @@ class _Inspecting(Action):
     def __init__(self, needs: frozenset[Fact], conditions: Conditions) -> None:
         self._needs = [fact for fact in _ASKING_FOR if fact in needs] or ["type"]
         self._asking = [_ASKING_FOR[fact] for fact in self._needs]
+        self.commands_per_key = len(self._asking)
         between = pack([asking(b"") for asking in self._asking]).split(_EMPTY)
         self._around = lru_cache(_CACHED_LENGTHS)(partial(_around_key, between))
         self._conditions = conditions
@@ -205,6 +206,7 @@ class MeasureWithFieldTtls(Measure):
         deliver: Callable[[Columns, FieldTtls], None],
     ) -> None:
         super().__init__(needs, conditions, fresh, lambda found: deliver(found, self._of_batch))
+        self.commands_per_key = 0  # a slot's keys share a script
         self._of_batch: FieldTtls = {}
 
     @property

@@ -50,6 +50,10 @@ class ServerClock:
     def has_expired(self, key: bytes) -> bool:
         return 0 <= held(key).expires_at_ms <= self.now_ms
 
+    def has_any_expired(self, keys: list[bytes]) -> bool:
+        now_ms = self.now_ms
+        return any([0 <= key.expires_at_ms <= now_ms for key in all_held(keys)])  # noqa: C419
+
 
 class DropExpired(Action):
     """Spares the server what has expired, except the keys that have something to `clean_up`."""
@@ -64,6 +68,8 @@ class DropExpired(Action):
         return []
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        if not self._clock.has_any_expired(keys):
+            return Outcome(onward=keys)
         alive = [key for key in keys if not self._clock.has_expired(key) or key in self._clean_up]
         return Outcome(skipped={EXPIRED: len(keys) - len(alive)}, onward=alive)
 
@@ -87,7 +93,7 @@ class RestoreValues(Action):
     """It leaves the keys that exist."""
 
     writes = True
-    one_by_one = True
+    commands_per_key = 1
     bytes_per_unit = _BYTES_PER_UNIT
     _restore_flags: tuple[bytes, ...] = (b"ABSTTL",)
     _set_flags: tuple[bytes, ...] = (b"NX",)
@@ -117,6 +123,8 @@ class RestoreValues(Action):
         )
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        if replies.count(b"OK") == len(keys) and not self._clock.has_any_expired(keys):
+            return Outcome(changed=len(keys))
         outcome = Outcome(skipped=Counter(), failed=Counter())
         for key, reply in zip(keys, replies, strict=True):
             if reply == b"OK" and not self._clock.has_expired(key):
@@ -134,14 +142,16 @@ class RestoreValues(Action):
     def growth_bytes(self, keys: list[bytes]) -> int:
         saved = all_held(keys)
         payloads = sum([key.size + len(key) for key in saved])
-        elements = sum([table_elements(key.payload) for key in saved])
+        elements = sum(
+            [table_elements(key.payload) for key in saved if key.payload[:1] != STRING_MARK]
+        )
         return payloads * _MEMORY_PER_BYTE + elements * ELEMENT_BYTES + len(keys) * _KEY_BYTES
 
 
 class ReplaceValues(RestoreValues):
     """In a script, so that a value that has expired on its way cannot delete a live key."""
 
-    one_by_one = False
+    commands_per_key = 0
     _restore_flags = (b"ABSTTL", b"REPLACE")
     _set_flags = ()
 

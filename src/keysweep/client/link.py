@@ -13,7 +13,7 @@ import ssl
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
 import hiredis
@@ -42,6 +42,15 @@ _pack_one: Callable[[Any], bytes] = hiredis.pack_command
 
 def pack(commands: Sequence[Command]) -> bytes:
     return b"".join(map(_pack_one, commands))
+
+
+def pack_unordered(name: bytes, words: list[bytes]) -> bytes:
+    """One command whose many arguments may come in any order. hiredis takes twice as long."""
+    parts = [b"*%d\r\n$%d\r\n%b" % (1 + len(words), len(name), name)]
+    for length, alike in groupby(sorted(words, key=len), len):
+        between = b"\r\n$%d\r\n" % length
+        parts += (between, between.join(alike))
+    return b"".join([*parts, b"\r\n"])
 
 
 class UnavailableError(Exception):

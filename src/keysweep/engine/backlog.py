@@ -34,6 +34,7 @@ class Batch:
     # From the router:
     commands: list[Command] = field(default_factory=list)
     packed: bytes = b""
+    replies_due: int = 0
     groups: list[tuple[list[bytes], slice]] = field(default_factory=list)  # keys, their commands
     # From the connection:
     replies: list[Reply] = field(default_factory=list)

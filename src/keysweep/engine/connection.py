@@ -206,7 +206,7 @@ class PacedConnection:
         for batch in batches:
             expected_s += batch.units * self.sizers[batch.kind].unit_s
             reply_bytes += batch.units * self._reply_bytes[batch.kind]
-            replies += len(batch.commands)
+            replies += batch.replies_due
             if batch.growth_bytes:
                 growth_bytes += batch.growth_bytes
                 self._growth_per_unit[batch.kind] = batch.growth_bytes / batch.units
@@ -236,7 +236,7 @@ class PacedConnection:
 
     def _spend_allowance(self, batch: Batch) -> None:
         units = batch.units
-        if batch.commands[0][0] == b"SCAN":
+        if not batch.action and batch.commands[0][0] == b"SCAN":
             self._is_scanned, units = True, min(units, self.node.keys or units)
         self._allowance.send(units, len(batch.packed), is_page=batch.action is None)
 
@@ -289,7 +289,7 @@ class PacedConnection:
         if self.is_timed:
             at, moments = 1, [replies[0]]
         for batch in batches:
-            end = at + len(batch.commands)
+            end = at + batch.replies_due
             batch.replies, at = replies[at:end], end + 1
             moments += replies[end:at]
         times = [int(now[0]) + int(now[1]) / 1e6 for now in moments if type(now) is list]

@@ -27,7 +27,7 @@ _MARK_EVERY_BATCHES = 24  # on a slow network, time alone would make every other
 _MARK_EVERY_BYTES = 8 << 20  # the pages are kept until the next mark
 _OVERLAP_KEYS = 2 * MAX_SIZE  # the last page can reach one page's length past the starting point
 _RECENT_KEYS = 30_000  # shared out among the shards
-_LEAST_RECENT_KEYS = 4000
+_LEAST_RECENT_KEYS = 2000
 _RECENT_BYTES_PER_KEY = 128  # longer keys get a shorter window
 
 
@@ -63,7 +63,7 @@ class _Page(NamedTuple):
 
 class Cursor:
     def __init__(
-        self, scan: ScanState, reader: Reader, run_id: str, shard_count: int, now: float
+        self, scan: ScanState, reader: Reader, run_id: str, recent: "RecentKeys", now: float
     ) -> None:
         """`run_id` is the server process that the reader reads from."""
         is_foreign = scan.cursor_of not in ("", run_id)
@@ -75,7 +75,7 @@ class Cursor:
         self.is_pipelined = reader.is_pipelined
         self.uses_scan = reader.scans
         self._reader = reader
-        self._recent = RecentKeys(shard_count)
+        self._recent = recent
         self._is_ordered = True
         self._handled_ahead = set(scan.handled)  # digests that no page has brought again so far
         self._fetched: deque[_Page] = deque()
@@ -232,10 +232,13 @@ class Cursor:
     def _first_page_with(self, keys: set[bytes]) -> int:
         """The cursor after the last page of all is no place to go on from."""
         pages = self._pages[:-1] if self.is_at_end and not self._fetched else self._pages
-        if not keys:
-            return len(pages)
-        found = (at for at, page in enumerate(pages) if not keys.isdisjoint(page.keys))
-        return next(found, len(pages))
+        at = len(self._pages)
+        first = len(pages)
+        while keys and at:  # from the end, where nearly all of them are
+            at -= 1
+            if not keys.isdisjoint(self._pages[at].keys):
+                keys, first = keys.difference(self._pages[at].keys), min(first, at)
+        return first
 
     def _move_to(self, page: int, handled: frozenset[str]) -> None:
         del self._pages[:page]
@@ -278,9 +281,10 @@ class Cursor:
 class RecentKeys:
     """Within one scan, SCAN repeats only keys just behind its cursor, so a window is enough."""
 
-    def __init__(self, shard_count: int) -> None:
+    def __init__(self, shard_count: int, *, removes_keys: bool = False) -> None:
+        """A key that has been removed cannot come again, and a short window is much cheaper."""
         self.page_bytes = 0  # of the keys that were last let through
-        self._most = max(_LEAST_RECENT_KEYS, _RECENT_KEYS // shard_count)
+        self._most = max(_LEAST_RECENT_KEYS, 0 if removes_keys else _RECENT_KEYS // shard_count)
         self.forget()
 
     def forget(self) -> None:

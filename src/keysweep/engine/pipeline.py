@@ -70,7 +70,9 @@ class Pipeline:
 
     def page(self, count: int) -> Batch:
         commands = self.cursor.request(count)
-        return Batch(None, PAGE, count, commands=commands, packed=pack(commands))
+        return Batch(
+            None, PAGE, count, commands=commands, packed=pack(commands), replies_due=len(commands)
+        )
 
     def may_block(self, now: float) -> bool:
         """Whether taking in the replies, or preparing a batch, may have to wait for something."""
@@ -123,7 +125,7 @@ class Pipeline:
             assert batch.action
             has_moved, self._batch_at = True, now
             self._router.pack(batch.action, batch)
-            if batch.commands:
+            if batch.replies_due:
                 self.next = batch
             else:
                 self._settle(batch, now)

@@ -8,7 +8,7 @@ from keysweep.client.node import HIDDEN_CLUSTER, Node
 from keysweep.client.scripts import as_evalsha
 from keysweep.engine.backlog import Batch
 from keysweep.errors import FailedError
-from keysweep.keys.slots import each_slot, slot_of
+from keysweep.keys.slots import each_slot, slot_of, slots_of
 from keysweep.sources import Source
 
 _ASKING: Command = (b"ASKING",)
@@ -28,8 +28,16 @@ class Router:
         self._importing = frozenset(each_slot(node.myself.importing if node.myself else 0))
 
     def pack(self, action: Action, batch: Batch) -> None:
-        """Fill in the batch's commands."""
-        groups = self._by_slots(batch) if self._is_routed(action) else [(_ANY_SLOT, batch.keys)]
+        """Fill in what the batch sends."""
+        keys, is_routed = batch.keys, self._is_routed(action)
+        slots = slots_of(keys) if is_routed and self._by_slot else []
+        is_at_home = not self._importing and (self._slots is None or self._slots.issuperset(slots))
+        if action.commands_per_key and is_at_home:  # only an error makes its commands worth keeping
+            batch.groups = [(keys, slice(None))]
+            batch.packed = action.packed(keys) or pack(action.commands(keys))
+            batch.replies_due = len(keys) * action.commands_per_key
+            return
+        groups = self._by_slots(batch, slots) if slots else [(_ANY_SLOT, keys)]
         if batch.is_singly:
             groups = [(slot, [key]) for slot, keys in groups for key in keys]
         for slot, keys in groups:
@@ -44,18 +52,17 @@ class Router:
             batch.groups.append((keys, slice(start, len(batch.commands), stride)))
         is_plain = len(groups) == 1 and groups[0][0] not in self._importing
         batch.packed = (is_plain and action.packed(groups[0][1])) or pack(batch.commands)
+        batch.replies_due = len(batch.commands)
 
     def _is_routed(self, action: Action) -> bool:
         return self._source.has_keys and action.goes_by_slot
 
-    def _by_slots(self, batch: Batch) -> list[tuple[int, list[bytes]]]:
-        if not self._by_slot:
-            return [(_ANY_SLOT, batch.keys)]
+    def _by_slots(self, batch: Batch, slots: list[int]) -> list[tuple[int, list[bytes]]]:
         groups: dict[int, list[bytes]] = defaultdict(list)
-        for key in batch.keys:
-            groups[slot_of(key)].append(key)
+        for slot, key in zip(slots, batch.keys, strict=True):
+            groups[slot].append(key)
         if self._slots is not None:
-            for slot in groups.keys() - self._slots:
+            for slot in [slot for slot in groups if slot not in self._slots]:
                 _fail(batch, STRAY, len(groups.pop(slot)))
         return list(groups.items())
 
@@ -67,7 +74,7 @@ class Router:
             return [key for keys, _ in batch.groups for key in keys], batch.replies
         answered: list[bytes] = []
         replies: list[Reply] = []
-        for keys, where in _one_by_one(batch) if action.one_by_one else batch.groups:
+        for keys, where in _one_by_one(action, batch) if action.commands_per_key else batch.groups:
             for command, reply in zip(batch.commands[where], batch.replies[where], strict=True):
                 if isinstance(reply, ErrorReply) and not action.expects(reply):
                     if self._is_routed(action):
@@ -112,14 +119,16 @@ class Router:
         return FailedError(f"{self._node.address} refuses {command}: {error}{advice}")
 
 
-def _one_by_one(batch: Batch) -> list[tuple[list[bytes], slice]]:
-    """A group for each key and its command. Most batches have no error, and never need them."""
-    places = range(len(batch.commands))
-    return [
-        ([key], slice(at, at + 1))
-        for keys, where in batch.groups
-        for key, at in zip(keys, places[where], strict=True)
-    ]
+def _one_by_one(action: Action, batch: Batch) -> list[tuple[list[bytes], slice]]:
+    """A group for each key and its commands. Most batches have no error, and never need them."""
+    batch.commands = batch.commands or action.commands(batch.keys)
+    groups, each = [], action.commands_per_key
+    for keys, where in batch.groups:
+        places = range(len(batch.commands))[where]
+        for at, key in enumerate(keys):
+            own = places[at * each : (at + 1) * each]
+            groups.append(([key], slice(own.start, own.stop, own.step)))
+    return groups
 
 
 def _fail(batch: Batch, why: str, count: int) -> None:

@@ -30,7 +30,7 @@ from keysweep.engine.control import (
     StopReason,
 )
 from keysweep.engine.counting import CountedKeys
-from keysweep.engine.cursor import Cursor
+from keysweep.engine.cursor import Cursor, RecentKeys
 from keysweep.engine.job import Job
 from keysweep.engine.pipeline import Pipeline
 from keysweep.engine.shard import WorkerSnapshot
@@ -85,7 +85,9 @@ class Worker:
         source = connections.source.node
         reader = job.source.reader(source, scan.slots, job.selection)
         suit_to_size(job, connections, reader, self._actions)
-        cursor = Cursor(scan, reader, source.run_id, job.target.shard_count, time.monotonic())
+        removes_keys = connections.primary.changes and not job.keeps_keys
+        recent = RecentKeys(job.target.shard_count, removes_keys=removes_keys)
+        cursor = Cursor(scan, reader, source.run_id, recent, time.monotonic())
         self._connections, self._start = connections, start
         self._pipeline = Pipeline(
             job,

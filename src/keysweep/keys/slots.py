@@ -3,6 +3,7 @@
 import re
 from binascii import crc_hqx
 from collections.abc import Iterable
+from itertools import repeat
 
 SLOT_COUNT = 16384
 ALL_SLOTS = (1 << SLOT_COUNT) - 1
@@ -15,6 +16,12 @@ def hash_tag(key: bytes) -> bytes | None:
 
 def slot_of(key: bytes) -> int:
     return crc_hqx(key if 0x7B not in key else hash_tag(key) or key, 0) & 0x3FFF
+
+
+def slots_of(keys: list[bytes]) -> list[int]:
+    if b"{" in b"".join(keys):
+        return list(map(slot_of, keys))
+    return [crc & 0x3FFF for crc in map(crc_hqx, keys, repeat(0))]
 
 
 def slot_range(first: int, last: int) -> int:

@@ -3,13 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import compress
 
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
 from keysweep.client.node import Node
 from keysweep.errors import FailedError
 from keysweep.keys.conditions import Fact
 from keysweep.keys.selection import Selection
-from keysweep.keys.slots import ALL_SLOTS, each_slot, slot_of
+from keysweep.keys.slots import ALL_SLOTS, each_slot, slots_of
 from keysweep.text import KeyText
 
 Look = Callable[[bytes, int], list[bytes]]  # finds up to so many keys of a source that match
@@ -140,11 +142,15 @@ class KnownKeys(Source):
     def __init__(self, keys: list[bytes]) -> None:
         self._keys = keys
 
+    @cached_property
+    def _slots(self) -> list[int]:
+        return slots_of(self._keys)
+
     def in_slots(self, slots: int) -> list[bytes]:
         if slots == ALL_SLOTS:
             return self._keys
         wanted = frozenset(each_slot(slots))
-        return [key for key in self._keys if slot_of(key) in wanted]
+        return list(compress(self._keys, map(wanted.__contains__, self._slots)))
 
     def reader(self, node: Node, slots: int, selection: Selection) -> Reader:
         return ListReader(self.in_slots(slots))

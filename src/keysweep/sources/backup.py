@@ -11,7 +11,7 @@ from keysweep.client.node import Node
 from keysweep.errors import RefusedError
 from keysweep.keys.hints import near_misses
 from keysweep.keys.selection import Selection
-from keysweep.keys.slots import ALL_SLOTS, each_slot, slot_of
+from keysweep.keys.slots import ALL_SLOTS, slot_of, slot_ranges
 from keysweep.sources import ListReader, Look, Reader, Sample, Source
 from keysweep.sources.lists import UserList
 from keysweep.spec.spelling import backup_listing
@@ -228,7 +228,7 @@ class IndexEntries(Source):
 
 
 class _FrameReader(Reader):
-    """Each shard's worker reads the whole file, and keeps the keys of its own slots."""
+    """Each shard's worker goes through the whole file, and keeps the keys of its own slots."""
 
     sends = False
 
@@ -236,7 +236,7 @@ class _FrameReader(Reader):
         self._backup = backup
         self._contents = backup.contents
         self._of_index = of_index
-        self._slots = None if slots == ALL_SLOTS else frozenset(each_slot(slots))
+        self._slot_ranges = None if slots == ALL_SLOTS else slot_ranges(slots)
 
     def accept(self, replies: list[Reply]) -> list[bytes]:
         offsets = self._contents.offsets
@@ -244,10 +244,11 @@ class _FrameReader(Reader):
             self.is_done = True
             return []
         self.cursor = offsets[at] + 1
-        frame = self._contents.records(offsets[at])
+        if self._slot_ranges is None:
+            frame = self._contents.records(offsets[at])
+        else:
+            frame = self._contents.records_in_slots(offsets[at], self._slot_ranges)
         frame = frame.marked(ENTRY_MARK) if self._of_index else frame.without(ENTRY_MARK)
-        if (slots := self._slots) is not None:
-            frame = frame.only([at for at, key in enumerate(frame.keys) if slot_of(key) in slots])
         return self._backup.listed_among(_held(frame))
 
     def fraction_at(self, cursor: int) -> float:

@@ -7,9 +7,10 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
 
+from keysweep.keys.slots import slots_of
 from keysweep.storage.backup_format import ENTRY_MARK, TOMBSTONE, Frame, Record, is_entry
 from keysweep.storage.backup_reader import BackupFile
 from keysweep.storage.key_sets import scratch_database, scratch_errors
@@ -17,6 +18,8 @@ from keysweep.storage.key_sets import scratch_database, scratch_errors
 _SIGN = 1 << 63  # SQLite's integers are signed, and record ids are not
 _ROWS_AT_ONCE = 500  # an INSERT for each row takes four times as long
 _Saved = tuple[int, int, bytes]  # a record's number in the file, its expiry time and its payload
+_SHARED_BYTES = 16 << 20
+_RECORD_BYTES = 200  # what Python adds to each
 
 
 class Contents:
@@ -29,7 +32,10 @@ class Contents:
         self.deleted_twice = 0  # keys with several values, of which only the last is restored
         self._firsts = array("Q", [1])  # the number of each frame's first record, and one more
         self._has_repeats = False
-        self._lock = threading.Lock()
+        self._lock, self._sharing = threading.Lock(), threading.Lock()
+        # By offset: a frame, the order of its records by slot, their slots, and its size.
+        self._shared: dict[int, tuple[Frame, list[int], list[int], int]] = {}
+        self._shared_bytes = 0
 
     @cached_property
     def _database(self) -> sqlite3.Connection:
@@ -39,6 +45,7 @@ class Contents:
         return (self._firsts[bisect_left(self.offsets, offset)] - 1) / max(1, self._firsts[-1] - 1)
 
     def close(self) -> None:
+        self._shared, self._shared_bytes = {}, 0
         if database := vars(self).pop("_database", None):
             database.close()
 
@@ -93,6 +100,22 @@ class Contents:
                 payloads[at], expiry_times[at] = payload or TOMBSTONE, expires_at_ms
             frame = Frame(frame.keys, payloads, expiry_times, frame.record_ids)
         return frame.without(TOMBSTONE)
+
+    def records_in_slots(self, offset: int, ranges: list[tuple[int, int]]) -> Frame:
+        """Shards go through the file at about the same pace, so most frames are read only once."""
+        with self._sharing:
+            if offset not in self._shared:
+                frame = self.records(offset)
+                slots = slots_of(frame.keys)
+                order = sorted(range(len(slots)), key=slots.__getitem__)
+                size = sum(map(len, chain(frame.keys, frame.payloads))) + _RECORD_BYTES * len(frame)
+                self._shared[offset] = frame, order, sorted(slots), size
+                self._shared_bytes += size
+            frame, order, slots, _ = self._shared[offset]
+            while self._shared_bytes > _SHARED_BYTES:
+                self._shared_bytes -= self._shared.pop(next(iter(self._shared)))[-1]
+        runs = (order[bisect_left(slots, a) : bisect_left(slots, b + 1)] for a, b in ranges)
+        return frame.only(list(chain.from_iterable(runs)))
 
     def overruled(self) -> Iterator[list[Record]]:
         """Frame by frame, the saved records that are not to be restored."""
