@@ -33,10 +33,11 @@ def in_flight(monkeypatch):
     """By command, the most writes that were on their way on one connection as it was sent."""
     most, send = Counter(), PacedConnection.send
 
-    def counting(self, batch, *arguments, **options):
-        send(self, batch, *arguments, **options)
-        name = batch.commands[0][0].decode()
-        most[name] = max(most[name], len(self._in_flight))
+    async def counting(self, batches, give_up):
+        await send(self, batches, give_up)
+        for batch in batches:
+            name = batch.packed.split(b"\r\n", 3)[2].decode()
+            most[name] = max(most[name], len(self._in_flight))
 
     monkeypatch.setattr(PacedConnection, "send", counting)
     return most

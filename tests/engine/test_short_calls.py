@@ -26,8 +26,8 @@ ROOMY = keysweep.Pace(max_latency=10)  # so that no batch is ever too slow
 
 @pytest.fixture
 def writes(monkeypatch):
-    sent, send = [], Link.send
-    monkeypatch.setattr(Link, "send", lambda *given: (sent.append(given[1]), send(*given))[1])
+    sent, write = [], Link.write
+    monkeypatch.setattr(Link, "write", lambda *given: (sent.append(given[1]), write(*given))[1])
     return sent
 
 

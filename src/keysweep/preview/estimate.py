@@ -22,7 +22,7 @@ from keysweep.errors import FailedError
 from keysweep.keys import hints
 from keysweep.keys.conditions import BIG_KEY_BYTES, Fact, Facts
 from keysweep.keys.shapes import Group, group_by_shape
-from keysweep.keys.slots import slot_of
+from keysweep.keys.slots import SLOT_COUNT, slot_of, slot_ranges
 from keysweep.preview.sampling import facts_of, first_keys, sample_of, try_checks, why_nothing
 from keysweep.sources import Sample
 from keysweep.sources.backup import Backup
@@ -334,9 +334,11 @@ def _sizes(
 def _busiest(job: Job, weights: dict[bytes, float]) -> int:
     if not job.target.topology.is_cluster:
         return round(sum(weights.values()))
-    slots = [(1 << slot_of(key), weight) for key, weight in weights.items()]
-    held = [node.held_slots for node in job.target.nodes]
-    return round(max(sum(weight for slot, weight in slots if slot & own) for own in held))
+    by_slot = [0.0] * SLOT_COUNT
+    for key, weight in weights.items():
+        by_slot[slot_of(key)] += weight
+    held = [slot_ranges(node.held_slots) for node in job.target.nodes]
+    return round(max(sum(sum(by_slot[a : b + 1]) for a, b in own) for own in held))
 
 
 def _shapes(
