@@ -16,6 +16,7 @@ from bench import (
     stress,
     topologies,
     watching,
+    wide,
 )
 from bench.harness import Setup, run
 from keysweep.lab.throwaway import find_server
@@ -30,6 +31,9 @@ SUITES = {
     "busy": deleting.busy,
     "memory": deleting.memory,
     "cluster": topologies.cluster,
+    "wide": wide.wide,
+    "hundred": wide.hundred,
+    "expected": wide.expected,
     "replica": topologies.replica,
     "resume": topologies.resume,
     "watched": watching.watched,

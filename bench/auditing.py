@@ -36,7 +36,7 @@ def audit(setup: Setup) -> None:
         }
         methods = {name: partial(measure_work, [server], work) for name, work in works.items()}
         ours, theirs = interleaved(setup.runs, dict(methods)).values()
-    report_speed("speed against --memkeys", ours, theirs, 3)
+    report_speed("speed against --memkeys", ours, theirs, 5)
     report_latency("audit --full", ours)
 
 

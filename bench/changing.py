@@ -90,7 +90,9 @@ def backup(setup: Setup) -> None:
     plain = figures.pop("delete")
     for name, each in figures.items():
         ratio = each.seconds / plain.seconds
-        report_target(f"time of {name} against delete", f"{ratio:.1f}x", "at most 4x", ratio <= 4)
+        most = 2.5 if name == "restore" else 4
+        measure = f"time of {name} against delete"
+        report_target(measure, f"{ratio:.1f}x", f"at most {most}x", ratio <= most)
         report_latency(name, each)
 
 

@@ -57,9 +57,12 @@ def speed(setup: Setup) -> None:
             report_speed(f"speed of {name} against {setup.against}", figures[name], before, 1)
     ours = figures["keysweep"]
     if not setup.only_keysweep:
-        report_speed("speed against the one-liner", ours, figures["one-liner"], 2.5)
+        report_speed("speed against the one-liner", ours, figures["one-liner"], 3)
         report_speed("speed against the paced loop", ours, figures["paced loop"], 5)
     report_latency("other client", ours)
+    share = ours.cpu_s / ours.server_s
+    measure_name = f"keysweep's CPU against the server's {ours.server_s:.1f} s in SCAN and UNLINK"
+    report_target(measure_name, f"{share:.2f}x", "at most 0.4x", share <= 0.4)
     _report_full_speed(figures["keysweep --max-load 100"], figures.get("tuned pipe"))
     if setup.charts:
         title = f"Deleting half of {setup.keys:,} keys: lower and further right is better"
@@ -98,7 +101,7 @@ def _other_methods(setup: Setup) -> dict[str, _Command]:
 def _report_full_speed(ours: Measurement, pipe: Measurement | None) -> None:
     ratio = ours.seconds / ours.server_s
     measure = f"--max-load 100 against the server's own {ours.server_s:.1f} s in SCAN and UNLINK"
-    report_target(measure, f"{ratio:.2f}x", "at most 1.4x", ratio <= 1.4)
+    report_target(measure, f"{ratio:.2f}x", "at most 1.3x", ratio <= 1.3)
     report_latency("--max-load 100", ours)
     if pipe:
         report_speed("its speed against the tuned pipe", ours, pipe, 1)

@@ -53,7 +53,7 @@ def _delete(setup: Setup, peaks: list[float], *network: float) -> Measurement:
 
 def _report_slowdown(measure: str, there: Measurement, here: Measurement) -> None:
     ratio = there.seconds / here.seconds
-    report_target(f"{measure}, against loopback", f"{ratio:.2f}x", "at most 2x", ratio <= 2)
+    report_target(f"{measure}, against loopback", f"{ratio:.2f}x", "at most 1.5x", ratio <= 1.5)
     report_latency(measure, there)
 
 

@@ -17,6 +17,7 @@ from keysweep.lab.workload import fill
 
 KEYSWEEP = str(Path(sys.executable).with_name("keysweep"))
 _IDLE_S = 2.0
+_MOST_STOLEN = 0.05  # of a run's time
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Measurement:
     idle_p99_ms: float
     idle_worst_ms: float
     server_s: float  # in SCAN and UNLINK, by the servers' own count
+    cpu_s: float  # of the method's own processes
+    stolen_s: float  # CPU time that the machine's host has taken away meanwhile
 
     @property
     def added_ms(self) -> float:
@@ -57,17 +60,25 @@ def interleaved(runs: int, methods: dict[str, Callable[[], Measurement]]) -> dic
     seen: dict[str, list[Measurement]] = {name: [] for name in methods}
     for _ in range(runs):
         for name, method in methods.items():
-            seen[name].append(method())
-            last = seen[name][-1]
+            last = method()
+            if last.stolen_s > _MOST_STOLEN * last.seconds:
+                print(f"  {name}: again, since {last.stolen_s:.1f} s were stolen", file=sys.stderr)
+                last = method()
+            seen[name].append(last)
             waits = f"p99 {last.p99_ms:.2f} ms, worst {last.worst_ms:.1f} ms"
             print(f"  {name}: {last.seconds:.1f} s, {waits}", file=sys.stderr)
     figures = {name: medians(each) for name, each in seen.items()}
-    print("| method | time | other client's p99 | idle p99 | worst |\n|---|---|---|---|---|")
+    print_table(figures)
+    return figures
+
+
+def print_table(figures: dict[str, Measurement]) -> None:
+    print("| method | time | its CPU | other client's p99 | idle p99 | worst | steal time |")
+    print("|---" * 7 + "|")
     for name, f in figures.items():
         waits = f"{f.p99_ms:,.2f} ms | {f.idle_p99_ms:.2f} ms | {f.worst_ms:,.1f} ms"
-        print(f"| {name} | {f.seconds:.1f} s | {waits} |")
+        print(f"| {name} | {f.seconds:.1f} s | {f.cpu_s:.1f} s | {waits} | {f.stolen_s:.2f} s |")
     print()
-    return figures
 
 
 def report_target(measure: str, value: str, target: str, is_met: bool) -> None:
@@ -148,9 +159,9 @@ def measure_work(
     with probe_latency(servers[0].port, key) as latencies:
         time.sleep(idle_s)
         spent_s = sum(command_seconds(server, "scan", "unlink") for server in servers)
-        start = time.monotonic()
+        start, cpu_s, stolen_s = time.monotonic(), _children_cpu_s(), _stolen_s()
         work()
-        end = time.monotonic()
+        end, cpu_s, stolen_s = time.monotonic(), _children_cpu_s() - cpu_s, _stolen_s() - stolen_s
     idle, during = latencies.between(0, start), latencies.between(start, end)
     return Measurement(
         seconds=end - start,
@@ -159,4 +170,18 @@ def measure_work(
         idle_p99_ms=idle.percentile(99) * 1000,
         idle_worst_ms=idle.percentile(100) * 1000,
         server_s=sum(command_seconds(server, "scan", "unlink") for server in servers) - spent_s,
+        cpu_s=cpu_s,
+        stolen_s=stolen_s,
     )
+
+
+def _children_cpu_s() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def _stolen_s() -> float:
+    """Only Linux tells."""
+    if sys.platform != "linux":
+        return 0.0
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")

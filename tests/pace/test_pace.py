@@ -41,6 +41,14 @@ def test_it_shrinks_in_one_batch_and_recovers_slowly():
     assert recovery[-1] > 0.9 * BUDGET
 
 
+def test_one_slow_batch_costs_only_one_small_one():
+    sizer = BatchSizer(BUDGET)
+    batches(sizer, [1e-6] * 200)
+    _, small, after = batches(sizer, [20e-6, 1e-6, 1e-6])
+    assert small < BUDGET / 10
+    assert 0.7 * BUDGET < after < BUDGET
+
+
 def test_it_follows_drift_and_errs_on_the_high_side_of_noise():
     noise = random.Random(1)
     costs = batches(

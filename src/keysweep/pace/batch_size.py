@@ -10,9 +10,9 @@ MAX_SIZE = 10_000  # bounds our own memory, however generous the budget
 _GAIN_IF_CHEAPER = 0.06
 _FIRST_GAIN_IF_CHEAPER = 0.3  # until a batch has used half of its time budget
 _GAIN_IF_MORE_EXPENSIVE = 0.35
-_OVERRUN = (
-    1.5  # a second batch in a row this many times over its budget replaces the estimate outright
-)
+_OVERRUN = 1.5  # a batch this many times over its budget replaces the estimate outright
+_LOST_CPU_RISE = 1.3  # what remains of that, if the next batch costs as little as before
+_FIXED_S = 20e-6  # about what any batch costs, whatever its size
 # Emptied parts of a hash table cost almost nothing to scan, and do not predict what follows.
 _CHEAPEST_UNIT_S = 0.2e-6
 _SHRINK = 0.15  # after each batch that took too long
@@ -28,7 +28,7 @@ class BatchSizer:
         self.unit_s = budget_s / _FIRST_SIZE
         self._gain_if_cheaper = _FIRST_GAIN_IF_CHEAPER
         self._quick_growth = 0
-        self._is_over = False  # the last batch overran
+        self._before_s = 0.0  # the estimate before the last batch, if that one overran
         self._units = 0
         self._spent_s = 0.0
 
@@ -58,11 +58,13 @@ class BatchSizer:
             if (unit_s := max(measured_s, grown_s, _CHEAPEST_UNIT_S)) < self.unit_s:
                 self.unit_s = unit_s
                 return
-        was_over, self._is_over = self._is_over, cost_s > _OVERRUN * self._budget_s
-        if not was_over:  # one slow batch is mostly a server that has lost its CPU for a moment
-            measured_s = min(measured_s, 2 * self.unit_s)
-        if self._is_over:
-            gain = 1.0 if was_over else _GAIN_IF_MORE_EXPENSIVE
+        before_s, self._before_s = self._before_s, 0.0
+        if cost_s < units * before_s * _LOST_CPU_RISE + _FIXED_S and before_s:
+            # So the last batch was slow alone, mostly because the server had lost its CPU.
+            self.unit_s = min(self.unit_s, before_s * _LOST_CPU_RISE)
+            return
+        if cost_s > _OVERRUN * self._budget_s:
+            gain, self._before_s = 1.0, 0.0 if before_s else self.unit_s
         else:
             # A small batch is mostly fixed overhead, so it counts for less.
             weight = min(1.0, units * self.unit_s / self._budget_s)

@@ -28,6 +28,7 @@ from keysweep.sources import Sample
 from keysweep.sources.backup import Backup
 
 _USUAL_SCAN_S = 0.7e-6  # for each key, where the preview has not measured it
+_OWN_S = 0.9e-6  # of keysweep's CPU time for each of the same units
 _OVERHEAD = 1.3  # the server's reading of commands and writing of replies
 _VALUE_S_PER_BYTE = 25e-9  # strings cost less, and collections of small elements more
 _ROUND_TRIPS = 20  # of any run: for batches to grow to their size, and for the checks at its end
@@ -148,7 +149,7 @@ def expected_seconds(
     scanned = sample.total if job.source.can_grow else 0
     units = (scanned + cost * sum(sample.weights.values())) * part / len(target.nodes)
     values = values.share(part / len(target.nodes))
-    slowest = 0.0
+    slowest = units * len(target.nodes) * _OWN_S  # one core serves all shards
     for connection in target.connections:
         unit_s = connection.sizers[PAGE].mean_unit_s if sample.examined > 10_000 else 0.0
         server_s = units * (unit_s or _USUAL_SCAN_S) + values.total_bytes * _VALUE_S_PER_BYTE
