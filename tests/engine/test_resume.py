@@ -164,7 +164,8 @@ def test_an_unwritable_state_folder_stops_only_resume(server, state_dir):
 def test_the_progress_of_a_resumed_run_starts_from_nothing(server):
     """It has to cover the whole keyspace itself, and the time left is worked out from that."""
     server.fill(k=6000)
-    keysweep.delete(server.url, "k:*", pace=Pace(max_keys=3000))
+    # With small pages, the saved cursor is close to the last key that was deleted.
+    keysweep.delete(server.url, "k:*", pace=Pace(max_keys=3000, max_latency=0.0001))
     seen = []
     hooks = keysweep.Hooks(on_progress=seen.append)
     keysweep.delete(server.url, "k:*", pace=Pace(rate=3000), resume=True, hooks=hooks)

@@ -1,5 +1,6 @@
 """A key changes only while its index lists it, and by idle time only with an undo or consent."""
 
+import threading
 import time
 
 import pytest
@@ -110,10 +111,11 @@ def test_keys_that_a_restart_brings_back_after_their_members_went_go_too(cluster
     holder, restarts = cluster.owner_of("failed"), []
     shard = next(node for node in cluster.nodes if node is not holder)
     shard.call("SAVE")
+    once = threading.Lock()  # each connection has its own thread in the proxy
 
     def restart(command, forward):
         reply = forward(command)
-        if command[0] == b"SREM" and not holder.call("EXISTS", "failed") and not restarts:
+        if command[0] == b"SREM" and not holder.call("EXISTS", "failed") and once.acquire(False):
             restarts.append(shard.kill())
             shard.start()
             until(lambda: b"cluster_state:ok" in shard.call("CLUSTER", "INFO"))

@@ -57,7 +57,7 @@ class Job:
         return self.side_job(KnownKeys(keys), Selection(), actions)
 
     def listing(self, deliver: Callable[[list[bytes]], None]) -> "Job":
-        """`deliver` gets each key that passes the actions once, on its shard worker's thread."""
+        """`deliver` gets each key that passes the actions once. All shards wait for it."""
         listed, checks = self.target.new_seen_keys(), self.actions
         last = Deliver(deliver, listed.fresh)
         return replace(self, actions=lambda node: [*checks(node), last], listed=listed)

@@ -71,11 +71,14 @@ async def replies_came(link: Link, count: int, give_up: GiveUp, until: float = m
     Returns the last moment at which they are known not to have come, or else 0.
     """
     quiet_at = 0.0
-    while not link.has_replies(count) and (now := time.monotonic()) < until - EARLY_S:
+    while not link.has_replies(count):
+        silent_at = time.monotonic() + POLL_S
         if link.is_open:
-            quiet_at = await _ready(link.socket_number, select.POLLIN, min(until, now + POLL_S))
-        if not link.read() and quiet_at >= now + POLL_S - EARLY_S:
+            quiet_at = await _ready(link.socket_number, select.POLLIN, min(until, silent_at))
+        if not link.read() and quiet_at >= silent_at - EARLY_S:
             link.bear_silence(give_up)
+        if until != math.inf and time.monotonic() >= until - EARLY_S:
+            break
     return quiet_at
 
 

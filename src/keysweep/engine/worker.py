@@ -142,7 +142,7 @@ class Worker:
         if not in_flight:
             if not (pipeline.next or pipeline.cursor.scan.finished):
                 await self._go_on_without_sending(has_moved=has_moved)
-        elif in_flight[0][0].is_far and not in_flight[0][0].link.turns.is_held:
+        elif in_flight[0][0].is_far:
             await self._receive(until=self._next_chance(turn_at, now, has_moved=has_moved))
         else:
             await self._receive()
@@ -206,7 +206,7 @@ class Worker:
             count = source.fitting_page(batch, is_pipelined=pipeline.cursor.is_pipelined)
             write += [pipeline.page(count)] if count else []
         await self._send(connection, write)
-        return 0.0  # another may be due already
+        return connection.next_turn(time.monotonic(), 0) if connection.is_far else 0.0
 
     def _has_orders(self) -> bool:
         return bool(self.control.stop_reason()) or self.control.is_steered

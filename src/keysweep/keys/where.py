@@ -38,7 +38,7 @@ def asking(asker: Asker) -> Iterator[None]:
 
 
 class Where:
-    """Calls the function for one key at a time, whichever shard worker's thread is asking."""
+    """Calls the function for one key at a time, whichever thread is asking."""
 
     def __init__(self, function: KeyTest) -> None:
         if not callable(function):

@@ -1,0 +1,82 @@
+"""One thread serves all shards, so nothing that one of them waits for may hold up another."""
+
+import os
+import signal
+import threading
+
+import pytest
+
+import keysweep
+from keysweep import Pace
+from keysweep.client.link import pack, pack_unordered
+from keysweep.client.parallel import THREADS, Pool
+from keysweep.engine import loop
+from keysweep.engine.control import Control, StoppedError, StopReason
+from keysweep.keys.slots import slot_of, slots_of
+from keysweep.lab.topologies import until
+from rig import Midway
+
+
+def test_blocking_work_of_one_shard_holds_up_no_other():
+    released, shared = threading.Event(), loop.Loop(2)
+
+    async def blocked():
+        assert await loop.in_thread(lambda: released.wait(60))
+
+    async def releasing():
+        await loop.give_way()
+        released.set()
+
+    for ending in [shared.start(blocked()), shared.start(releasing())]:
+        assert ending.result(60) is None
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_an_error_on_another_thread_reaches_its_worker(shards):
+    async def dividing():
+        await loop.in_thread(lambda: 1 / 0)
+
+    assert isinstance(loop.Loop(shards).start(dividing()).exception(60), ZeroDivisionError)
+
+
+def test_a_hundred_resting_workers_need_one_thread_and_leave_nothing():
+    files, threads = set(os.listdir("/dev/fd")), set(threading.enumerate())
+    control, shared = Control(), loop.Loop(100)
+    endings = [shared.start(loop.rest(control, float("inf"))) for _ in range(100)]
+    (thread,) = set(threading.enumerate()) - threads
+    control.stop(StopReason.STOPPED)
+    assert all(isinstance(each.exception(60), StoppedError) for each in endings)
+    thread.join(60)
+    assert len(os.listdir("/dev/fd")) <= len(files)
+
+
+def test_a_pool_has_a_bounded_number_of_threads():
+    pool, full = Pool(), threading.Barrier(THREADS)
+    calls = [
+        pool.start(lambda: (full.wait(60), threading.get_ident())[1]) for _ in range(THREADS * 3)
+    ]
+    assert len({call.result(60) for call in calls}) == THREADS
+
+
+def test_a_primary_that_freezes_during_the_run_holds_up_no_other(cluster):
+    cluster.fill(session=6000)
+    frozen, *others = cluster.primaries
+
+    def freeze():
+        frozen.process.send_signal(signal.SIGSTOP)
+        try:
+            until(lambda: not any(node.call("DBSIZE") for node in others), 8)
+        finally:
+            frozen.process.send_signal(signal.SIGCONT)
+
+    hooks = Midway(300, freeze).hooks
+    result = keysweep.delete(cluster.url, "session:*", pace=Pace(rate=4000), hooks=hooks)
+    assert result.status == "complete"
+    assert not cluster.keys()
+
+
+@pytest.mark.parametrize("keys", [[b""], [b"a", b"\r\n$1", b"", b"b", b"{a}b" * 300, b"{}"]])
+def test_the_quick_ways_agree_with_the_plain_ones(keys):
+    assert pack_unordered(b"UNLINK", keys) == pack([(b"UNLINK", *sorted(keys, key=len))])
+    assert slots_of(keys) == list(map(slot_of, keys))
+    assert slots_of(keys[:4]) == list(map(slot_of, keys[:4]))
