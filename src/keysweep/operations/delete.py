@@ -16,7 +16,7 @@ from keysweep.actions.modules import COMPACTION_NOTE, compaction_checks, may_hav
 from keysweep.actions.saving import SaveValues, SizeLimit, UnlinkSaved
 from keysweep.actions.saving_pieces import SaveInPieces
 from keysweep.client.cursors import table_cursors
-from keysweep.client.node import Node
+from keysweep.client.node import Info, Node, info_commands
 from keysweep.client.probes import (
     BackupSupport,
     backup_support,
@@ -54,7 +54,9 @@ _NOT_KEYS = {
     "mem_replication_backlog": "the replication backlog",
     "used_memory_scripts": "scripts",
     "mem_cluster_links": "cluster links",
+    "latencystats": "latency histograms",
 }
+_HISTOGRAM_BYTES = 24 << 10  # one for each command that has been used; INFO memory calls it data
 DELETING = Wording(
     label="Delete",
     action="delete",
@@ -139,13 +141,14 @@ class Delete(FilteredChange):
                 "keys. The real run goes by the server's used memory, so it may need more or fewer."
             )
         for node in self.job.target.nodes:
-            _require_reachable(goal, node)
+            goal.bytes_on(node)  # it may refuse
             if not (node.is_redis_or_valkey and may_run(node.link, b"MEMORY USAGE")):
                 raise RefusedError(
                     f"{opt.UNTIL_MEMORY} needs Redis's or Valkey's MEMORY USAGE, to delete no "
                     f"more than it must, and {node.address} denies or lacks it; allow it "
                     "(+memory|usage)"
                 )
+            _require_reachable(goal, node)
 
     def _prepare_index(self, source: IndexedKeys, *, is_sorted: bool) -> None:
         if source.holds_keys:
@@ -288,6 +291,8 @@ class Delete(FilteredChange):
 def _require_reachable(goal: MemoryGoal, node: Node) -> None:
     """INFO does not give the keyspace's overhead, so this adds up what is surely not keys."""
     held = Counter({field: node.info.number(field) or 0 for field in _NOT_KEYS})
+    histograms = Info(node.link.ask(*info_commands("latencystats")))
+    held["latencystats"] = len(histograms) * _HISTOGRAM_BYTES
     if goal.above_on(node) > 0 and held.total() > goal.bytes_on(node):
         holders = ", ".join(
             f"{units.size(size)} for {_NOT_KEYS[field]} ({field})"

@@ -11,7 +11,7 @@ from typing import Self
 
 from keysweep.actions import Action
 from keysweep.actions.inspecting import Skip, inspecting
-from keysweep.client.link import UnavailableError
+from keysweep.client.link import Link, UnavailableError
 from keysweep.client.node import Info, Node, info_commands
 from keysweep.client.probes import hashes_with_field_ttls, is_info_denied, may_script
 from keysweep.engine.control import StopReason
@@ -83,6 +83,7 @@ class Change(Operation):
     backup_kind: Kind = "values"
     backup: BackupWriter | None = None  # during the run
     admits: Callable[[bytes], bool] | None = None  # the keys that its plan allows
+    _witness: Link | None = None  # open from before the preview until the answer
 
     # What an operation may say for itself, in the order of the calls.
 
@@ -208,6 +209,9 @@ class Change(Operation):
         super().open()
         if self.spec.hooks.confirm:
             self._previewed = fingerprint_of(self.job.target)
+            if not self._previewed.ids:  # then only an open connection shows that it is the same
+                dialer, node = self.job.target.topology.access.dialer, self.job.target.nodes[0]
+                self._witness = self._opened.enter_context(closing(dialer.dial(node.address)))
         if self.checkpoint.trouble:
             self.note(self.checkpoint.trouble)
         self.prepare()
@@ -241,6 +245,17 @@ class Change(Operation):
     def require_previewed_server(self) -> None:
         """Another may have taken its address while the question was open."""
         access = self.database.access
+        if self._witness:
+            try:
+                with closing(self._witness) as link:
+                    link.ask((b"PING",))  # any reply will do
+            except UnavailableError:
+                self.control.raise_if_stopped()
+                raise RefusedError(
+                    f"the connection to {access.name} has been lost since the preview, and with no "
+                    "run_id keysweep cannot tell whether it is still the same server, so nothing "
+                    "was changed; run the command again, or allow this user INFO (+info)"
+                ) from None
         with connect(access, self.job.target.slots, Pace(), self.control) as target:
             if not is_still(self._previewed, fingerprint_of(target)):
                 raise RefusedError(

@@ -35,8 +35,10 @@ def require_named_keys(parts: list[Change]) -> None:
     first = sources[0]
     if isinstance(first, UserList) and first.rows.is_file and not spec.changes_nothing:
         # However short the call is: only its record can tell the next one why the keys are gone.
-        places = list(map(_place, parts))
-        journal.for_record["list"] = {"digest": first.digest, "places": places}
+        is_filtered = spec.selection.conditions.has_filters or spec.selection.where
+        if not is_filtered and spec[opt.UNTIL_MEMORY] is None:  # else it may leave any key
+            places = list(map(_place, parts))
+            journal.for_record["list"] = {"digest": first.digest, "places": places}
         journal.begin_record()
     if spec[opt.MISSING_OK] or any(part.is_resumed for part in parts):
         return
@@ -91,12 +93,13 @@ def _place(part: Change) -> Record:
 
 
 def _was_completed(source: UserList, parts: list[Change]) -> bool:
-    """Whether an earlier delete of this list explains why its keys are gone."""
+    """Whether an earlier delete of this list left none of its keys, which is why they are gone."""
     for record in records_with(source.digest):
         with suppress(KeyError, TypeError, AttributeError):  # a damaged record shows nothing
             if (
                 (record["operation"], record["status"]) == ("delete", "complete")
                 and record["changed"]
+                and {*record["skipped"], *record["failed"]} <= source.unselected.keys()
                 and (parts[0].name == "delete" or not record["arguments"].get("missing_ok"))
                 and all(any(_covers(at, part) for at in record["list"]["places"]) for part in parts)
             ):

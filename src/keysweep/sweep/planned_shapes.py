@@ -3,15 +3,24 @@
 import math
 import re
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 
 from keysweep.actions import Action, Outcome
 from keysweep.actions.inspecting import Judge, inspecting
 from keysweep.client.link import Command, Reply
 from keysweep.errors import RefusedError
 from keysweep.keys.conditions import Conditions, Fact
-from keysweep.keys.folding import MAX_SEGMENTS, segment_regex, split_key
+from keysweep.keys.folding import (
+    ID,
+    KINDS,
+    MAX_SEGMENTS,
+    PLACEHOLDER,
+    fold,
+    segment_regex,
+    split_key,
+)
 from keysweep.keys.shapes import group_by_shape
 from keysweep.preview.estimate import Preview
 from keysweep.text import show, to_bytes, unquote
@@ -21,6 +30,44 @@ _KEPT_BYTES, _LEAST_KEY_BYTES = 4 << 20, 200
 _SURELY_SAMPLED = 10
 _LARGEST_SAMPLE = 5000  # of the matches; a preview thins out more than that
 _UNPLANNED = "their shape is not in the plan; make a new one"
+# As in a preview: more words than this in one place are ids, and tokens differ this much in length.
+_FEW_WORDS, _TOKEN_SPREAD = 12, 2
+_MOST_FORMS, _KEPT_OF_FORM = 1000, 100
+
+_Form = tuple[bytes, int]  # a segment as it folds, and its length
+
+
+class _IdPlace:
+    """What the count has met at one `<id>`, in all the shapes that start alike."""
+
+    def __init__(self) -> None:
+        self.lengths: set[int] = set()  # of the segments that are ids on their own
+        self.others: Counter[_Form] = Counter()
+        self.kept: defaultdict[_Form, list[bytes]] = defaultdict(list)
+
+    def add(self, form: _Form, key: bytes) -> None:
+        if ID in form[0]:
+            self.lengths.add(form[1])
+        elif form in self.others or len(self.others) < _MOST_FORMS:
+            self.others[form] += 1
+            if self.others[form] <= _KEPT_OF_FORM:
+                self.kept[form].append(key)
+
+    @cached_property
+    def _has_words(self) -> bool:
+        words = {form[0] for form in self.others if not self._is_like_tokens(*form)}
+        return len(words) > _FEW_WORDS or len(self.others) == _MOST_FORMS
+
+    def _is_like_tokens(self, folded: bytes, length: int) -> bool:
+        if length not in self.lengths:
+            return False
+        is_even = max(self.lengths) - min(self.lengths) <= _TOKEN_SPREAD
+        return is_even or bool(PLACEHOLDER.search(folded))
+
+    def takes(self, form: _Form) -> bool:
+        """After the count."""
+        is_word_among_words = self._has_words and form[0] not in KINDS
+        return ID in form[0] or is_word_among_words or self._is_like_tokens(*form)
 
 
 class Strays:
@@ -28,19 +75,55 @@ class Strays:
 
     def __init__(self, listed: Mapping[str, int], typed: Iterable[bytes]) -> None:
         self._listed, self._typed = listed, list(typed)
-        self._fits = re.compile(b"|".join(map(_regex, self._listed)) or b"(?!)", re.DOTALL)
+        shapes = sorted(map(_segments, listed), key=lambda shape: b"".join(shape).count(ID))
+        self._shapes = re.compile(b"|".join(map(_regex, shapes)) or b"(?!)", re.DOTALL)
+        by_start: defaultdict[tuple[bytes, ...], _IdPlace] = defaultdict(_IdPlace)
+        self._places = [
+            {at: by_start[*shape[: at + 1]] for at, folded in enumerate(shape) if ID in folded}
+            for shape in shapes
+        ]
         self._kept: list[bytes] = []
         self._count, self._room = 0, _KEPT_BYTES
         self._lock = threading.Lock()
 
     def add(self, keys: list[bytes]) -> None:
-        strays = [key for key in keys if not self._fits.fullmatch(key)]
         with self._lock:
-            self._count += len(strays)
-            for key in strays:
-                if self._room > 0:
-                    self._room -= max(len(key), _LEAST_KEY_BYTES)
-                    self._kept.append(key)
+            for key in keys:
+                if (ids := self._ids_in(key)) is None:
+                    self._keep(key)
+                for place, form in ids or ():
+                    place.add(form, key)
+
+    def _ids_in(self, key: bytes) -> list[tuple[_IdPlace, _Form]] | None:
+        """What it has for each `<id>` of its shape, or None if it has no listed shape."""
+        if not (found := self._shapes.fullmatch(key)):
+            return None
+        if not (places := self._places[(found.lastindex or 0) - 1]):
+            return []
+        segments = enumerate(split_key(key))
+        return [(places[at], (fold(each), len(each))) for at, each in segments if at in places]
+
+    def _fits(self, key: bytes) -> bool:
+        ids = self._ids_in(key)
+        return ids is not None and all(place.takes(form) for place, form in ids)
+
+    def _keep(self, key: bytes) -> None:
+        self._count += 1
+        if self._room > 0:
+            self._room -= max(len(key), _LEAST_KEY_BYTES)
+            self._kept.append(key)
+
+    def _keep_false_ids(self) -> None:
+        """Such as `sess:config` among the tokens of `sess:<id>`. Only the whole count can tell."""
+        false: set[bytes] = set()
+        for place in (place for places in self._places for place in places.values()):
+            while place.kept:
+                form, keys = place.kept.popitem()
+                if not place.takes(form):
+                    false.update(keys)
+                    self._count += place.others[form] - len(keys)
+        for key in sorted(false):
+            self._keep(key)
 
     @property
     def _weight(self) -> float:
@@ -52,6 +135,7 @@ class Strays:
         return math.ceil(_SURELY_SAMPLED * self._weight) if self._weight > 1 else 0
 
     def shapes(self) -> Counter[str]:
+        self._keep_false_ids()
         shapes: Counter[str] = Counter()
         for group in group_by_shape(self._kept, self._typed):
             shape = _masked(str(group), group.keys[0])
@@ -79,12 +163,12 @@ class Strays:
 class Allowance:
     """The keys that a run may change. Strays that the count did not meet all share one `room`."""
 
-    def __init__(self, fits: re.Pattern[bytes], counted: set[bytes], room: int) -> None:
+    def __init__(self, fits: Callable[[bytes], bool], counted: set[bytes], room: int) -> None:
         self._fits, self._admitted, self._most = fits, counted, len(counted) + room
         self._lock = threading.Lock()
 
     def admits(self, key: bytes) -> bool:
-        if self._fits.fullmatch(key):
+        if self._fits(key):
             return True
         with self._lock:
             if len(self._admitted) < self._most:
@@ -115,11 +199,15 @@ class HoldUnplanned(Action):
         return Outcome(failed={_UNPLANNED: len(keys) - len(onward)} if held else {}, onward=onward)
 
 
-def _regex(shape: str) -> bytes:
+def _segments(shape: str) -> list[bytes]:
     text = unquote(to_bytes(shape)) if shape.startswith('"') else to_bytes(shape)
-    return b":".join(
+    return text.split(b":", MAX_SEGMENTS - 1)
+
+
+def _regex(segments: list[bytes]) -> bytes:
+    return b"(%s)" % b":".join(
         segment_regex(folded, b".*" if at == MAX_SEGMENTS - 1 else b"[^:]*")
-        for at, folded in enumerate(text.split(b":", MAX_SEGMENTS - 1))
+        for at, folded in enumerate(segments)
     )
 
 
