@@ -26,7 +26,6 @@ T = TypeVar("T")
 EARLY_S = 0.00008  # a sleep overshoots by about this much, so a shorter one is left out
 _NO_SOCKET = -1
 _POLL_UNIT_S = 0.001
-_NAP_S = 0.0002  # in place of a poll that would have to be shorter than its unit
 _BLOCKED_S = 0.00002  # a poll that took longer has waited for its answer
 _CHECK_EVERY_S = 0.02  # whether a long rest should end
 
@@ -61,7 +60,8 @@ async def send(link: Link, packed: bytes, give_up: GiveUp) -> None:
     link.start_asking(packed)
     while packed := link.write(packed):
         until = time.monotonic() + POLL_S
-        if await _ready(link.socket_number, select.POLLOUT, until) >= until - EARLY_S:
+        await _ready(link.socket_number, select.POLLOUT, until)
+        if time.monotonic() >= until - EARLY_S:
             link.bear_silence(give_up)
 
 
@@ -75,7 +75,7 @@ async def replies_came(link: Link, count: int, give_up: GiveUp, until: float = m
         silent_at = time.monotonic() + POLL_S
         if link.is_open:
             quiet_at = await _ready(link.socket_number, select.POLLIN, min(until, silent_at))
-        if not link.read() and quiet_at >= silent_at - EARLY_S:
+        if not link.read() and time.monotonic() >= silent_at - EARLY_S:
             link.bear_silence(give_up)
         if until != math.inf and time.monotonic() >= until - EARLY_S:
             break
@@ -139,11 +139,6 @@ class Loop:
             now = time.monotonic()
             left_s = min(due.values(), default=now + 1) - now
             events = self._poll.poll(int(left_s / _POLL_UNIT_S) if left_s > 0 else 0)
-            if not events and EARLY_S < left_s < _POLL_UNIT_S:
-                quiet_at = now
-                time.sleep(min(left_s - EARLY_S, _NAP_S if self._by_socket else left_s))
-                if self._by_socket:
-                    continue
             polled_at = time.monotonic()
             if polled_at - now > _BLOCKED_S:
                 quiet_at = polled_at
@@ -155,9 +150,11 @@ class Loop:
                 elif task := self._by_socket.get(socket):
                     self._resume(task, quiet_at)
             quiet_at = polled_at
-            if polled_at + EARLY_S >= now + left_s:
-                for task in [task for task, at in due.items() if at <= polled_at + EARLY_S]:
-                    self._resume(task, polled_at)
+            if not events and EARLY_S < left_s < _POLL_UNIT_S:
+                time.sleep(left_s - EARLY_S)  # replies wait that long, which the pace makes up
+            if (reached := time.monotonic() + EARLY_S) >= now + left_s:
+                for task in [task for task, at in due.items() if at <= reached]:
+                    self._resume(task, quiet_at)
 
     def _end(self) -> bool:
         with self._lock:
