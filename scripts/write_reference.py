@@ -32,7 +32,8 @@ def _shared():
     """The groups of `delete`, with the options that every change has as one more."""
     groups = dict(load_command("delete").groups)
     del groups["More options"]
-    return {"Change options": load_command("flush").groups["More options"], **groups}
+    change = [o for o in load_command("flush").groups["More options"] if o.name != "dry_run"]
+    return {"Change options": change, **groups}
 
 
 def _section(command, shared):

@@ -12,6 +12,7 @@ from keysweep.analysis.matching import as_bytes
 from keysweep.analysis.report import FORMAT, unjudged_in
 from keysweep.errors import RefusedError
 from keysweep.spec import options as opt
+from keysweep.spec.spelling import spelt
 from keysweep.storage.fingerprint import Fingerprint, Likeness, recognize, short_ids
 from keysweep.text import show, to_bytes
 
@@ -61,7 +62,8 @@ class SavedAudit:
         except OSError as error:
             problem = f"cannot read it: {error.strerror}; check the path"
         except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError, RefusedError):
-            problem = "it is not a saved audit; make one with `keysweep audit --json > FILE`"
+            how = spelt("`keysweep audit --json > FILE`", "`json.dump(report.to_dict(), file)`")
+            problem = f"it is not a saved audit; make one with {how}"
         raise RefusedError(f"{opt.SINCE} {show(os.fsencode(path))}: {problem}")
 
     @classmethod

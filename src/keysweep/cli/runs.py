@@ -52,7 +52,9 @@ def command_of(
         for each in (*operation.options, *operation.shared_options)
         if each is not opt.METRICS_FILE
     ]
-    own = [option for option in options if option is not opt.ALL_DBS]
+    counts = f"Count exactly how many {operation.would}, and change nothing."
+    dry_run = replace(opt.DRY_RUN, help=counts)
+    own = [dry_run if each is opt.DRY_RUN else each for each in options if each is not opt.ALL_DBS]
     selects = [*operation.selects, opt.QUOTED_INPUT] if operation.selects else []
     return Command(
         shown_as.name,

@@ -3,20 +3,29 @@
 import difflib
 import operator
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from datetime import timedelta
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self, TypedDict
+from typing import Any, Literal, NamedTuple, Self
 
 from keysweep.errors import RefusedError
 from keysweep.keys.key_template import KeyTemplate
-from keysweep.spec.kinds import Arguments, Duration, Flag, Keys, Option, Size, Text
+from keysweep.lua import load_script
+from keysweep.spec.kinds import (
+    Arguments,
+    Choice,
+    Duration,
+    Flag,
+    Key,
+    Keys,
+    Number,
+    Option,
+    Size,
+    Text,
+)
 from keysweep.text import KeyText, show, to_bytes
 
 Fact = Literal["type", "ttl_ms", "idle_s", "size"]
-
-_Texts = str | bytes | Iterable[str | bytes]
 
 BIG_KEY_BYTES = 1 << 20
 LEFT_INDEX = "no longer in the index"
@@ -78,7 +87,18 @@ class Filter:
 
 
 def _filter(option: Option[Any], words: str, *judging: Any) -> Any:
+    """It refuses, at import, a filter that the script would ignore or misread."""
+    if option not in (HAS_FIELD, LACKS_FIELD, VALUE_CONTAINS, VALUE_LACKS):
+        if not isinstance(option, Number | Text | Choice | Key | Flag):
+            raise RefusedError(f"the filter {option.name}: a script takes one number, text or flag")
+        code = re.sub("--.*", "", load_script("keysweep.client", "conditions").decode())
+        if not re.search(rf"\bfilter\.{option.name}\b", code):
+            raise RefusedError(f"the filter {option.name} has no test in client/lua/conditions.lua")
     return field(default=option.default, metadata={"filter": Filter(option, words, *judging)})
+
+
+def _for_lua(value: object) -> str:
+    return "'" + to_bytes(value).hex() if isinstance(value, str | bytes) else str(value)
 
 
 class _Type(Text):
@@ -124,20 +144,6 @@ VALUE_LACKS = Keys(
     "TEXT",
     "Select only strings whose value does not contain this exact text. Can be repeated.",
 )
-
-
-class Filters(TypedDict, total=False):
-    """The types that `Selection` takes them in, for editors and type checkers."""
-
-    type: str | None
-    no_ttl: bool
-    ttl_over: float | timedelta | None
-    idle_over: float | timedelta | None
-    larger_than: int | None
-    has_field: _Texts
-    lacks_field: _Texts
-    value_contains: _Texts
-    value_lacks: _Texts
 
 
 @dataclass(frozen=True)
@@ -250,7 +256,7 @@ class Conditions:
     @cached_property
     def _script_arguments(self) -> tuple[bytes, bytes, bytes]:
         simple = [(each.option, value) for each, value in self.given if not each.option.repeats]
-        filters = " ".join(f"{option.name}={value}" for option, value in simple).encode()
+        filters = " ".join(f"{option.name}={_for_lua(value)}" for option, value in simple).encode()
         contents = b"".join(
             b" %b%d:%b" % (b"-" if "lacks" in name else b"+", len(text), text)
             for name, text in sorted({(option.name, text) for option, text in self.contents})
@@ -279,7 +285,7 @@ class Conditions:
         type, *rest = (b"" if value is None else str(value).encode() for value in five)
         known = (TYPE, NO_TTL, TTL_OVER, IDLE_OVER, LARGER_THAN, *dict(self.contents))
         others = [f"{f.option.name}={value}" for f, value in self.given if f.option not in known]
-        return (type + self._script_arguments[1], *rest, *map(str.encode, others))
+        return (type + self._script_arguments[1], *rest, *map(to_bytes, others))
 
 
 FILTERS: list[Filter] = [each.metadata["filter"] for each in fields(Conditions) if each.metadata]

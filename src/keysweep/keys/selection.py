@@ -5,10 +5,11 @@ import re
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import IO, Unpack
+from datetime import timedelta
+from typing import IO
 
 from keysweep.errors import RefusedError
-from keysweep.keys.conditions import FILTERS, Conditions, Filters
+from keysweep.keys.conditions import FILTERS, Conditions
 from keysweep.keys.glob import Glob, any_of, common_start, escape
 from keysweep.keys.key_template import KeyTemplate
 from keysweep.keys.regexes import Compiled, TimedRegex, with_inline_flags
@@ -59,25 +60,27 @@ class Selection:
         exclude: Text | Iterable[Text] = (),
         regex: Text | Compiled | None = None,
         where: KeyTest | None = None,
+        type: str | None = None,
+        no_ttl: bool = False,
+        ttl_over: float | timedelta | None = None,
+        idle_over: float | timedelta | None = None,
+        larger_than: int | None = None,
+        has_field: Text | Iterable[Text] = (),
+        lacks_field: Text | Iterable[Text] = (),
+        value_contains: Text | Iterable[Text] = (),
+        value_lacks: Text | Iterable[Text] = (),
         keys_from: KeysFrom | None = None,
         column: str | int | None = None,
         index: Text | None = None,
         index_template: Text | None = None,
         all: bool = False,
-        **filters: Unpack[Filters],
     ) -> None:
         self.text = KeyText()
         if isinstance(regex, re.Pattern):
             regex = with_inline_flags(regex, self.text.encode)
-        named = {"patterns": patterns, "prefix": prefix, "exclude": exclude, "regex": regex}
-        listed = {"keys_from": keys_from, "column": column}
-        indexed = {"index": index, "index_template": index_template}
-        given = self.arguments = Arguments(
-            SELECTION,
-            {**named, "all": all, **filters, **listed, **indexed},
-            "Selection()",
-            self.text,
-        )
+        passed = locals()
+        named = {option.name: passed[option.name] for option in SELECTION}
+        given = self.arguments = Arguments(SELECTION, named, "Selection()", self.text)
         self.patterns, self.prefixes = given[opt.PATTERNS], given[opt.PREFIX]
         self.excludes, self.regex, self.all = given[opt.EXCLUDE], given[opt.REGEX], all
         self.where = None if where is None else Where(where)

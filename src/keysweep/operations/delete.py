@@ -90,7 +90,8 @@ def delete(
 
 class Delete(FilteredChange):
     name = "delete"
-    options = (opt.UNTIL_CLEAN, opt.UNTIL_MEMORY, *FilteredChange.options)
+    options = (opt.UNTIL_CLEAN, opt.UNTIL_MEMORY, opt.BACKUP, *FilteredChange.options)
+    would = "keys would be deleted"
     examples = {
         "Show a preview, ask, then delete the keys that match": (
             "keysweep delete 'session:*' -u redis://localhost"

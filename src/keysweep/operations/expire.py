@@ -101,6 +101,7 @@ def expire(
 
 class Expire(Persist):
     name = "expire"
+    would = "keys would get a TTL"
     options = (TTL, AT, WHEN, SPREAD, *Persist.options)
     examples = {
         "Set a TTL of 8 hours on the sessions that have none": (

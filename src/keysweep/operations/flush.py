@@ -30,6 +30,7 @@ def flush(
 
 class Flush(Change):
     name = "flush"
+    would = "keys would be flushed"
     selects = ()
     examples = {
         "Show a preview, ask, then empty database 3. Even 0 must be named": (

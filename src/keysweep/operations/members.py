@@ -108,6 +108,7 @@ class ListMembers(ListKeys):
 
 class DeleteMembers(Change):
     name = "delete_members"
+    would = "members --delete would remove"
     options = (KEY, opt.DANGLING, opt.BACKUP, opt.MISSING_OK)
     wording = replace(
         DELETING, unit="member", without_backup="deleted members cannot be brought back"

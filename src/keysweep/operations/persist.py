@@ -1,7 +1,8 @@
 """Remove the TTL from keys, so that they never expire."""
 
 import time
-from typing import Unpack
+from collections.abc import Sequence
+from typing import Any, ClassVar, Unpack
 
 from keysweep.actions import Action
 from keysweep.actions.expiring import SetTtl, TtlChange
@@ -15,7 +16,8 @@ from keysweep.errors import RefusedError
 from keysweep.keys.conditions import Conditions, Fact, Facts
 from keysweep.keys.expiry import NO_EXPIRY, Rule
 from keysweep.keys.selection import Selection
-from keysweep.spec.kinds import FilePath
+from keysweep.spec import options as opt
+from keysweep.spec.kinds import FilePath, Option
 from keysweep.sweep.change import Wording, require_memory_metrics, require_scripting
 from keysweep.sweep.driver import sweep
 from keysweep.sweep.filtered import FilteredChange
@@ -46,6 +48,8 @@ class Persist(FilteredChange):
     """Also the base of any change of TTLs."""
 
     name = "persist"
+    options: ClassVar[Sequence[Option[Any]]] = (opt.BACKUP, *FilteredChange.options)
+    would = "keys would lose their TTL"
     examples = {
         "Show a preview, ask, then remove the TTLs": (
             "keysweep persist 'config:*' -u redis://localhost"

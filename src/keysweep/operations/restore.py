@@ -87,6 +87,7 @@ def restore(
 
 class Restore(Change):
     name = "restore"
+    would = "keys would be restored"
     options = (SAVED, opt.REPLACE, opt.MISSING_OK, opt.ALL_DBS)
     selects = (*opt.BY_NAME, *opt.BY_LIST)
     examples = {

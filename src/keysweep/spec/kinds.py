@@ -13,8 +13,8 @@ What `read` and `from_toml` return goes through `check` too.
 import difflib
 import math
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -182,9 +182,11 @@ class Number(Option[T]):
     toml_example = "50"
 
     def parse(self, text: str) -> float:
-        if not re.fullmatch(r"-?(\d+\.?\d*|\.\d+)(e\d+)?", text, re.ASCII):
-            raise self.refusal("takes a number")
-        return int(text) if text.isdigit() and len(text) < 100 else float(text)
+        with suppress(ValueError):
+            if math.isfinite(number := float(text)):
+                return int(text) if text.replace("_", "").isdigit() else number
+        name = spelt("/".join(self.all_flags) or self.flag, str(self))
+        raise RefusedError(f"{name} takes a number, not {show(to_bytes(text))}")
 
     def check(self, value: Any, text: KeyText) -> T:
         if isinstance(value, bool) or not isinstance(value, int | float):

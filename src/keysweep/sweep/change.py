@@ -99,7 +99,7 @@ class Change(Operation):
     @property
     def identity(self) -> str:
         """With the target and the selection, what makes two runs the same run."""
-        return self.name
+        return " ".join([self.name, *self.own_arguments])
 
     def prepare(self) -> None:
         """Called once the servers are known. It may refuse."""

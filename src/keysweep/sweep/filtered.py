@@ -29,12 +29,11 @@ _UNSEEN = (
 class FilteredChange(Change):
     selects = SELECTION
     options: ClassVar[Sequence[Option[Any]]] = (
-        opt.BACKUP,
         opt.MISSING_OK,
         opt.TRUST_IDLE_TIME,
         opt.ALL_DBS,
     )
-    can_be_undone = True  # by its backup, however much later
+    can_be_undone = True  # by its backup, if it lists that option, however much later
 
     @abstractmethod
     def changing(self, node: Node, conditions: Conditions, is_listed: IsListed) -> list[Action]:
@@ -54,9 +53,11 @@ class FilteredChange(Change):
             if self.can_be_undone and spec[opt.BACKUP]:
                 return
             start = "Make a new plan with" if spec.applied else "Add"
-            advice = f"A backup of TTLs cannot bring back keys that have expired. {start}"
-            if self.can_be_undone:
-                advice = f"{start} {opt.BACKUP}, so that the change can be undone, or"
+            advice = start
+            if opt.BACKUP in self.options:
+                advice = f"A backup of TTLs cannot bring back keys that have expired. {start}"
+                if self.can_be_undone:
+                    advice = f"{start} {opt.BACKUP}, so that the change can be undone, or"
             raise RefusedError(
                 f"{IDLE_OVER} can select keys that are in use, because the server {_UNSEEN}. "
                 f"Nothing was changed. {advice} {opt.TRUST_IDLE_TIME} if such keys may be changed "

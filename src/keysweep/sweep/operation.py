@@ -33,6 +33,15 @@ from keysweep.sweep.verdict import Evidence, StatusFields
 from keysweep.text import KeyText
 
 OPERATIONS: dict[str, type["Operation"]] = {}  # those whose modules have been imported
+# They may differ between a run and its --resume. A checkpoint's name has the backup's path anyway.
+_NOT_THE_WORK = (
+    opt.ALL_DBS,
+    opt.BACKUP,
+    opt.MISSING_OK,
+    opt.TRUST_IDLE_TIME,
+    opt.UNTIL_CLEAN,
+    opt.UNTIL_MEMORY,
+)
 
 
 class Operation(ABC):
@@ -50,6 +59,7 @@ class Operation(ABC):
     # For its command's help: examples by what they do, and the flags to list first.
     examples: ClassVar[Mapping[str, str]] = {}
     common: ClassVar[str] = ""
+    would: ClassVar[str] = "keys would change"  # what --dry-run counts
 
     needs_every_node = False  # also those that can hold no selected key
     may_touch = False  # it may reset idle times, where a filter cannot avoid that
@@ -77,6 +87,15 @@ class Operation(ABC):
         self.is_several = spec[opt.ALL_DBS] or isinstance(spec.target, list | tuple)
         self.protection = Protection([])
         self.texts: list[KeyText] = []  # of a policy, if it must name the same keys as a client
+
+    @property
+    def own_arguments(self) -> list[str]:
+        """Those that say what is done to a key."""
+        return sorted(
+            f"{option.name}={option.to_json(value)!r}"
+            for option, value in self.spec.arguments
+            if option in self.options and option not in _NOT_THE_WORK
+        )
 
     def on_connected(self, target: Deployment) -> None:  # noqa: B027
         """Called whenever a server has been reached, also just to list its databases."""

@@ -4,9 +4,13 @@
 -- Other files ask only `has_filters` and `excluded`, so that none can forget a filter.
 local has_filters = ARGV[1] ~= '' or ARGV[2] ~= '' or ARGV[3] ~= ''
 
--- ARGV[1] has those with one value, by the names in keys/conditions.py: 'type=hash ttl_over=60'.
+-- ARGV[1] has those with one value, by the names in keys/conditions.py. A text is in hex, after
+-- a quote: "type='736574 no_ttl=True larger_than=60".
 local filter = {}
-for name, value in ARGV[1]:gmatch('(%S+)=(%S+)') do filter[name] = tonumber(value) or value end
+for name, quote, value in ARGV[1]:gmatch("(%S+)=('?)(%S*)") do
+  filter[name] = quote == '' and (tonumber(value) or true)
+    or value:gsub('..', function(hex) return string.char(tonumber(hex, 16)) end)
+end
 
 -- The one way to measure a key, as in client/sizes.py.
 local function size_of(key)
