@@ -9,7 +9,7 @@ import pytest
 import keysweep
 from keysweep import Pace
 from keysweep.client.link import pack, pack_unordered
-from keysweep.client.parallel import THREADS, Pool
+from keysweep.client.parallel import THREADS, ParallelQuery, Pool
 from keysweep.engine import loop
 from keysweep.engine.control import Control, StoppedError, StopReason
 from keysweep.keys.slots import slot_of, slots_of
@@ -56,6 +56,16 @@ def test_a_pool_has_a_bounded_number_of_threads():
         pool.start(lambda: (full.wait(60), threading.get_ident())[1]) for _ in range(THREADS * 3)
     ]
     assert len({call.result(60) for call in calls}) == THREADS
+
+
+def test_more_silent_servers_than_threads_keep_no_other_from_being_asked(stack):
+    released = threading.Event()
+    stack.callback(released.set)
+    query = ParallelQuery(lambda number: released.wait(60) if 0 < number <= THREADS else "here")
+    items = list(range(THREADS + 2))
+    query.answers(items)
+    answers = query.answers(items)
+    assert [at for at, answer in enumerate(answers) if answer == "here"] == [0, THREADS + 1]
 
 
 def test_a_primary_that_freezes_during_the_run_holds_up_no_other(cluster):

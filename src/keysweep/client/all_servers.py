@@ -3,13 +3,12 @@
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import partial
 
 from keysweep.client.address import Address
 from keysweep.client.cluster import Cluster
 from keysweep.client.link import UnavailableError
 from keysweep.client.node import Member, Node, text_of
-from keysweep.client.parallel import in_background
+from keysweep.client.parallel import for_each
 from keysweep.client.target import map_advice
 from keysweep.client.topology import Snapshot, Topology
 from keysweep.errors import RefusedError
@@ -55,7 +54,7 @@ def _members(cluster: Cluster, snapshot: Snapshot) -> list[Node | Absent]:
 
     members = {member.id: member for node in snapshot.nodes for member in node.members}
     ordered = sorted(members.values(), key=lambda m: ("master" not in m.flags, m.ip, m.port))
-    return [call.result() for call in [in_background(partial(inspect_member, m)) for m in ordered]]
+    return for_each(inspect_member, ordered)
 
 
 class _ReplicationTree:

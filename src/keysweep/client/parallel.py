@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 from typing import Generic, TypeVar
@@ -39,6 +39,8 @@ def in_background(work: Callable[[], Answer]) -> Future[Answer]:
 
 
 def _fulfil(future: Future[Answer], work: Callable[[], Answer]) -> None:
+    if not future.set_running_or_notify_cancel():
+        return
     try:
         future.set_result(work())
     except BaseException as error:
@@ -76,25 +78,40 @@ class Pool:
             work()
 
 
+def for_each(work: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
+    """Side by side. The first error is raised once all have ended."""
+    if len(items) == 1:
+        return [work(items[0])]
+    pool = Pool()
+    calls = [pool.start(partial(work, item)) for item in items]
+    wait(calls)
+    return [call.result() for call in calls]
+
+
 class ParallelQuery(Generic[Item, Answer]):
     """Asks several servers at once, and does not let one that is silent hold up the rest."""
 
     def __init__(self, ask: Callable[[Item], Answer]) -> None:
         self._ask = ask
         self._overdue: dict[Item, Future[Answer]] = {}
+        self._were_silent: set[Item] = set()
 
     def answers(self, items: list[Item]) -> list[Answer | UnavailableError | RefusedError]:
         """A fresh answer or an error for each item. A late answer is never used."""
         self._overdue = {item: call for item, call in self._overdue.items() if not call.done()}
         pool = Pool()  # a new one, since silent servers may still hold the last one's threads
-        calls = {i: pool.start(partial(self._ask, i)) for i in items if i not in self._overdue}
+        asked = [item for item in items if item not in self._overdue]
+        asked.sort(key=self._were_silent.__contains__)
+        calls = {item: pool.start(partial(self._ask, item)) for item in asked}
         started_at, waiting = time.monotonic(), set(calls.values())
         while waiting and all(call.exception() for call in set(calls.values()) - waiting):
             waiting = wait(waiting, return_when=FIRST_COMPLETED).not_done
         rounds = math.ceil(len(calls) / THREADS)
         wait(waiting, rounds * max(_GRACE_S, 3 * (time.monotonic() - started_at)))
-        self._overdue |= {item: call for item, call in calls.items() if not call.done()}
-        return [self._answer(None if item in self._overdue else calls[item]) for item in items]
+        late = {item: call for item, call in calls.items() if not call.done()}
+        self._overdue |= {item: call for item, call in late.items() if not call.cancel()}
+        self._were_silent.update(self._overdue)
+        return [self._answer(None if item in late else calls.get(item)) for item in items]
 
     def _answer(self, call: Future[Answer] | None) -> Answer | UnavailableError | RefusedError:
         try:

@@ -103,7 +103,9 @@ class PacedConnection:
             for _ in range(3):
                 self.link.ask(_TIME)
                 moments.append(time.monotonic())
-            self._round_trip_s = median(end - start for start, end in pairwise(moments))
+            usual_s = median(end - start for start, end in pairwise(moments))
+            # Among many threads, a round trip can be mostly a wait for the interpreter.
+            self._round_trip_s = min(usual_s, 2 * self.link.round_trip_s)
             self.load.baseline_s = self.load.latency_s = self._round_trip_s
             self._throttle = Throttle.open(self.link, self.load, self._pace.max_stall, self._note)
             self._throttle.is_scanned = self._is_scanned

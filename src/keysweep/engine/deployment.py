@@ -12,7 +12,7 @@ from keysweep.client.address import Address
 from keysweep.client.discovery import discover
 from keysweep.client.link import UnavailableError
 from keysweep.client.node import Node, is_following
-from keysweep.client.parallel import in_background
+from keysweep.client.parallel import for_each, in_background
 from keysweep.client.probes import setting
 from keysweep.client.topology import Gap, Snapshot, Topology
 from keysweep.client.turns import Call
@@ -124,9 +124,12 @@ class Deployment:
 
     def note_missing_throttles(self) -> None:
         """This starts the throttles, so that they hold back even the first change."""
-        for node in self.nodes:
+
+        def start_throttles(node: Node) -> None:
             with suppress(UnavailableError):  # the run itself will meet it, and knows what to do
                 self.connection(node).calibrate().note_unseen_signals()
+
+        for_each(start_throttles, self.nodes)
 
     def describe(self, gap: Gap) -> str:
         slots = f" (slots {show_slots(gap.slots)})" if self.topology.is_cluster else ""

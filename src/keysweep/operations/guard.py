@@ -5,7 +5,6 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from functools import partial
 
 from keysweep.acl.node_guard import NodeGuard
 from keysweep.acl.planning import UserChoice
@@ -14,7 +13,7 @@ from keysweep.acl.rules import shown
 from keysweep.client.access import AnyTarget, access_to
 from keysweep.client.all_servers import list_servers
 from keysweep.client.discovery import discover
-from keysweep.client.parallel import in_background
+from keysweep.client.parallel import for_each
 from keysweep.errors import FailedError, RefusedError
 from keysweep.keys.slots import ALL_SLOTS
 from keysweep.spec.kinds import Texts
@@ -55,8 +54,7 @@ def guard(
     topology, snapshot = discover(access_to(target), ALL_SLOTS)
     with closing(topology):
         guards = [NodeGuard(topology, node) for node in list_servers(topology, snapshot)]
-        for reading in [in_background(partial(node.read, choice)) for node in guards]:
-            reading.result()
+        for_each(lambda node: node.read(choice), guards)
         _refuse_unknown_users(choice, guards)
         found = _result(guards)
         if not apply:

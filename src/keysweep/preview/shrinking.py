@@ -8,12 +8,11 @@ piece, on the main thread. Nothing here talks to a server.
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from keysweep import units
 from keysweep.client.link import Link, UnavailableError
 from keysweep.client.node import Node
-from keysweep.client.parallel import in_background
+from keysweep.client.parallel import for_each
 from keysweep.engine.job import Job
 from keysweep.keys.conditions import Conditions
 from keysweep.preview.estimate import Preview
@@ -149,9 +148,9 @@ def _round_down(count: int) -> int:
 def shrink_hints(job: Job, preview: Preview) -> list[str]:
     if not (preview.changes and preview.keys):
         return []
-    calls = [in_background(partial(_tables, node, preview.db)) for node in job.target.nodes]
+    tables = for_each(lambda node: _tables(node, preview.db), job.target.nodes)
     hint = shrink_hint(
-        [tables for call in calls if (tables := call.result())],
+        list(filter(None, tables)),
         preview.changes / preview.keys,
         job.selection.conditions,
         max_keys=preview.max_keys,
