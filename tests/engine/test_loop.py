@@ -51,11 +51,12 @@ def test_a_hundred_resting_workers_need_one_thread_and_leave_nothing():
 
 
 def test_a_pool_has_a_bounded_number_of_threads():
-    pool, full = Pool(), threading.Barrier(THREADS)
-    calls = [
-        pool.start(lambda: (full.wait(60), threading.get_ident())[1]) for _ in range(THREADS * 3)
-    ]
-    assert len({call.result(60) for call in calls}) == THREADS
+    pool, released, running = Pool(), threading.Event(), []
+    calls = [pool.start(lambda: running.append(1) or released.wait(60)) for _ in range(THREADS * 3)]
+    until(lambda: len(running) >= THREADS)
+    assert sum(call.running() for call in calls) == THREADS
+    released.set()
+    assert all(call.result(60) for call in calls)
 
 
 def test_more_silent_servers_than_threads_keep_no_other_from_being_asked(stack):
