@@ -7,6 +7,7 @@ It starts with what the login has shown, and measures the server only once there
 """
 
 import math
+import os
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
@@ -235,6 +236,7 @@ class PacedConnection:
             cost_s = max(expected_s, self.budget_s * _SMALLEST_BATCH)
             self._spacing.sent(now, cost_s, self.load.share)
         await loop.send(self.link, packed, give_up)
+        os.sched_yield()  # we go on working, and a client may be waiting for this CPU
 
     def _spend_allowance(self, batch: Batch) -> None:
         units = batch.units
