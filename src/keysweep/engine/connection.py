@@ -1,6 +1,6 @@
 """One connection with its pace: how large the next batch may be, and when it may go.
 
-Nearby, a write leaves only once the last has been answered, so no other client sits through two.
+Nearby, a write usually leaves once the last has been answered, so no other client sits through two.
 Far away, writes leave on a clock, and as many are on their way as fit in a round trip.
 
 It starts with what the login has shown, and measures the server only once there is enough work.
@@ -32,11 +32,12 @@ from keysweep.pace.spacing import Spacing
 # Of --max-latency. The rest is for what TIME cannot see, and for batches that turn out more
 # expensive than the ones before.
 _BATCH_SHARE = 0.5
-# A server writes replies only after it has run all waiting commands, so when the network delivers
-# two writes together, a request can sit through both.
-_FAR_BATCH_SHARE = 0.33
+# A server writes replies only after it has run all waiting commands, so when two writes arrive
+# together, a request can sit through both.
+_OVERLAPPING_SHARE = 0.33
 _LONE_PAGE_SHARE = 0.55  # a single cursor's pages reach a distant server well apart
 _NEAR_SHARE = 0.5  # with a longer round trip, one write at a time leaves the server mostly idle
+_QUEUEING_LOAD = 80  # percent. For more, a second write must wait at the server behind the first
 _SMALLEST_PAGE = 0.15  # of a write's budget. With less left, the page goes with the next one
 _BUNCH_SHARE = 0.8
 _TOO_LONG_SHARE = 0.9
@@ -133,7 +134,10 @@ class PacedConnection:
 
     def _judge_distance(self) -> None:
         self.is_far = self.is_timed and self.load.baseline_s > self._max_latency_s * _NEAR_SHARE
-        self.budget_s = self._max_latency_s * (_FAR_BATCH_SHARE if self.is_far else _BATCH_SHARE)
+        self.overlaps = self.is_far or (self.is_timed and self._pace.max_load > _QUEUEING_LOAD)
+        self.budget_s = self._max_latency_s * (
+            _OVERLAPPING_SHARE if self.overlaps else _BATCH_SHARE
+        )
 
     @property
     def share(self) -> float:
@@ -152,7 +156,7 @@ class PacedConnection:
         """The count of a page that shares its write with that batch. 0 if there is no room."""
         if beside is None:
             is_apart = self.is_far and self.load.baseline_s > self._max_latency_s
-            scale = _LONE_PAGE_SHARE / _FAR_BATCH_SHARE if is_apart and not is_pipelined else 1
+            scale = _LONE_PAGE_SHARE / _OVERLAPPING_SHARE if is_apart and not is_pipelined else 1
             return max(1, int(self.fitting(PAGE) * scale))
         budget_s = self.budget_s * self._margin.scale
         left_s = budget_s - beside.units * self.sizers[beside.kind].unit_s
@@ -189,9 +193,11 @@ class PacedConnection:
             return math.inf
         if not self._in_flight:
             return self.load.ready_at
-        if not self.is_far:
-            return math.inf
         oldest = self._in_flight[0]
+        if not self.is_far:
+            due_at = self.load.due_after(oldest.at, self._in_flight_s)
+            is_due = len(self._in_flight) == 1 and due_at <= now + oldest.expected_s
+            return now if is_due and self.overlaps else math.inf
         round_trip_s = min(self.load.latency_s, 2 * self.load.baseline_s)
         due_at = max(self.load.due_after(oldest.at, self._in_flight_s), self._spacing.next_at)
         is_overdue = max(now, due_at) > oldest.at + oldest.expected_s + round_trip_s * _OVERDUE

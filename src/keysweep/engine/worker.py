@@ -144,7 +144,7 @@ class Worker:
                 await self._go_on_without_sending(has_moved=has_moved)
         elif in_flight[0][0].is_far:
             await self._receive(until=self._next_chance(turn_at, now, has_moved=has_moved))
-        else:
+        elif turn_at is None or turn_at > now or not (pipeline.next or pipeline.wants_page):
             await self._receive()
 
     def _next_chance(self, turn_at: float | None, now: float, *, has_moved: bool) -> float:
@@ -206,7 +206,7 @@ class Worker:
             count = source.fitting_page(batch, is_pipelined=pipeline.cursor.is_pipelined)
             write += [pipeline.page(count)] if count else []
         await self._send(connection, write)
-        return connection.next_turn(time.monotonic(), 0) if connection.is_far else 0.0
+        return connection.next_turn(time.monotonic(), 0) if connection.overlaps else math.inf
 
     def _has_orders(self) -> bool:
         return bool(self.control.stop_reason()) or self.control.is_steered
