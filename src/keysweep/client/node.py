@@ -6,6 +6,7 @@ import re
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from keysweep.client.address import Address
 from keysweep.client.link import (
@@ -81,10 +82,12 @@ class Member:
 
 def parse_members(text: str) -> list[Member]:
     rows = (line.split() for line in text.splitlines())
-    return [_member(row) for row in rows if len(row) >= 8 and "handshake" not in row[2]]
+    known = (row for row in rows if len(row) >= 8 and "handshake" not in row[2])
+    return [_member((*row[:4], "", "", *row[6:])) for row in known]  # without the times of pings
 
 
-def _member(row: list[str]) -> Member:
+@lru_cache(4096)  # every node lists all the others, and a set of slots takes 2 kB
+def _member(row: tuple[str, ...]) -> Member:
     endpoint, _, extras = row[1].partition(",")
     ip, _, port = endpoint.partition("@")[0].rpartition(":")
     slots = importing = 0

@@ -27,7 +27,8 @@ _MARK_EVERY_BATCHES = 24  # on a slow network, time alone would make every other
 _MARK_EVERY_BYTES = 8 << 20  # the pages are kept until the next mark
 _OVERLAP_KEYS = 2 * MAX_SIZE  # the last page can reach one page's length past the starting point
 _RECENT_KEYS = 30_000  # shared out among the shards
-_LEAST_RECENT_KEYS = 2000
+_LEAST_RECENT_KEYS = 300
+_OVERLAPPING_RECENT_KEYS = 4000  # where cursors are guessed
 _RECENT_BYTES_PER_KEY = 128  # longer keys get a shorter window
 
 
@@ -281,10 +282,13 @@ class Cursor:
 class RecentKeys:
     """Within one scan, SCAN repeats only keys just behind its cursor, so a window is enough."""
 
-    def __init__(self, shard_count: int, *, removes_keys: bool = False) -> None:
+    def __init__(
+        self, shard_count: int, *, removes_keys: bool = False, pages_overlap: bool = True
+    ) -> None:
         """A key that has been removed cannot come again, and a short window is much cheaper."""
         self.page_bytes = 0  # of the keys that were last let through
-        self._most = max(_LEAST_RECENT_KEYS, 0 if removes_keys else _RECENT_KEYS // shard_count)
+        least = _OVERLAPPING_RECENT_KEYS if pages_overlap else _LEAST_RECENT_KEYS
+        self._most = max(least, 0 if removes_keys else _RECENT_KEYS // shard_count)
         self.forget()
 
     def forget(self) -> None:

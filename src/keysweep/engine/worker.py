@@ -86,7 +86,9 @@ class Worker:
         reader = job.source.reader(source, scan.slots, job.selection)
         suit_to_size(job, connections, reader, self._actions)
         removes_keys = connections.primary.changes and not job.keeps_keys
-        recent = RecentKeys(job.target.shard_count, removes_keys=removes_keys)
+        recent = RecentKeys(
+            job.target.shard_count, removes_keys=removes_keys, pages_overlap=reader.is_pipelined
+        )
         cursor = Cursor(scan, reader, source.run_id, recent, time.monotonic())
         self._connections, self._start = connections, start
         self._pipeline = Pipeline(

@@ -102,7 +102,7 @@ class Restore(Change):
         ),
     }
     common = "--url --db --list --dry-run --replace --yes"
-    cost = 8
+    cost = 6.5
 
     @classmethod
     def needs_all_flag(cls, spec: Spec) -> bool:

@@ -28,7 +28,9 @@ from keysweep.sources import Sample
 from keysweep.sources.backup import Backup
 
 _USUAL_SCAN_S = 0.7e-6  # for each key, where the preview has not measured it
-_OWN_S = 0.9e-6  # of keysweep's CPU time for each of the same units
+# keysweep's own CPU time: for each key, and for each unit of a change's cost beyond a bare command.
+_OWN_SCAN_S, _OWN_CHANGE_S, _PLAIN_COST = 0.3e-6, 1.3e-6, 0.8
+_SMALL_BYTES = 128  # of a value, which a change's cost includes
 _OVERHEAD = 1.3  # the server's reading of commands and writing of replies
 _VALUE_S_PER_BYTE = 25e-9  # strings cost less, and collections of small elements more
 _ROUND_TRIPS = 20  # of any run: for batches to grow to their size, and for the checks at its end
@@ -147,9 +149,13 @@ def expected_seconds(
         return None
     part = min(1.0, (pace.max_keys or changes) / changes) if changes else 1.0
     scanned = sample.total if job.source.can_grow else 0
-    units = (scanned + cost * sum(sample.weights.values())) * part / len(target.nodes)
-    values = values.share(part / len(target.nodes))
-    slowest = units * len(target.nodes) * _OWN_S  # one core serves all shards
+    selected, nodes = sum(sample.weights.values()), len(target.nodes)
+    units = (scanned + cost * selected) * part / nodes
+    values = replace(values, total_bytes=max(0.0, values.total_bytes - selected * _SMALL_BYTES))
+    values = values.share(part / nodes)
+    # One core serves all shards, and in a cluster it sorts each batch by slot.
+    own_s = (scanned * _OWN_SCAN_S + (cost - _PLAIN_COST) * selected * _OWN_CHANGE_S) * part
+    slowest = own_s if nodes > 1 else 0.0
     for connection in target.connections:
         unit_s = connection.sizers[PAGE].mean_unit_s if sample.examined > 10_000 else 0.0
         server_s = units * (unit_s or _USUAL_SCAN_S) + values.total_bytes * _VALUE_S_PER_BYTE
