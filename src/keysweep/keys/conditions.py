@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from importlib.resources import files
 from typing import Any, Literal, NamedTuple, Self
 
 from keysweep.errors import RefusedError
 from keysweep.keys.key_template import KeyTemplate
-from keysweep.lua import load_script
 from keysweep.spec.kinds import (
     Arguments,
     Choice,
@@ -36,6 +36,8 @@ _MAX_CONTENT_BYTES = 4096
 _TYPES = ("string", "list", "set", "zset", "hash", "stream", "vectorset", "array")
 _MODULE_TYPE = re.compile(r"[\w-]{9}", re.ASCII)  # modules must name types with nine characters
 _MAX_IDLE_S = 190 * 86_400  # the server's idle clock wraps at 194 days
+# By its path, since `keysweep.app` must not import the client.
+_LUA = files("keysweep").joinpath("client", "lua", "conditions.lua").read_bytes()
 
 
 class Facts(NamedTuple):
@@ -91,7 +93,7 @@ def _filter(option: Option[Any], words: str, *judging: Any) -> Any:
     if option not in (HAS_FIELD, LACKS_FIELD, VALUE_CONTAINS, VALUE_LACKS):
         if not isinstance(option, Number | Text | Choice | Key | Flag):
             raise RefusedError(f"the filter {option.name}: a script takes one number, text or flag")
-        code = re.sub("--.*", "", load_script("keysweep.client", "conditions").decode())
+        code = re.sub("--.*", "", _LUA.decode())
         if not re.search(rf"\bfilter\.{option.name}\b", code):
             raise RefusedError(f"the filter {option.name} has no test in client/lua/conditions.lua")
     return field(default=option.default, metadata={"filter": Filter(option, words, *judging)})
