@@ -168,7 +168,8 @@ def _paths_of(ids: Set[str]) -> list[Path]:
     """Newest first."""
     found = []
     with suppress(OSError):
-        for path in state_folder().glob("*.json"):
+        folder = state_folder()  # most applications never make it
+        for path in folder.glob("*.json") if folder.is_dir() else ():
             with suppress(OSError, ValueError, TypeError, KeyError):
                 saved = json.loads(path.read_bytes())
                 if saved["work"] in ids or saved["job"] in ids:

@@ -257,7 +257,7 @@ def _settle_checkpoints(parts: list[Change]) -> None:
             part.fields["resumable"] = part.checkpoint.is_kept
             if part.checkpoint.trouble and part.is_usable:
                 part.note(part.checkpoint.trouble)
-    if is_done and parts[0].journal.is_watched:  # a plain library call touches no file
+    if is_done:
         remove_superseded({part.checkpoint.work_id for part in parts} | _work_of(parts))
 
 
