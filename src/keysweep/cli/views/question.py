@@ -89,5 +89,6 @@ def _ask(keyboard: IO[bytes], question: str) -> bool:
     answer = b""
     with interrupts.gently(False), terminal.writing():
         terminal.err.print(f"\n{text} ", end="", style="bold")
-        answer = keyboard.readline()
+        if not (answer := keyboard.readline()):
+            terminal.err.print()  # after Ctrl-D. A terminal that has hung up fails here
     return answer.strip().lower() in (b"y", b"yes")
