@@ -305,6 +305,21 @@ UNTIL_MEMORY = _MemoryLimit(
 REPLACE = Flag(
     "replace", help="Also overwrite keys and TTLs that have been written since the backup."
 )
+FROM_PREFIX = Key(
+    "from_prefix",
+    "PREFIX",
+    "Take the keys that start with this exact text, and put --to in its place. Give '' to add a "
+    "prefix.",
+    flags="--from",
+    may_be_empty=True,
+)
+TO_PREFIX = Key(
+    "to_prefix",
+    "PREFIX",
+    "Start the new names with this text. Give '' to strip the prefix.",
+    flags="--to",
+    may_be_empty=True,
+)
 DANGLING = Key(
     "dangling",
     "TEMPLATE",
