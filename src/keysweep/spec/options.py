@@ -326,6 +326,20 @@ DANGLING = Key(
     "Select only members whose key does not exist. The template makes a key of a member: "
     "'job:{}', or '{}' if they are whole keys. If nearly all members dangle, --all is required.",
 )
+OLDER_THAN = Duration[float | None](
+    "older_than",
+    "DURATION",
+    "Take only entries older than this, such as 7d: by their id in a stream, and by their score in "
+    "a sorted set, which needs --score-unit.",
+    is_positive=True,
+)
+SCORE_UNIT = Choice(
+    "score_unit",
+    "seconds|ms|negative-seconds",
+    "The scores are Unix times in this unit. A sorted set with a score that is no such time is "
+    "left alone.",
+    choices=("seconds", "ms", "negative-seconds"),
+)
 FULL = Flag("full", help="Inspect every selected key, instead of a sample.")
 SUGGEST_POLICY = Flag(
     "suggest_policy",
