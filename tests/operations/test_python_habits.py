@@ -2,11 +2,13 @@
 
 import json
 import logging
+import re
 import shutil
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -59,6 +61,22 @@ def test_the_log_has_masked_keys_and_no_password(server, caplog):
         False,
         False,
     )
+    begun, stopped = map(vars, caplog.records[:2])
+    fields = ("operation", "status", "changed", "target", "db", "dry_run")
+    values = [stopped[f"keysweep_{name}"] for name in fields]
+    assert values == ["delete", "incomplete", 1, server.address, 0, False]
+    assert begun["keysweep_selection"] == stopped["keysweep_selection"]
+    assert not re.search(f"{token}|hunter|:pw", str([*map(vars, caplog.records)]))
+
+
+def test_a_repr_is_short(server):
+    server.fill(k=10)
+    stopped = keysweep.delete(server.url, "k:*", pace=Pace(max_keys=3))
+    assert re.fullmatch(r"<Result: incomplete, .*3 changed.*`max_keys`.*>", repr(stopped))
+    assert "7 would change" in repr(keysweep.delete(server.url, "k:*", dry_run=True))
+    audit = keysweep.audit(server.url)
+    assert re.fullmatch(r"<Audit: complete, 7 matched.{0,40}>", repr(audit))
+    assert len(repr(replace(stopped, reason="why " * 500))) < 200
 
 
 def test_nothing_is_printed_unless_logging_is_set_up(server):

@@ -83,7 +83,7 @@ class Growth:
     memory_error: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Audit(Result):
     """`matched` counts the keys that were measured; the tree holds the estimated totals."""
 
@@ -108,10 +108,13 @@ class Audit(Result):
     suggested_policy: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Verdict(Result):
     passed: bool = False  # the scan was complete, and found no violation
     violations: tuple[Finding, ...] = ()
 
     def __bool__(self) -> bool:
         return self.passed
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}; violations: {len(self.violations)}>"

@@ -1,6 +1,7 @@
 """What a run tells its caller: progress on the way, and a result at the end."""
 
 import json
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
@@ -59,7 +60,7 @@ class Steered:
     pace: Mapping[str, float | None]  # the limits that `set` has changed
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Result(Counts):
     """It is false unless its status is `complete`."""
 
@@ -98,6 +99,14 @@ class Result(Counts):
 
     def __bool__(self) -> bool:
         return self.status == "complete"
+
+    def __repr__(self) -> str:
+        counts = {"changed": self.changed, "would change": self.would_change, "gone": self.gone}
+        counts |= {"failed": sum(self.failed.values()), "unknown": self.unknown}
+        words = "".join(f", {count:,} {name}" for name, count in counts.items() if count)
+        why = f": {textwrap.shorten(self.reason, 100, placeholder=' ...')}" if self.reason else ""
+        counted = f"{self.matched:,} matched{words} in {self.seconds:.3f} s"
+        return f"<{type(self).__name__}: {self.status}, {counted}{why}>"
 
     def raise_for_status(self) -> Self:
         """Raises FailedError or IncompleteError unless it is complete. The error has `result`."""

@@ -47,6 +47,7 @@ _POLL_S = 0.1  # also the time that the workers get to obey, before a request is
 _WRITE_EVERY_S = 1.0
 _MAX_NOTE_LENGTH = 10_000
 _RESULT_FIELDS = Result.__dataclass_fields__.keys()
+_LOGGED = ("status", "matched", "changed", "gone", "unknown", "seconds", "run")
 
 _log = logging.getLogger("keysweep")
 _log.addHandler(logging.NullHandler())
@@ -81,7 +82,7 @@ class Journal:
 
     def __enter__(self) -> Self:
         if _log.isEnabledFor(logging.DEBUG):
-            _log.debug("%s begins", self._logged_name())
+            self._log(logging.DEBUG, {}, " begins")
         if path := self._spec[opt.METRICS_FILE]:
             self._files.begin_metrics(path)
         return self
@@ -217,17 +218,25 @@ class Journal:
     def _log_end(self, result: Result) -> None:
         level = logging.INFO if result.status == "complete" else logging.WARNING
         if _log.isEnabledFor(level):
-            why = f": {self._masked(result.reason)}" if result.reason else ""
-            counts = (result.matched, result.changed, result.seconds, why)
-            message = "%s: %s, with %d matched and %d changed in %.3f s%s"
-            _log.log(level, message, self._logged_name(), result.status, *counts)
+            reason = result.reason and self._masked(result.reason)
+            fields = {name: getattr(result, name) for name in _LOGGED} | {"reason": reason}
+            fields |= {name: sum(getattr(result, name).values()) for name in ("skipped", "failed")}
+            counts = (result.matched, result.changed, result.seconds)
+            ending = ": %s, with %d matched and %d changed in %.3f s%s"
+            self._log(
+                level, fields, ending, result.status, *counts, f": {reason}" if reason else ""
+            )
 
-    def _logged_name(self) -> str:
-        about = self.about
-        db = "" if about.get("db") is None else f"db {about['db']} of "
-        where = f" in {db}{about['target']}" if "target" in about else ""
-        kind = "dry run of " if self._spec.changes_nothing else ""
-        return f"{kind}{about['operation']} ({self._masked(about['selection'])}){where}"
+    def _log(self, level: int, fields: dict[str, Any], ending: str, *values: object) -> None:
+        about = {name: self.about.get(name) for name in ("operation", "target", "db")}
+        selection, is_dry = self._masked(self.about["selection"]), self._spec.changes_nothing
+        db = "" if about["db"] is None else f"db {about['db']} of "
+        where = f" in {db}{about['target']}" if about["target"] else ""
+        call = f"{'dry run of ' * is_dry}{about['operation']} ({selection}){where}"
+        fields |= about | {"selection": selection, "dry_run": is_dry}
+        # With a prefix, since logging raises if an application's record factory sets the same name.
+        extra = {f"keysweep_{name}": value for name, value in fields.items()}
+        _log.log(level, "%s" + ending, call, *values, extra=extra)
 
     def _masked(self, text: str) -> str:
         """A pattern can be a whole key, and a key can be a token."""
