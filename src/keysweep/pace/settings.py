@@ -2,7 +2,7 @@
 
 import math
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Literal
 
@@ -14,6 +14,10 @@ MIN_LATENCY_S = 0.0001
 _BURST_S = 0.02
 
 
+class Default(float):
+    """A value that the user has not chosen."""
+
+
 @dataclass(frozen=True, init=False)
 class Pace:
     """How much load a run may put on the server, and when it must end. Times become seconds."""
@@ -23,7 +27,7 @@ class Pace:
     rate: float | None = None  # keys a second, over all nodes
     max_keys: int | None = None
     max_time: float | None = None
-    max_stall: float = opt.MAX_STALL.default  # how long a node may stay paused or unreachable
+    max_stall: float = Default(opt.MAX_STALL.default)  # how long a node may be paused or away
     scan_on: Literal["primary", "replica"] = opt.SCAN_ON.default
 
     def __init__(
@@ -40,6 +44,8 @@ class Pace:
         given = {name: value for name, value in locals().items() if name != "self"}
         arguments = Arguments(opt.PACE, given, "Pace()")
         vars(self).update({option.name: arguments[option] for option in opt.PACE})
+        if isinstance(max_stall, Default):
+            vars(self)["max_stall"] = max_stall
 
     def looser_than(self, other: "Pace") -> list[Option[Any]]:
         """The limits that allow more than the other's do. None allows most."""
@@ -48,6 +54,14 @@ class Pace:
             for limit in opt.LIMITS
             if (getattr(self, limit.name) or math.inf) > (getattr(other, limit.name) or math.inf)
         ]
+
+
+def with_default_stall(pace: Pace | None, seconds: float | None) -> Pace:
+    """A `max_stall` that the user has given stays."""
+    pace = pace or Pace()
+    if seconds and isinstance(pace.max_stall, Default):
+        return replace(pace, max_stall=Default(seconds))
+    return pace
 
 
 class Quota:
