@@ -20,7 +20,8 @@ test:
 
 # Only a head start, while the environment is being made: whatever fails here is tried again.
 fetch:
-	@scripts/get-server >/dev/null 2>&1; scripts/get-browser >/dev/null 2>&1; true
+	@scripts/get-server >/dev/null 2>&1; scripts/get-browser >/dev/null 2>&1; \
+		scripts/get-pushgateway >/dev/null 2>&1; true
 
 lint: .venv/installed
 	$(BIN)/ruff check .

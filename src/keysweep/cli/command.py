@@ -44,7 +44,7 @@ PROGRESS = Choice(
     default="auto",
     choices=("auto", "plain", "json", "none"),
 )
-MONITORING = (PROGRESS, opt.METRICS_FILE)
+MONITORING = (PROGRESS, *opt.METRICS)
 
 
 @cache
@@ -160,7 +160,8 @@ def _start_monitoring(context: click.Context, parameter: click.Parameter, text: 
         if parameter.name == PROGRESS.name:
             terminal.err.progress_mode = text
         else:
-            outcome.metrics = (context.command.name or "", Path(text))
+            outcome.command = context.command.name or ""
+            outcome.metrics[parameter.name or ""] = text
     return text
 
 

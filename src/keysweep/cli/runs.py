@@ -48,9 +48,7 @@ def command_of(
     """With all that the operation declares. A change needs no `run` of its own."""
     shown_as = shown_as or operation
     options = [
-        each
-        for each in (*operation.options, *operation.shared_options)
-        if each is not opt.METRICS_FILE
+        each for each in (*operation.options, *operation.shared_options) if each not in opt.METRICS
     ]
     counts = f"Count exactly how many {operation.would}, and change nothing."
     dry_run = replace(opt.DRY_RUN, help=counts)

@@ -25,6 +25,7 @@ def apply(
     resume: bool = False,
     note: str | None = None,
     metrics_file: FilePath | None = None,
+    pushgateway: str | None = None,
     hooks: Hooks | None = None,
 ) -> Result:
     """Run exactly what a plan says, or raise RefusedError.
@@ -35,7 +36,8 @@ def apply(
     require_instance("pace", pace, Pace)
     require_instance("hooks", hooks, Hooks)
     target = given_targets(target, targets)
-    given = {"dry_run": dry_run, "resume": resume, "note": note, "metrics_file": metrics_file}
+    given: dict[str, object] = {"dry_run": dry_run, "resume": resume, "note": note}
+    given |= {"metrics_file": metrics_file, "pushgateway": pushgateway}
     return sweep(replace(applying(load_plan(plan), target, pace, given), hooks=hooks or Hooks()))
 
 

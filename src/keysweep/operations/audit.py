@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -48,6 +49,7 @@ from keysweep.units import utc_text
 
 _SPANS_S = (60, 3600, 86_400, 30 * 86_400, 360 * 86_400)
 _HINTS_S = 0.4
+_MOST_PREFIXES = 20
 
 SEPARATOR = Pattern(
     "separator",
@@ -211,6 +213,8 @@ class Auditing(Operation):
 
     def report(self, result: Result, journal: Journal) -> Result:
         report = with_servers(cast(Audit, result), self._reached, self.spec.selection)
+        if report.status == "complete":  # else the figures would seem to have fallen
+            journal.for_record["by_prefix"] = _by_prefix(report.parts or [report], self._separator)
         notes = (*report.notes, *self._not_compared(report.parts))
         return replace(report, notes=notes, separator=show(self._separator))
 
@@ -226,6 +230,23 @@ class Auditing(Operation):
         )
         note = f"The audit of {opt.SINCE} also covers {missing}, which this audit does not."
         return [note] if parts and missing else []
+
+
+def _by_prefix(audits: Sequence[Audit], separator: bytes) -> dict[str, Counter[str]]:
+    """For metrics. A name with no separator, or that only one key has, may be an id."""
+    between, rows = show(separator), defaultdict[str, Counter[str]](Counter)
+    for audit in audits:
+        for leaf in audit.tree.leaves() if audit.tree else ():
+            text = leaf.shape.removeprefix('"')
+            end = text.find(between, 1)  # Django's keys start with the separator
+            row = rows[text[:end] + between if end > 0 else "other"]
+            row.update(keys=leaf.keys, no_ttl_bytes=leaf.no_ttl_bytes, bytes=leaf.memory_bytes)
+    other = rows.pop("other", Counter(keys=0, bytes=0, no_ttl_bytes=0))
+    ranked = sorted(rows, key=lambda text: (-rows[text]["bytes"], -rows[text]["keys"]))
+    kept = {text: rows.pop(text) for text in ranked[:_MOST_PREFIXES] if rows[text]["keys"] > 1}
+    for row in rows.values():
+        other.update(row)
+    return {**kept, "other": other}
 
 
 def _may_read_field_ttls(job: Job) -> bool:

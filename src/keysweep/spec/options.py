@@ -238,6 +238,13 @@ METRICS_FILE = File(
     "FILE",
     "Keep Prometheus metrics in this file, for node_exporter's textfile collector.",
 )
+PUSHGATEWAY = Text(
+    "pushgateway",
+    "URL",
+    "Send Prometheus metrics to this Pushgateway, such as http://HOST:9091. To name the job, add "
+    "/metrics/job/NAME.",
+)
+METRICS: tuple[Option[Any], ...] = (METRICS_FILE, PUSHGATEWAY)
 
 # Any change
 
@@ -262,7 +269,7 @@ POLICY = File(
     "Never change the keys that this policy file protects. The file that KEYSWEEP_POLICY names "
     "applies as well.",
 )
-CHANGE: tuple[Option[Any], ...] = (DRY_RUN, PLAN, MAX_MATCHES, NOTE, RESUME, POLICY)
+CHANGE: tuple[Option[Any], ...] = (DRY_RUN, PLAN, MAX_MATCHES, NOTE, RESUME, POLICY, PUSHGATEWAY)
 
 # Some operations
 

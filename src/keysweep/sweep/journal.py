@@ -12,9 +12,9 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
@@ -69,8 +69,9 @@ class Journal:
         is_deliberate = spec[opt.RESUME] or spec[opt.NOTE] or spec.applied or self.about["backup"]
         self.keeps_files = bool(hooks.record or is_deliberate) and not spec.changes_nothing
         has_hooks = hooks.on_preview or hooks.confirm is not None or hooks.on_progress
+        self._metrics = {each.name: spec[each] for each in opt.METRICS if spec[each] is not None}
         # By a person or a monitor, as opposed to application code that only wants the result.
-        self.is_watched = bool(has_hooks or self.keeps_files or spec[opt.METRICS_FILE])
+        self.is_watched = bool(has_hooks or self.keeps_files or self._metrics)
         self.quiet_s = 0.0 if self.is_watched else _QUIET_S  # how long a run need not report for
         self.is_changing = False  # from then on, its record is kept
         self.cause: Cause | None = None  # of its verdict
@@ -83,8 +84,8 @@ class Journal:
     def __enter__(self) -> Self:
         if _log.isEnabledFor(logging.DEBUG):
             self._log(logging.DEBUG, {}, " begins")
-        if path := self._spec[opt.METRICS_FILE]:
-            self._files.begin_metrics(path)
+        if self._metrics:
+            self._files.begin_metrics(self._metrics)
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -289,19 +290,19 @@ def _user() -> str:
         return f"uid {os.getuid()}"
 
 
-def _metrics_file(path: Path) -> Any:
+def _metrics(option: str, place: object) -> Any:
     # Prometheus's library takes longer to import than a small delete takes.
-    metrics = import_module("keysweep.storage.metrics_file").MetricsFile(path)
-    metrics.check()
-    return metrics
+    return import_module("keysweep.storage.metrics").BY_OPTION[option](place)
 
 
-def write_early_failure(command: str, path: Path, status: StatusFields) -> None:
+def write_early_failure(command: str, places: Mapping[str, str], status: StatusFields) -> None:
     """The metrics of a command that has ended before it had a Spec."""
     now = utc_text(datetime.now(UTC))
     result = Result(**status, operation=command, started_at=now, ended_at=now)
     idle = {"fraction": 0.0, "keys_per_second": 0, "seconds_left": None}
-    _metrics_file(path).write(result.to_dict() | idle)
+    for name, place in places.items():
+        with suppress(KeysweepError, OSError):
+            _metrics(name, place).write(result.to_dict() | idle)
 
 
 class _Files:
@@ -313,7 +314,7 @@ class _Files:
         self.troubles: dict[str, str] = {}  # notes for the user, by the file that each is about
         self._fields = fields
         self._obey = obey
-        self._metrics: Any = None
+        self._metrics: dict[str, Any] = {}
         self._record: LiveRecord | None = None
         self._has_begun = False
         self._answers: dict[str, str | None] = {}
@@ -325,8 +326,8 @@ class _Files:
     def record_id(self) -> str | None:
         return self._record.id if self._record else None
 
-    def begin_metrics(self, path: Path) -> None:
-        self._metrics = _metrics_file(path)
+    def begin_metrics(self, places: Mapping[str, object]) -> None:
+        self._metrics = {name: _metrics(name, place) for name, place in places.items()}
         self._start()
 
     def begin_record(self) -> None:
@@ -360,9 +361,9 @@ class _Files:
                 with self._tolerating("record"):
                     answers = {} if fields["ended_at"] else {"answers": dict(self._answers)}
                     self._record.write(fields | answers)
-            if self._metrics:
-                with self._tolerating("metrics"):
-                    self._metrics.write(fields)
+            for name, metrics in self._metrics.items():
+                with self._tolerating(name):
+                    metrics.write(fields)
 
     def close(self, fields: Callable[[], dict[str, Any]] | None, *, keeps_record: bool) -> None:
         self._is_over.set()
@@ -375,7 +376,7 @@ class _Files:
                 self._record.end(is_kept=keeps_record)
         if not keeps_record:
             self.troubles.pop("record", None)
-        self._thread = self._record = self._metrics = None
+        self._thread, self._record, self._metrics = None, None, {}
 
     @contextmanager
     def _tolerating(self, what: str) -> Iterator[None]:
@@ -384,7 +385,9 @@ class _Files:
         except (OSError, RefusedError) as error:
             why = error.strerror if isinstance(error, OSError) else "it cannot be read"
             text = f"The metrics file is out of date, since it could not be written: {why}."
-            if what == "record":
+            if what == opt.PUSHGATEWAY.name:
+                text = f"Some metrics could not be sent to the Pushgateway: {why}."
+            elif what == "record":
                 text = (
                     f"keysweep cannot write this run's record in {records_folder()} ({why}); "
                     "set KEYSWEEP_STATE_DIR to a folder that it can write."

@@ -52,7 +52,7 @@ class Operation(ABC):
 
     name: ClassVar[str]  # of its public call
     options: ClassVar[Sequence[Option[Any]]] = ()  # its own, as that call's signature has them
-    shared_options: ClassVar[Sequence[Option[Any]]] = (opt.METRICS_FILE,)
+    shared_options: ClassVar[Sequence[Option[Any]]] = opt.METRICS
     selects: ClassVar[Sequence[Option[Any]]] = SELECTION
     writes: ClassVar[bool] = False
     result_type: ClassVar[type[Result]] = Result

@@ -63,6 +63,7 @@ class RunOptions(TypedDict, total=False):
     pace: Pace | None
     hooks: Hooks | None
     metrics_file: FilePath | None
+    pushgateway: str | None
 
 
 class ChangeOptions(RunOptions, total=False):

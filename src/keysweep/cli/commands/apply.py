@@ -17,7 +17,7 @@ def _run(given: Given) -> int:
     plan = load_plan(given["file"])
     given = {**given, "all_dbs": plan.spec[opt.ALL_DBS]}
     target, pace = read_targets(given), replace(plan.spec.pace, **changed_limits(given))
-    left_open = values((opt.DRY_RUN, opt.RESUME, opt.NOTE, opt.METRICS_FILE), given)
+    left_open = values((opt.DRY_RUN, opt.RESUME, opt.NOTE, *opt.METRICS), given)
     return run_change(applying(plan, target, pace, left_open), given)
 
 

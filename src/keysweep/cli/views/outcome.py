@@ -8,14 +8,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import keysweep  # its names load when first used, which keeps --help quick
 from keysweep.cli.interrupts import interrupts
 from keysweep.cli.views import terminal
 from keysweep.engine.events import DRY_RUN
-from keysweep.errors import KeysweepError
 from keysweep.sweep.verdict import Evidence, StatusFields, verdict
 
 _COUNTS = ("matched", "changed", "gone", "skipped", "failed", "unknown", "nodes", "seconds")
@@ -26,7 +24,8 @@ class Outcome:
         self.wants_json = False
         self.is_dry_run = False
         self.progress: keysweep.Progress | None = None
-        self.metrics: tuple[str, Path] | None = None  # the command, and its --metrics-file
+        self.command = ""
+        self.metrics: dict[str, str] = {}  # where they go, by the option's name
         self._result: Any = None
         self._more: dict[str, object] = {}
         self._failure: dict[str, object] = {}
@@ -56,8 +55,8 @@ class Outcome:
         self._failure = dict(status)
         if self.metrics and self._result is None and self.progress is None:
             # Or a job that has lost its password file would go on looking complete.
-            with suppress(KeysweepError, OSError):
-                import_module("keysweep.sweep.journal").write_early_failure(*self.metrics, status)
+            journal = import_module("keysweep.sweep.journal")
+            journal.write_early_failure(self.command, self.metrics, status)
 
     def print_keys(self, keys: Iterable[object]) -> None:
         """Stream them as the object's first field."""
