@@ -209,7 +209,7 @@ def test_a_plan_without_max_unlisted_is_still_held_to_its_shapes(server, plan):
     server.put(*numbered("old:page", 100), "old:page:index")
     keysweep.delete(server.url, "old:*", plan=plan)
     edit(plan, "max_unlisted = 0\n", "")
-    edit(plan, "old:<word>:<word>", "old:<id>")
+    plan.write_text(re.sub(r"old:<word>:<word> #\w+", "old:<id>", plan.read_text()))
     assert keysweep.apply(server.url, plan, dry_run=True).would_change == 101
     server.put(*numbered("old:ledger", 20))
     with pytest.raises(RefusedError, match="old:ledger:<int>"):

@@ -1,5 +1,6 @@
 """The shapes that a plan lists, and finding keys of any other."""
 
+import hashlib
 import math
 import re
 import threading
@@ -34,20 +35,23 @@ _UNPLANNED = "their shape is not in the plan; make a new one"
 _FEW_WORDS, _TOKEN_SPREAD = 12, 2
 _MOST_FORMS, _KEPT_OF_FORM = 1000, 100
 
-_Form = tuple[bytes, int]  # a segment as it folds, and its length
+_Spelling = tuple[int, bool, bool]  # its length, and whether it has capitals, and digits
+_Form = tuple[bytes, _Spelling]  # with the segment as it folds
+_DIGIT = re.compile(rb"\d")
+_PINNED = re.compile(r".*<word>.* #[0-9a-f]{8}")
 
 
 class _IdPlace:
     """What the count has met at one `<id>`, in all the shapes that start alike."""
 
     def __init__(self) -> None:
-        self.lengths: set[int] = set()  # of the segments that are ids on their own
+        self.spellings: set[_Spelling] = set()  # of the segments that are ids on their own
         self.others: Counter[_Form] = Counter()
         self.kept: defaultdict[_Form, list[bytes]] = defaultdict(list)
 
     def add(self, form: _Form, key: bytes) -> None:
         if ID in form[0]:
-            self.lengths.add(form[1])
+            self.spellings.add(form[1])
         elif form in self.others or len(self.others) < _MOST_FORMS:
             self.others[form] += 1
             if self.others[form] <= _KEPT_OF_FORM:
@@ -58,10 +62,10 @@ class _IdPlace:
         words = {form[0] for form in self.others if not self._is_like_tokens(*form)}
         return len(words) > _FEW_WORDS or len(self.others) == _MOST_FORMS
 
-    def _is_like_tokens(self, folded: bytes, length: int) -> bool:
-        if length not in self.lengths:
+    def _is_like_tokens(self, folded: bytes, spelling: _Spelling) -> bool:
+        if spelling not in self.spellings:
             return False
-        is_even = max(self.lengths) - min(self.lengths) <= _TOKEN_SPREAD
+        is_even = max(self.spellings)[0] - min(self.spellings)[0] <= _TOKEN_SPREAD
         return is_even or bool(PLACEHOLDER.search(folded))
 
     def takes(self, form: _Form) -> bool:
@@ -75,7 +79,8 @@ class Strays:
 
     def __init__(self, listed: Mapping[str, int], typed: Iterable[bytes]) -> None:
         self._listed, self._typed = listed, list(typed)
-        shapes = sorted(map(_segments, listed), key=lambda shape: b"".join(shape).count(ID))
+        shapes = [_segments(shape) for shape in listed if not is_one_key(shape)]
+        shapes.sort(key=lambda shape: b"".join(shape).count(ID))
         self._shapes = re.compile(b"|".join(map(_regex, shapes)) or b"(?!)", re.DOTALL)
         by_start: defaultdict[tuple[bytes, ...], _IdPlace] = defaultdict(_IdPlace)
         self._places = [
@@ -101,7 +106,7 @@ class Strays:
         if not (places := self._places[(found.lastindex or 0) - 1]):
             return []
         segments = enumerate(split_key(key))
-        return [(places[at], (fold(each), len(each))) for at, each in segments if at in places]
+        return [(places[at], _form(each)) for at, each in segments if at in places]
 
     def _fits(self, key: bytes) -> bool:
         ids = self._ids_in(key)
@@ -144,17 +149,14 @@ class Strays:
         return shapes
 
     def allowance(self, limit: int, place: str) -> "Allowance":
-        """After the count. A masked entry could be any key, so it covers only its number."""
-        beyond = self.shapes() - Counter(self._listed)
+        """After the count."""
+        beyond = Counter({s: keys for s, keys in self.shapes().items() if s not in self._listed})
         for shape, keys in beyond.most_common(1):
             if keys > limit:
-                what = f"does not list the shape {shape}, which"
-                if listed := self._listed.get(shape, 0):
-                    what = f"lists only {listed:,} of the shape {shape}, which"
                 raise RefusedError(
-                    f"the plan {what} {keys + listed:,} of the matches in {place} have now, so "
-                    "nothing was changed; make a new plan, or have a reviewer exclude them or add "
-                    "them to its shapes"
+                    f"the plan does not list the shape {shape}, which {keys:,} of the matches in "
+                    f"{place} have now, so nothing was changed; make a new plan, or have a "
+                    "reviewer exclude them or add them to its shapes"
                 )
         room = limit - max(beyond.values(), default=0) + self._count - len(self._kept)
         return Allowance(self._fits, set(self._kept), room)
@@ -199,6 +201,10 @@ class HoldUnplanned(Action):
         return Outcome(failed={_UNPLANNED: len(keys) - len(onward)} if held else {}, onward=onward)
 
 
+def _form(segment: bytes) -> _Form:
+    return fold(segment), (len(segment), segment != segment.lower(), bool(_DIGIT.search(segment)))
+
+
 def _segments(shape: str) -> list[bytes]:
     text = unquote(to_bytes(shape)) if shape.startswith('"') else to_bytes(shape)
     return text.split(b":", MAX_SEGMENTS - 1)
@@ -212,11 +218,16 @@ def _regex(segments: list[bytes]) -> bytes:
 
 
 def _masked(shape: str, key: bytes) -> str:
-    """A shape with no placeholder is a whole key, and a plan is passed round."""
+    """A shape with no placeholder is a whole key, and a plan is passed round. A digest pins it."""
     if shape != show(key):
         return shape
     first, *rest = split_key(key)
-    return show(first + b":<word>" * len(rest)) if rest else "<word>"
+    masked = show(first + b":<word>" * len(rest)) if rest else "<word>"
+    return f"{masked} #{hashlib.sha256(key).hexdigest()[:8]}"
+
+
+def is_one_key(shape: str) -> bool:
+    return bool(_PINNED.fullmatch(shape))
 
 
 def shapes_in(found: Preview) -> Counter[str]:

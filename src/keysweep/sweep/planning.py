@@ -20,7 +20,13 @@ from keysweep.storage.policy_file import policy_digest
 from keysweep.sweep.change import Change
 from keysweep.sweep.databases import Database
 from keysweep.sweep.plan_file import Plan, PlannedTarget, check_plan_path, write_plan
-from keysweep.sweep.planned_shapes import Strays, assumed_limit, missed_by_sample, shapes_in
+from keysweep.sweep.planned_shapes import (
+    Strays,
+    assumed_limit,
+    is_one_key,
+    missed_by_sample,
+    shapes_in,
+)
 from keysweep.sweep.spec import Spec
 from keysweep.sweep.verdict import Evidence
 
@@ -137,8 +143,10 @@ def _planned_target(
 ) -> PlannedTarget:
     """`strays` are the keys that a count has added to the preview, if there was one."""
     shapes = shapes_in(found) | (strays.shapes() if strays else Counter())
-    most = min(_MOST_SHAPES, _SHAPES_IN_FILE // databases)
     ranked = shapes.most_common()
+    # Single keys cost the count nothing, and leaving one out would make room for any other.
+    single_keys = sum(map(is_one_key, shapes))
+    most = min(_MOST_SHAPES + single_keys, _SHAPES_IN_FILE // databases)
     missed = strays.may_miss if strays else missed_by_sample(found)
     left_out = (_grown(keys) + missed for _, keys in ranked[most:])
     return PlannedTarget(
