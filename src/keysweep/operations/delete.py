@@ -55,8 +55,10 @@ _NOT_KEYS = {
     "used_memory_scripts": "scripts",
     "mem_cluster_links": "cluster links",
     "latencystats": "latency histograms",
+    "other": "what INFO does not list",
 }
 _HISTOGRAM_BYTES = 24 << 10  # one for each command that has been used; INFO memory calls it data
+_UNLISTED_BYTES = 256 << 10  # an emptied server was found to use up to 70 kB more than the rest
 DELETING = Wording(
     label="Delete",
     action="delete",
@@ -294,6 +296,7 @@ def _require_reachable(goal: MemoryGoal, node: Node) -> None:
     held = Counter({field: node.info.number(field) or 0 for field in _NOT_KEYS})
     histograms = Info(node.link.ask(*info_commands("latencystats")))
     held["latencystats"] = len(histograms) * _HISTOGRAM_BYTES
+    held["other"] = _UNLISTED_BYTES
     if goal.above_on(node) > 0 and held.total() > goal.bytes_on(node):
         holders = ", ".join(
             f"{units.size(size)} for {_NOT_KEYS[field]} ({field})"
@@ -301,7 +304,7 @@ def _require_reachable(goal: MemoryGoal, node: Node) -> None:
             if size >= held.total() / 20
         )
         raise RefusedError(
-            f"even with no keys, {node.address} would use more than the goal of "
+            f"even with no keys, {node.address} may use more than the goal of "
             f"{units.size(goal.bytes_on(node))}: {holders}. Nothing was changed. Free that memory "
             f"in another way, or raise {opt.UNTIL_MEMORY}"
         )
