@@ -7,6 +7,7 @@ import pytest
 
 import keysweep
 from keysweep import Hooks, RefusedError, Selection
+from quirks import Quirk
 from rig import cli, cli_json, one_line
 
 USERS = [f"user:{n}" for n in range(30)]
@@ -51,12 +52,14 @@ def plan(server, tmp_path):
     return tmp_path / "plan"
 
 
-@pytest.mark.parametrize("new", [["sess:config", "sess:signing_key"], ["sess:user_42"]])
+@pytest.mark.parametrize(
+    "new", [["sess:config", "sess:signing_key"], ["sess:user_42"], ["sess:internationalizational"]]
+)
 def test_a_word_is_not_one_of_a_plans_tokens(server, plan, new):
-    server.put(*new, *tokens(200, 5000), "sess:internationalizational")
+    server.put(*new, *tokens(200, 5000))
     assert "does not list" in cli("apply", plan, "-y", "-u", server.url, code=2).stderr
     server.redis.delete(*new)
-    assert keysweep.apply(server.url, plan).changed == 5001
+    assert keysweep.apply(server.url, plan).changed == 5000
 
 
 def test_a_word_that_appears_among_tokens_after_the_count_stays(server, plan):
@@ -102,3 +105,56 @@ def test_without_info_a_yes_lasts_as_long_as_the_connection(server, is_several):
     with pytest.raises(RefusedError, match=r"\+info"):
         keysweep.delete(target, old, hooks=Hooks(confirm=replace_server))
     assert keysweep.delete(target, old, hooks=Hooks(confirm=lambda preview: True)).changed == 1
+
+
+def test_without_info_the_run_stays_on_the_previewed_connection(start):
+    staging, production = start(), start()
+    for each in (staging, production):
+        each.put("old:1")
+        each.call("ACL", "SETUSER", "default", "-info")
+    with Quirk(staging, lambda command, forward: forward(command)) as forward:
+        hooks = Hooks(confirm=lambda preview: setattr(forward, "real", production) or True)
+        assert keysweep.delete([forward.url], "old:*", hooks=hooks).changed == 1
+    assert (staging.keys(), production.keys()) == (set(), {b"old:1"})
+
+
+def test_without_info_the_guard_changes_only_the_server_that_it_showed(start):
+    staging, production = start(), start()
+    for each in (staging, production):
+        each.call("ACL", "SETUSER", "app", "on", ">secret", "~*", "+@all")
+        each.call("ACL", "SETUSER", "default", "-info")
+    before = production.call("ACL", "LIST")
+    with Quirk(staging, lambda command, forward: forward(command)) as forward:
+        redirect = lambda found: setattr(forward, "real", production) or True  # noqa: E731
+        assert keysweep.guard(forward.url, users="app", apply=True, confirm=redirect).changed == 1
+    assert production.call("ACL", "LIST") == before != staging.call("ACL", "LIST")
+
+
+def test_a_key_that_a_plan_masks_stands_for_no_other(server, tmp_path):
+    server.put("old:page:home", *(f"old:page:{n}" for n in range(20)))
+    keysweep.delete(server.url, "old:*", plan=(plan := tmp_path / "plan"))
+    assert "home" not in plan.read_text()
+    server.redis.rename("old:page:home", "old:ledger:main")
+    assert "old:<word>:<word>" in cli("apply", plan, "-y", "-u", server.url, code=2).stderr
+    server.redis.rename("old:ledger:main", "old:page:home")
+    assert keysweep.apply(server.url, plan).changed == 21
+
+
+def test_many_masked_keys_leave_no_room_for_others(server, tmp_path):
+    words = ["home", "cart", "help", "shop", "news", "team"]
+    server.put(*(f"old:{a}:{b}:{c}" for a in words for b in words for c in words))
+    keysweep.delete(server.url, "old:*", plan=(plan := tmp_path / "plan"))
+    server.redis.rename("old:home:home:home", "old:home:home:ledger")
+    assert "does not list" in cli("apply", plan, "-y", "-u", server.url, code=2).stderr
+    server.redis.delete("old:home:home:ledger")
+    assert keysweep.apply(server.url, plan).changed == 215
+
+
+def test_a_goal_just_below_an_empty_server_is_refused(server):
+    server.fill(cache=2000)
+    keysweep.delete(server.url, "cache:*", until_memory="1GB")
+    server.call("FLUSHALL")
+    goal = int(server.info("memory")["used_memory"]) - 10_000
+    server.fill(cache=2000)
+    with pytest.raises(RefusedError, match="with no keys"):
+        keysweep.delete(server.url, "cache:*", until_memory=goal)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from keysweep.client.address import Address
 from keysweep.client.cluster import Cluster
 from keysweep.client.link import UnavailableError
-from keysweep.client.node import Member, Node, text_of
+from keysweep.client.node import Member, Node, read_node, text_of
 from keysweep.client.parallel import for_each
 from keysweep.client.target import map_advice
 from keysweep.client.topology import Snapshot, Topology
@@ -29,6 +29,8 @@ def list_servers(topology: Topology, snapshot: Snapshot) -> list[Node | Absent]:
 
 def inspect_again(topology: Topology, node: Node) -> Node:
     """Inspect the node again, reconnecting if needed. Its run_id must not have changed."""
+    if not (node.myself or "run_id" in node.info):
+        return read_node(node.link)  # a new connection could lead anywhere
     fresh = topology.inspect(f"again {node.id}", node.address)
     if (fresh.id, fresh.info.get("run_id")) != (node.id, node.info.get("run_id")):
         raise UnavailableError("it has restarted, or another server answers there now")

@@ -141,7 +141,9 @@ class Deployment:
 
     def set_aside(self) -> None:
         """Between runs, while other databases have their turn."""
-        self.topology.set_aside()
+        # With no id, only its connection shows that a server is still the same one.
+        if all(node.myself or "run_id" in node.info for node in self.nodes):
+            self.topology.set_aside()
         self._cleanup.close()
         self._has_reconnected |= bool(self._connections)
         self._connections.clear()

@@ -11,7 +11,7 @@ from typing import Self
 
 from keysweep.actions import Action
 from keysweep.actions.inspecting import Skip, inspecting
-from keysweep.client.link import Link, UnavailableError
+from keysweep.client.link import UnavailableError
 from keysweep.client.node import Info, Node, info_commands
 from keysweep.client.probes import hashes_with_field_ttls, is_info_denied, may_script
 from keysweep.engine.control import StopReason
@@ -83,7 +83,6 @@ class Change(Operation):
     backup_kind: Kind = "values"
     backup: BackupWriter | None = None  # during the run
     admits: Callable[[bytes], bool] | None = None  # the keys that its plan allows
-    _witness: Link | None = None  # open from before the preview until the answer
 
     # What an operation may say for itself, in the order of the calls.
 
@@ -209,9 +208,6 @@ class Change(Operation):
         super().open()
         if self.spec.hooks.confirm:
             self._previewed = fingerprint_of(self.job.target)
-            if not self._previewed.ids:  # then only an open connection shows that it is the same
-                dialer, node = self.job.target.topology.access.dialer, self.job.target.nodes[0]
-                self._witness = self._opened.enter_context(closing(dialer.dial(node.address)))
         if self.checkpoint.trouble:
             self.note(self.checkpoint.trouble)
         self.prepare()
@@ -245,10 +241,10 @@ class Change(Operation):
     def require_previewed_server(self) -> None:
         """Another may have taken its address while the question was open."""
         access = self.database.access
-        if self._witness:
+        if not self._previewed.ids:  # then the run keeps to the connection of the preview
             try:
-                with closing(self._witness) as link:
-                    link.ask((b"PING",))  # any reply will do
+                self.job.target.nodes[0].link.ask((b"PING",))  # any reply will do
+                return
             except UnavailableError:
                 self.control.raise_if_stopped()
                 raise RefusedError(
