@@ -123,6 +123,19 @@ def test_one_of_many_stores_loads_and_the_others_wait(place, client, failures):
     assert len(loads) == 1 + failures
 
 
+def test_callers_do_not_queue_behind_failing_loads_past_the_timeout(server):
+    store, cache = Store(server.redis), Cache("site", "down:{id:int}", ttl=600, load_timeout=0.3)
+
+    def load():
+        threading.Event().wait(0.25)
+        raise KeyError
+
+    with ThreadPoolExecutor(20) as pool:
+        calls = [pool.submit(store.cached, cache, load, id=1) for _ in range(20)]
+    assert {type(call.exception()) for call in calls} == {KeyError, keysweep.FailedError}
+    assert store.cached(cache, lambda: "up", id=1) == b"up"
+
+
 def test_a_stuck_loader_is_waited_for_only_so_long_and_a_slow_one_still_stores(client):
     store, cache = Store(client), Cache("site", "slow:{id:int}", ttl=600, load_timeout=0.01)
 

@@ -5,6 +5,7 @@ slot, and whatever deletes the entry also keeps a load that began earlier from b
 """
 
 import secrets
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -13,6 +14,7 @@ from keysweep.app.adapters import Adapter, Script
 from keysweep.app.caching import Entry
 from keysweep.app.codecs import Stored, Value, decoded
 from keysweep.client_libraries import classes
+from keysweep.errors import FailedError
 
 _CLAIM: Script = ("claim",)
 _RELEASE: Script = ("release",)
@@ -24,12 +26,8 @@ async def load_or_wait(
 ) -> Any:
     """The value of an entry that was missing: our own, or that of whoever loads it first."""
     cache, key, token = entry.cache, (entry.key,), secrets.token_hex(8)
-    wait_s = _FIRST_WAIT_S
     try:
-        while not (claim := await adapter.run(_CLAIM, key, token, cache.load_timeout_ms)):
-            await adapter.sleep(wait_s)
-            wait_s = min(wait_s * 1.5, _LONGEST_WAIT_S)
-        if isinstance(claim, list):
+        if isinstance(claim := await _claim(adapter, entry, token), list):
             return decoded(cache.codec, claim[0])
         value, encoder = await load(), adapter.client.get_encoder()
         # Convert it as a cache hit would be, so that a value that cannot be read is never stored.
@@ -42,3 +40,22 @@ async def load_or_wait(
             await adapter.run(_RELEASE, key, token)
         raise
     return result
+
+
+async def _claim(adapter: Adapter, entry: Entry[Any, Any], token: str) -> list[Stored] | int:
+    """Waits for the value, or for our turn. Behind failing loads, a turn could take any time."""
+    timeout_ms, wait_s = entry.cache.load_timeout_ms, _FIRST_WAIT_S
+    deadline = time.monotonic() + timeout_ms / 1000
+    seen: set[Stored] = set()
+    while not isinstance(
+        claim := await adapter.run(_CLAIM, (entry.key,), token, timeout_ms), list | int
+    ):
+        seen |= (loaders := set(claim.split()))
+        if seen != loaders and time.monotonic() + wait_s >= deadline:
+            raise FailedError(
+                f"{entry.cache!r} has no value within its load_timeout of {timeout_ms / 1000:g} s: "
+                "another caller's load has failed, or its entry was deleted; try again later"
+            )
+        await adapter.sleep(wait_s)
+        wait_s = min(wait_s * 1.5, _LONGEST_WAIT_S)
+    return claim
