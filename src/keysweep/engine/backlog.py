@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate, chain, pairwise
 
 from keysweep.actions import Action, InPieces, Outcome, sizes_of
@@ -70,8 +71,13 @@ class Backlog:
         quota: Quota,
         fitting: Callable[[Action], int],
         counted_before: Callable[[list[bytes]], set[bytes]],
+        id_of: Callable[[bytes], bytes] | None = None,
     ) -> None:
-        """`fitting` says how many units the action's next batch may have."""
+        """`fitting` says how many units the action's next batch may have.
+
+        Neighbours with the same `id_of` stay in one batch.
+        """
+        self._id_of = id_of
         self.selected: list[bytes] = []  # waiting for the quota
         self.is_held_by_rate = False
         self._queues = [_Queue(action) for action in actions]
@@ -144,12 +150,18 @@ class Backlog:
         first, wanted = self._queues[0], len(self.selected)
         if first.action.sends:
             wanted = min(wanted, self._fitting(first.action))
-        granted = self._quota.take(wanted, now)
+        granted = self._quota.take(wanted, now, partial(self._round_up, self.selected))
         self.is_held_by_rate = granted < wanted
         self._charged += granted
         first.keys += self.selected[:granted]
         del self.selected[:granted]
         return granted > 0
+
+    def _round_up(self, keys: list[bytes], count: int) -> int:
+        id_of = self._id_of
+        while id_of and 0 < count < len(keys) and id_of(keys[count]) == id_of(keys[count - 1]):
+            count += 1
+        return count
 
     def _cut(self, queue: _Queue) -> Batch:
         action, is_singly = queue.action, bool(queue.singly)
@@ -161,7 +173,7 @@ class Backlog:
             and (after := self._next_of.get(id(action))) is not None
         ):
             fitting = min(fitting, self._fitting(after.action))  # so that no answer waits for long
-        keys = waiting[: max(1, fitting // each)]
+        keys = waiting[: self._round_up(waiting, max(1, fitting // each))]
         repeats = set() if action.is_follow_up else self._counted_before(keys)
         if repeats:  # they go in a batch of their own, since its reply may be only a sum
             waiting[: len(keys)] = sorted(keys, key=lambda key: key not in repeats)
@@ -169,7 +181,7 @@ class Backlog:
         units = len(keys) * each
         if (per_unit := action.bytes_per_unit) and (sizes := sizes_of(keys)):
             totals = list(accumulate([each + size // per_unit for size in sizes]))
-            del keys[max(1, bisect_right(totals, fitting)) :]
+            del keys[self._round_up(keys, max(1, bisect_right(totals, fitting))) :]
             units = totals[len(keys) - 1]
         del waiting[: len(keys)]
         growth_bytes = action.growth_bytes(keys)

@@ -40,7 +40,7 @@ class Pipeline:
     ) -> None:
         """`fitting` says how many units the action's next batch may have."""
         self.cursor = cursor
-        self.backlog = Backlog(actions, quota, fitting, counted.keys.repeats)
+        self.backlog = Backlog(actions, quota, fitting, counted.keys.repeats, job.source.id_of)
         self.tally = Tally(
             start.counts, counted, job.listed_as, accounts_for_rows=job.accounts_for_rows
         )

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Literal
@@ -82,8 +83,11 @@ class Quota:
             self._burst = max(2.0, (rate or 0) * _BURST_S)
             self._max_keys = math.inf if max_keys is None else max_keys
 
-    def take(self, wanted: int, now: float) -> int:
-        """Reserve up to `wanted` keys. Each call must be followed by `settle`."""
+    def take(self, wanted: int, now: float, round_up: Callable[[int], int] = int) -> int:
+        """Reserve up to `wanted` keys. Each call must be followed by `settle`.
+
+        `round_up` adds the few that cannot be parted from those, whatever the limits say.
+        """
         with self._lock:
             left = min(self._max_keys - self._used, self._max_matches - self._matched)
             granted = int(max(0, min(wanted, left - self._reserved)))
@@ -91,8 +95,9 @@ class Quota:
                 earned = max(0.0, now - self._filled_at) * self._rate
                 self._tokens = min(self._burst, self._tokens + earned)
                 self._filled_at = max(now, self._filled_at)
-                granted = min(granted, int(self._tokens))
-                self._tokens -= granted
+                granted = min(granted, max(0, int(self._tokens)))
+            granted = round_up(granted)
+            self._tokens -= granted
             self._reserved += granted
             return granted
 

@@ -84,6 +84,7 @@ class Source(ABC):
     is_pinned = False  # a plan knows its keys by a digest, or takes them all; else by their shapes
     size: int | None = None  # of what it holds, where that is not the database
     text = KeyText()  # of any keys that it was given as text
+    id_of: Callable[[bytes], bytes] | None = None  # if it yields an id's keys side by side
 
     @property
     def unit(self) -> str:
