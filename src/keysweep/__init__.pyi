@@ -11,6 +11,7 @@ from .keys.glob import escape
 from .keys.selection import Selection
 from .operations.apply import apply
 from .operations.audit import audit
+from .operations.backup import backup
 from .operations.check import check
 from .operations.delete import delete
 from .operations.expire import expire
@@ -59,6 +60,7 @@ __all__ = [
     "apply",
     "audit",
     "audit_page",
+    "backup",
     "check",
     "delete",
     "delete_members",

@@ -242,6 +242,7 @@ def _iterated(
 
 apply = _awaited(keysweep.apply)
 audit = _awaited(keysweep.audit)
+backup = _awaited(keysweep.backup)
 check = _awaited(keysweep.check)
 delete = _awaited(keysweep.delete)
 delete_members = _awaited(keysweep.delete_members)

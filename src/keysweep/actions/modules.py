@@ -11,7 +11,7 @@ from keysweep.spec import options as opt
 
 COMPACTION_NOTE = (
     "A backup cannot hold compaction rules. Any selected time series that is the source or the "
-    "destination of one will be kept, and the run will then exit 3."
+    "destination of one will be left where it is, unsaved, and the run will then exit 3."
 )
 RULES_UNKNOWN = (
     "time series that may have compaction rules, which a backup cannot hold; "

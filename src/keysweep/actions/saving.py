@@ -1,4 +1,4 @@
-"""Changing keys with a backup: save, make durable, then change only what is still as it was."""
+"""Saving keys in a backup. A change comes once that is durable, and only to what is as it was."""
 
 import hashlib
 import math
@@ -9,18 +9,21 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 
-from keysweep.actions import Held, Outcome, Scripted, all_held, held
+from keysweep.actions import Action, Held, Outcome, Scripted, all_held, held
 from keysweep.actions.expiring import TOO_LATE, UNCHANGED, TtlChange, TtlScript
 from keysweep.actions.inspecting import Skip
-from keysweep.client.link import Reply
-from keysweep.client.probes import BackupSupport
+from keysweep.actions.modules import compaction_checks
+from keysweep.client.link import Command, Reply
+from keysweep.client.node import Node
+from keysweep.client.probes import BackupSupport, backup_support, may_run, setting
 from keysweep.client.scripts import script
-from keysweep.errors import FailedError
-from keysweep.keys.conditions import LEFT_INDEX, Conditions, Facts
+from keysweep.errors import FailedError, RefusedError
+from keysweep.keys.conditions import LEFT_INDEX, Conditions, Fact, Facts
 from keysweep.keys.expiry import NO_EXPIRY
 from keysweep.spec import options as opt
 from keysweep.storage.backup_format import STRING_MARK, WIDTHS
 from keysweep.storage.backup_writer import BackupWriter
+from keysweep.storage.key_sets import SeenKeys
 
 # DUMP and RESTORE of a hash table, for each byte of its MEMORY USAGE. Strings cost less.
 DUMP_S_PER_BYTE = 10e-9
@@ -28,7 +31,9 @@ COPY_S_PER_BYTE = 1e-9  # reading or writing one element, which cannot be split
 BYTES_PER_UNIT = 256
 _SMALL_BYTES = 512
 _LONGEST_PLAIN_PAYLOAD = 200  # as in lua/unlink_saved.lua
+_USUAL_BULK_BYTES = 512 << 20
 MAX_TRIES = 20
+ALREADY_SAVED = "saved before the run was resumed"
 KEPT_CHANGING = f"they changed {MAX_TRIES} times between being saved and being reached"
 
 
@@ -53,13 +58,18 @@ class SizeLimit:
     def longest_element(self) -> int:
         return min(int(self.max_latency_s / COPY_S_PER_BYTE), self.restorable_bytes)
 
+    @property
+    def needs(self) -> frozenset[Fact]:
+        """For `judge`."""
+        return frozenset({"size"} if self.support.lacking else {"size", "type"})
+
     def refusal(self, size: int, s_per_byte: float = DUMP_S_PER_BYTE) -> str:
         """Why a value that must be dumped whole stays."""
         if size > self.restorable_bytes:
             return "too big for RESTORE (proto-max-bulk-len), so they cannot be backed up"
         # With room to spare: the size may be an estimate from a few elements.
-        setting = latency_setting(1.5 * size * s_per_byte)
-        return f"too big to back up; {opt.MAX_LATENCY} {setting} would take them"
+        enough = latency_setting(1.5 * size * s_per_byte)
+        return f"too big to back up; {opt.MAX_LATENCY} {enough} would take them"
 
     def element_refusal(self, size: int) -> str:
         return self.refusal(size, COPY_S_PER_BYTE)
@@ -83,6 +93,32 @@ class SizeLimit:
         return Skip(why, is_failure=True) if why else None
 
 
+class SizeLimits:
+    """Each server process is asked once. With `restores`, the user must be able to undo too."""
+
+    def __init__(self, max_latency_s: float, *, restores: bool) -> None:
+        self._max_latency_s = max_latency_s
+        self._restores = restores
+        self._known: dict[str, SizeLimit] = {}
+
+    def of(self, node: Node) -> SizeLimit:
+        if node.run_id not in self._known:
+            text = setting(node.link, "proto-max-bulk-len") or ""
+            longest = min(int(text), _USUAL_BULK_BYTES) if text.isdigit() else _USUAL_BULK_BYTES
+            support = backup_support(node.link, restores=self._restores)
+            self._known[node.run_id] = SizeLimit(self._max_latency_s, longest, support)
+        return self._known[node.run_id]
+
+
+def require_dumps(node: Node) -> None:
+    if not (may_run(node.link, b"DUMP") and may_run(node.link, b"MEMORY USAGE")):
+        raise RefusedError(
+            f"a backup needs DUMP and MEMORY USAGE, which {node.address} denies; "
+            "allow them (+dump +memory|usage)"
+        )
+    compaction_checks(node, dry_run=False)  # it may refuse
+
+
 def _save(backup: BackupWriter, keys: list[Held], payloads: list[bytes]) -> list[bytes]:
     first_id = secrets.randbits(63)
     record_ids = list(range(first_id, first_id + len(keys)))
@@ -92,6 +128,12 @@ def _save(backup: BackupWriter, keys: list[Held], payloads: list[bytes]) -> list
     return list(keys)
 
 
+def cancel_saved(backup: BackupWriter, keys: list[bytes]) -> None:
+    """Else `restore` would bring back a key that the application removed, or an older value."""
+    with suppress(FailedError):  # the next sync reports it, once this batch has been counted
+        backup.add([(bytes(key), b"", 0, held(key).record_id) for key in keys])
+
+
 class SaveValues(Scripted):
     """Small values are saved at once. Others come again with their size, so room is made.
 
@@ -99,6 +141,7 @@ class SaveValues(Scripted):
     """
 
     bytes_per_unit = BYTES_PER_UNIT
+    needs_primary = True  # that connection has had CLIENT NO-TOUCH
 
     def __init__(self, conditions: Conditions, limit: SizeLimit, backup: BackupWriter) -> None:
         source = script("conditions", "clock", "batch", "dump")
@@ -155,6 +198,41 @@ def _fingerprint(dump: bytes) -> bytes:
     if len(dump) <= _LONGEST_PLAIN_PAYLOAD:
         return dump
     return hashlib.sha1(dump, usedforsecurity=False).hexdigest().encode()
+
+
+class SkipSaved(Action):
+    sends = False
+
+    def __init__(self, saved: SeenKeys) -> None:
+        self._saved = saved
+
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        return []
+
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        if not (saved := self._saved.repeats(keys)):
+            return Outcome(onward=keys)
+        onward = [key for key in keys if key not in saved]
+        return Outcome(skipped={ALREADY_SAVED: len(saved)}, onward=onward)
+
+
+class CountSaved(Action):
+    """A key counts, and the cursor passes it, only once it is on disk."""
+
+    sends = False
+
+    def __init__(self, backup: BackupWriter) -> None:
+        self._backup = backup
+        self.sync = backup.sync
+
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        return []
+
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        return Outcome(changed=len(keys))
+
+    def release(self, keys: list[bytes]) -> None:
+        cancel_saved(self._backup, keys)
 
 
 class SaveTtls(TtlScript):
@@ -216,9 +294,7 @@ class _IfAsSaved(Scripted):
         return outcome
 
     def release(self, keys: list[bytes]) -> None:
-        """Else `restore` would bring back a key that the application removed, or an older value."""
-        with suppress(FailedError):  # the next sync reports it, once this batch has been counted
-            self._backup.add([(bytes(key), b"", 0, held(key).record_id) for key in keys])
+        cancel_saved(self._backup, keys)
 
 
 class UnlinkSaved(_IfAsSaved):

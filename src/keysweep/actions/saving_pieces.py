@@ -1,20 +1,22 @@
-"""Deleting a value that is too big to dump: save it in pieces, and delete it if it has not changed.
+"""Saving a value that is too big to dump in pieces, and deleting it if it has not changed.
 
 1. WATCH the key, and read its type, length and expiry time.
 2. Read a piece in each batch, many at a time, and append them to the backup in their order.
 3. Append the record that lists them, and sync. Without that record they count for nothing.
 4. MULTI, check the filters again, UNLINK, EXEC. The server aborts this if the key has changed.
+
+If the key is to stay, nothing is left to fall back on after a crash. So the check comes before the
+record, with an empty transaction.
 """
 
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
 from keysweep.actions import Held, InPieces, Outcome, held
-from keysweep.actions.saving import SizeLimit
+from keysweep.actions.saving import SizeLimit, cancel_saved
 from keysweep.client.cursors import Cursors, Layout, ManyCursors, Offsets, OneCursor
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
 from keysweep.client.scripts import script
@@ -46,7 +48,7 @@ _IDLE_CHECK_LASTS_S = 1.0
 class _Saving:
     key: Held
     # To recheck: it has waited for so long that --idle-over must ask the replicas again.
-    step: Literal["recheck", "describe", "read", "unlink"]
+    step: Literal["recheck", "describe", "read", "check", "unlink"]
     type: str = ""
     length: int = 0
     layout: Layout | None = None
@@ -64,7 +66,7 @@ class _Saving:
 
 
 class SaveInPieces(InPieces):
-    writes = True
+    needs_primary = True
     may_block = True
 
     def __init__(
@@ -74,10 +76,13 @@ class SaveInPieces(InPieces):
         backup: BackupWriter,
         cursors: Cursors,
         is_listed: Callable[[bytes], bool] = lambda key: True,
+        *,
+        unlinks: bool = True,
     ) -> None:
         """`cursors` are those of the server's hashes and sets. `is_listed` asks an index that no
         script can reach.
         """
+        self.writes = unlinks
         self._is_listed = is_listed
         self._cursors = cursors
         self._conditions = conditions
@@ -125,10 +130,13 @@ class SaveInPieces(InPieces):
             source = script("conditions", "clock", "big_types", "big_describe")
             # The empty transaction ends any earlier WATCH, and shows that one is still allowed.
             return [(b"MULTI",), (b"EXEC",), (b"WATCH", key), (b"EVAL", source, *checked)]
-        if saving.step == "unlink":
-            source = script("conditions", "clock", "big_types", "big_unlink")
-            unlink: Command = (b"EVAL", source, *checked, *value, key.expires_at_ms)
-            return [(b"MULTI",), unlink, (b"EXEC",)]
+        if saving.step in ("check", "unlink"):
+            source = script("conditions", "clock", "big_types", "big_finish")
+            last: Command = (b"EVAL", source, *checked, *value, key.expires_at_ms, int(self.writes))
+            # Over maxmemory, Redis 7.2 and older queue no command in a transaction.
+            return (
+                [(b"MULTI",), last, (b"EXEC",)] if self.writes else [last, (b"MULTI",), (b"EXEC",)]
+            )
         start = (b"EVAL", script("big_types", "big_read"), 1, key, *value)
         settings = (self._limit.longest_element, int(self._limit.support.has_field_ttls))
         commands: list[Command] = []
@@ -154,9 +162,13 @@ class SaveInPieces(InPieces):
             outcome = _refused(errors[0])
         elif saving.step == "describe":
             outcome = self._after_describe(saving, replies[-1])
+        elif saving.step == "check":
+            outcome = _outcome_of(saving.key, b"x" if replies[-1] is None else replies[0])
+            if outcome.changed:
+                self._record(saving)
         else:
             outcome = self._after_read(saving, replies)
-        if outcome.again and saving.step in ("read", "unlink"):
+        if outcome.again and saving.step in ("read", "check", "unlink"):
             saving.key.spoilt_readings += 1
         if not outcome.in_pieces:
             self._saving = None
@@ -221,22 +233,30 @@ class SaveInPieces(InPieces):
             saving.unwritten, saving.unwritten_bytes = [], 0
 
     def _close(self, saving: _Saving) -> Outcome:
-        key, length = saving.key, saving.length
-        if saving.type == "hash" and self._limit.support.has_field_ttls:
-            length = -1  # HLEN counts fields that have expired, and HSCAN leaves them out
-        if (saving.text_bytes if saving.type == "string" else saving.elements) < length:
+        key, read = saving.key, saving.text_bytes if saving.type == "string" else saving.elements
+        if read < self._sure_length(saving):
             return Outcome(again=[key])
+        saving.step = "unlink" if self.writes else "check"
+        if self.writes:
+            self._record(saving)
+            if not self._is_listed(key):
+                self.release([key])
+                return _outcome_of(key, b"i")
+        return Outcome(in_pieces=[key])
+
+    def _sure_length(self, saving: _Saving) -> int:
+        """HLEN counts fields that have expired, and HSCAN leaves them out."""
+        return -1 if saving.type == "hash" and self._limit.support.has_field_ttls else saving.length
+
+    def _record(self, saving: _Saving) -> None:
+        key, length = saving.key, self._sure_length(saving)
         memory_bytes = saving.text_bytes + saving.elements * _ELEMENT_BYTES
         value = BigValue(
             saving.type, saving.has_field_ttls, length, memory_bytes, tuple(saving.pieces)
         )
-        key.record_id, saving.step = secrets.randbits(63), "unlink"
+        key.record_id = secrets.randbits(63)
         self._backup.add([(key, value.encode(), key.expires_at_ms, key.record_id)])
         self._backup.sync()
-        if not self._is_listed(key):
-            self.release([key])
-            return _outcome_of(key, b"i")
-        return Outcome(in_pieces=[key])
 
     def _after_unlink(self, saving: _Saving, replies: list[Reply]) -> Outcome:
         _, queued, executed = replies
@@ -258,8 +278,7 @@ class SaveInPieces(InPieces):
             return
         self._saving = None
         if saving.step == "unlink":
-            with suppress(FailedError):  # the next sync reports it
-                self._backup.add([(bytes(saving.key), b"", 0, saving.key.record_id)])
+            cancel_saved(self._backup, [saving.key])
 
 
 def _outcome_of(key: bytes, letter: bytes) -> Outcome:
@@ -278,4 +297,4 @@ def _refused(error: ErrorReply) -> Outcome:
         return Outcome(failed={OUT_OF_MEMORY: 1})
     if cause.is_temporary or cause.is_redirect:
         raise UnavailableError(f"it says {cause}")
-    raise FailedError(f"the server refuses the transaction that deletes a big value: {cause}")
+    raise FailedError(f"the server refuses the transaction that guards a big value: {cause}")

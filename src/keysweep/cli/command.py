@@ -24,7 +24,9 @@ _MIN_WIDTH, _MAX_WIDTH = 50, 100
 _MAX_COLUMN = 26  # where the explanations start; a longer option gets a line of its own
 _PACKAGE = Path(__file__).parents[1]
 # Any other command comes after these, in the help.
-_ORDER = "scan delete expire persist restore members flush apply runs audit check guard demo lab"
+_ORDER = (
+    "scan delete expire persist backup restore members flush apply runs audit check guard demo lab"
+)
 
 YES = Flag(
     "yes", help="Go ahead without asking. Required when there is no terminal.", flags="-y --yes"

@@ -16,17 +16,15 @@ READING_RULES = "+eval_ro +object|encoding +hscan +hpttl +client|no-touch"
 _COUNTERS = ("subexpiry", "keys_with_volatile_items")  # in INFO keyspace: Redis's, Valkey's
 
 _FIELD_TTLS = (b"HPEXPIRETIME KEY FIELDS 1 x", b"HPEXPIREAT KEY 1 FIELDS 1 x")
-# What it takes to save a value in pieces, and to restore it.
-_FOR_PIECES = (
-    *(b"TYPE KEY", b"OBJECT ENCODING KEY", b"EXISTS KEY", b"RENAME KEY KEY"),
-    *(b"PEXPIRE KEY 1", b"PEXPIREAT KEY 1", b"PERSIST KEY"),
-    *(b"STRLEN KEY", b"GETRANGE KEY 0 0", b"SETRANGE KEY 0 x"),
-    *(b"HLEN KEY", b"HSCAN KEY 0", b"HSET KEY x x", b"HDEL KEY x"),
-    *(b"SCARD KEY", b"SSCAN KEY 0", b"SADD KEY x", b"SREM KEY x"),
-    *(b"ZCARD KEY", b"ZRANGE KEY 0 0", b"ZADD KEY 0 x", b"ZREM KEY x"),
-    *(b"LLEN KEY", b"LRANGE KEY 0 0", b"RPUSH KEY x", b"LPOP KEY"),
-    *_FIELD_TTLS,
-    b"DISCARD",
+_TO_SAVE_PIECES = (
+    *(b"TYPE KEY", b"OBJECT ENCODING KEY", b"STRLEN KEY", b"GETRANGE KEY 0 0"),
+    *(b"HLEN KEY", b"HSCAN KEY 0", b"SCARD KEY", b"SSCAN KEY 0"),
+    *(b"ZCARD KEY", b"ZRANGE KEY 0 0", b"LLEN KEY", b"LRANGE KEY 0 0", _FIELD_TTLS[0]),
+)
+_TO_RESTORE_PIECES = (
+    *(b"EXISTS KEY", b"RENAME KEY KEY", b"PEXPIRE KEY 1", b"PEXPIREAT KEY 1", b"PERSIST KEY"),
+    *(b"SETRANGE KEY 0 x", b"HSET KEY x x", b"HDEL KEY x", b"SADD KEY x", b"SREM KEY x"),
+    *(b"ZADD KEY 0 x", b"ZREM KEY x", b"RPUSH KEY x", b"LPOP KEY", _FIELD_TTLS[1]),
 )
 
 # By default the server scales up a collection's first five elements, and so misjudges all keys of
@@ -174,9 +172,9 @@ class BackupSupport:
     lacking: tuple[str, ...]  # ACL rules, without which no value is saved in pieces
 
 
-def backup_support(link: Link) -> BackupSupport:
+def backup_support(link: Link, *, restores: bool) -> BackupSupport:
     """Commands that write are only queued in a transaction, which is when the ACL is checked."""
-    key = b"keysweep-probe:" + secrets.token_hex(16).encode()
+    key = _unused_key()
 
     def ask(*lines: bytes) -> dict[bytes, Reply]:
         commands: list[Command] = [tuple(line.replace(b"KEY", key).split()) for line in lines]
@@ -188,10 +186,10 @@ def backup_support(link: Link) -> BackupSupport:
     del replies[b"MGET KEY"]
     if replies[b"MULTI"] != b"OK":
         return BackupSupport(reads_strings, False, ("+multi",))
-    replies |= ask(*_FOR_PIECES)
+    replies |= ask(*_TO_SAVE_PIECES, *(_TO_RESTORE_PIECES if restores else ()), b"DISCARD")
     if replies[b"DISCARD"] != b"OK":
         link.ask((b"EXEC",))  # after an error it only ends the transaction, even if it is denied
-    unknown = [line for line in _FIELD_TTLS if "unknown command" in str(replies[line])]
+    unknown = [line for line in _FIELD_TTLS if "unknown command" in str(replies.get(line))]
     denied = [line for line, reply in replies.items() if _is_denied(reply) and line not in unknown]
     names = [line.partition(b" KEY")[0].replace(b" ", b"|").decode().lower() for line in denied]
     return BackupSupport(reads_strings, not unknown, tuple(f"+{name}" for name in names))

@@ -1,6 +1,5 @@
 """Delete keys, at a pace that other clients do not notice."""
 
-import math
 from collections import Counter
 from dataclasses import replace
 from typing import Unpack
@@ -13,18 +12,11 @@ from keysweep.actions.inspecting import Skip, inspecting
 from keysweep.actions.membership import IsListed
 from keysweep.actions.memory_goal import MemoryGoal, UntilMemory
 from keysweep.actions.modules import COMPACTION_NOTE, compaction_checks, may_have_time_series
-from keysweep.actions.saving import SaveValues, SizeLimit, UnlinkSaved
+from keysweep.actions.saving import SaveValues, SizeLimits, UnlinkSaved, require_dumps
 from keysweep.actions.saving_pieces import SaveInPieces
 from keysweep.client.cursors import table_cursors
 from keysweep.client.node import Info, Node, info_commands
-from keysweep.client.probes import (
-    BackupSupport,
-    backup_support,
-    is_removed,
-    may_run,
-    setting,
-    stop_touching,
-)
+from keysweep.client.probes import is_removed, may_run, stop_touching
 from keysweep.engine.events import Result
 from keysweep.engine.job import Job
 from keysweep.errors import RefusedError
@@ -42,7 +34,6 @@ from keysweep.sweep.driver import sweep
 from keysweep.sweep.filtered import FilteredChange
 from keysweep.sweep.spec import ChangeOptions, Spec, Targets
 
-_USUAL_BULK_BYTES = 512 << 20
 _RSS_STAYS = (
     "RSS has fallen much less than used memory, because the freed keys shared their pages with "
     "others. The server will use that room for new keys. If the machine needs it back, run "
@@ -124,7 +115,6 @@ class Delete(FilteredChange):
         self._goal = None if goal is None else MemoryGoal.parse(goal, dry_run=dry_run)
         self.converges, self.needs_every_node = goal is None, goal is not None
         self._index: Index | None = None  # if deleted keys are to be taken out of it
-        self._supports: dict[str, BackupSupport] = {}  # by run_id
 
     def prepare(self) -> None:
         self.refuse_if_protected(self.selection.index)
@@ -172,20 +162,11 @@ class Delete(FilteredChange):
 
     def _prepare_backup(self) -> None:
         nodes = self.job.target.nodes
-        longest, support = (
-            setting(nodes[0].link, "proto-max-bulk-len") or "",
-            self._support(nodes[0]),
-        )
-        restorable = min(int(longest) if longest.isdigit() else math.inf, _USUAL_BULK_BYTES)
-        self._limit = SizeLimit(self.spec.pace.max_latency, int(restorable), support)
-        self.needs, self.cost = frozenset({"size"} if support.lacking else {"size", "type"}), 11
+        self._limits = SizeLimits(self.spec.pace.max_latency, restores=True)
+        self._limit = self._limits.of(nodes[0])
+        self.needs, self.cost = self._limit.needs, 11
         if any(map(may_have_time_series, nodes)):
             self.note(COMPACTION_NOTE)
-
-    def _support(self, node: Node) -> BackupSupport:
-        if node.run_id not in self._supports:
-            self._supports[node.run_id] = backup_support(node.link)
-        return self._supports[node.run_id]
 
     def admit(self, node: Node) -> None:
         if self.backup_path:
@@ -202,12 +183,7 @@ class Delete(FilteredChange):
                 f"{node.address} would not let this user restore the backup; "
                 "allow it RESTORE (+restore)"
             )
-        if not (may_run(node.link, b"DUMP") and may_run(node.link, b"MEMORY USAGE")):
-            raise RefusedError(
-                f"{opt.BACKUP} needs DUMP and MEMORY USAGE, which {node.address} denies; "
-                "allow them (+dump +memory|usage)"
-            )
-        compaction_checks(node, dry_run=False)  # it may refuse
+        require_dumps(node)
         if not stop_touching(node.link) and self.selection.conditions.idle_over is not None:
             raise RefusedError(
                 f"saving a key would reset the idle time that {IDLE_OVER} must check again; "
@@ -252,7 +228,7 @@ class Delete(FilteredChange):
     def changing(self, node: Node, conditions: Conditions, is_listed: IsListed) -> list[Action]:
         if not self.backup:
             return [UnlinkIf(conditions) if conditions.has_filters else Unlink()]
-        settings = (conditions, replace(self._limit, support=self._support(node)), self.backup)
+        settings = (conditions, self._limits.of(node), self.backup)
         checks = compaction_checks(node, dry_run=False)
         in_pieces = SaveInPieces(*settings, table_cursors(node), is_listed)
         return [*checks, SaveValues(*settings), UnlinkSaved(*settings), in_pieces]

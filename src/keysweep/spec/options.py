@@ -279,6 +279,9 @@ BACKUP = File(
     "Save what is about to change in this new file, so that `keysweep restore` can undo it. With "
     "several databases, it is a new folder.",
 )
+OUTPUT = File(
+    "output", "FILE", "Save the keys in this new file. With several databases, it is a new folder."
+)
 MISSING_OK = Flag(
     "missing_ok",
     help="Go ahead although a whole group of the listed keys does not exist. By default that is "

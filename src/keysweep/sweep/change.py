@@ -81,6 +81,7 @@ class Change(Operation):
     needs: frozenset[Fact] = frozenset()  # the facts to fetch for each key, for `skips`
     cost = 1.5  # of changing a key, in units of scanning one; only for the expected time
     backup_kind: Kind = "values"
+    backup_option = opt.BACKUP  # which names the file
     backup: BackupWriter | None = None  # during the run
     admits: Callable[[bytes], bool] | None = None  # the keys that its plan allows
 
@@ -156,7 +157,7 @@ class Change(Operation):
         if self.needs_all_flag(spec):
             spec.selection.require_narrow()
         self.may_touch = not spec.changes_nothing and spec[opt.MAX_MATCHES] is None
-        path = self.backup_path = spec[opt.BACKUP]
+        path = self.backup_path = spec[self.backup_option]
         self.folder = BackupFolder(path) if path and self.is_several else None
         self.on_counted: Callable[[list[bytes]], None] = lambda keys: None  # those to be changed
 

@@ -263,7 +263,7 @@ def _about(spec: Spec) -> dict[str, Any]:
     return {
         "operation": spec.operation.name,
         "selection": str(spec.selection),
-        "backup": arguments.pop("backup", None),
+        "backup": arguments.pop("output" if spec[opt.OUTPUT] else "backup", None),
         "arguments": arguments,
         "user": _user(),
         "host": socket.gethostname(),

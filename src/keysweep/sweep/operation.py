@@ -61,6 +61,7 @@ class Operation(ABC):
     common: ClassVar[str] = ""
     would: ClassVar[str] = "keys would change"  # what --dry-run counts
 
+    only_reads = False  # although it `writes`: what it changes is a file
     needs_every_node = False  # also those that can hold no selected key
     may_touch = False  # it may reset idle times, where a filter cannot avoid that
 
@@ -166,7 +167,7 @@ class Operation(ABC):
         self.control.raise_if_stopped()
 
     def _require_fit(self, node: Node) -> None:
-        if self.writes and not node.is_primary:
+        if self.writes and not (self.only_reads or node.is_primary):
             raise RefusedError(
                 f"{node.address} is a replica; make changes on {node.primary_address}"
             )
