@@ -109,9 +109,7 @@ def run_change(spec: Spec, given: Given) -> int:
         if backup := spec[opt.BACKUP]:
             undo = on_target(["keysweep", "restore", str(backup.absolute())], given, spec.target)
         wording = replace(wording, undo=undo)
-    is_unattended = change.only_reads and not (
-        sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()
-    )
+    has_terminal = sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()
     if not (given["yes"] or spec.changes_nothing or (change.only_reads and not has_terminal)):
         reads_stdin = not isinstance(selection.keys_from, Path | None)
         keyboard = question.require_keyboard("use --dry-run", stdin_is_taken=reads_stdin)
