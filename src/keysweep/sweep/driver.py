@@ -154,7 +154,7 @@ def _dry_run(parts: list[Change]) -> None:
     strays = planning.watch_shapes(usable(parts), {}) if spec.applied else {}
     each(parts, Change.dry_run)
     unselected = sum(sum(part.source.unselected.values()) for part in usable(parts))
-    _require_few(sum(matches_in(part.counts) for part in parts) - unselected, spec)
+    require_few(sum(matches_in(part.counts) for part in parts) - unselected, spec)
     planning.require_same_shapes(spec.applied, strays)
     for part in parts:
         if part.is_done:
@@ -173,7 +173,7 @@ def _count(parts: list[Change], previews: dict[Change, Preview]) -> dict[Change,
     if spec[opt.PLAN] and missing(parts):
         raise FailedError(f"no plan was written: {'; '.join(missing(parts))}")
     if is_exact := bool(previews) and all(found.exact for found in previews.values()):
-        _require_few(sum(found.matches for found in previews.values()), spec)
+        require_few(sum(found.matches for found in previews.values()), spec)
     # A large sample is enough for a plan. An exact preview shows that a count is cheap.
     is_for_plan = spec[opt.PLAN] and (is_exact or not planning.is_sure(previews.values()))
     strays = {}
@@ -195,7 +195,7 @@ def _count_each(parts: list[Change]) -> dict[Change, Counts]:
     endings: dict[Change, Ending] = {}
     with journal.counting():
         each(parts, lambda part: endings.update({part: part.count(quota)}))
-    _require_few(sum(matches_in(ending.counts) for ending in endings.values()), spec)
+    require_few(sum(matches_in(ending.counts) for ending in endings.values()), spec)
     journal.control.raise_if_stopped()
     for part in parts:
         if part not in endings or not endings[part].is_covered:
@@ -206,7 +206,7 @@ def _count_each(parts: list[Change]) -> dict[Change, Counts]:
     return {part: ending.counts for part, ending in endings.items()}
 
 
-def _require_few(matches: int, spec: Spec) -> None:
+def require_few(matches: int, spec: Spec) -> None:
     if (cap := spec[opt.MAX_MATCHES]) is None or matches <= cap:
         return
     limit, advice = str(opt.MAX_MATCHES), "Check the selection, and raise the limit if it is right"
