@@ -58,6 +58,31 @@ class Outcome:
     in_pieces: list[bytes] = field(default_factory=list)  # to, or back to, the job's InPieces
     absent: list[bytes] = field(default_factory=list)  # deleted or gone: for the follow-up
     ruled_out: int = 0  # by a filter
+    branched: dict["Branch | None", list[bytes]] = field(default_factory=dict)  # to its start
+
+    @property
+    def unsettled(self) -> list[list[bytes]]:
+        """The keys that have yet to be counted."""
+        return [self.onward, self.again, self.in_pieces, *self.branched.values()]
+
+
+class Branch:
+    """A sequence of actions beside the job's own, which is the branch None.
+
+    Keys reach it through `Outcome.branched`. Within it, "the next", "the first", the InPieces and
+    the follow-up are its own.
+    """
+
+    def __init__(self, actions: "list[Action]") -> None:
+        self.actions = actions
+        for action in actions:
+            action.branch = self
+        # Few keys of a page may come here, so they wait for others as they would for an fsync.
+        actions[0].sync = actions[0].sync or (lambda: None)
+
+    def settled(self, action: "Action", keys: list[bytes], outcome: Outcome) -> Outcome:
+        """What the engine is to make of an outcome of one of its actions."""
+        return outcome
 
 
 class Action(ABC):
@@ -70,6 +95,7 @@ class Action(ABC):
     is_follow_up = False  # its keys are counted already, and a stop waits for it
     may_block = False  # its `settle` may wait for a disk, or ask a server by itself
     runs_on: Node | None = None  # if not on the shard's own node
+    branch: Branch | None = None
     # For keys that are expensive in proportion to their `size`: the bytes that cost as one key.
     bytes_per_unit: int | None = None
     # Called after keys are passed to this action, and before its first command for them.

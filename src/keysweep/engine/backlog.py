@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain
 
-from keysweep.actions import Action, InPieces, Outcome, sizes_of
+from keysweep.actions import Action, Branch, InPieces, Outcome, sizes_of
 from keysweep.client.link import Command, Reply
 from keysweep.pace.settings import Quota
 
@@ -54,9 +54,22 @@ class _Queue:
     singly: list[bytes] = field(default_factory=list)
     unsynced: list[bytes] = field(default_factory=list)  # until `action.sync` has been called
     unsynced_since: float = 0.0
+    # The big key in hand stays first in the queue of an InPieces while its pieces are in flight.
+    pieces_out: int = 0
+    are_pieces_stale: bool = False  # their key has left the queue
 
     def __len__(self) -> int:
         return len(self.keys) + len(self.singly) + len(self.unsynced)
+
+    def add(self, keys: list[bytes], now: float) -> None:
+        if not self.unsynced:
+            self.unsynced_since = now
+        (self.unsynced if self.action.sync else self.keys).extend(keys)
+
+    def end_piece(self, *, has_left: bool) -> None:
+        self.pieces_out, self.are_pieces_stale = self.pieces_out - 1, has_left
+        if has_left:
+            del self.keys[0]
 
     def take_all(self) -> list[bytes]:
         keys = [*self.keys, *self.singly, *self.unsynced]
@@ -83,13 +96,22 @@ class Backlog:
         self._queues = [_Queue(action) for action in actions]
         self._last_first = self._queues[::-1]
         self._queue_of = {id(queue.action): queue for queue in self._queues}
-        sequence = [queue for queue in self._queues if not isinstance(queue.action, InPieces)]
-        self._next_of = {id(queue.action): after for queue, after in pairwise(sequence)}
-        self._in_pieces = next((q for q in self._queues if isinstance(q.action, InPieces)), None)
-        # The big key in hand stays first in that queue while its pieces are in flight.
-        self._pieces_out = 0
-        self._are_pieces_stale = False  # their key has left the queue
-        self._follow_up = next((q for q in self._queues if q.action.is_follow_up), None)
+        self._next_of: dict[int, _Queue] = {}
+        self._first: dict[Branch | None, _Queue] = {}
+        self._in_pieces: dict[Branch | None, _Queue] = {}
+        self._follow_up: dict[Branch | None, _Queue] = {}
+        after: dict[Branch | None, _Queue] = {}
+        for queue in self._last_first:
+            action, branch = queue.action, queue.action.branch
+            self._first[branch] = queue
+            if action.is_follow_up:
+                self._follow_up[branch] = queue
+            if isinstance(action, InPieces):
+                self._in_pieces[branch] = queue
+                continue
+            if branch in after:
+                self._next_of[id(action)] = after[branch]
+            after[branch] = queue
         self._synced = [queue for queue in self._queues if queue.action.sync]
         self._first_sending = next((action for action in actions if action.sends), None)
         self._quota = quota
@@ -125,16 +147,18 @@ class Backlog:
         """
         for queue in self._last_first:
             if is_stopping and not queue.action.is_follow_up:
-                return None
+                continue
             if queue.unsynced and (is_stopping or now > queue.unsynced_since + _SYNC_EVERY_S):
                 self.sync()
-            if queue is self._in_pieces:
-                if batch := self._cut_piece(queue):
+            if queue is self._in_pieces.get(queue.action.branch):
+                if queue.keys and (batch := self._cut_piece(queue)):
                     return batch
             elif queue.singly or queue.keys:
                 is_held = queue.keys and not queue.action.passable(queue.keys)
                 return None if is_held else self._cut(queue)
-        return self._cut(self._queues[0]) if admits and self._admit(now) else None
+        return (
+            self._cut(self._queues[0]) if admits and not is_stopping and self._admit(now) else None
+        )
 
     def sync(self) -> bool:
         """Release the keys that wait for their backup to be on disk. Says if there were any."""
@@ -190,48 +214,43 @@ class Backlog:
     def _cut_piece(self, queue: _Queue) -> Batch | None:
         action, keys = queue.action, queue.keys[:1]
         assert isinstance(action, InPieces)
-        if not keys or (self._pieces_out and (self._are_pieces_stale or not action.can_plan_ahead)):
+        if queue.pieces_out and (queue.are_pieces_stale or not action.can_plan_ahead):
             return None
-        self._pieces_out, self._are_pieces_stale = self._pieces_out + 1, False
+        queue.pieces_out, queue.are_pieces_stale = queue.pieces_out + 1, False
         units = action.plan(keys[0], self._fitting(action))
         is_repeat, growth_bytes = bool(self._counted_before(keys)), action.growth_bytes(keys)
         return Batch(action, action.kind, units, keys, False, is_repeat, growth_bytes)
 
     def drop_if_stale(self, batch: Batch) -> bool:
         """Whether this is a piece of a key that has since failed or started again."""
-        is_stale = self._are_pieces_stale and isinstance(batch.action, InPieces)
-        if is_stale:
-            self._pieces_out -= 1
-        return is_stale
+        queue = self._queue_of[id(batch.action)]
+        queue.pieces_out -= queue.are_pieces_stale
+        return queue.are_pieces_stale
 
     def lose(self, batch: Batch) -> None:
         """Its reply will never come, so its keys count against the limits."""
         if isinstance(batch.action, InPieces):
-            self._end_piece(has_left=True)
+            self._queue_of[id(batch.action)].end_piece(has_left=True)
         self.discharge(len(batch.keys), len(batch.keys))
-
-    def _end_piece(self, *, has_left: bool) -> None:
-        assert self._in_pieces is not None
-        self._pieces_out, self._are_pieces_stale = self._pieces_out - 1, has_left
-        if has_left:
-            del self._in_pieces.keys[0]
 
     def pass_on(self, batch: Batch, outcome: Outcome, now: float) -> None:
         assert batch.action
-        self._queue_of[id(batch.action)].singly += batch.retry_singly
-        self._queues[0].keys += outcome.again
+        queue, branch = self._queue_of[id(batch.action)], batch.action.branch
+        queue.singly += batch.retry_singly
+        self._first[branch].keys += outcome.again
         staying = len(batch.retry_singly) + len(outcome.again) + len(outcome.in_pieces)
         if isinstance(batch.action, InPieces):
-            self._end_piece(has_left=not outcome.in_pieces)
-        elif self._in_pieces is not None:
-            self._in_pieces.keys += outcome.in_pieces
-        if self._follow_up is not None:
-            self._follow_up.keys += outcome.absent
+            queue.end_piece(has_left=not outcome.in_pieces)
+        elif branch in self._in_pieces:
+            self._in_pieces[branch].keys += outcome.in_pieces
+        if branch in self._follow_up:
+            self._follow_up[branch].keys += outcome.absent
+        for other, keys in outcome.branched.items():
+            self._first[other].add(keys, now)
+            staying += len(keys)
         following = self._next_of.get(id(batch.action))
         if following is not None and outcome.onward:
-            if not following.unsynced:
-                following.unsynced_since = now
-            (following.unsynced if following.action.sync else following.keys).extend(outcome.onward)
+            following.add(outcome.onward, now)
             if not following.action.is_follow_up:
                 staying += len(outcome.onward)
         if not batch.action.is_follow_up:
@@ -241,7 +260,7 @@ class Backlog:
     def put_back(self, batch: Batch) -> None:
         """It was not sent after all."""
         if isinstance(batch.action, InPieces):
-            self._pieces_out -= 1
+            self._queue_of[id(batch.action)].pieces_out -= 1
         else:
             self._queue_of[id(batch.action)].keys[:0] = batch.keys
 

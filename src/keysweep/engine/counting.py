@@ -65,7 +65,7 @@ class Tally:
     def _note(self, keys: list[bytes], outcome: Outcome) -> None:
         if len(outcome.onward) == len(keys):
             return
-        if unsettled := {*outcome.onward, *outcome.again, *outcome.in_pieces}:
+        if unsettled := set[bytes]().union(*outcome.unsettled):
             keys = [key for key in keys if key not in unsettled]
         # Both nodes of a half-moved slot can have had a listed key in hand at the same time.
         twice = len(keys) - len(self.counted.keys.fresh(keys))

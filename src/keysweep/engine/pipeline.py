@@ -165,6 +165,8 @@ class Pipeline:
             return
         keys, replies = self._router.unpack(action, batch)
         outcome = action.settle(keys, replies)
+        if action.branch:
+            outcome = action.branch.settled(action, keys, outcome)
         self.backlog.pass_on(batch, outcome, now)
         if batch.turned_away:
             action.release(batch.turned_away)
