@@ -19,6 +19,7 @@ from .operations.flush import flush
 from .operations.guard import guard
 from .operations.members import delete_members, members
 from .operations.persist import persist
+from .operations.rename import rename
 from .operations.restore import BackupListing, BackupSummary, list_backup, restore
 from .operations.scan import Scan, scan
 from .pace.settings import Pace
@@ -71,6 +72,7 @@ __all__ = [
     "list_backup",
     "members",
     "persist",
+    "rename",
     "restore",
     "scan",
 ]

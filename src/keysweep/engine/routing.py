@@ -63,7 +63,10 @@ class Router:
             groups[slot].append(key)
         if self._slots is not None:
             for slot in [slot for slot in groups if slot not in self._slots]:
-                _fail(batch, STRAY, len(groups.pop(slot)))
+                keys = groups.pop(slot)
+                # Those of a half-moved slot are scanned again once it has settled.
+                if not (self._source.needs_settled_slots and self._node.open_slots >> slot & 1):
+                    _fail(batch, STRAY, len(keys))
         return list(groups.items())
 
     def unpack(self, action: Action, batch: Batch) -> tuple[list[bytes], list[Reply]]:

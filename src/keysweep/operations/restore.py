@@ -1,4 +1,4 @@
-"""Undo a delete, expire or persist that was run with --backup."""
+"""Undo a delete, expire, persist or rename that was run with --backup."""
 
 import os
 import time
@@ -12,6 +12,7 @@ from typing import Unpack
 from keysweep.actions import Action
 from keysweep.actions.indexing import RestoreEntries
 from keysweep.actions.members import MemberWork, PutMembers, member_work
+from keysweep.actions.renaming import RenameKeys, WouldRename, renaming_back
 from keysweep.actions.restoring import (
     DropExpired,
     ReplaceValues,
@@ -144,6 +145,7 @@ class Restore(Change):
             folder.file_of(self.database) if folder else self._path, self.selection
         )
         self._of_values = self.saved.file.header.kind != "ttls"
+        self._of_names = self.saved.file.header.kind == "names"
         self._temporaries: Temporaries = {}
         return self.saved
 
@@ -153,6 +155,11 @@ class Restore(Change):
             raise RefusedError(
                 f"the backup is from db {self.saved.file.header.db}; "
                 f"say which database to restore into, with {opt.DB}"
+            )
+        if self._of_names and self._replace:
+            raise RefusedError(
+                f"this backup undoes a rename, which never overwrites; leave out {opt.REPLACE}, "
+                "and delete any key that is in the way"
             )
         backup.read(self.selection, self._slack_ms(), self.control.raise_if_stopped)
         for node in self.job.target.nodes:  # here, so that a dry run and a plan are refused too
@@ -170,7 +177,7 @@ class Restore(Change):
             self.note_field_ttls(_ONLY_KEYS_TTLS)
         if backup.file.damaged_at:
             self.note(_damage(backup))
-        if twice := backup.contents.deleted_twice:
+        if (twice := backup.contents.deleted_twice) and not self._of_names:
             self.note(
                 f"The backup holds more than one value for {twice:,} of its keys, which can happen "
                 "when a deleted key is created and deleted again. The last value is restored."
@@ -231,7 +238,7 @@ class Restore(Change):
         except FailedError:
             return preview
         scale = preview.matches / max(1, counts.matched)
-        reasons = {**counts.skipped, "no longer exists": counts.gone}
+        reasons = {**counts.skipped, **counts.failed, "no longer exists": counts.gone}
         skipped = {why: round(n * scale) for why, n in reasons.items() if n and why != LISTED}
         newer = (
             skipped.pop(exists_again() if self._of_values else ttl_changed(), 0)
@@ -253,6 +260,8 @@ class Restore(Change):
         return actions
 
     def _would_restore(self, node: Node, *, overwrites: bool) -> list[Action]:
+        if self._of_names:
+            return renaming_back(self.protection, WouldRename)
         if not self.saved.has_keys:
             return [PutMembers(self._member_work(node), replace=overwrites, dry_run=True)]
         clock = ServerClock(node)
@@ -265,6 +274,8 @@ class Restore(Change):
         return [DropExpired(clock), would_restore]
 
     def actions(self, node: Node) -> list[Action]:
+        if self._of_names:
+            return renaming_back(self.protection, RenameKeys)
         if not self.saved.has_keys:
             return [PutMembers(self._member_work(node), replace=self._replace)]
         clock = ServerClock(node)
@@ -305,7 +316,7 @@ def _damage(backup: Backup) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class BackupSummary:
-    kind: Kind  # "values" from delete, "ttls" from expire or persist, or "members"
+    kind: Kind  # "values" from delete, "ttls" from expire or persist, "members" or "names"
     server: str  # its product, version and address
     db: int
     created: datetime

@@ -35,7 +35,7 @@ from keysweep.text import show
 
 _SAMPLE_KEYS = 5000
 _SAMPLE_BYTES = 4 << 20
-_SAVED = {"values": "values", "ttls": "TTLs", "members": "members"}
+_SAVED = {"values": "values", "ttls": "TTLs", "members": "members", "names": "names"}
 # How the DUMP of a hash with field TTLs starts: 22 to 25 on Redis, and 22 on Valkey (rdb.h).
 _FIELD_TTL_DUMPS = {bytes([type]) for type in range(22, 26)}
 
@@ -177,7 +177,7 @@ class Backup(Source):
         for record in (saved[places[key]] for key in self._make_room_for(picked)):
             key = Held(record.key)
             key.expires_at_ms, key.record_id = record.expires_at_ms, record.record_id
-            if self.file.header.kind == "ttls":
+            if self.file.header.kind in ("ttls", "names"):
                 key.payload = record.payload
             self.sampled.append(key)
 

@@ -16,8 +16,8 @@ VERSION = 5
 MAX_FRAME_BYTES = 1 << 30
 BODY_START = b"\x78\x01"  # of every zlib stream at level 1
 
-Kind = Literal["values", "ttls", "members"]
-_KINDS: tuple[Kind, ...] = ("values", "ttls", "members")
+Kind = Literal["values", "ttls", "members", "names"]
+_KINDS: tuple[Kind, ...] = ("values", "ttls", "members", "names")
 
 _HEADER = struct.Struct("<16sHHI24s128sQQ")  # magic and version, then as in Header
 _SERVER_BYTES, _IDS_BYTES = 128, 32

@@ -121,8 +121,8 @@ class Checkpoint:
             self._lock.close()
             self._lock = None
 
-    def save(self, scans: Mapping[str, SavedScan]) -> None:
-        if scans and self._try_to_lock():
+    def save(self, scans: Mapping[str, SavedScan], *, even_empty: bool = False) -> None:
+        if (scans or even_empty) and self._try_to_lock():
             written = {node: _write_scan(scan) for node, scan in scans.items()}
             about = {"version": VERSION, "work": self.work_id, "job": self.job_id}
             with self._tolerating():

@@ -37,7 +37,7 @@ def _show_summary(summary: BackupSummary) -> None:
     if summary.kind == "members":
         held = units.keys(summary.saved, "member") + (f" of {key}" if key else "")
     else:
-        what = "values" if summary.kind == "values" else "old TTLs"
+        what = {"ttls": "old TTLs", "names": "old names"}.get(summary.kind, summary.kind)
         held = f"the {what} of {units.keys(summary.saved)}"
         held += f", and their members in {key}" if key else ""
     if summary.selected != summary.saved:
