@@ -88,6 +88,8 @@ VALUES = [
     lambda rng: f"2001:db8::{rng.getrandbits(16):x}",
     lambda rng: f"item_{rng.randrange(1000)}",
     lambda rng: f"item_{token(rng, 20)}",
+    lambda rng: f"u{rng.randrange(300)}",
+    lambda rng: f"{rng.choice(['', 'b-', 'item_'])}{token(rng, 20)}{rng.choice(['', '.lock'])}",
     lambda rng: f"https://shop.example/{word(rng)}",
     lambda rng: rng.choice(["cart", "count", "facade", "", "a b", "it's", "x*[y]", "\n", "é"]),
     lambda rng: rng.choice(["user", "session"]),

@@ -50,8 +50,10 @@ TEXT_FLAWS = (
         "Email addresses, markup, wildcards or control characters went into the name unescaped. "
         "They can forge a segment or match a pattern, and personal data shows in every listing. "
         "Use an id or a hash. keysweep.app escapes all but the personal data.",
-        # Celery marks priority queues with \x06\x16.
-        rb"\w@[\w-]+\.|[<>*?\x22\x27`;\\\x00-\x05\x07-\x15\x17-\x1f\x7f]",
+        # Not in a class name (App\Models\User, Page<User>, List`1), nor as Celery names its
+        # workers (celery@host) and marks its priority queues (\x06\x16).
+        rb"\w(?<!celery)@[\w-]+\.|\\(?![A-Za-z])|`(?!\d)|<(?<!\w<)|<(?![A-Z])|^[^<]*>"
+        rb"|[*?\x22\x27;\x00-\x05\x07-\x15\x17-\x1f\x7f]",
         b"@<>*?\"'`;\\\x7f" + bytes(range(32)),
     ),
     Flaw(

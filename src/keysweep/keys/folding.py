@@ -110,6 +110,8 @@ _UNPRONOUNCEABLE = re.compile(rb"[^aeiouy\d]{6}", re.IGNORECASE)
 _TOKEN = re.compile(
     rb"\A((?:[^0-9a-zA-Z<]|[a-z]{3,}+(?![0-9A-Z])|<(?!id>)\w+>)*+).*?<id>.*?(?=\}|\Z)", re.DOTALL
 )
+_HEAD = re.compile(rb"([a-zA-Z]{1,16})[-_.|/#=]")
+_TAIL = re.compile(rb"[-_.|/#=][a-z]{3,16}\Z")
 
 
 def split_key(key: bytes, separator: bytes = b":") -> list[bytes]:
@@ -165,6 +167,26 @@ def fold(segment: bytes) -> bytes:
     return token[1] + ID + folded[token.end() :] if token else folded
 
 
+def numbered(segment: bytes) -> bytes | None:
+    """`u<int>` for `u42`. Not for hex digits, which fold to `<hex>` once they are longer."""
+    stem = segment.rstrip(b"0123456789")
+    is_numbered = stem.isalpha() and len(stem) < min(len(segment), 17) and stem.lstrip(HEX_DIGITS)
+    return stem + INT if is_numbered else None
+
+
+def with_affixes(segment: bytes, folded: bytes) -> bytes:
+    """For a fold that ends in `<id>`: a guess at the words around the id, as in `b-<id>-notify`.
+
+    They may as well be part of a secret, so they can be shown only if many ids have them.
+    """
+    if segment.isalnum():
+        return numbered(segment) or folded
+    if folded == ID and (head := _HEAD.match(segment)) and _word_or_id(head[1]) != ID:
+        folded = head[0] + ID
+    tail = _TAIL.search(segment, max(len(segment) - 17, len(folded) - len(ID)))
+    return folded + tail[0] if tail else folded
+
+
 def _placeholder(found: re.Match[bytes]) -> bytes:
     return _BY_GROUP.get(found.lastgroup) or _word_or_id(found[0])
 
@@ -186,7 +208,8 @@ def specificity(folded: bytes) -> tuple[int, ...]:
     kinds = [list(KINDS).index(kind) for kind in PLACEHOLDER.findall(folded)]
     if not kinds or (folded in KINDS and folded not in (HEX, ID)):
         return (0, *kinds)
-    return (1, max(kinds), -len(PLACEHOLDER.sub(b"", folded)), sum(kinds))
+    texts = PLACEHOLDER.split(folded)  # a token starts like a word more often than it ends so
+    return (1, max(kinds), -len(texts[-1]), -len(b"".join(texts)), sum(kinds))
 
 
 def literal_regex(text: bytes) -> bytes:
@@ -213,6 +236,19 @@ def _compiled(folded: bytes) -> re.Pattern[bytes]:
 def may_fit_word(folded: bytes) -> bool:
     """Whether a segment of letters alone could fit this one, which is not a lone placeholder."""
     return PLACEHOLDER.sub(b"a", folded).isalpha()
+
+
+def ends_of(folded: bytes) -> tuple[bytes, bytes]:
+    """The literal text before its first placeholder, and after its last."""
+    texts = PLACEHOLDER.split(folded.replace(JAVA_FOLDED, JAVA_FOLDED[:-2] + ID))
+    return texts[0], texts[-1]
+
+
+def may_overlap(one: bytes, other: bytes) -> bool:
+    """Whether some text can start and end as both do."""
+    (head, tail), (its_head, its_tail) = ends_of(one), ends_of(other)
+    starts_alike = head.startswith(its_head) or its_head.startswith(head)
+    return starts_alike and (tail.endswith(its_tail) or its_tail.endswith(tail))
 
 
 def fits(folded: bytes, segment: bytes) -> bool:

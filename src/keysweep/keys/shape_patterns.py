@@ -71,7 +71,9 @@ def _competing_siblings(shape: Shape[T], at: int, *, below: bool) -> Iterator[by
         elif not (below or _ends_after(sibling, length)):
             continue
         is_narrower = folding.specificity(folded) < folding.specificity(own) or folded in SPANNING
-        if sibling is not shape.branches[at + 1] and is_narrower and folding.fits(own, example):
+        crosses = sibling.plain and own.endswith(ID) and folding.may_overlap(own, folded)
+        overlaps = (crosses and ID in folded) or folding.fits(own, example)
+        if sibling is not shape.branches[at + 1] and is_narrower and overlaps:
             yield folded
 
 

@@ -4,10 +4,13 @@ A segment is an id if it looks like one (folding.py). It is also an id if its po
 different values, as in `user:ann`, `user:bob`, ...; these are grouped as `user:<id>`. From then on
 the parent is "collapsed": it gets no new branches for words, so the count of a word that does have
 its own branch is always complete.
+
+What stands around an id, as in `u<int>` or `b-<id>-notify`, is a guess. It gets a branch at once,
+which is merged into the plain `<id>` unless more ids have it than chance explains.
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from statistics import median
 from typing import Generic, Protocol, Self, TypeVar
@@ -27,6 +30,8 @@ _FEW_KEYS = 4
 _TOKEN_LENGTH_TOLERANCE = 2  # bytes by which the tokens of one kind may differ in length
 _LONG_WORD = re.compile(rb"[a-zA-Z]{16,}")  # few words are that long, and most secrets are
 _OUTLIER = 20  # times the median key count of the siblings
+_LEAST_ALPHABET = 32  # of random tokens, to tell how often they share an affix by chance
+_END = None  # in place of a next segment
 _WIDENINGS = ((INT, HEX), (HEX, ID), (INT, ID))
 
 
@@ -41,17 +46,9 @@ T = TypeVar("T", bound=ShapeData)
 
 class Branch(Generic[T]):
     __slots__ = (
-        *("merged", "children", "has_words", "is_collapsed", "is_id", "is_varied"),
-        *(
-            "keys",
-            "load",
-            "longest",
-            "shortest",
-            "prefix",
-            "for_words",
-            "_ids",
-            "_has_word_like_ids",
-        ),
+        *("merged", "children", "has_words", "is_collapsed", "is_id", "is_varied", "keys", "load"),
+        *("longest", "shortest", "prefix", "for_words", "_ids", "_has_word_like_ids"),
+        *("plain", "takes_guesses"),
     )
 
     def __init__(self, first: bytes, *, is_id: bool) -> None:
@@ -60,6 +57,8 @@ class Branch(Generic[T]):
         self.keys = 0  # here and below
         self.is_id = is_id
         self.is_collapsed = False
+        self.plain: bytes | None = None  # for a guess, how its segments fold without it
+        self.takes_guesses = True
         self.prefix = first[:64]  # what all of its segments start with
         self.is_varied = False
         self.shortest = self.longest = len(first)
@@ -74,6 +73,10 @@ class Branch(Generic[T]):
     def has_tokens(self) -> bool:
         """Whether it has several segments, all of about the same length."""
         return self.keys > _FEW_KEYS and self.longest - self.shortest <= _TOKEN_LENGTH_TOLERANCE
+
+    @property
+    def followers(self) -> set[bytes | None]:
+        return {*self.children} if self.load is None else {*self.children, _END}
 
     def narrow_prefix(self, segment: bytes) -> None:
         self.prefix, self.is_varied = common_start(self.prefix, segment), True
@@ -105,6 +108,17 @@ class Branch(Generic[T]):
         if child.is_id:
             self._ids = self.for_words = None
 
+    def drop_guesses(self, guesses: Iterable[bytes]) -> None:
+        self.takes_guesses, self._ids = False, None
+        for folded, child in [(each, self.children.pop(each)) for each in list(guesses)]:
+            plain, child.plain = child.plain or ID, None
+            self.add_child(self.branch_for_guess(folding.example_of(folded), plain), child)
+
+    def branch_for_guess(self, segment: bytes, plain: bytes) -> bytes:
+        """Where a segment goes whose guess has no branch: to a wider guess, if there is one."""
+        found = self.id_branch_for(segment)
+        return found if found != ID and self.children[found].plain else plain
+
     def collapse(self, values: Iterable[bytes]) -> None:
         self.is_collapsed = True
         leaving = [(v, self.children.pop(v)) for v in list(values) if v not in KINDS]
@@ -134,6 +148,10 @@ class Branch(Generic[T]):
             self.load.extend(other.load)
         if other.is_collapsed:  # its `<id>` may hold any word that it has no branch for
             self.collapse(self.children.keys() - other.children.keys())
+        if not other.takes_guesses:
+            self.drop_guesses(
+                [f for f, child in self.children.items() if child.plain and f not in other.children]
+            )
         for folded, child in other.children.items():
             self.add_child(folded, child)
 
@@ -157,6 +175,8 @@ class ShapeTree(Generic[T]):
         for segments in folding.split_keys(keys, self.separator):
             if self._size > self._compact_at:
                 self._compact()
+            if root.is_collapsed and len(segments) > 1 and segments[0] not in root.children:
+                self._admit_namespace(segments[0])
             branch = root
             for segment in segments:
                 child = branch.children.get(segment)
@@ -176,6 +196,14 @@ class ShapeTree(Generic[T]):
                 branch.load = self._new_load()
             yield branch.load
 
+    def _admit_namespace(self, word: bytes) -> None:
+        """Bare ids at the top, however many, leave `events:orders` its own branch."""
+        ids = self.root.children.get(ID)
+        has_room = ids and not ids.children and len(self.root.children) < _MANY_SIBLINGS
+        is_word = has_room and not PLACEHOLDER.search(folding.fold(word))
+        if is_word and self.root.id_branch_for(word) == ID:
+            self.root.put(word, Branch(word, is_id=False))
+
     def _child(self, parent: Branch[T], segment: bytes) -> Branch[T]:
         # In Django's `:1:name` the digit is a version.
         is_version = (
@@ -183,6 +211,8 @@ class ShapeTree(Generic[T]):
         )
         is_word = segment in self._words or is_version
         folded = segment if is_word else folding.fold(segment)
+        if folded.endswith(ID) and (guess := folding.with_affixes(segment, folded)) != folded:
+            folded = self._guess(parent, guess, folded, segment)
         if folded not in parent.children:
             folded = self._add_branch(parent, folded, segment)
         child = parent.children[folded]
@@ -191,6 +221,13 @@ class ShapeTree(Generic[T]):
         if not child.shortest <= len(segment) <= child.longest:
             child.note_lengths(len(segment), len(segment))
         return child
+
+    def _guess(self, parent: Branch[T], guess: bytes, plain: bytes, segment: bytes) -> bytes:
+        if guess not in parent.children:
+            if self._is_full or parent.is_collapsed or not parent.takes_guesses:
+                return parent.branch_for_guess(segment, plain)
+            parent.children[self._add_branch(parent, guess, segment)].plain = plain
+        return guess
 
     def _add_branch(self, parent: Branch[T], folded: bytes, segment: bytes) -> bytes:
         is_word = not PLACEHOLDER.search(folded)
@@ -209,6 +246,8 @@ class ShapeTree(Generic[T]):
 
     def _compact(self) -> None:
         def compact(branch: Branch[T], depth: int) -> None:
+            if len(branch.children) >= _MANY_SIBLINGS:
+                _settle_guesses(branch)
             if len(branch.children) >= (_MANY_SIBLINGS if depth else _MANY_NAMESPACES):
                 _collapse_if_ids(branch, depth)
             for child in branch.children.values():
@@ -230,8 +269,11 @@ def _finalize(branch: Branch[T], depth: int) -> None:
     if not branch.children:  # most are leaves
         branch.is_collapsed = False
         return
+    was_collapsed = branch.is_collapsed
+    _settle_guesses(branch)
     if lookalikes := dict.fromkeys([*_lookalikes(branch), *_long_lookalikes(branch)]):
         branch.collapse(lookalikes)
+        branch.is_collapsed = was_collapsed
     _collapse_if_ids(branch, depth)
     branch.is_collapsed = False
     children = branch.children
@@ -256,16 +298,56 @@ def _finalize(branch: Branch[T], depth: int) -> None:
         _finalize(child, depth + 1)
 
 
+def _settle_guesses(branch: Branch[T]) -> None:
+    """Keep the affixes that ids share, and let `u7` and `u42` join `u<int>`."""
+    children = branch.children
+    words: defaultdict[bytes, list[bytes]] = defaultdict(list)
+    for folded, child in children.items():
+        if not child.is_id and (family := folding.numbered(folded)):
+            words[family].append(folded)
+    ids = sorted((f for f in children if ID in f), key=lambda f: -children[f].keys)[:_MAX_SIBLINGS]
+
+    def is_shared(folded: bytes, child: Branch[T]) -> bool:
+        by_chance: float = sum(
+            4 * children[wide].keys * _LEAST_ALPHABET ** (len(wide) - len(folded))
+            for wide in ids
+            if len(wide) < len(folded)
+            and children[wide].shortest <= child.longest <= children[wide].longest
+            and folding.fits(wide, folding.example_of(folded))
+        )
+        return child.is_varied and child.keys > _FEW_KEYS + by_chance
+
+    guesses = {f: is_shared(f, child) for f, child in children.items() if child.plain}
+    if sum(guesses.values()) > _MIXED_SIBLINGS:  # so many are values, such as users' names
+        guesses = dict.fromkeys(guesses, False)
+    for family, members in words.items():
+        rare = sum(children[member].keys <= _FEW_KEYS for member in members)
+        is_open = branch.takes_guesses and not branch.is_collapsed
+        if guesses.get(family) or (is_open and rare > _MAX_SIBLINGS):
+            guesses[family] = True
+            for child in map(children.pop, members):
+                child.is_id, child.plain = True, ID
+                branch.add_child(family, child)
+    if not all(guesses.values()):
+        branch.drop_guesses(folded for folded, is_kept in guesses.items() if not is_kept)
+
+
 def _collapse_if_ids(branch: Branch[T], depth: int) -> None:
-    """Merge the children that look like ids: each has few keys, and there are many."""
-    counts = {folded: child.keys for folded, child in branch.children.items()}
-    if len(counts) <= (_MAX_SIBLINGS if depth else _MAX_NAMESPACES):
+    """Merge the children that look like ids: each has few keys, and many are followed alike."""
+    children, most_words = branch.children, _MAX_SIBLINGS if depth else _MAX_NAMESPACES
+    counts = {folded: child.keys for folded, child in children.items()}
+    if len(counts) <= (_MAX_SIBLINGS if branch.is_collapsed else most_words):
         return
     few: float = _FEW_KEYS
     if len(counts) >= (_MANY_SIBLINGS if depth else _MANY_NAMESPACES):
         few = min(sum(counts.values()) / _MAX_SIBLINGS, _OUTLIER * median(counts.values()))
     values = [folded for folded, keys in counts.items() if keys <= few or folded == ID]
-    has_words = any(keys > few and not branch.children[f].is_id for f, keys in counts.items())
+    followers = Counter(each for folded in values for each in children[folded].followers)
+    usual = {each for each, count in followers.items() if count > _MAX_SIBLINGS}
+    lone = {f for f in values if not children[f].is_id and usual.isdisjoint(children[f].followers)}
+    if len(lone) <= most_words:
+        values = [folded for folded in values if folded not in lone]
+    has_words = any(keys > few and not children[f].is_id for f, keys in counts.items())
     if len(values) > (_MIXED_SIBLINGS if has_words else _MAX_SIBLINGS):
         branch.collapse(values)
 
@@ -274,12 +356,15 @@ def _lookalikes(branch: Branch[T]) -> list[bytes]:
     """Tokens of one length that by chance read like a word, or start with a dash or a number."""
     found = []
     for pattern, tokens in branch.children.items():
-        if not (pattern.endswith(ID) and tokens.has_tokens):
+        if not (ID in pattern and tokens.has_tokens):
             continue
         for folded, child in branch.children.items():
             is_rare = 4 * child.keys < tokens.keys and (child.is_id or child.keys <= _MAX_SIBLINGS)
             is_as_long = tokens.shortest <= child.shortest and child.longest <= tokens.longest
-            if is_rare and is_as_long and folding.fits(pattern, folding.example_of(folded)):
+            is_namespace = not child.is_id and child.load is None and not tokens.children
+            is_apart = is_namespace or (child.plain and not tokens.plain)
+            is_alike = is_rare and is_as_long and not is_apart
+            if is_alike and folding.fits(pattern, folding.example_of(folded)):
                 found.append(folded)
     return found
 
