@@ -1,14 +1,14 @@
 """Patterns mean what `cache.get` means, and never reach another cache's keys."""
 
+import asyncio
 import hashlib
 import io
 import os
 import subprocess
 import sys
+from functools import partial
 
-import django
 import pytest
-from django.conf import settings
 from django.core.cache import cache, caches
 from django.core.cache.backends.redis import RedisCache, RedisCacheClient
 from django.core.management import CommandError, call_command
@@ -20,28 +20,13 @@ from keysweep import RefusedError, Target, Tls
 from keysweep.client.access import access_to
 from keysweep.client.as_url import as_url
 from keysweep.django.management.commands.keysweep import Command
-from rig import Server
 from scene import SentinelServer
 
 pytestmark = pytest.mark.filterwarnings("ignore:Cache key")
 
 OWN, DJANGO_REDIS = "django.core.cache.backends.redis.RedisCache", "django_redis.cache.RedisCache"
+LOCMEM = "django.core.cache.backends.locmem.LocMemCache"
 KEYS = ["page:1", "page:2", "page:home", "user:1", "page\\"]
-
-
-@pytest.fixture(scope="module")
-def shared(program):
-    if not settings.configured:
-        settings.configure()
-    django.setup()
-    with Server(program) as server:
-        yield server
-
-
-@pytest.fixture
-def server(shared):
-    shared.call("FLUSHALL")
-    return shared
 
 
 @pytest.fixture(params=[OWN, DJANGO_REDIS], ids=["django", "django-redis"])
@@ -92,6 +77,47 @@ def test_a_selection_for_any_other_call(server, configure):
     assert set(found) == {b"s*:1:page:home", b"s*:1:user:1"}
 
 
+def test_a_whole_cache_from_asyncio(server, configure, backend):
+    before = configure(backend)
+
+    async def main():
+        client, whole = keysweep.django.client(), keysweep.django.selection(all=True)
+        assert (await keysweep.aio.scan(client, whole).count()).matched == len(KEYS)
+        assert (await keysweep.aio.expire(client, whole, ttl=9, when="lt")).changed == len(KEYS)
+        but_users = keysweep.django.selection(all=True, exclude="user:*")
+        assert await keysweep.aio.delete(client, but_users)
+
+    asyncio.run(main())
+    assert (left(), len(before - server.keys())) == (["user:1"], len(KEYS) - 1)
+
+
+@pytest.mark.parametrize("pattern", ["page:?", "page:[^1]*", "*e:[a-z]*", "page\\", "PAGE:*", None])
+def test_locmem_matches_as_redis_does(configure, pattern):
+    delete = partial(keysweep.django.delete_pattern, pattern) if pattern else keysweep.django.clear
+    outcomes = []
+    for backend in (OWN, LOCMEM):
+        configure(backend, other={"KEY_PREFIX": "s*:1:x"})
+        cache.set("page:0", 1, timeout=-1)
+        counted, result = delete(cache, dry_run=True), delete(cache)
+        counts = (counted.would_change, counted.changed, result.status, result.changed)
+        outcomes.append((counts, left(), left(version=11), left("other")))
+    assert outcomes[0] == outcomes[1]
+
+
+def test_caches_in_memory_keep_the_guards(configure, tmp_path):
+    elsewhere = {"BACKEND": OWN, "KEY_PREFIX": "s*:1:page", "KEY_FUNCTION": without_version}
+    configure(LOCMEM, other=elsewhere)
+    for options in ({"max_matches": 2}, {"backup": tmp_path / "backup"}):
+        with pytest.raises(RefusedError, match=next(iter(options))):
+            keysweep.django.delete_pattern("page:*", **options)
+    with pytest.raises(TypeError):
+        keysweep.django.clear(dryrun=True)
+    assert keysweep.django.delete_pattern("page:*").changed == 3
+    configure("django.core.cache.backends.dummy.DummyCache")
+    result = keysweep.django.delete_pattern("page:*")
+    assert (result.status, result.matched) == ("complete", 0)
+
+
 @pytest.mark.parametrize(
     "default",
     [
@@ -130,6 +156,8 @@ def test_a_cache_whose_prefix_starts_with_ours_is_left_alone(configure):
     [
         (None, lambda: keysweep.django.delete_pattern("")),
         (None, lambda: keysweep.django.delete_pattern("*")),
+        (None, keysweep.django.selection),
+        (None, lambda: keysweep.django.selection("", all=True)),
         (None, lambda: keysweep.django.selection("page:*", exclude="")),
         (None, lambda: keysweep.django.delete_pattern(b"page:*")),
         (None, lambda: keysweep.django.delete_pattern("page:*", "missing")),
@@ -167,7 +195,7 @@ def test_other_backends_and_sharded_caches_are_refused(server):
     both = [f"{server.url}/0", f"{server.url}/1"]
     shards = {"CLIENT_CLASS": "django_redis.client.ShardClient"}
     for complaint, params in (
-        ("LocMemCache", {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}),
+        ("DatabaseCache", {"BACKEND": "django.core.cache.backends.db.DatabaseCache"}),
         ("several", {"BACKEND": DJANGO_REDIS, "LOCATION": both, "OPTIONS": shards}),
         ("several", {"BACKEND": f"{__name__}.ShardedCache", "LOCATION": both}),
     ):

@@ -5,15 +5,37 @@ applied here. Add "keysweep.django" to INSTALLED_APPS only for `manage.py keyswe
 """
 
 from collections.abc import Iterable
-from typing import Any, Unpack
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Unpack
 
 import keysweep
-from keysweep import RefusedError, Selection
-from keysweep.django.backends import client, keys_of, whole_keys_of
+from keysweep import FailedError, RefusedError, Selection
+from keysweep.django.backends import (
+    IN_MEMORY,
+    STALL_S,
+    backend_of,
+    client,
+    keys_of,
+    whole_keys_of,
+)
+from keysweep.django.in_memory import delete_in_memory
 from keysweep.keys.glob import Glob
+from keysweep.pace.settings import with_default_stall
 from keysweep.spec.kinds import FilePath
 from keysweep.sweep.spec import ChangeOptions
 from keysweep.text import to_bytes
+
+if TYPE_CHECKING:
+    from keysweep.django.drop_in import Client as Client
+    from keysweep.django.drop_in import ClientMixin as ClientMixin
+else:
+
+    def __getattr__(name):
+        """Only these two need django-redis."""
+        if name not in ("Client", "ClientMixin"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module("keysweep.django.drop_in"), name)
+
 
 __all__ = ["clear", "client", "delete_pattern", "selection"]
 
@@ -37,17 +59,31 @@ def delete_pattern(
 
     `cache` is an alias in CACHES, or a cache. `options` are those of `keysweep.delete`.
     """
-    selected = selection(pattern, cache=cache, version=version)
-    return keysweep.delete(client(cache), selected, **options)
+    backend = backend_of(cache)
+    return _delete(backend, selection(pattern, cache=backend, version=version), options)
 
 
 def clear(
     cache: Any = "default", *, version: int | None = None, **options: Unpack[DeleteOptions]
 ) -> "keysweep.Result":
     """Delete this version of the cache, and no other key. Django's `clear` empties the database."""
-    keys = whole_keys_of(cache, version)
-    selected = Selection(keys.pattern("*"), regex=keys.regex)
-    return keysweep.delete(client(cache), selected, **options)
+    backend = backend_of(cache)
+    return _delete(backend, selection(cache=backend, version=version, all=True), options)
+
+
+def _delete(backend: Any, selected: Selection, options: DeleteOptions) -> "keysweep.Result":
+    if isinstance(backend, IN_MEMORY):
+        return delete_in_memory(backend, selected, options)
+    options["pace"] = with_default_stall(options.get("pace"), STALL_S)
+    try:
+        return keysweep.delete(client(backend), selected, **options)
+    except FailedError as error:
+        if not getattr(backend, "_ignore_exceptions", False):  # django-redis's IGNORE_EXCEPTIONS
+            raise
+        if backend.logger:
+            backend.logger.exception("Exception ignored")
+        result: keysweep.Result = error.result
+        return result
 
 
 def selection(
@@ -55,20 +91,25 @@ def selection(
     cache: Any = "default",
     version: int | None = None,
     exclude: str | Iterable[str] = (),
+    all: bool = False,
 ) -> Selection:
-    """The cache's keys that match any pattern, for any call of `keysweep` or `keysweep.aio`."""
+    """The cache's keys that match any pattern, for any call of `keysweep` or `keysweep.aio`.
+
+    With `all=True` and no pattern, it is this version of the whole cache.
+    """
     excludes = [exclude] if isinstance(exclude, str) else list(exclude)
-    if not all(isinstance(text, str) for text in (*patterns, *excludes)):
+    if any(not isinstance(text, str) for text in (*patterns, *excludes)):
         raise RefusedError("a cache's keys are text, so give each pattern as a str")
     # With the cache's prefix before it, an empty variable would no longer look like a mistake.
     if "" in excludes:
         raise RefusedError("exclude is empty (an empty variable?); give it a value")
-    if not patterns or any(not p or Glob.parse(to_bytes(p)).is_open_ended for p in patterns):
+    is_wide = not patterns or any(Glob.parse(to_bytes(p)).is_open_ended for p in patterns)
+    if "" in patterns or (is_wide and all is not True):
         raise RefusedError(
             "the pattern is empty or matches every key of the cache (an empty variable?); "
-            "give a narrower one, or call keysweep.django.clear() if you mean that"
+            "give a narrower one. If you mean that, use clear() or selection(all=True)"
         )
-    keys = keys_of(cache, version, [*patterns, *excludes])
-    return Selection(
-        *map(keys.pattern, patterns), exclude=keys.excludes(excludes), regex=keys.regex
-    )
+    texts = [*patterns, *excludes]
+    keys = keys_of(cache, version, texts) if texts else whole_keys_of(cache, version)
+    stored = map(keys.pattern, patterns or ["*"])
+    return Selection(*stored, exclude=keys.excludes(excludes), regex=keys.regex)

@@ -7,8 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 from django.conf import settings
+from django.core.cache import cache as default_cache
 from django.core.cache import caches
 from django.core.cache.backends.base import BaseCache
+from django.core.cache.backends.dummy import DummyCache
+from django.core.cache.backends.locmem import LocMemCache
 from django.core.cache.backends.redis import RedisCacheClient
 from django.utils.module_loading import import_string
 
@@ -17,6 +20,9 @@ from keysweep.keys.cache_keys import CacheKeys, OtherKeys
 from keysweep.keys.glob import common_start
 from keysweep.text import to_bytes
 
+IN_MEMORY = (LocMemCache, DummyCache)
+STALL_S = 3  # a request cannot wait for minutes, also if its client has no timeout
+
 _MARKER = "keysweep-marker"
 # A KEY_FUNCTION can be any code, so it is tried on keys of the kinds that such functions rewrite.
 _SAMPLES = (
@@ -24,15 +30,14 @@ _SAMPLES = (
     *("views.decorators.cache.cache_page.x", "template.cache.x", "django.contrib.sessions.cachex"),
 )
 _ANY_VERSION = 918273645  # a number that can be found again in a stored key
-_NOT_ON_REDIS = {
-    f"django.core.cache.backends.{name}"
-    for name in ("db", "dummy", "filebased", "locmem", "memcached")
+_ELSEWHERE = {
+    f"django.core.cache.backends.{name}" for name in ("db", "dummy", "filebased", "memcached")
 }
 
 
 def client(cache: Any = "default") -> Any:
     """The client that the cache writes through."""
-    backend = _backend(cache)
+    backend = backend_of(cache)
     if hasattr(getattr(backend, "client", None), "get_client"):  # django-redis
         try:
             return backend.client.get_client(write=True)
@@ -41,8 +46,8 @@ def client(cache: Any = "default") -> Any:
     inner = getattr(backend, "_cache", None)  # Django has no public name for it
     if not isinstance(inner, RedisCacheClient):
         raise RefusedError(
-            f"the cache is a {backend.__class__.__name__}, and keysweep works only on Django's "
-            "RedisCache and on django-redis; choose another cache, or change its BACKEND"
+            f"the cache is a {backend.__class__.__name__}, and this call needs Django's "
+            "RedisCache or django-redis; choose another cache, or change its BACKEND"
         )
     primary = inner.get_client(write=True)
     if type(inner).get_client is not RedisCacheClient.get_client:  # it may choose by key
@@ -65,7 +70,7 @@ def keys_of(cache: Any, version: int | None, texts: Iterable[str]) -> CacheKeys:
 
     `texts` are the patterns in question, since a function may treat some keys differently.
     """
-    make_key = _key_maker(backend := _backend(cache), version)
+    make_key = _key_maker(backend := backend_of(cache), version)
     start, marker, end = make_key(_MARKER).partition(_MARKER)
     if not marker or any(make_key(key) != start + key + end for key in (*_SAMPLES, *texts)):
         raise RefusedError(
@@ -77,7 +82,7 @@ def keys_of(cache: Any, version: int | None, texts: Iterable[str]) -> CacheKeys:
 
 def whole_keys_of(cache: Any, version: int | None) -> CacheKeys:
     """To select every key, it is enough that all start with the same prefix, hashed or not."""
-    backend = _backend(cache)
+    backend = backend_of(cache)
     with suppress(RefusedError):
         return keys_of(backend, version, ())
     make_key = _key_maker(backend, version)
@@ -94,7 +99,8 @@ def whole_keys_of(cache: Any, version: int | None) -> CacheKeys:
     return CacheKeys(start, "", _others(backend, start, ""))
 
 
-def _backend(cache: Any) -> Any:
+def backend_of(cache: Any) -> Any:
+    cache = "default" if cache is default_cache else cache  # that is only a proxy
     if not isinstance(cache, str):
         if not hasattr(cache, "make_key"):
             raise RefusedError('cache takes an alias in CACHES, such as "default", or a cache')
@@ -122,7 +128,7 @@ def _others(backend: Any, start: str, end: str) -> tuple[OtherKeys, ...]:
     for alias in settings.CACHES:
         try:
             other = _other_cache(alias)
-            theirs = [] if other is None else _overlap(other, backend, start, end)
+            theirs = [] if other in (None, backend) else _overlap(other, backend, start, end)
         except Exception as error:  # a KEY_FUNCTION can be any code
             if _may_share_database(backend, alias):
                 raise RefusedError(
@@ -136,11 +142,11 @@ def _others(backend: Any, start: str, end: str) -> tuple[OtherKeys, ...]:
 
 
 def _other_cache(alias: str) -> Any:
-    """None if it is known not to be on Redis. The name of a backend does not tell."""
+    """None if it is known to be neither on Redis nor in memory. A backend's name does not tell."""
     params = settings.CACHES[alias]
     try:
         bases = import_string(params["BACKEND"]).__mro__
-        return None if any(base.__module__ in _NOT_ON_REDIS for base in bases) else caches[alias]
+        return None if any(base.__module__ in _ELSEWHERE for base in bases) else caches[alias]
     except Exception:  # it may work in another process, which has its library
         return BaseCache(params)
 
@@ -196,9 +202,11 @@ def _forms(stored: dict[str, str], start: str) -> list[tuple[str, str, str]]:
 def _may_share_database(backend: Any, alias: str) -> bool:
     """By their settings. A cluster's or Sentinel's do not tell, so those may."""
     try:
+        if isinstance(backend, IN_MEMORY) or isinstance(caches[alias], IN_MEMORY):
+            return getattr(backend, "_cache", None) is getattr(caches[alias], "_cache", ())
         both = [client(each).connection_pool.connection_kwargs for each in (backend, alias)]
     except Exception:  # also a backend that keysweep does not know
-        return True
+        return not isinstance(backend, IN_MEMORY)
     dbs = {int(each.get("db") or 0) for each in both}
     over_tcp = [each for each in both if "host" in each]
     if len(dbs) > 1 or len({int(each.get("port") or 6379) for each in over_tcp}) > 1:
