@@ -38,6 +38,7 @@ SUITES = {
     "resume": topologies.resume,
     "watched": watching.watched,
     "expire": changing.expire,
+    "rename": changing.rename,
     "backup": changing.backup,
     "big": changing.big,
     "storm": changing.storm,

@@ -1,4 +1,4 @@
-"""TTLs, backups and members, on a quarter as many keys as the delete benchmarks."""
+"""TTLs, renames, backups and members, on a quarter as many keys as the delete benchmarks."""
 
 import os
 import sys
@@ -60,6 +60,35 @@ def expire(setup: Setup) -> None:
     ).values()
     report_speed("speed against the loop", ours, theirs, 2)
     report_latency("expire", ours)
+
+
+def rename(setup: Setup) -> None:
+    keys = setup.keys // 4
+
+    def measure(command: Callable[[Throwaway], str]) -> Measurement:
+        with filled_server(setup, keys=keys, matching=1) as server:
+            figures = measure_work([server], lambda: run(command(server)))
+            if server.call("KEYS", "session:*"):
+                raise SystemExit("the method left keys under their old names")
+            expect_keys([server], keys)
+            return figures
+
+    def renaming(to: str) -> Callable[[], Measurement]:
+        command = f"{KEYSWEEP} rename --from session: --to '{to}' --yes -u"
+        return partial(measure, lambda server: f"{command} {server.url}")
+
+    ours, _, theirs = interleaved(
+        setup.runs,
+        {
+            "keysweep rename": renaming("login:"),
+            "keysweep rename, stripping the prefix, which scans twice": renaming(""),
+            "paced loop with RENAMENX": partial(
+                measure, lambda s: f"{sys.executable} -m bench.paced_loop {s.port} rename"
+            ),
+        },
+    ).values()
+    report_speed("speed against the loop", ours, theirs, 3)
+    report_latency("rename", ours)
 
 
 def backup(setup: Setup) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from typing import cast
 
 import redis
 
@@ -18,6 +19,11 @@ def main(port: int, action: str) -> None:
             for name in names:
                 pipeline.expire(name, 86_400, nx=True)
             pipeline.execute()
+        if action == "rename":
+            pipeline = client.pipeline(transaction=False)
+            for name in cast(list[bytes], names):
+                pipeline.renamenx(name, b"login:" + name.removeprefix(b"session:"))
+            pipeline.execute(raise_on_error=False)  # SCAN may repeat a key that has been renamed
         if cursor == 0:
             return
         time.sleep(0.005)

@@ -31,6 +31,7 @@ INDEX_BACKUP, IDLE = row("for `--index` with"), row("for `--idle-over`")
 REPLICA, FULL, DB = row("on a replica"), row("for all"), row("in a database")
 CLUSTER, CLUSTER_INDEX = row("in a cluster"), row("for `--index` in")
 QUICK, BIG, FIELD_TTLS = row("for a quicker"), row("for [big values]"), row("on Redis 7.4")
+RENAME = row("`rename`")
 CONTENTS, MEMBERS = row("for filters on"), row("`members`")
 SAVED_MEMBERS = [MEMBERS, row("for `members --dangling`"), FIELD_TTLS]
 # Each job's commands in order: the rows that it needs, its arguments, and how many keys it matches.
@@ -58,6 +59,11 @@ JOBS = {
         ([TTLS], "expire session:* --ttl 1h --backup a -y", KEYS),
         ([TTLS], "persist session:* --backup b -y", KEYS),
         ([TTLS], "restore b -y", KEYS),
+    ],
+    "rename": [
+        ([RENAME], "rename --from session:1 --to session:{session:1} session:1 -y", 1),
+        ([RENAME, FILTERS], "rename --from session:{ --to session-{ --no-ttl --backup b -y", 1),
+        ([RENAME], "restore b -y", 1),
     ],
     "backup": [
         ([DELETE, BACKUP], "delete session:* --backup a -y", KEYS),

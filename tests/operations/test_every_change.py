@@ -54,6 +54,14 @@ class Place:
         keysweep.expire(self.url, "k:*", ttl=3600)
         return partial(keysweep.persist, self.url, "k:*", backup=self.backup), self.with_ttl
 
+    def rename_with_backup(self):
+        tagged = [name.replace(":", ":{") + "}" for name in NAMES]
+        if len(self.nodes) > 1:  # a key must keep its slot
+            keysweep.delete(self.url, "k:*")
+            self.servers.put(*tagged)
+        options = {"from_prefix": "k:", "to_prefix": "", "backup": self.backup}
+        return partial(keysweep.rename, self.url, **options), self.existing
+
     def restore(self):
         keysweep.delete(self.url, "k:*", backup=self.backup)
         return partial(keysweep.restore, self.url, self.backup), lambda: COUNT - self.existing()
