@@ -1,4 +1,4 @@
-"""The library page's Django, Celery and FastAPI examples, each in the real framework."""
+"""The manual's Django, Celery, FastAPI and pytest examples, each in the real framework."""
 
 import re
 import subprocess
@@ -17,9 +17,17 @@ os.environ["DJANGO_SETTINGS_MODULE"] = "settings"
 django.setup()
 from django.core.cache import cache
 from django.test import RequestFactory
-import views
+import asyncio, async_views, views
 cache.set_many({"product:7:page": 1, "product:7:price": 1, "product:77:page": 1})
 print(views.forget_product(RequestFactory().post("/"), 7).content.decode())
+print(asyncio.run(async_views.cache_size(RequestFactory().get("/"))).content.decode())
+"""
+DJANGO_REDIS = """
+import os
+os.environ["DJANGO_SETTINGS_MODULE"] = "django_redis_settings"
+from django.core.cache import cache
+cache.set_many({"page:1": 1, "user:1": 1})
+print(cache.delete_pattern("page:*"), cache.keys("*"))
 """
 FASTAPI = """
 from fastapi.testclient import TestClient
@@ -31,7 +39,8 @@ with TestClient(api.app) as browser:
 
 @pytest.fixture(autouse=True)
 def project(server, tmp_path, monkeypatch):
-    page = (ROOT / "docs/library.md").read_text().replace("127.0.0.1:7000", server.address)
+    page = (ROOT / "docs/library.md").read_text() + (ROOT / "docs/django.md").read_text()
+    page = page.replace("127.0.0.1:7000", server.address)
     for name, code in re.findall(r"(?s)```python\n# (\w+\.py)\n(.*?)```", page):
         (tmp_path / name).write_text(code)
     monkeypatch.chdir(tmp_path)
@@ -42,8 +51,17 @@ def python(code):
 
 
 def test_django(server):
-    assert python(DJANGO) == '{"status": "complete", "deleted": 2}\n'
+    assert python(DJANGO) == '{"status": "complete", "deleted": 2}\n{"keys": 1}\n'
     assert server.client(db=1).keys() == [b"shop:1:product:77:page"]
+
+
+def test_django_redis(server):
+    assert python(DJANGO_REDIS) == "1 ['user:1']\n"
+    assert "keys" not in server.calls()
+
+
+def test_the_example_of_a_test_with_fakeredis():
+    assert "1 passed" in python("import pytest; pytest.main(['test_pages.py'])")
 
 
 def test_fastapi(server):
