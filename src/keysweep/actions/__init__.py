@@ -28,6 +28,15 @@ class Held(bytes):
     longest_search = 0  # the length up to which it may be searched again, should it have grown
 
 
+class Part(Held):
+    """Some of the entries of a key. It equals that key, so it goes to the key's slot."""
+
+    key: bytes  # as it came from the source
+    due = 0  # how many entries wait
+    allowed = 0  # how many of them the batch that it is in may take
+    weight = 1  # the units that each entry costs
+
+
 def held(key: bytes) -> Held:
     return key if isinstance(key, Held) else Held(key)
 
@@ -58,6 +67,7 @@ class Outcome:
     in_pieces: list[bytes] = field(default_factory=list)  # to, or back to, the job's InPieces
     absent: list[bytes] = field(default_factory=list)  # deleted or gone: for the follow-up
     ruled_out: int = 0  # by a filter
+    parts: dict["OnEntries", list[Part]] = field(default_factory=dict)  # for each of these actions
     branched: dict["Branch | None", list[bytes]] = field(default_factory=dict)  # to its start
 
     @property
@@ -172,6 +182,29 @@ class InPieces(Action):
     @abstractmethod
     def plan(self, key: bytes, units: int) -> int:
         """Choose the key's next piece, of at most that many units, and return its units."""
+
+
+class OnEntries(Action):
+    """Works inside keys: a batch holds the entries of many small keys, or some of a big one's.
+
+    It stands beside the sequence of actions. Work reaches it, and comes back to it, only through
+    `Outcome.parts`. Its units and its counts are entries.
+    """
+
+    is_limited = False  # its entries count against --rate and --max-keys
+    units_per_key = 8
+
+    def plan(self, waiting: list[Part], units: int, entries: int) -> tuple[int, int]:
+        """Share these out among the first parts. Returns how many it takes, and their units."""
+        taken = spent = 0
+        for part in waiting:
+            room = min(entries, (units - spent - self.units_per_key) // part.weight)
+            if taken and room < part.due:
+                break
+            part.allowed = max(1, min(room, part.due))
+            taken, entries = taken + 1, entries - part.allowed
+            spent += self.units_per_key + part.allowed * part.weight
+        return taken, spent
 
 
 class Scripted(Action):

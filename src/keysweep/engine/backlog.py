@@ -1,18 +1,21 @@
 """The keys that a worker holds, by the action that each waits for, and cutting them into batches.
 
 A key counts against --rate and --max-keys from when it enters the first action until it leaves the
-last. This file sends nothing and reads no clock.
+last. Where the work is inside keys, their entries count instead, while they are in a batch.
+This file sends nothing and reads no clock.
 """
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, chain
+from typing import cast
 
-from keysweep.actions import Action, Branch, InPieces, Outcome, sizes_of
+from keysweep.actions import Action, Branch, InPieces, OnEntries, Outcome, Part, sizes_of
 from keysweep.client.link import Command, Reply
+from keysweep.pace.batch_size import MAX_SIZE
 from keysweep.pace.settings import Quota
 
 PAGE = "page"  # the kind of a batch that fetches keys
@@ -32,6 +35,7 @@ class Batch:
     is_singly: bool = False  # each key has its own command, since they were refused together
     is_repeat: bool = False  # its keys have all been counted before
     growth_bytes: int = 0
+    granted: int = 0  # the entries that it has taken from the quota
     # From the router:
     commands: list[Command] = field(default_factory=list)
     packed: bytes = b""
@@ -61,7 +65,7 @@ class _Queue:
     def __len__(self) -> int:
         return len(self.keys) + len(self.singly) + len(self.unsynced)
 
-    def add(self, keys: list[bytes], now: float) -> None:
+    def add(self, keys: Sequence[bytes], now: float) -> None:
         if not self.unsynced:
             self.unsynced_since = now
         (self.unsynced if self.action.sync else self.keys).extend(keys)
@@ -103,6 +107,8 @@ class Backlog:
         after: dict[Branch | None, _Queue] = {}
         for queue in self._last_first:
             action, branch = queue.action, queue.action.branch
+            if isinstance(action, OnEntries):
+                continue
             self._first[branch] = queue
             if action.is_follow_up:
                 self._follow_up[branch] = queue
@@ -126,7 +132,8 @@ class Backlog:
     @property
     def count(self) -> int:
         """Of the keys that have yet to leave the last action, those in a batch included."""
-        return len(self.selected) + self._charged
+        in_parts = (q.keys for q in self._queues if isinstance(q.action, OnEntries))
+        return len(self.selected) + self._charged + sum(map(len, in_parts))
 
     def waiting(self, *, with_follow_ups: bool = False) -> Iterator[bytes]:
         """The keys whose change has yet to be made, apart from those in a batch."""
@@ -145,6 +152,7 @@ class Backlog:
 
         `admits` lets new keys in. While stopping, only follow-ups go on.
         """
+        is_held_back = False  # then only keys go on, since they hold some of the quota
         for queue in self._last_first:
             if is_stopping and not queue.action.is_follow_up:
                 continue
@@ -153,6 +161,11 @@ class Backlog:
             if queue is self._in_pieces.get(queue.action.branch):
                 if queue.keys and (batch := self._cut_piece(queue)):
                     return batch
+            elif isinstance(queue.action, OnEntries):
+                if (queue.singly or queue.keys) and not is_held_back:
+                    if batch := self._cut_entries(queue, queue.action, now):
+                        return batch
+                    is_held_back, admits = True, False
             elif queue.singly or queue.keys:
                 is_held = queue.keys and not queue.action.passable(queue.keys)
                 return None if is_held else self._cut(queue)
@@ -211,6 +224,20 @@ class Backlog:
         growth_bytes = action.growth_bytes(keys)
         return Batch(action, action.kind, units, keys, is_singly, bool(repeats), growth_bytes)
 
+    def _cut_entries(self, queue: _Queue, action: OnEntries, now: float) -> Batch | None:
+        is_singly, waiting = bool(queue.singly), queue.singly or queue.keys
+        entries = fitting = self._fitting(action) if action.sends else MAX_SIZE**2
+        granted = 0
+        if action.is_limited:
+            entries = granted = self._quota.take(fitting, now)
+            self._charged, self.is_held_by_rate = self._charged + granted, granted < fitting
+            if not granted:
+                return None
+        count, units = action.plan(cast(list[Part], waiting), fitting, entries)
+        keys, waiting[:count] = waiting[:count], []
+        growth_bytes = action.growth_bytes(keys)
+        return Batch(action, action.kind, units, keys, is_singly, False, growth_bytes, granted)
+
     def _cut_piece(self, queue: _Queue) -> Batch | None:
         action, keys = queue.action, queue.keys[:1]
         assert isinstance(action, InPieces)
@@ -231,12 +258,18 @@ class Backlog:
         """Its reply will never come, so its keys count against the limits."""
         if isinstance(batch.action, InPieces):
             self._queue_of[id(batch.action)].end_piece(has_left=True)
-        self.discharge(len(batch.keys), len(batch.keys))
+        charged = batch.granted if isinstance(batch.action, OnEntries) else len(batch.keys)
+        self.discharge(charged, charged)
 
     def pass_on(self, batch: Batch, outcome: Outcome, now: float) -> None:
         assert batch.action
         queue, branch = self._queue_of[id(batch.action)], batch.action.branch
         queue.singly += batch.retry_singly
+        for action, parts in outcome.parts.items():
+            self._queue_of[id(action)].add(parts, now)
+        if isinstance(batch.action, OnEntries):
+            self.discharge(batch.granted, outcome.changed + outcome.listed if batch.granted else 0)
+            return
         self._first[branch].keys += outcome.again
         staying = len(batch.retry_singly) + len(outcome.again) + len(outcome.in_pieces)
         if isinstance(batch.action, InPieces):
@@ -263,6 +296,7 @@ class Backlog:
             self._queue_of[id(batch.action)].pieces_out -= 1
         else:
             self._queue_of[id(batch.action)].keys[:0] = batch.keys
+            self.discharge(batch.granted, 0)
 
     def discharge(self, keys: int, used: int, skipped: int = 0) -> None:
         """That many keys have left, and `used` of them count against the limits."""
@@ -272,7 +306,7 @@ class Backlog:
     def start_again(self) -> None:
         """Every key that has not been changed yet goes back to the first action."""
         for queue in self._queues[1:]:
-            if not queue.action.is_follow_up:
+            if not (queue.action.is_follow_up or isinstance(queue.action, OnEntries)):
                 keys = queue.take_all()
                 queue.action.release(keys)
                 self._queues[0].keys += keys
