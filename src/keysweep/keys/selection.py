@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from typing import IO
 
 from keysweep.errors import RefusedError
@@ -93,7 +94,6 @@ class Selection:
         self._check()
         included = [*self.patterns, *(escape(literal) + b"*" for literal in self.prefixes)]
         self.globs = [Glob.parse(text) for text in included or [b"*"]]
-        self._included = any_of(self.globs).fullmatch
         self._prefix = next((g.prefix for g in self.globs if g.is_prefix), b"")
         self._matches_all = any(glob.text == b"*" for glob in self.globs)
         self._excluded = any_of([Glob.parse(text) for text in self.excludes]).fullmatch
@@ -172,9 +172,14 @@ class Selection:
         keys = list(keys)
         # All that sorts between two keys with a prefix has it too. This saves a regex for each key.
         has_prefix = self._prefix and keys and min(keys).startswith(self._prefix)
-        if self._matches_all or (has_prefix and max(keys).startswith(self._prefix)):
+        if self._matches_all or not keys or (has_prefix and max(keys).startswith(self._prefix)):
             return keys
-        return list(filter(self._included, keys))
+        return list(filter(self._included.fullmatch, keys))
+
+    @cached_property
+    def _included(self) -> re.Pattern[bytes]:
+        """A small call with a prefix never needs it, and compiling would be much of its time."""
+        return any_of(self.globs)
 
     def pick(self, keys: Iterable[bytes]) -> list[bytes]:
         """The selected keys. Only the server can judge the conditions."""
