@@ -234,7 +234,8 @@ class Application:
         return next(node for node, own in self.servers.by_primary([INDEX]).items() if own)
 
     def _some_sessions(self, dice, node, share):
-        keys = sorted(key for key in self.ttls([node]) if key.startswith(b"session:"))
+        known = self.ttls([node]).keys() & self.written.keys()  # it knows of no new names
+        keys = sorted(key for key in known if key.startswith(b"session:"))
         return dice.sample(keys, int(len(keys) * share))
 
     def _rows(self, nodes, script, *arguments):

@@ -56,13 +56,16 @@ class Command:
 
     def wrong_keys(self, found):
         """What differs from the application's writes, in a way that the command may not cause."""
-        written = self.app.written
+        written, found = self.app.written, self.by_old_names(found)
         wrong = dict.fromkeys(found.keys() - written.keys(), "was never written")
         for key in written:
             difference = self.difference(key, found.get(key))
             if difference and (key in self.unreviewed or not self.may_differ(key, found.get(key))):
                 wrong[key] = difference
         return wrong
+
+    def by_old_names(self, found):
+        return found
 
     def difference(self, key, found):
         written = self.app.written[key]
@@ -230,6 +233,40 @@ class ExpireIndexed(Indexed, Expire):
         self.words[1 : 1 + len(SESSIONS)] = self.select_by_index(dice)
 
 
+class Rename(Command):
+    """Mostly to names that its pattern matches too. In a cluster, only keys with a hash tag."""
+
+    def __init__(self, app, dice):
+        super().__init__(app)
+        self._old, self._new = dice.choice(
+            [(b"", b"session:v2:"), (b"session:", b"session:v2:"), (b"session:", b"")]
+        )
+        self._tag = b"{" if app.servers.name == "cluster" else b""
+        self._no_ttl = dice.random() < 0.3
+        pattern = "session:*{*" if self._tag else "session:*"
+        self.words = ["rename", pattern, *SESSIONS[1:], *["--no-ttl"] * self._no_ttl]
+        self.words += ["--from", self._old.decode(), "--to", self._new.decode()]
+
+    def selects(self, key):
+        is_filtered = self._no_ttl and self.app.written[key].expiry_ms != NO_TTL
+        return matches(key) and self._tag in key and not is_filtered
+
+    def left(self, ttls):
+        return self.selected() & ttls.keys()
+
+    def by_old_names(self, found):
+        """A key that is under both names, or was renamed twice, stays one that was not written."""
+        old = {self._new + key[len(self._old) :]: key for key in self.selected() - found.keys()}
+        return {old.get(key, key): entry for key, entry in found.items()}
+
+    def may_differ(self, key, found):
+        return False
+
+    def write_more(self, dice):
+        """No old name is written again: its new one would be taken."""
+        self.app.create(dice, self.app.new_keys(dice, b"session:", 60))
+
+
 class Restore(Command):
     """Afterwards every key is as the application last wrote it."""
 
@@ -241,6 +278,7 @@ class Restore(Command):
         self.words = ["restore", backup]
         self.selects, self.write_more = done.selects, done.write_more
         self.most_matches, self.caught = done.most_matches, done.caught
+        self.by_old_names = done.by_old_names
 
     def left(self, ttls):
         return {key for key in self.selected() if key not in ttls or is_our_ttl(ttls[key])}

@@ -12,7 +12,15 @@ from signal import SIGKILL
 
 import pytest
 from chaos_app import Application
-from chaos_commands import Delete, DeleteIndexed, DeleteUntilMemory, Expire, ExpireIndexed, Restore
+from chaos_commands import (
+    Delete,
+    DeleteIndexed,
+    DeleteUntilMemory,
+    Expire,
+    ExpireIndexed,
+    Rename,
+    Restore,
+)
 from chaos_faults import (
     UNDO_CHANGES,
     draw_faults,
@@ -33,6 +41,7 @@ COMMANDS = {
     "all-dbs": [Delete, Delete, Expire],
     "changing index": [DeleteIndexed, DeleteIndexed, ExpireIndexed],
     "plan": [Delete, Delete, Expire, DeleteIndexed],
+    "rename": [Rename],
 }
 OPERATIONS = list(COMMANDS)
 BACKUP_CHANCES = {"delete": 0, "backup": 1, "expire": 1, "index": 0.8}  # else a half
@@ -45,7 +54,7 @@ NETWORKS = [None, (0.002, 0), (0.005, 0.005), (0.03, 0.001), (0.03, 0.02)]  # ro
 def seeds():
     if chosen := os.environ.get("CHAOS_SEED"):
         return [int(seed) for seed in chosen.split(",")]
-    return range(int(os.environ.get("CHAOS_SEEDS", 27)))
+    return range(int(os.environ.get("CHAOS_SEEDS", 3 * len(OPERATIONS))))
 
 
 class Trial:
@@ -199,7 +208,7 @@ def test_the_promises_hold_through_random_faults(program, stack, tmp_path, reque
     saves = dice.random() < BACKUP_CHANCES.get(operation, 0.5)
     backup = tmp_path / ("undo" if has_dbs else "undo.ksb")
     stops = dice.randint(1, 2) if operation == "resume" else 0
-    if operation in ("until-memory", "all-dbs", "changing index", "plan"):
+    if operation in ("until-memory", "all-dbs", "changing index", "rename", "plan"):
         stops = dice.choice([0, 0, 1])
 
     trial = Trial(stack, servers, record, tmp_path / "plan.toml" if operation == "plan" else None)
