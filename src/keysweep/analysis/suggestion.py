@@ -1,11 +1,11 @@
-"""`audit --suggest-policy`: a starting policy, which the keyspace passes as it is today."""
+"""`audit --suggest-policy`: a starting policy, which passes today, and gives `enforce` no work."""
 
 import json
 import math
 import re
 
 from keysweep import units
-from keysweep.analysis.findings.context import Leaf, is_beside_queue, looks_disposable, queue_words
+from keysweep.analysis.findings.context import Leaf, looks_disposable
 from keysweep.analysis.findings.indexes import index_types
 from keysweep.analysis.key_stats import Usage
 from keysweep.keys.folding import ID, JAVA_FOLDED, MAX_SEGMENTS, PLACEHOLDER
@@ -34,8 +34,7 @@ def suggest_policy(top: Shape[Usage], *, has_sizes: bool) -> str:
         largest = max((usage.largest.size for _, usage in leaves), default=0)
         limit = max(_MIN_LIMIT_BYTES, 10 ** math.ceil(math.log10(2 * largest or 1)))
         lines += ["", f'max_size = "{units.size(limit).replace(" ", "")}"']
-    queues = queue_words(leaves)
-    for leaf in [leaf for leaf in leaves if _should_expire(leaf, queues)][:_MAX_RULES]:
+    for leaf in [leaf for leaf in leaves if _should_expire(leaf)][:_MAX_RULES]:
         lines += ["", *_rule(leaf, leaves)]
     return "\n".join(lines) + "\n"
 
@@ -58,13 +57,12 @@ def _permanent(top: Shape[Usage]) -> list[str]:
     ][:_MAX_PROTECTED]
 
 
-def _should_expire(leaf: Leaf, queues: set[bytes]) -> bool:
+def _should_expire(leaf: Leaf) -> bool:
+    """By what the application does. A name proves nothing."""
     shape, usage = leaf
     if usage.with_field_ttls.keys or index_types(shape, usage):
         return False  # `check` would ask for a TTL on the key itself, which these must not get
-    mostly = usage.amount(has_ttl=True).keys > usage.amount(has_ttl=False).keys
-    by_name = looks_disposable(shape) and not is_beside_queue(shape, queues)
-    return shape.has_ids and (mostly or by_name)
+    return shape.has_ids and usage.amount(has_ttl=True).keys > usage.amount(has_ttl=False).keys
 
 
 def _rule(leaf: Leaf, leaves: list[Leaf]) -> list[str]:
@@ -75,8 +73,9 @@ def _rule(leaf: Leaf, leaves: list[Leaf]) -> list[str]:
     if others:
         lines += [f"except = [{', '.join(_quoted(_pattern(other)) for other in others)}]"]
     lines += ["require_ttl = true"]
-    if usage.longest_ttl_ms:
-        lines += [f'max_ttl = "{units.round_ttl(usage.longest_ttl_ms / 1000)}"']
+    # Never in force: `enforce` would make keys expire that are meant to live longer, or for ever.
+    longest = units.round_ttl(usage.longest_ttl_ms / 1000)
+    lines += [f'# max_ttl = "{longest}"  # a guess from today\'s keys; `enforce` would impose it']
     if permanent := round(usage.amount(has_ttl=False).keys):
         why = f"# Without a TTL now: {units.keys(permanent)}. "
         why += "Unless that is meant, fix it, then uncomment this rule."

@@ -34,6 +34,12 @@ class Glob:
         """Whether it matches every key that starts with its prefix."""
         return self.text == escape(self.prefix) + b"*"
 
+    @property
+    def example(self) -> bytes:
+        """One key that it matches."""
+        tokens = _tokens(self.text)
+        return b"".join(b"example" if each is None else bytes([min(each, key=lambda byte: abs(byte - ord("x")))]) for each in tokens)
+
     @classmethod
     def parse(cls, text: bytes) -> "Glob":
         if len(text) > MAX_PATTERN_BYTES:

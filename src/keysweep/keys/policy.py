@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from keysweep.keys.folding import HEX, ID, IP, IP6, KINDS, PLACEHOLDER, literal_regex
-from keysweep.keys.glob import Glob
+from keysweep.keys.glob import Glob, escape
 from keysweep.keys.regexes import TimedRegex
 from keysweep.keys.shape_patterns import any_segment
 from keysweep.text import KeyText, show
@@ -36,6 +36,10 @@ class Pattern:
         """A glob that matches at least the keys that the pattern does."""
         return PLACEHOLDER.sub(b"*", self.text)
 
+    @property
+    def example(self) -> bytes:
+        return Glob.parse(PLACEHOLDER.sub(lambda kind: escape(KINDS[kind[0]][1]), self.text)).example
+
 
 def any_pattern(patterns: Iterable[Pattern]) -> bytes:
     return b"(?:%s)" % (b"|".join(pattern.regex for pattern in patterns) or b"(?!)")
@@ -65,6 +69,30 @@ class Rule:
     require_ttl: bool = False
     max_ttl_s: float | None = None
     max_bytes: int | None = None
+    delete: bool = False
+    max_age_s: float | None = None
+    score_unit: str | None = None
+    max_length: int | None = None
+    keep: str | None = None
+    dangling: bytes | None = None
+    line: int = field(default=0, repr=False)
+
+    @property
+    def removes(self) -> bool:
+        return bool(self.delete or self.max_age_s or self.max_length or self.dangling)
+
+    def contradiction(self, other: "Rule") -> str | None:
+        """It is shown with a key that both match. A rule may delete a part of another's keys."""
+        mine, theirs = self.match.example, other.match.example
+        keys, why = [theirs], "the first deletes, and the second expects to stay"
+        if not self.delete or other.delete:
+            names = ("keep", "score_unit", "dangling")
+            pairs = {name: {getattr(self, name), getattr(other, name)} - {None} for name in names}
+            if not (name := next((name for name in names if len(pairs[name]) > 1), None)):
+                return None
+            keys, why = [theirs, theirs + mine], f"they give a different {name}"
+        both = filter(self.matcher(), filter(other.matcher(), keys))
+        return next((f"both match keys such as {show(key)}, which {why}" for key in both), None)
 
     @property
     def regex(self) -> bytes:

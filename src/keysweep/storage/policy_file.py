@@ -11,9 +11,11 @@ from typing import Any
 
 from keysweep.errors import RefusedError
 from keysweep.keys.folding import IP6, KINDS, literal_regex
+from keysweep.keys.glob import Glob
+from keysweep.keys.key_template import KeyTemplate
 from keysweep.keys.policy import Pattern, Policy, Protection, Rule
 from keysweep.spec import options as opt
-from keysweep.spec.kinds import Duration, FilePath, Flag, Option, Size, Text, Texts, meant
+from keysweep.spec.kinds import Choice, Count, Duration, FilePath, Flag, Option, Size, Text, Texts, meant
 from keysweep.spec.spelling import call
 from keysweep.storage.files import read_text
 from keysweep.storage.toml_file import Tables, TomlFile
@@ -34,8 +36,15 @@ _RULE: list[Option[Any]] = [
     Flag("require_ttl"),
     Duration("max_ttl", is_positive=True),
     _MAX_SIZE,
+    Flag("delete"),
+    Duration("max_age", is_positive=True),
+    Choice("score_unit", choices=opt.SCORE_UNIT.choices),
+    Count("max_length", is_positive=True),
+    Choice("keep", choices=("head", "tail")),
+    Text("dangling"),
 ]
 _SYNONYMS = {"pattern": "match", "shape": "match", "exclude": "except", "ttl": "max_ttl"}
+_SYNONYMS |= {"older_than": "max_age", "maxlen": "max_length"}
 _HINTS = {
     **{name: f"did you mean {ours}?" for name, ours in _SYNONYMS.items()},
     **{option.name: "it must be above the first [[rule]]" for option in _TOP},
@@ -74,16 +83,32 @@ def read_policy(path: FilePath) -> Policy:
         top = file.top(_TOP)
         policy = file.build("", _policy, {n: top[n] for n in top if n not in ("version", "rule")})
         separator = policy.separator.decode()
-        rules = tuple(
-            file.build("rule", partial(_rule, separator), file.table("rule", _RULE, at=at), at)
-            for at in range(len(top.get("rule", ())))
-        )
+        rules = []
+        for at in range(len(top.get("rule", ()))):
+            make = partial(_rule, separator, file.line_of("rule", at))
+            rules.append(file.build("rule", make, file.table("rule", _RULE, at=at), at))
+        _refuse_contradictions(rules, Protection([policy]))
     except RefusedError as error:
         raise RefusedError(f"policy {show(os.fsencode(path))}: {error}") from None
     of_rules = [pattern for rule in rules for pattern in (rule.match, *rule.excepted)]
     _note_text(policy.protected_text, policy.protected, separator)
     _note_text(policy.text, [*policy.protected, *(policy.namespaces or ()), *of_rules], separator)
-    return replace(policy, rules=rules)
+    return replace(policy, rules=tuple(rules))
+
+
+def _refuse_contradictions(rules: list[Rule], protection: Protection) -> None:
+    for rule in (rule for rule in rules if rule.removes):
+        if protection.covers(key := rule.match.example) and rule.matcher()(key):
+            raise RefusedError(
+                f"the rule at line {rule.line} would remove data from keys such as {show(key)}, "
+                "which are protected; take out the rule, or narrow what is protected"
+            )
+        for other in rules:
+            if why := rule.contradiction(other):
+                raise RefusedError(
+                    f"the rules at lines {rule.line} and {other.line} contradict each other: "
+                    f"{why}; take those keys out of one rule, with except"
+                )
 
 
 def _policy(
@@ -109,7 +134,7 @@ def _note_text(text: KeyText, patterns: Iterable[Pattern], separator: str) -> No
         text.encode(pattern.text.decode() + separator)
 
 
-def _rule(separator: str, **given: Any) -> Rule:
+def _rule(separator: str, line: int, **given: Any) -> Rule:
     excepted = _whole_key_patterns(given.get("except", ()), separator)
     if "match" not in given:
         raise RefusedError('say which keys it is for, as in match = "session:*"')
@@ -119,9 +144,30 @@ def _rule(separator: str, **given: Any) -> Rule:
         require_ttl=given.get("require_ttl", "max_ttl" in given),
         max_ttl_s=given.get("max_ttl"),
         max_bytes=given.get("max_size"),
+        delete=given.get("delete", False),
+        max_age_s=given.get("max_age"),
+        score_unit=given.get("score_unit"),
+        max_length=given.get("max_length"),
+        keep=given.get("keep"),
+        dangling=given["dangling"].encode() if "dangling" in given else None,
+        line=line,
     )
-    if not (rule.require_ttl or rule.max_ttl_s or rule.max_bytes):
-        raise RefusedError("it asks for nothing; add require_ttl = true, max_ttl or max_size")
+    if rule.dangling is not None:
+        KeyTemplate.parse("the template", rule.dangling)
+    for name, needed in (("keep", "max_length"), ("score_unit", "max_age")):
+        if name in given and needed not in given:
+            raise RefusedError(f"{name} goes with {needed}; add that, or take it out")
+    if rule.delete and (others := sorted(given.keys() - {"match", "except", "delete"})):
+        raise RefusedError(f"delete contradicts {others[0]}, which is for keys that stay")
+    if not (rule.require_ttl or rule.max_ttl_s or rule.max_bytes or rule.removes):
+        raise RefusedError(
+            "it asks for nothing; add require_ttl = true, max_ttl, max_size, delete = true, "
+            "max_age, max_length or dangling"
+        )
+    if rule.removes and not Glob.parse(rule.match.glob).prefix.strip(separator.encode()):
+        raise RefusedError(
+            'a rule that deletes keys or entries needs a literal prefix, as in match = "tmp:*"'
+        )
     return rule
 
 

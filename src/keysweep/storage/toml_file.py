@@ -105,12 +105,15 @@ class TomlFile:
         self, table: str, name: str, why: str, at: int = 0, *, is_missing: bool = False
     ) -> RefusedError:
         """At the setting's line; if it is missing, at its table's, or else at the last."""
-        headings = self._lines_with(rf"\[+\s*{table}\s*\]") if table else [1]
-        start = headings[at] if at < len(headings) else len(self._lines) - 1
+        start = self.line_of(table, at)
         setting = rf"""(\[+\s*(\w+\.)?)?["']?{re.escape(name)}["']?\s*[=.\]]"""
         found = [line for line in self._lines_with(setting) if line >= start]
         line = start if is_missing or not found else found[0]
         return RefusedError(f"line {line}, {show(name.encode())}: {why}")
+
+    def line_of(self, table: str, at: int) -> int:
+        headings = self._lines_with(rf"\[+\s*{table}\s*\]") if table else [1]
+        return headings[at] if at < len(headings) else len(self._lines) - 1
 
     def _lines_with(self, start: str) -> list[int]:
         return [at for at, line in enumerate(self._lines, 1) if re.match(start, line.strip())]
