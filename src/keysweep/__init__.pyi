@@ -1,7 +1,7 @@
 from . import aio
 from .acl.report import AclChange, GuardNode, GuardResult, GuardUser
 from .analysis.page import audit_page
-from .analysis.report import Audit, Finding, ShapeReport, Verdict
+from .analysis.report import Audit, Finding, RuleReport, ShapeReport, Verdict
 from .client.address import Address
 from .client.target import Login, Sentinel, Target, Tls
 from .engine.control import Steering
@@ -14,6 +14,7 @@ from .operations.audit import audit
 from .operations.backup import backup
 from .operations.check import check
 from .operations.delete import delete
+from .operations.enforce import enforce
 from .operations.expire import expire
 from .operations.flush import flush
 from .operations.guard import guard
@@ -49,6 +50,7 @@ __all__ = [
     "Progress",
     "RefusedError",
     "Result",
+    "RuleReport",
     "Scan",
     "Selection",
     "Sentinel",
@@ -65,6 +67,7 @@ __all__ = [
     "check",
     "delete",
     "delete_members",
+    "enforce",
     "escape",
     "expire",
     "flush",

@@ -79,7 +79,7 @@ class Protect(Action):
         return Outcome(skipped={PROTECTED: len(keys) - len(onward)}, onward=onward)
 
 
-class _Inspecting(Action):
+class Inspecting(Action):
     """Asks for some facts about each key."""
 
     def __init__(self, needs: frozenset[Fact], conditions: Conditions) -> None:
@@ -118,7 +118,7 @@ class _Inspecting(Action):
         return found.only(kept), [keys[at] for at in gone]
 
 
-class Inspect(_Inspecting):
+class Inspect(Inspecting):
     """Passes on the keys that exist and qualify."""
 
     def __init__(
@@ -156,7 +156,7 @@ def inspecting(
     return [Inspect(needs, conditions, judge)] if needs else []
 
 
-class Measure(_Inspecting):
+class Measure(Inspecting):
     """Hands over each qualifying key once, with its facts."""
 
     def __init__(

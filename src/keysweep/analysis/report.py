@@ -108,10 +108,20 @@ class Audit(Result):
     suggested_policy: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class RuleReport:
+    rule: str  # its `match`; or `namespaces` or `max_size`, whose line is 0
+    line: int
+    changed: int  # keys, or in a dry run those that would be
+    entries: int  # removed from them
+    violations: int  # keys that still break it, counted for each of its settings
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Verdict(Result):
     passed: bool = False  # the scan was complete, and found no violation
     violations: tuple[Finding, ...] = ()
+    rules: tuple[RuleReport, ...] = ()
 
     def __bool__(self) -> bool:
         return self.passed

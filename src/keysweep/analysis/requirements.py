@@ -1,13 +1,12 @@
 """A policy as a list of requirements, each of which a key can violate."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from keysweep import units
 from keysweep.analysis.commands import NO_NAMESPACE, KeyPatterns, anchored
 from keysweep.keys.conditions import Conditions, Facts
 from keysweep.keys.folding import literal_regex
-from keysweep.keys.policy import Policy, Rule, any_pattern, timed_match
+from keysweep.keys.policy import Policy, Rule, any_pattern
 from keysweep.text import show
 
 
@@ -21,6 +20,32 @@ class Requirement:
     keys: KeyPatterns
     conditions: Conditions
     fix: tuple[str, ...] = ("scan",)  # the operation to suggest, and its options
+    rule: Rule | None = None
+    is_binding: bool = True  # else it only says which TTL a key gets that another rule wants one on
+    types: tuple[str, ...] = ()  # if it is about the entries of such keys
+
+    def is_broken_by(self, facts: Facts) -> bool:
+        """Or may be, if it is about entries."""
+        return facts.type in self.types if self.types else self.conditions.passes(facts)
+
+    @property
+    def row(self) -> tuple[str, int]:
+        """The name and the line of its rule."""
+        if self.rule:
+            return show(self.rule.match.text), self.rule.line
+        return "namespaces" if self.kind == "namespace" else "max_size", 0
+
+    @property
+    def removes(self) -> bool:
+        return bool(self.types) or self.kind == "to-delete"
+
+    @property
+    def is_about_ttl(self) -> bool:
+        return self.kind in ("missing-ttl", "long-ttl")
+
+    @property
+    def max_ttl_s(self) -> float | None:
+        return self.rule.max_ttl_s if self.rule and self.is_about_ttl else None
 
 
 def requirements_of(policy: Policy) -> list[Requirement]:
@@ -41,7 +66,9 @@ def requirements_of(policy: Policy) -> list[Requirement]:
             )
         )
     for rule in policy.rules:
-        requirements += map(_explained, _of_rule(rule, policy.separator))
+        requirements += (
+            replace(_explained(r), rule=rule) for r in _of_rule(rule, policy.separator)
+        )
     if policy.max_bytes is not None:
         own = b"|".join(rule.regex for rule in policy.rules if rule.max_bytes is not None)
         others = KeyPatterns(
@@ -64,7 +91,7 @@ def _of_rule(rule: Rule, separator: bytes) -> list[Requirement]:
     requirements = []
     # --spread adds to the TTL, and the sum must stay under the maximum.
     ttl = () if rule.max_ttl_s is None else _spread_under(rule.max_ttl_s)
-    if rule.require_ttl:
+    if rule.require_ttl or rule.max_ttl_s:
         requirements.append(
             Requirement(
                 "missing-ttl",
@@ -73,6 +100,7 @@ def _of_rule(rule: Rule, separator: bytes) -> list[Requirement]:
                 keys,
                 Conditions(no_ttl=True),
                 ("expire", *ttl) if ttl else ("scan",),
+                is_binding=rule.require_ttl,
             )
         )
     if rule.max_ttl_s is not None:
@@ -88,6 +116,11 @@ def _of_rule(rule: Rule, separator: bytes) -> list[Requirement]:
         )
     if rule.max_bytes is not None:
         requirements.append(_size_limit(name, keys, rule.max_bytes))
+    if rule.delete:
+        title, reason = f"{name}, which are to be deleted", "The policy wants no such keys."
+        requirements.append(
+            Requirement("to-delete", title, reason, keys, Conditions(), ("enforce",))
+        )
     return requirements
 
 
@@ -104,10 +137,3 @@ def _size_limit(name: str, keys: KeyPatterns, max_bytes: int) -> Requirement:
         keys,
         Conditions(larger_than=max_bytes),
     )
-
-
-def marker_for(requirements: list[Requirement]) -> Callable[[bytes, Facts], list[Requirement]]:
-    tests = [(d, d.conditions.passes, timed_match(d.keys.regex)) for d in requirements]
-    return lambda name, facts: [
-        d for d, passes, matches in tests if matches(name) and passes(facts)
-    ]

@@ -98,8 +98,8 @@ def _refuse_lost_exclusion(patterns: Sequence[str]) -> None:
             )
 
 
-def run_change(spec: Spec, given: Given) -> int:
-    """Preview, question, progress and summary. Returns the exit code."""
+def run_change(spec: Spec, given: Given, conclude: Callable[[Result], int] | None = None) -> int:
+    """Preview, question, progress and summary. Returns the exit code, or that of `conclude`."""
     change = spec.operation(spec)  # its refusals are graver than that of a missing terminal
     assert isinstance(change, Change)
     dry_run, plan, selection, keyboard = spec[opt.DRY_RUN], spec[opt.PLAN], spec.selection, None
@@ -151,6 +151,8 @@ def run_change(spec: Spec, given: Given) -> int:
             show_plan_written(result, wording, apply_command)
         elif not given["json"]:
             show_summary(result, wording)
+        if conclude and not plan:
+            return conclude(result)
         show_notes(result)
     return exit_code(result)
 

@@ -38,7 +38,12 @@ class Glob:
     def example(self) -> bytes:
         """One key that it matches."""
         tokens = _tokens(self.text)
-        return b"".join(b"example" if each is None else bytes([min(each, key=lambda byte: abs(byte - ord("x")))]) for each in tokens)
+        return b"".join(
+            b"example"
+            if each is None
+            else bytes([min(each, key=lambda byte: abs(byte - ord("x")))])
+            for each in tokens
+        )
 
     @classmethod
     def parse(cls, text: bytes) -> "Glob":

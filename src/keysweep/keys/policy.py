@@ -38,18 +38,19 @@ class Pattern:
 
     @property
     def example(self) -> bytes:
-        return Glob.parse(PLACEHOLDER.sub(lambda kind: escape(KINDS[kind[0]][1]), self.text)).example
+        return Glob.parse(
+            PLACEHOLDER.sub(lambda kind: escape(KINDS[kind[0]][1]), self.text)
+        ).example
 
 
 def any_pattern(patterns: Iterable[Pattern]) -> bytes:
     return b"(?:%s)" % (b"|".join(pattern.regex for pattern in patterns) or b"(?!)")
 
 
-def timed_match(regex: bytes) -> Callable[[bytes], bool]:
+def timed_pick(regex: bytes) -> Callable[[Iterable[bytes]], list[bytes]]:
     """For a regex made from a policy: stars and placeholders side by side can take hours."""
     advice = "put literal text between the stars and placeholders"
-    pick = TimedRegex(b"\\A(?:%s)" % regex, "a pattern of the policy", advice).pick
-    return lambda key: bool(pick((key,)))
+    return TimedRegex(b"\\A(?:%s)" % regex, "a pattern of the policy", advice).pick
 
 
 def matcher(patterns: list[Pattern]) -> Callable[[bytes], object]:
@@ -58,8 +59,8 @@ def matcher(patterns: list[Pattern]) -> Callable[[bytes], object]:
     by_glob = re.compile(globs, re.DOTALL).fullmatch
     if not (others := [pattern for pattern in patterns if pattern.glob != pattern.text]):
         return by_glob
-    by_placeholder = timed_match(b"(?s:%s)\\Z" % any_pattern(others))
-    return lambda key: by_glob(key) or by_placeholder(key)
+    by_placeholder = timed_pick(b"(?s:%s)\\Z" % any_pattern(others))
+    return lambda key: by_glob(key) or bool(by_placeholder((key,)))
 
 
 @dataclass(frozen=True, kw_only=True)

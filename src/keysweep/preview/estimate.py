@@ -3,7 +3,7 @@
 import random
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice, zip_longest
@@ -103,6 +103,7 @@ class Preview:
     max_keys: int | None  # the limits that may end the run early
     max_time: float | None
     expiry: Expiry | None = None
+    rules: Mapping[str, int] = field(default_factory=dict)  # the keys that each would change
     overwrites: int = 0  # newer keys that a restore would replace
     until_memory: str | None = None
     bytes_to_free: int = 0  # to get there
@@ -180,6 +181,8 @@ class Effect:
     judge: Judge  # says why a key would be left as it is
     cost: float  # of changing a key, in units of scanning one
     saves_values: bool = False  # to a backup, so their sizes matter too
+    # Tries keys for so many seconds, and says which rules would change each. None is no match.
+    rules_for: Callable[[list[bytes], float], Mapping[bytes, Collection[str]]] | None = None
 
 
 def preview(job: Job, control: Control, effect: Effect) -> Preview:
@@ -188,7 +191,10 @@ def preview(job: Job, control: Control, effect: Effect) -> Preview:
     sample = sample_of(job, control, until)
     typed = [glob.prefix for glob in selection.globs]
     groups = group_by_shape(sample.weights, typed)
+    rules = effect.rules_for(_fairly(groups), _left_s(until) * 0.7) if effect.rules_for else {}
     found, skipped, checked_share = _checked(job, control, effect, sample, groups, until)
+    if rules:
+        found, checked_share = _with_rules(sample, groups, rules)
     if len(found) < len(sample.weights):
         groups = [
             Group(g.shape, keys) for g in groups if (keys := [k for k in g.keys if k in found])
@@ -196,8 +202,13 @@ def preview(job: Job, control: Control, effect: Effect) -> Preview:
     exact = sample.is_whole and checked_share == 1
     if job.prechecks:
         skipped |= dict.fromkeys(filter(job.prechecks.protection.covers, found), PROTECTED)
-    big, sizes = _sizes(job, control, sample, groups, until)
-    if not found:
+    # With rules, the sample is of every key, and not of the matches.
+    big, sizes = _sizes(
+        job, control, Sample(found, is_whole=False) if rules else sample, groups, until
+    )
+    if rules:
+        advice = []
+    elif not found:
         advice = why_nothing(job, control, sample.others, until)
     else:
         advice = hints.too_wide(selection, found, exact=exact)
@@ -207,6 +218,10 @@ def preview(job: Job, control: Control, effect: Effect) -> Preview:
     reasons: dict[str, float] = defaultdict(float)
     for key, why in skipped.items():
         reasons[why] += found[key]
+    by_rule: dict[str, float] = defaultdict(float)
+    for key in changing if rules else ():
+        for rule in rules[key]:
+            by_rule[rule] += changing[key]
     nodes = target.nodes
     examined = (sample.total or 0) if sample.is_whole else sample.examined
     changes = round(sum(changing.values()))
@@ -226,6 +241,7 @@ def preview(job: Job, control: Control, effect: Effect) -> Preview:
         matches=round(sum(found.values())),
         changes=changes,
         spared={why: round(keys) for why, keys in reasons.items()},
+        rules={rule: round(keys) for rule, keys in by_rule.items()},
         busiest_node_changes=_busiest(job, changing),
         exact=exact,
         examined=int(examined * checked_share),
@@ -295,6 +311,19 @@ def _checked(
                     skipped[key] = skip.why
     stood_for = round(sum(weights.values())) if sample.is_whole else len(weights)
     return found, skipped, min(1.0, checked / stood_for) if stood_for else 1.0
+
+
+def _with_rules(
+    sample: Sample, groups: list[Group], rules: Mapping[bytes, Collection[str]]
+) -> tuple[dict[bytes, float], float]:
+    """The keys that a rule would change, and the share checked."""
+    found, weight = dict[bytes, float](), sample.weights.__getitem__
+    for group in groups:
+        if asked := [key for key in group.keys if key in rules]:
+            scale = sum(map(weight, group.keys)) / sum(map(weight, asked))
+            found |= {key: weight(key) * scale for key in asked if rules[key]}
+    stood_for = round(sum(sample.weights.values())) if sample.is_whole else len(sample.weights)
+    return found, min(1.0, len(rules) / stood_for)
 
 
 def _sizes(

@@ -266,8 +266,8 @@ RESUME = Flag(
 POLICY = File(
     "policy",
     "FILE",
-    "Never change the keys that this policy file protects. The file that KEYSWEEP_POLICY names "
-    "applies as well.",
+    "Never change the keys that this policy file protects, or the one that KEYSWEEP_POLICY names. "
+    "enforce also applies its rules.",
 )
 CHANGE: tuple[Option[Any], ...] = (DRY_RUN, PLAN, MAX_MATCHES, NOTE, RESUME, POLICY, PUSHGATEWAY)
 
@@ -277,7 +277,7 @@ BACKUP = File(
     "backup",
     "FILE",
     "Save what is about to change in this new file, so that `keysweep restore` can undo it. With "
-    "several databases, it is a new folder.",
+    "several databases, and for enforce, it is a new folder.",
 )
 OUTPUT = File(
     "output", "FILE", "Save the keys in this new file. With several databases, it is a new folder."

@@ -15,7 +15,18 @@ from keysweep.keys.glob import Glob
 from keysweep.keys.key_template import KeyTemplate
 from keysweep.keys.policy import Pattern, Policy, Protection, Rule
 from keysweep.spec import options as opt
-from keysweep.spec.kinds import Choice, Count, Duration, FilePath, Flag, Option, Size, Text, Texts, meant
+from keysweep.spec.kinds import (
+    Choice,
+    Count,
+    Duration,
+    FilePath,
+    Flag,
+    Option,
+    Size,
+    Text,
+    Texts,
+    meant,
+)
 from keysweep.spec.spelling import call
 from keysweep.storage.files import read_text
 from keysweep.storage.toml_file import Tables, TomlFile

@@ -29,22 +29,26 @@ def open_backup(path: Path, selection: Selection) -> Backup:
 class SavedDatabases:
     def __init__(self, path: Path) -> None:
         self._folder = BackupFolder(path)
-        self._files: dict[tuple[str, int], Path] = {}
+        self._files: dict[int, Path] = {}  # by id(): `enforce` writes several for one database
 
     def databases(self, given: list[Database]) -> list[Database]:
         """`given` supplies the logins. Each file itself says which database it is for."""
-        databases = []
+        databases, sources = [], dict[tuple[str, int], str]()
         every = self._folder.read()
         servers = list({database.access.name: database for database in reversed(given)}.values())
         for saved in every:
             home = _home_of(saved, servers, every)
             access = home.access.in_database(saved.db)
-            if self._files.setdefault((access.name, saved.db), saved.file) != saved.file:
+            if (
+                sources.setdefault((access.name, saved.db), saved.source.server)
+                != saved.source.server
+            ):
                 raise RefusedError(
                     f"two files of the backup are for db {saved.db} of {access.name}; "
                     "restore them one by one"
                 )
             databases.append(replace(home, access=access, keys=1))
+            self._files[id(databases[-1])] = saved.file
         if not databases:
             raise RefusedError(f"{self._folder.path} holds no backup")
         names = [database.access.name for database in given]
@@ -53,7 +57,7 @@ class SavedDatabases:
         )
 
     def file_of(self, database: Database) -> Path:
-        return self._files[database.access.name, database.access.db]
+        return self._files[id(database)]
 
 
 def _home_of(saved: SavedDatabase, servers: list[Database], every: list[SavedDatabase]) -> Database:

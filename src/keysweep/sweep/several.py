@@ -202,6 +202,7 @@ def _sum_of(parts: Sequence[Preview], unreachable: Iterable[str]) -> Preview:
         matches=sum(part.matches for part in parts),
         changes=sum(part.changes for part in parts),
         spared=dict(sum((Counter(part.spared) for part in parts), Counter())),
+        rules={rule: sum(part.rules[rule] for part in parts) for rule in parts[0].rules},
         busiest_node_changes=max(part.busiest_node_changes for part in parts),
         exact=all(part.exact for part in parts),
         examined=sum(part.examined for part in parts),

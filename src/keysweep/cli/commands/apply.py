@@ -1,6 +1,8 @@
 from dataclasses import replace
+from functools import partial
 
 from keysweep.cli.command import JSON, LIMITS, MONITORING, YES, Command, changed_limits, values
+from keysweep.cli.commands.check import conclude
 from keysweep.cli.runs import run_change
 from keysweep.cli.target import read_targets
 from keysweep.operations.apply import applying, load_plan
@@ -18,7 +20,9 @@ def _run(given: Given) -> int:
     given = {**given, "all_dbs": plan.spec[opt.ALL_DBS]}
     target, pace = read_targets(given), replace(plan.spec.pace, **changed_limits(given))
     left_open = values((opt.DRY_RUN, opt.RESUME, opt.NOTE, *opt.METRICS), given)
-    return run_change(applying(plan, target, pace, left_open), given)
+    spec = applying(plan, target, pace, left_open)
+    is_enforce = spec.operation.name == "enforce"
+    return run_change(spec, given, partial(conclude, spec, given) if is_enforce else None)
 
 
 command = Command(

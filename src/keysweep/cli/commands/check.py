@@ -5,23 +5,33 @@ from typing import cast
 import keysweep
 from keysweep.cli.runs import VIOLATIONS, command_of, exit_code, read_spec, run_inspection
 from keysweep.cli.target import part_words, target_words, with_server
-from keysweep.cli.views.findings import show_verdict
+from keysweep.cli.views.findings import show_rules, show_verdict
 from keysweep.cli.views.outcome import outcome
 from keysweep.cli.views.result import show_notes
 from keysweep.errors import RefusedError
-from keysweep.operations.check import POLICY, Check
+from keysweep.operations.check import Check
 from keysweep.spec.kinds import Given
+from keysweep.sweep.spec import Spec
 
 
-def _run(given: Given) -> int:
+def with_policy(given: Given) -> Given:
     if (inherited := os.environ.get("KEYSWEEP_POLICY")) == "":
         raise RefusedError(
             "KEYSWEEP_POLICY is set but empty (an unset shell variable?); "
             "set it to a policy file, or unset it"
         )
-    spec = read_spec(Check, {**given, "policy": given["policy"] or inherited})
-    path, as_json = str(spec[POLICY]), given["json"]
-    verdict, target = cast(keysweep.Verdict, run_inspection(spec)), spec.target
+    return {**given, "policy": inherited if given["policy"] is None else given["policy"]}
+
+
+def _run(given: Given) -> int:
+    spec = read_spec(Check, with_policy(given))
+    return conclude(spec, given, run_inspection(spec))
+
+
+def conclude(spec: Spec, given: Given, result: keysweep.Result) -> int:
+    """Show the violations, of `enforce` too. Returns the exit code."""
+    path, as_json = str(spec.arguments.by_name()["policy"]), given["json"]
+    verdict, target = cast(keysweep.Verdict, result), spec.target
     if verdict.parts:
         parts = [_with_commands(part, part_words(given, part), path) for part in verdict.parts]
         violations = tuple(each for part in parts for each in part.violations)
@@ -30,9 +40,11 @@ def _run(given: Given) -> int:
         verdict = _with_commands(verdict, target_words(given, target), path)
     outcome.keep(verdict)
     if not as_json:
-        show_verdict(verdict)
+        (show_rules if spec.operation.writes else show_verdict)(verdict)
     show_notes(verdict)
-    if verdict.violations and not verdict.cancelled:
+    # That a change has been left half done matters more than what it could not have mended.
+    is_cut_short = verdict.status != "complete" if spec.operation.writes else verdict.cancelled
+    if verdict.violations and not is_cut_short:
         return VIOLATIONS
     return exit_code(verdict)
 

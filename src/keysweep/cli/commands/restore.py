@@ -19,7 +19,8 @@ def _run(given: Given) -> int:
     path = Path(given["backup"])
     if given["list"]:
         return _list(path, read_selection(Restore.selects, given), given)
-    if path.is_dir() and given["db"] is not None and not given["targets"]:
+    is_one_db = path.is_dir() and given["db"] is not None and not given["targets"]
+    if is_one_db and {str(saved.db) for saved in BackupFolder(path).read()} != {given["db"]}:
         raise RefusedError(
             "each file in that folder goes back to its own database, so leave out -n; "
             "or give one of the files"

@@ -9,7 +9,7 @@ from keysweep import Finding, Verdict, units
 from keysweep.analysis import formatting
 from keysweep.analysis.report import MEASURED
 from keysweep.cli.views.result import show_parts
-from keysweep.cli.views.terminal import cut, out
+from keysweep.cli.views.terminal import cut, out, table
 
 _COLOURS = {"risk": "red", "waste": "yellow", "naming": "blue"}
 _MAX_SHAPES = 5
@@ -26,6 +26,26 @@ def show_verdict(verdict: Verdict) -> None:
     part = "" if verdict.status == "complete" else ", which is not all of them"
     out.print(f"Not passed: {broken} in {checked}{part}.", style="bold red")
     show_parts(verdict.parts, "violations", lambda part: len(part.violations))
+    _show_violations(verdict)
+
+
+def show_rules(verdict: Verdict) -> None:
+    """What `enforce` has done for each rule, and what it could not mend."""
+    heading = "to change" if verdict.dry_run else "changed"
+    rows = [["rule", "line", f"keys {heading}", "entries", "violations left"]]
+    for each in verdict.rules:
+        counts = (each.changed, each.entries, each.violations)
+        rows.append([cut(each.rule), str(each.line or ""), *(f"{count:,}" for count in counts)])
+    if verdict.rules:
+        out.print()
+        table(out, rows, 2, right=range(1, 5))
+    if verdict.violations:
+        broken = units.keys(len(verdict.violations), "violation")
+        out.print(f"\nNot passed: {broken} that keysweep cannot mend.", style="bold red")
+    _show_violations(verdict)
+
+
+def _show_violations(verdict: Verdict) -> None:
     for each in verdict.parts or [verdict]:
         if verdict.parts and each.violations:
             out.print(f"\nIn db {each.db} of {each.target}:", style="bold")

@@ -34,6 +34,9 @@ def show_preview(preview: Preview, *, label: str, undo: str | None, show_keys: b
     _row("Matches", _matches(preview))
     if preview.shapes:
         err.print(_shapes(preview, show_keys))
+    if preview.rules:
+        lines = [f"{_count(preview, count)}: {rule}" for rule, count in preview.rules.items()]
+        _row("Rules", "\n".join(lines))
     if preview.spared:
         lines = [f"{_count(preview, count)}: {why}" for why, count in preview.spared.items()]
         _row("Skips", "\n".join(lines))

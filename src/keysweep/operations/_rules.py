@@ -1,0 +1,295 @@
+"""What `check` and `enforce` share: one look at each key, and then the steps that it needs.
+
+A step is another operation, whose actions are a branch of this one's job.
+"""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, cast
+
+from keysweep.actions import Action, Branch, Held, Outcome
+from keysweep.actions.inspecting import PROTECTED, Inspecting
+from keysweep.analysis.commands import Commands
+from keysweep.analysis.findings.context import finding, largest_first
+from keysweep.analysis.key_stats import Amount, Usage
+from keysweep.analysis.measuring import can_measure_sizes
+from keysweep.analysis.report import Finding, RuleReport, Verdict
+from keysweep.analysis.requirements import Requirement, requirements_of
+from keysweep.client.link import Reply
+from keysweep.client.node import Node
+from keysweep.engine.events import Result
+from keysweep.engine.job import Job
+from keysweep.errors import RefusedError
+from keysweep.keys.conditions import Columns, Conditions, Fact, Facts
+from keysweep.keys.policy import matcher, timed_pick
+from keysweep.keys.selection import Selection
+from keysweep.keys.shape_tree import ShapeTree
+from keysweep.keys.shapes import Shape
+from keysweep.spec import options as opt
+from keysweep.spec.kinds import FilePath
+from keysweep.spec.spelling import call
+from keysweep.storage.policy_file import read_policy
+from keysweep.sweep.change import Change
+from keysweep.sweep.journal import Journal
+from keysweep.sweep.operation import Operation
+from keysweep.sweep.spec import Spec
+from keysweep.text import show
+
+Steps = Mapping[Requirement, Change]
+
+
+class Rules:
+    """A policy, for all the databases of a call. Thread-safe."""
+
+    def __init__(self, path: FilePath | None) -> None:
+        if path is None:
+            raise RefusedError(
+                f"give a policy with {opt.POLICY}; {call('audit')} writes a first one, "
+                f"with {opt.SUGGEST_POLICY}"
+            )
+        self.policy = policy = read_policy(path)
+        self.requirements = requirements_of(policy)
+        if not self.requirements:
+            raise RefusedError(
+                "the policy has nothing to check; add namespaces, max_size or a [[rule]]"
+            )
+        by_regex = defaultdict(list)
+        for each in self.requirements:
+            by_regex[each.keys.regex].append(each)
+        self._tests = [(timed_pick(regex), same) for regex, same in by_regex.items()]
+        self._has_seen_keys = False
+        # A typo in a pattern would go unnoticed for ever.
+        patterns = [*(rule.match for rule in policy.rules), *policy.protected]
+        self._unused = {pattern.text: matcher([pattern]) for pattern in patterns}
+
+    def needs(self, job: Job) -> frozenset[Fact]:
+        needs: frozenset[Fact] = job.selection.conditions.needs | {"type", "ttl_ms"}
+        if can_measure_sizes(job):
+            return needs | {"size"}
+        if any(each.conditions.larger_than for each in self.requirements):
+            raise RefusedError(
+                "max_size needs Redis's or Valkey's MEMORY USAGE, which this server denies or "
+                "lacks; allow it (+memory|usage), or take max_size out of the policy"
+            )
+        return needs
+
+    def broken(self, found: Columns) -> dict[bytes, tuple[Facts, list[Requirement]]]:
+        """By a key's facts. Whether its entries are in order, only a step can tell."""
+        self._has_seen_keys |= bool(found.keys)
+        for text, takes in self._unused.copy().items():
+            if any(map(takes, found.keys)):
+                self._unused.pop(text, None)
+        facts = dict(zip(found.keys, found.facts(), strict=True))
+        broken: dict[bytes, tuple[Facts, list[Requirement]]] = {}
+        for pick, requirements in self._tests:
+            for key in pick(found.keys):
+                for each in requirements:
+                    if each.is_broken_by(facts[key]):
+                        broken.setdefault(key, (facts[key], []))[1].append(each)
+        return broken
+
+    def report(self, result: Result, journal: Journal) -> Verdict:
+        """Of all the databases."""
+        verdict = cast(Verdict, result)
+        parts = tuple(replace(part, passed=_has_passed(part)) for part in verdict.parts)
+        violations = [each for part in parts or [verdict] for each in part.violations]
+        rows: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
+        by_rule: dict[str, Counter[str]] = defaultdict(Counter)
+        for row in (row for part in parts or [verdict] for row in part.rules):
+            counts = {name: getattr(row, name) for name in ("changed", "entries", "violations")}
+            rows[row.rule, row.line].update(counts)
+            if result.status == "complete" or row.violations:  # else 0 would prove nothing
+                by_rule[row.rule].update(violations=row.violations)
+            if result.operation != "check" and not result.dry_run:
+                by_rule[row.rule].update(changes=row.changed)
+        rules = tuple(RuleReport(rule=rule, line=line, **n) for (rule, line), n in rows.items())
+        violations.sort(key=lambda each: (-each.cost_bytes, -each.keys))
+        verdict = replace(verdict, parts=parts, violations=tuple(violations), rules=rules)
+        verdict = replace(verdict, passed=_has_passed(verdict))
+        if verdict.status == "complete" and rules:
+            notes = [f"The policy's pattern {show(text)} matches no key." for text in self._unused]
+            notes = notes if self._has_seen_keys else ["No key was there to check."]
+            verdict = replace(verdict, notes=(*verdict.notes, *notes))
+        journal.for_record["by_rule"] = by_rule
+        if violations or verdict.passed:
+            journal.for_record["violations"] = len(violations)
+        return verdict
+
+
+def _has_passed(verdict: Verdict) -> bool:
+    return verdict.status == "complete" and not verdict.violations
+
+
+def step(
+    owner: Operation, requirement: Requirement, kind: type[Change], **arguments: Any
+) -> Change:
+    """The operation that mends the requirement, on its owner's connections."""
+    keys, conditions = requirement.keys, requirement.conditions
+    filters: dict[str, Any] = {each.option.name: value for each, value in conditions.given}
+    regex = keys.regex if keys.needs_regex else None
+    selection = Selection(*keys.globs, regex=regex, all=not requirement.removes, **filters)
+    call: dict[str, Any] = {
+        "target": owner.spec.target,
+        "selection": selection,
+        "pace": owner.spec.pace,
+    }
+    call |= {
+        "resume": owner.spec[opt.RESUME],
+        "dry_run": owner.spec.changes_nothing or not owner.writes,
+    }
+    change = kind(Spec.of(kind, call | arguments)).in_database(owner.database, owner.journal, None)
+    change.job = replace(owner.job, selection=change.selection)
+    change.prechecks = owner.prechecks
+    return change
+
+
+class _Routed(Held):
+    memory = 0
+    steps: list[Requirement]  # those that it has yet to take
+
+
+class Pass:
+    """One scan of one database, and what it has found and changed. Thread-safe."""
+
+    def __init__(
+        self, owner: Operation, rules: Rules, steps: Steps, needs: frozenset[Fact]
+    ) -> None:
+        job = self._job = owner.job
+        self.seen = job.target.new_seen_keys()
+        self.rules, self.steps, self.mends = rules, steps, owner.writes
+        self.is_protected = owner.protection.covers
+        self.needs = needs
+        self.changed: Counter[Requirement] = Counter()  # keys
+        self.entries: Counter[Requirement] = Counter()
+        self.on_look: Callable[[list[bytes]], None] = lambda keys: None
+        self.on_change: Callable[[bytes, Requirement], None] = lambda key, step: None
+        self._tree = ShapeTree(Usage, rules.policy.separator, [])
+        self._commands = Commands(owner.spec.selection)
+        self._lock = threading.Lock()
+
+    def actions(self, node: Node, *, is_dry: bool) -> list[Action]:
+        branches: dict[Requirement, Branch] = {}
+        for each, change in self.steps.items():
+            if not is_dry:
+                branches[each] = _Step(change._admitted_actions(node), self, each, branches)
+            elif each.types:
+                branches[each] = _Step(change.dry_run_actions(node), self, each, branches)
+        look = _Look(self, self._job.selection.conditions, branches)
+        return [look, *(action for branch in branches.values() for action in branch.actions)]
+
+    def route(self, broken: list[Requirement]) -> tuple[list[Requirement], list[Requirement]]:
+        """The steps that a key must take, and the requirements that it will still break."""
+        binding = [each for each in broken if each.is_binding]
+        steps = [each for each in binding if each.types]
+        left = [each for each in binding if not each.types]
+        if not self.mends:
+            return steps, left
+        if deleting := [each for each in left if each.kind == "to-delete"]:
+            return deleting[:1], []
+        # The lowest max_ttl satisfies the key's other rules too.
+        timing = [each for each in broken if each.max_ttl_s]
+        if timing and any(each.is_about_ttl for each in left):
+            steps.append(min(timing, key=lambda each: each.max_ttl_s or 0))
+            left = [each for each in left if not each.is_about_ttl]
+        return steps, left
+
+    def record(
+        self, keys: list[bytes], left: Mapping[bytes, tuple[int, list[Requirement]]]
+    ) -> None:
+        """All keys go into the tree, since only their number shows which segments are ids."""
+        with self._lock:
+            for key, usage in zip(keys, self._tree.place(keys), strict=True):
+                if key in left:
+                    for each in left[key][1]:
+                        usage.marked[each].add(1, left[key][0])
+
+    def count(self, step: Requirement, keys: int, entries: int = 0) -> None:
+        with self._lock:
+            self.changed[step] += keys
+            self.entries[step] += entries
+
+    def fields(self) -> dict[str, Any]:
+        """Of a Verdict."""
+        leaves, violations = Shape.top(self._tree).leaves(), []
+        rows: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
+        for each in self.rules.requirements:
+            parts = largest_first((s, u.marked[each]) for s, u in leaves if each in u.marked)
+            if parts:
+                violations.append(self._violation(each, parts))
+            keys = round(sum(amount.keys for _, amount in parts))
+            changes = {"changed": self.changed[each], "entries": self.entries[each]}
+            rows[each.row].update(violations=keys, **changes)
+        rules = tuple(RuleReport(rule=rule, line=line, **n) for (rule, line), n in rows.items())
+        return {"violations": tuple(violations), "rules": rules}
+
+    def _violation(self, broken: Requirement, parts: list[tuple[Shape[Usage], Amount]]) -> Finding:
+        (operation, *options), reason = broken.fix, broken.reason
+        if self.mends and broken in self.steps and not broken.types:
+            reason = "They are protected. If that is meant, name them in the rule's except."
+        if self.mends:
+            operation, options = "scan", []
+        command = self._commands.write(operation, broken.keys, options, broken.conditions)
+        fields = {"kind": broken.kind, "title": broken.title, "reason": reason}
+        return finding(parts, severity="risk", command=command, **fields)
+
+
+class _Look(Inspecting):
+    """Sends each key to its first step. For `check`, every key counts as listed."""
+
+    def __init__(
+        self, of: Pass, conditions: Conditions, branches: Mapping[Requirement, Branch]
+    ) -> None:
+        super().__init__(of.needs, conditions)
+        self._pass, self._branches = of, branches
+
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        of, (found, gone) = self._pass, self.read(keys, replies)
+        of.on_look(keys)
+        # After a pause, the keys that were waiting for a step come here again.
+        fresh = of.seen.fresh([key for key in found.keys if type(key) is not _Routed])
+        outcome, left, is_fresh = Outcome(skipped=Counter(), failed=Counter()), {}, set(fresh)
+        for key, (facts, broken) in of.rules.broken(found).items():
+            steps, unmended = of.route(broken)
+            if of.is_protected(key):  # it is meant to stay whole, so that is no violation
+                outcome.skipped[PROTECTED] += bool(of.mends and steps and key in is_fresh)
+                steps, unmended = [], [b for b in broken if b.is_binding and not b.removes]
+            left[key] = facts.size, unmended
+            if steps and steps[-1] not in self._branches:  # a dry run needs no second look
+                last = steps.pop()
+                if key in is_fresh:
+                    self._would_change(key, facts, last, outcome)
+            if steps:
+                routed = _Routed(key)
+                routed.memory, routed.steps = facts.size, steps[1:]
+                outcome.branched.setdefault(self._branches[steps[0]], []).append(routed)
+        of.record(fresh, left)
+        if not of.mends:
+            outcome.listed, outcome.gone = len(fresh), len(gone)
+        return outcome
+
+    def _would_change(self, key: bytes, facts: Facts, step: Requirement, outcome: Outcome) -> None:
+        if (skip := self._pass.steps[step].skips(key, facts)) and skip.is_failure:
+            outcome.failed[skip.why] += 1
+        else:
+            outcome.listed += 1
+            self._pass.count(step, 1)
+            self._pass.on_change(key, step)
+
+
+class _Step(Branch):
+    def __init__(
+        self,
+        actions: list[Action],
+        of: Pass,
+        own: Requirement,
+        others: Mapping[Requirement, Branch],
+    ) -> None:
+        super().__init__(actions)
+        self._pass, self._own, self._others = of, own, others
+
+    def settled(self, action: Action, keys: list[bytes], outcome: Outcome) -> Outcome:
+        if not self._own.types:
+            self._pass.count(self._own, outcome.changed)
+        return outcome

@@ -1,0 +1,220 @@
+"""`enforce`: every rule of a policy in one scan."""
+
+import asyncio
+import shlex
+
+import pytest
+
+import keysweep
+from keysweep import Hooks, Pace, RefusedError, aio
+from rig import cli, cli_json, one_line
+
+HOUR_MS = 3_600_000
+RULES = """\
+[[rule]]
+match = "session:*"
+except = ["session:count"]
+max_ttl = "1h"
+
+[[rule]]
+match = "tmp:*"
+delete = true
+"""
+
+
+@pytest.fixture
+def write(tmp_path):
+    def policy(rules=RULES, top=""):
+        path = tmp_path / "policy.toml"
+        path.write_text(f"version = 1\n{top}\n{rules}")
+        return path
+
+    return policy
+
+
+def untidy(server):
+    server.fill(session=300, tmp=200, user=100)
+    server.put("session:count")
+    server.redis.set("session:long", 1, ex=7200)
+    server.redis.set("session:fine", 1, ex=3590)
+    return server
+
+
+def rows(verdict):
+    return {row.rule: (row.changed, row.entries, row.violations) for row in verdict.rules}
+
+
+def state(server):
+    """Expiry times are left out, since Redis 6.2 only tells them to about a millisecond."""
+    redis = server.redis
+    read = {
+        b"string": redis.get,
+        b"set": redis.smembers,
+        b"hash": redis.hgetall,
+        b"list": lambda key: redis.lrange(key, 0, -1),
+        b"zset": lambda key: redis.zrange(key, 0, -1, withscores=True),
+        b"stream": redis.xlen,
+    }
+    return {
+        k: (read[redis.type(k)](k), redis.ttl(k) > 0, redis.ttl(k) > 3600) for k in server.keys("*")
+    }
+
+
+@pytest.mark.promise(1)
+def test_the_keys_obey_after_one_scan_and_check_passes(server, write):
+    policy, previews = write(), []
+    untidy(server)
+    fine_ms = server.redis.pttl("session:fine")
+    before = state(server)
+    dry = keysweep.enforce(server.url, policy, dry_run=True)
+    assert (dry.would_change, state(server)) == (501, before)
+    assert rows(keysweep.check(server.url, policy)) == {
+        "session:*": (0, 0, 301),
+        "tmp:*": (0, 0, 200),
+    }
+
+    done = keysweep.enforce(server.url, policy, hooks=Hooks(on_preview=previews.append))
+    assert previews[0].rules == {"session:* (line 3)": 301, "tmp:* (line 8)": 200}
+    assert (previews[0].matches, done.changed, done.passed) == (501, 501, True)
+    assert rows(done) == rows(dry) == {"session:*": (301, 0, 0), "tmp:*": (200, 0, 0)}
+    assert [node.walks for node in done.nodes] == [1]
+    ttls = [server.redis.pttl(key) for key in server.keys("session:[0-9l]*")]
+    assert 0.85 * HOUR_MS < min(ttls) < 0.91 * HOUR_MS < 0.97 * HOUR_MS < max(ttls) <= HOUR_MS
+    assert fine_ms - 60_000 < server.redis.pttl("session:fine") <= fine_ms
+    assert (server.redis.ttl("session:count"), len(server.keys("user:*"))) == (-1, 100)
+    assert not server.keys("tmp:*")
+    cli("check", "--policy", policy, "-u", server.url)
+    assert asyncio.run(aio.enforce(server.url, policy)).changed == 0
+
+
+def test_the_lowest_max_ttl_wins_and_a_rule_may_delete_a_part_of_anothers_keys(server, write):
+    policy = write("""
+[[rule]]
+match = "c:*"
+max_ttl = "1d"
+[[rule]]
+match = "c:short:*"
+max_ttl = "1h"
+require_ttl = false
+[[rule]]
+match = "c:old:*"
+delete = true
+[[rule]]
+match = "free:*"
+max_ttl = "1h"
+require_ttl = false
+""")
+    server.put("c:1", "c:short:1", "c:old:1", "free:1")
+    assert keysweep.enforce(server.url, policy).changed == 3
+    ttls = [server.redis.ttl(key) for key in ("c:1", "c:short:1", "c:old:1", "free:1")]
+    assert (ttls[0] > 3600, 3000 < ttls[1] <= 3600, ttls[2:]) == (True, True, [-2, -1])
+    assert keysweep.check(server.url, policy)
+
+
+def test_what_cannot_be_mended_is_exit_4_and_in_the_metrics(server, write, tmp_path):
+    top = 'namespaces = ["session", "tmp"]\nprotected = ["session:7", "tmp:7"]\nmax_size = "10KB"'
+    where = ("--policy", write(top=top), "-u", untidy(server).url)
+    server.redis.mset({"session:big": "x" * 20_000, "tmp:big": "x" * 20_000})
+    done = cli_json("enforce", "-y", "--metrics-file", tmp_path / "m.prom", *where, code=4)
+    left = sorted((each["kind"], each["keys"]) for each in done["violations"])
+    assert left == [("missing-ttl", 1), ("namespace", 100), ("too-large", 1)]
+    assert (done["skipped"], done["passed"]) == ({"protected by the policy": 2}, False)
+    assert (server.redis.ttl("session:7"), set(server.keys("tmp:*"))) == (-1, {b"tmp:7"})
+    checked = cli_json("check", *where, code=4)
+    assert sorted((each["kind"], each["keys"]) for each in checked["violations"]) == left
+    metrics = (tmp_path / "m.prom").read_text()
+    assert 'keysweep_rule_changes{name="m",operation="enforce",rule="tmp:*"} 200.0' in metrics
+    assert (
+        'keysweep_rule_violations{name="m",operation="enforce",rule="namespaces"} 100.0' in metrics
+    )
+
+
+@pytest.mark.parametrize(
+    ("rules", "complaint"),
+    [
+        ('match = "*:tmp"\ndelete = true', "line 5, delete: a rule that deletes keys or entries"),
+        ('match = "<id>:log"\nmax_length = 5', "needs a literal prefix"),
+        ('match = "a:*"\ndelete = true\nmax_ttl = "1h"', "delete contradicts max_ttl"),
+        ('match = "a:*"\nmax_age = "1h"\nkeep = "head"', "keep goes with max_length"),
+        ('match = "a:*"\ndangling = "job"', "must have exactly one {}"),
+        ('match = "safe:old:*"\ndelete = true', "which are protected"),
+        (
+            'match = "a:*"\ndelete = true\n[[rule]]\nmatch = "a:<int>:b"\nmax_ttl = "1d"',
+            "the rules at lines 3 and 6 contradict each other",
+        ),
+        (
+            'match = "q:*:log"\nmax_length = 5\nkeep = "head"\n'
+            '[[rule]]\nmatch = "q:eu:*"\nmax_length = 9\nkeep = "tail"',
+            "lines 3 and 7 contradict each other",
+        ),
+    ],
+)
+def test_a_wrong_rule_is_refused_before_any_server_is_asked(write, tmp_path, rules, complaint):
+    policy = write(f"[[rule]]\n{rules}", 'protected = ["safe"]')
+    for call in (keysweep.enforce, keysweep.check):
+        with pytest.raises(RefusedError) as refusal:
+            call(f"unix://{tmp_path}/none.sock", policy)
+        assert complaint in str(refusal.value)
+
+
+@pytest.mark.promise(5)
+def test_one_backup_undoes_it_after_a_resume(server, write, tmp_path):
+    untidy(server).redis.sadd("tmp:big", *range(20_000))
+    before = state(server)
+    words = ("enforce", "--policy", write(), "-y", "--backup", tmp_path / "undo")
+    words += ("-n", 0, "-u", server.url)
+    first = cli_json(*words, "--max-keys", 120, code=3)
+    assert first["changed"] == sum(row["changed"] for row in first["rules"]) == 120
+    done = cli(*words, "--resume")
+    assert "cannot bring back a key that has expired" in " ".join(done.stderr.split())
+    assert keysweep.check(server.url, write())
+    undo = done.stdout.partition("keysweep restore")[2].partition("record")[0]
+    cli("restore", *shlex.split(undo), "-y")
+    assert state(server) == before
+
+
+def test_a_plan_holds_the_rules_and_max_matches_counts_only_changes(server, write, tmp_path):
+    policy, plan, at = write(top='max_size = "10KB"'), tmp_path / "plan.toml", ("-u", server.url)
+    untidy(server).redis.set("user:big", "x" * 20_000)
+    refused = cli("enforce", "--policy", policy, "-y", "--max-matches", 500, *at, code=2)
+    assert "more than 500 keys" in refused.stderr
+    cli("enforce", "--policy", policy, "--plan", plan, "--max-matches", 501, *at)
+    text = policy.read_text()
+    policy.write_text(text.replace("tmp:*", "user:*"))
+    assert "the policy has changed" in one_line("apply", plan, "-y", *at, code=2)
+    policy.write_text(text)
+    assert cli_json("apply", plan, "-y", *at, code=4)["changed"] == 501
+
+
+def test_several_databases_add_up(server, write, tmp_path):
+    untidy(server)
+    other = server.client(db=2)
+    other.mset({"tmp:1": 1, "session:1": 1})
+    done = keysweep.enforce(server.url, write(), all_dbs=True, backup=tmp_path / "undo")
+    assert rows(done) == {"session:*": (302, 0, 0), "tmp:*": (201, 0, 0)}
+    assert [part.changed for part in done.parts] == [501, 2]
+    assert keysweep.restore(server.url, tmp_path / "undo").changed == 503
+    assert (other.get("tmp:1"), other.ttl("session:1")) == (b"1", -1)
+
+
+@pytest.mark.promise(3)
+def test_keys_that_would_expire_in_a_storm_are_changed_slowly(server, write):
+    server.fill(session=30_000)
+    policy = write('[[rule]]\nmatch = "session:*"\nmax_ttl = "10s"')
+    done = keysweep.enforce(server.url, policy, pace=Pace(max_keys=600))
+    assert any("at most 1,000 keys a second" in note for note in done.notes)
+    assert (done.changed, done.seconds > 0.5) == (600, True)
+
+
+@pytest.mark.promise(9)
+def test_a_suggested_policy_gives_enforce_nothing_to_do(server, tmp_path):
+    server.fill(cache=50)
+    for n in range(50):
+        server.redis.set(f"session:{n}", 1, ex=600)
+    policy = tmp_path / "suggested.toml"
+    policy.write_text(keysweep.audit(server.url, suggest_policy=True).suggested_policy)
+    assert 'match = "cache' not in policy.read_text()
+    server.put("session:100")  # meant to stay
+    server.redis.set("session:101", 1, ex=86_400)  # "remember me"
+    done = keysweep.enforce(server.url, policy)
+    assert (done.changed, [each.kind for each in done.violations]) == (0, ["missing-ttl"])
