@@ -46,6 +46,7 @@ SUITES = {
     "audit": auditing.audit,
     "sample": auditing.sample,
     "shapeless": auditing.shapeless,
+    "enforce": auditing.enforce,
     "small": calls.small,
     "concurrent": calls.concurrent,
     "startup": startup.startup,

@@ -1,10 +1,12 @@
-"""The audit: its speed, the accuracy of its sample, and its memory."""
+"""The audit: its speed, the accuracy of its sample, and its memory. And `enforce`."""
 
 import json
 import random
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from bench.harness import (
@@ -21,7 +23,7 @@ from bench.harness import (
     run,
 )
 from keysweep.lab.throwaway import Throwaway
-from keysweep.lab.workload import VALUE_BYTES, fill
+from keysweep.lab.workload import VALUE_BYTES, fill, set_expiry_times
 
 _SHARES = {"session:": 0.5, "shop:user:": 0.25, "cache:v2:page:": 0.15, "job:": 0.05, "rl:": 0.05}
 _SYLLABLES = [a + b for a in "bcdfghklmnprstvz" for b in "aeiou"]
@@ -44,6 +46,45 @@ def _full(server: Throwaway, keys: int) -> None:
     report = json.loads(run(f"{KEYSWEEP} audit --full --json -u {server.url}"))
     if report["tree"]["keys"] != keys:
         raise SystemExit("the audit has miscounted")
+
+
+def enforce(setup: Setup) -> None:
+    """Ten rules, of every kind. Before each run, one key in a thousand breaks one."""
+    each, timed = setup.keys // 12, [f"app{number}:" for number in range(6)]
+    rules = {f"{prefix}*": 'max_ttl = "1d"' for prefix in timed} | {
+        "tmp:*": "delete = true",
+        "events:*": 'max_age = "7d"',
+        "recent:*": 'max_length = 100\nkeep = "head"',
+        "index:*": 'dangling = "app0:{}"',
+    }
+    with Throwaway(setup.program) as server, tempfile.TemporaryDirectory() as folder:
+        policy = Path(folder, "policy.toml")
+        tables = (f'[[rule]]\nmatch = "{match}"\n{rule}\n' for match, rule in rules.items())
+        policy.write_text("version = 1\n" + "".join(tables))
+        for prefix in timed:
+            fill(server, prefix, each)
+            set_expiry_times(server, prefix, each, 3600, 3600)
+
+        def measure(command: str, code: int) -> Measurement:
+            for prefix in (*timed, "tmp:"):
+                fill(server, prefix, each // 1200 + 1)
+            for number in range(100):
+                server.call("DEL", f"events:{number}")
+                server.call("XADD", f"events:{number}", "1-1", "field", "value")
+                server.call("LPUSH", f"recent:{number}", *range(101))
+                server.call("SADD", f"index:{number}", "gone", *range(20))
+            line = f"{KEYSWEEP} {command} --policy {policy} -u {server.url}"
+            return measure_work([server], partial(run, line, codes=[code]))
+
+        methods: dict[str, Callable[[], Measurement]] = {
+            "check": partial(measure, "check", 4),
+            "enforce, ten rules": partial(measure, "enforce --yes", 0),
+        }
+        checking, ours = interleaved(setup.runs, methods).values()
+        run(f"{KEYSWEEP} check --policy {policy} -u {server.url}")
+    ratio = ours.seconds / checking.seconds
+    report_target("time against check", f"{ratio:.2f}x", "at most 1.3x", ratio <= 1.3)
+    report_latency("enforce", ours)
 
 
 def sample(setup: Setup) -> None:

@@ -1,6 +1,8 @@
 """The commands that a seed can draw, each with what it may change and what it must."""
 
+import os
 import time
+from pathlib import Path
 
 from chaos_app import DOCUMENT_BYTES, INDEX, KEPT, NO_TTL, stray
 from chaos_servers import patiently
@@ -231,6 +233,39 @@ class ExpireIndexed(Indexed, Expire):
     def __init__(self, app, dice):
         super().__init__(app, dice)
         self.words[1 : 1 + len(SESSIONS)] = self.select_by_index(dice)
+
+
+class Enforce(Command):
+    """One rule deletes some of the sessions, and another limits the TTL of the rest."""
+
+    DELETED = b"session:{1"
+    POLICY = """version = 1
+protected = ["user:*"]
+[[rule]]
+match = "session:*"
+except = ["session:keep:*"]
+max_ttl = "8h"
+[[rule]]
+match = "session:{1*"
+delete = true
+"""
+
+    def __init__(self, app, dice):
+        super().__init__(app)
+        policy = Path(os.environ["KEYSWEEP_STATE_DIR"]).with_name("policy.toml")
+        policy.write_text(self.POLICY)
+        self.words = ["enforce", "--policy", policy]
+
+    def left(self, ttls):
+        due = self.selected() & ttls.keys()
+        timed = due - self.app.given_ttl - self.app.created
+        deleted = {key for key in due if key.startswith(self.DELETED)}
+        return deleted | {key for key in timed if not is_our_ttl(ttls[key])}
+
+    def may_differ(self, key, found):
+        if key.startswith(self.DELETED):
+            return found is None
+        return Expire.may_differ(self, key, found)
 
 
 class Rename(Command):

@@ -16,6 +16,7 @@ from chaos_commands import (
     Delete,
     DeleteIndexed,
     DeleteUntilMemory,
+    Enforce,
     Expire,
     ExpireIndexed,
     Rename,
@@ -42,6 +43,7 @@ COMMANDS = {
     "changing index": [DeleteIndexed, DeleteIndexed, ExpireIndexed],
     "plan": [Delete, Delete, Expire, DeleteIndexed],
     "rename": [Rename],
+    "enforce": [Enforce],
 }
 OPERATIONS = list(COMMANDS)
 BACKUP_CHANCES = {"delete": 0, "backup": 1, "expire": 1, "index": 0.8}  # else a half
@@ -99,7 +101,8 @@ class Trial:
                 break
             # Every fault here passes, so a run that has got under way must outlast it.
             is_excused = code == -SIGKILL or (code == 3 and limit) or (is_early and run.faults)
-            if len(command.app.dbs) > 1:  # it need not go back to a database that it has done
+            # It need not go back to a database, or a file of a backup, that it has done.
+            if len(command.app.dbs) > 1 or (command.is_undo and command.words[1].is_dir()):
                 is_excused = is_excused or (
                     code == 3 and set(run.faults) & {move_keys, *UNDO_CHANGES}
                 )
@@ -206,9 +209,9 @@ def test_the_promises_hold_through_random_faults(program, stack, tmp_path, reque
     command = dice.choice(COMMANDS[operation])(app, dice)
     servers.settle()
     saves = dice.random() < BACKUP_CHANCES.get(operation, 0.5)
-    backup = tmp_path / ("undo" if has_dbs else "undo.ksb")
+    backup = tmp_path / ("undo" if has_dbs or operation == "enforce" else "undo.ksb")
     stops = dice.randint(1, 2) if operation == "resume" else 0
-    if operation in ("until-memory", "all-dbs", "changing index", "rename", "plan"):
+    if operation in ("until-memory", "all-dbs", "changing index", "rename", "enforce", "plan"):
         stops = dice.choice([0, 0, 1])
 
     trial = Trial(stack, servers, record, tmp_path / "plan.toml" if operation == "plan" else None)
