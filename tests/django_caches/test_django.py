@@ -236,6 +236,7 @@ def test_the_command_applies_the_prefix_to_patterns_prefixes_and_exclusions(serv
             pytest.param(*case, marks=pytest.mark.slow)
             for case in [
                 (["delete", ""], "empty"),
+                (["rename", "page:*", "--from", "", "--to", "old:"], "--raw-keys"),
                 (["delete", "--no-ttl"], "--all"),
                 (["delete", "page:*", "--exclude", "page:1", "page:2"], "repeat --exclude"),
                 (["members", "page:1", "x*", "--delete"], "--raw-keys"),

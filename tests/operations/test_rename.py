@@ -90,6 +90,16 @@ def test_one_such_key_among_many_is_found(server):
     assert len(server.keys("ns:*")) == 60_001
 
 
+def test_an_unfinished_run_must_be_resumed(server):
+    server.fill(a=100)
+    words = ("rename", "--all", "--from", "", "--to", "ns:", "-yu", server.url)
+    cli(*words, "--max-keys", 10, code=3)
+    assert "add --resume" in " ".join(cli(*words, code=2).stderr.split())
+    assert cli_json(*words, "--resume")["matched"] == 90
+    assert names(server) == {f"ns:a:{n}" for n in range(100)}
+    assert 'rename * from "" to ns:' in cli("runs").stdout
+
+
 def test_such_a_key_that_is_written_later_stays(server):
     server.fill(ns=100)
     assert rename(server, "ns:", "", pace=Pace(max_keys=10), resume=True).changed == 10

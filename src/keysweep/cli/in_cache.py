@@ -21,7 +21,7 @@ from keysweep.keys.cache_keys import CacheKeys, OtherKeys, literal
 from keysweep.spec import options as opt
 from keysweep.spec.kinds import Given
 
-_STORED_KEYS = ("--regex", "--keys-from", "--index", "--quoted-input", "--all-dbs")
+_STORED_KEYS = ("--regex", "--keys-from", "--index", "--quoted-input", "--all-dbs", "--from")
 _SERVER = [option.flag for option in (*opt.TARGET, opt.TARGETS)]
 _USE_RAW_KEYS = "add --raw-keys, and give keys as Redis stores them, with the cache's prefix"
 

@@ -119,6 +119,7 @@ def run_change(spec: Spec, given: Given, conclude: Callable[[Result], int] | Non
     )
 
     def show(preview: Preview) -> None:
+        progress.clear()  # of any check that came first
         if terminal.shows_events() and not keyboard:
             show_preview_event(preview)
         else:

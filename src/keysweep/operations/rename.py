@@ -88,11 +88,12 @@ class Rename(FilteredChange):
         "Show a preview, ask, then rename each sess:ID to session:ID": (
             "keysweep rename --from sess: --to session: -u redis://localhost"
         ),
-        "Add a prefix to some keys, and save their names so that it can be undone": (
-            "keysweep rename 'cart:*' --from '' --to shop: --backup names.backup "
-            "-u redis://localhost"
+        "Add a prefix to some keys": (
+            "keysweep rename 'cart:*' --from '' --to shop: -u redis://localhost"
         ),
-        "Strip a prefix": "keysweep rename --from staging: --to '' -u redis://localhost",
+        "Strip a prefix, and save the names first, so that it can be undone": (
+            "keysweep rename --from v1: --to '' --backup names.backup -u redis://localhost"
+        ),
     }
     common = "--url --db --from --to --dry-run --backup --yes"
     wording = Wording(
@@ -196,6 +197,11 @@ class Rename(FilteredChange):
                 f"{opt.TO_PREFIX}, and then delete the old ones"
             )
         why, when = "would still be selected under their new names", "afterwards"
+        if stem == self._renaming.new and self.checkpoint.has_earlier:
+            return RefusedError(
+                f"an unfinished run of this command has already given keys the prefix {show(stem)}"
+                f"; add {opt.RESUME} to go on with it"
+            )
         if stem == self._renaming.new:
             why, when = "look as if they had been renamed already", "first"
         return RefusedError(
@@ -203,10 +209,6 @@ class Rename(FilteredChange):
             f"renamed twice. Nothing was changed. Leave them as they are with {opt.EXCLUDE} "
             f"{as_argument(escape(stem) + b'*')}. If they need renaming too, do that {when}, in "
             f"a run of their own, from {show(stem)} to {show(self._renaming(stem))}"
-            + (
-                f". To go on with the unfinished run, add {opt.RESUME}"
-                * self.checkpoint.has_earlier
-            )
         )
 
     def admit(self, node: Node) -> None:

@@ -290,7 +290,7 @@ MISSING_OK = Flag(
 TRUST_IDLE_TIME = Flag(
     "trust_idle_time",
     help="Change keys by --idle-over for good, although the server does not record every use of "
-    "a key. Only delete and persist accept --backup instead.",
+    "a key. Only delete, persist and rename accept --backup instead.",
 )
 UNTIL_CLEAN = Flag(
     "until_clean", help="Scan again and again, until a whole pass finds no key to delete."

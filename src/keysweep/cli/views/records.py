@@ -81,6 +81,8 @@ def _command(record: Record) -> str:
 
 def _selection(record: Record) -> str:
     selection: str = record["selection"]
+    if "from_prefix" in record["arguments"]:
+        selection += " from {from_prefix} to {to_prefix}".format_map(record["arguments"])
     if (key := record["arguments"].get("key")) is None:
         return selection
     if (template := record["arguments"].get("dangling")) is None:
