@@ -248,11 +248,13 @@ def test_what_cannot_be_read_in_pieces_stays(start, undo):
     server = start("hash-max-ziplist-entries 100000", "hash-max-ziplist-value 100")
     for _ in range(30):
         server.redis.xadd("k:stream", {"f": "x" * 5000})
+    server.redis.xgroup_create("k:stream", "group")
+    for number in range(300):
+        server.redis.xgroup_createconsumer("k:stream", "group", number)
     put_big(server.redis, "k:listpack", "hash")
     server.redis.rpush("k:one huge element", *range(9000), "x" * 1_100_000)
     server.redis.rpush("k:only a huge element", "x" * 3_000_000)
     before = server.keys()
-    assert sum(keysweep.delete(server.url, "k:s*", backup=undo, dry_run=True).failed.values()) == 1
     result = keysweep.delete(server.url, "k:*", backup=undo)
     assert (sum(result.failed.values()), server.keys()) == (4, before)
     longest_ms = max(float(why.split()[-4].removesuffix("ms")) for why in result.failed)

@@ -18,7 +18,7 @@ from keysweep.actions.saving_pieces import BYTES_PER_UNIT, LEAST_UNITS, MAX_PIEC
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.scripts import script
 from keysweep.keys.slots import SLOT_COUNT, hash_tag, slot_of
-from keysweep.storage.backup_format import BIG_MARK, WIDTHS, BigValue
+from keysweep.storage.backup_format import BIG_MARK, WIDTHS, BigValue, decode_piece
 from keysweep.storage.backup_reader import BackupFile
 
 TEMPORARY_TTL_MS = 60_000
@@ -233,7 +233,7 @@ def _growth_bytes(restoring: _Restoring) -> int:
         return value.memory_bytes if step == "begin" else 0
     before, count = restoring.written_elements, restoring.end - restoring.start
     after = before + count + 1  # with the placeholder
-    is_outgrown = value.type != "list" and any(
+    is_outgrown = value.type not in ("list", "stream") and any(
         (before // full).bit_length() < (after // full).bit_length() for full in _FULL_TABLES
     )
     table_bytes = after * _TABLE_BYTES if is_outgrown else 0
@@ -264,6 +264,8 @@ def _arguments(restoring: _Restoring) -> list[bytes | int]:
     texts, type = restoring.batch, restoring.value.type
     if type == "string":
         return [restoring.written_bytes, b"".join(texts)]
+    if type == "stream":
+        return [word for step in map(decode_piece, texts) for word in (b"%d" % len(step), *step)]
     expiring: list[tuple[bytes, bytes]] = []
     if type == "zset":  # ZADD takes the score first
         texts[::2], texts[1::2] = texts[1::2], texts[::2]

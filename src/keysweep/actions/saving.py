@@ -13,7 +13,7 @@ from keysweep.actions import Action, Held, Outcome, Scripted, all_held, held
 from keysweep.actions.expiring import TOO_LATE, UNCHANGED, TtlChange, TtlScript
 from keysweep.actions.inspecting import Skip
 from keysweep.actions.modules import compaction_checks
-from keysweep.client.link import Command, Reply
+from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.node import Node
 from keysweep.client.probes import BackupSupport, backup_support, may_run, setting
 from keysweep.client.scripts import script
@@ -30,6 +30,12 @@ DUMP_S_PER_BYTE = 10e-9
 COPY_S_PER_BYTE = 1e-9  # reading or writing one element, which cannot be split
 BYTES_PER_UNIT = 256
 _SMALL_BYTES = 512
+_STRINGS_IN_A_ROW = 2000
+_LATEST_MS = 9 * 10**15  # as in lua/clock.lua
+_READ_STRING = (
+    b"*4\r\n$8\r\nGETRANGE\r\n$%d\r\n%b\r\n$1\r\n0\r\n$3\r\n512\r\n"  # _SMALL_BYTES
+    b"*2\r\n$11\r\nPEXPIRETIME\r\n$%d\r\n%b\r\n"
+)
 _LONGEST_PLAIN_PAYLOAD = 200  # as in lua/unlink_saved.lua
 _USUAL_BULK_BYTES = 512 << 20
 MAX_TRIES = 20
@@ -75,14 +81,15 @@ class SizeLimit:
         return self.refusal(size, COPY_S_PER_BYTE)
 
     def denial(self, size: int) -> str:
+        lacking = self.support.lacking or self.support.lacking_for_streams
         return (
             f"{self.refusal(size)}. To save them in pieces instead, allow this user the commands "
-            f"for big values, starting with {' '.join(self.support.lacking)}"
+            f"for big values, starting with {' '.join(lacking)}"
         )
 
     def refusal_in_pieces(self, type: str, size: int) -> str | None:
         """Why a value that is too big to dump cannot be saved in pieces either."""
-        if self.support.lacking:
+        if self.support.lacking or (type == "stream" and self.support.lacking_for_streams):
             return self.denial(size)
         if type not in WIDTHS or (type == "string" and size > self.restorable_bytes):
             return self.refusal(size)
@@ -138,17 +145,60 @@ class SaveValues(Scripted):
     """Small values are saved at once. Others come again with their size, so room is made.
 
     A saved key carries on as its payload only what shows that its value is still the same.
+
+    If that is compared later, nothing needs to be atomic here. Then a long row of small strings
+    is read with plain commands, which cost the server a third as much, until another key comes.
     """
 
     bytes_per_unit = BYTES_PER_UNIT
     needs_primary = True  # that connection has had CLIENT NO-TOUCH
 
-    def __init__(self, conditions: Conditions, limit: SizeLimit, backup: BackupWriter) -> None:
+    def __init__(
+        self,
+        conditions: Conditions,
+        limit: SizeLimit,
+        backup: BackupWriter,
+        *,
+        is_compared_later: bool = True,
+    ) -> None:
         source = script("conditions", "clock", "batch", "dump")
         reads_strings = int(limit.support.reads_strings)
         super().__init__(source, conditions, limit.largest, _SMALL_BYTES, reads_strings)
         self._limit = limit
         self._backup = backup
+        may_be_plain = is_compared_later and reads_strings and limit.support.has_expiry_times
+        self._strings = 0  # in a row
+        self._enough = _STRINGS_IN_A_ROW if may_be_plain and not conditions.has_filters else math.inf
+
+    @property
+    def _is_plain(self) -> bool:
+        return self._strings >= self._enough
+
+    @property
+    def kind(self) -> str:
+        return "SaveStrings" if self._is_plain else super().kind
+
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        if not self._is_plain:
+            return super().commands(keys)
+        return [
+            command
+            for key in keys
+            for command in ((b"GETRANGE", key, 0, _SMALL_BYTES), (b"PEXPIRETIME", key))
+        ]
+
+    def packed(self, keys: list[bytes]) -> bytes | None:
+        if not self._is_plain:
+            return None
+        lengths = list(map(len, keys))
+        return (
+            _READ_STRING
+            * len(keys)
+            % tuple(chain.from_iterable(zip(lengths, keys, lengths, keys, strict=True)))
+        )
+
+    def expects(self, error: ErrorReply) -> bool:
+        return error.code == "WRONGTYPE" and not self._conditions.has_filters
 
     def arguments(self, keys: list[bytes]) -> list[bytes | int]:
         if Held not in map(type, keys):
@@ -156,15 +206,21 @@ class SaveValues(Scripted):
         return [b"".join([b"1" if key.size else b"0" for key in all_held(keys)])]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        if replies and not isinstance(replies[0], list):
+            answers, times = self._of_plain(replies[::2], replies[1::2])
+        else:
+            answers = [answer for reply in replies for answer in reply[0]]
+            times = [at for reply in replies for at in reply[1] or [NO_EXPIRY] * len(reply[0])]
         outcome, saved, payloads = Outcome(skipped=Counter(), failed=Counter()), [], []
-        answers = chain.from_iterable(reply[0] for reply in replies)
-        times = chain.from_iterable(reply[1] or [NO_EXPIRY] * len(reply[0]) for reply in replies)
+        self._strings += len(keys)
         for key, answer, at_ms in zip(all_held(keys), answers, times, strict=True):
             if type(answer) is bytes:
                 key.payload, key.expires_at_ms, key.is_dump = answer, at_ms, False
                 saved.append(key)
                 payloads.append(STRING_MARK + answer)
                 continue
+            if answer != [b"g"]:
+                self._strings = 0
             match answer:
                 case [b"d", dump] if len(dump) <= self._limit.restorable_bytes:
                     key.payload, key.expires_at_ms, key.is_dump = _fingerprint(dump), at_ms, True
@@ -174,6 +230,8 @@ class SaveValues(Scripted):
                     outcome.failed[self._limit.refusal(len(dump))] += 1
                 case [b"b", size]:
                     self._too_big(key, size, outcome)
+                case [b"x"]:
+                    outcome.again.append(key)
                 case [b"g"]:
                     outcome.absent.append(key)
                 case [b"i"]:
@@ -182,6 +240,17 @@ class SaveValues(Scripted):
                     outcome.ruled_out += 1
         outcome.gone, outcome.onward = len(outcome.absent), _save(self._backup, saved, payloads)
         return outcome
+
+    def _of_plain(self, values: list[Reply], times: list[int]) -> tuple[list[Reply], list[int]]:
+        """As the script would have answered, or x for a key that needs it."""
+        if ErrorReply in map(type, values):
+            self._enough *= 2  # each shows in the server's count of errors
+        elif max(map(len, values)) <= _SMALL_BYTES and min(times) > -2 and max(times) < _LATEST_MS:
+            return values, times
+        return [
+            [b"g"] if at_ms == -2 else value if _is_small(value) and at_ms < _LATEST_MS else [b"x"]
+            for value, at_ms in zip(values, times, strict=True)
+        ], times
 
     def _too_big(self, key: Held, size: int, outcome: Outcome) -> None:
         if size <= self._limit.largest:
@@ -192,6 +261,10 @@ class SaveValues(Scripted):
         else:
             key.checked_at = time.monotonic()
             outcome.in_pieces.append(key)
+
+
+def _is_small(value: Reply) -> bool:
+    return type(value) is bytes and len(value) <= _SMALL_BYTES
 
 
 def _fingerprint(dump: bytes) -> bytes:

@@ -17,6 +17,7 @@ from typing import Literal
 
 from keysweep.actions import Held, InPieces, Outcome, held
 from keysweep.actions.saving import SizeLimit, cancel_saved
+from keysweep.actions.stream_steps import MOST_FIELDS, StreamSteps, id_text
 from keysweep.client.cursors import Cursors, Layout, ManyCursors, Offsets, OneCursor
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
 from keysweep.client.scripts import script
@@ -35,12 +36,12 @@ OUT_OF_MEMORY = (
     "too big to dump, and the server refuses the MULTI that guards their delete while it is "
     "over maxmemory; free some memory, then run it again"
 )
-LEAST_UNITS = (
-    64  # starting a script, or finding a place deep in a list, costs the same for any piece
-)
+TOO_MANY_FIELDS = f"big streams with an entry of over {MOST_FIELDS:,} fields"
+LEAST_UNITS = 64  # starting a script, or finding a place deep in a list, costs any piece the same
 _MOST_AT_A_TIME = 16  # elements, whose size is not known until they have been read
 _STORED_PIECE_BYTES = 256 << 10
 _ELEMENT_BYTES = 64  # of memory, besides its text
+_CONSUMER_BYTES = 400  # take as long to dump as XINFO takes for a consumer
 _IDLE_CHECK_LASTS_S = 1.0
 
 
@@ -51,6 +52,9 @@ class _Saving:
     step: Literal["recheck", "describe", "read", "check", "unlink"]
     type: str = ""
     length: int = 0
+    size: int = 0
+    stream: StreamSteps | None = None
+    state: bytes = b""  # of a stream's groups
     layout: Layout | None = None
     pages: OneCursor = field(default_factory=OneCursor)
     next_pieces: list[tuple[int, int]] = field(default_factory=list)  # cursors, with their units
@@ -101,9 +105,12 @@ class SaveInPieces(InPieces):
 
     @property
     def progress(self) -> str | None:
-        if not ((saving := self._saving) and saving.layout and saving.step == "read"):
+        if not ((saving := self._saving) and saving.step == "read"):
             return None
-        return f"backing up a big {saving.type}: {saving.layout.fraction(saving.pages.cursor):.0%}"
+        done = min(1.0, saving.elements / max(1, saving.length))
+        if saving.layout:
+            done = saving.layout.fraction(saving.pages.cursor)
+        return f"backing up a big {saving.type}: {done:.0%}"
 
     def plan(self, key: bytes, units: int) -> int:
         if not (self._saving and self._saving.key is key):
@@ -128,11 +135,19 @@ class SaveInPieces(InPieces):
             return []  # with a round trip for each, the first back would be stale again
         if saving.step == "describe":
             source = script("conditions", "clock", "big_types", "big_describe")
+            may_read = not self._limit.support.lacking_for_streams
+            consumers = self._limit.largest // _CONSUMER_BYTES if may_read else -1
             # The empty transaction ends any earlier WATCH, and shows that one is still allowed.
-            return [(b"MULTI",), (b"EXEC",), (b"WATCH", key), (b"EVAL", source, *checked)]
+            return [
+                (b"MULTI",),
+                (b"EXEC",),
+                (b"WATCH", key),
+                (b"EVAL", source, *checked, consumers),
+            ]
         if saving.step in ("check", "unlink"):
             source = script("conditions", "clock", "big_types", "big_finish")
-            last: Command = (b"EVAL", source, *checked, *value, key.expires_at_ms, int(self.writes))
+            rest = (key.expires_at_ms, int(self.writes), saving.state)
+            last: Command = (b"EVAL", source, *checked, *value, *rest)
             # Over maxmemory, Redis 7.2 and older queue no command in a transaction.
             return (
                 [(b"MULTI",), last, (b"EXEC",)] if self.writes else [last, (b"MULTI",), (b"EXEC",)]
@@ -142,8 +157,11 @@ class SaveInPieces(InPieces):
         commands: list[Command] = []
         for cursor, units in saving.next_pieces:
             at_a_time = min(max(1, units // saving.element_units), _MOST_AT_A_TIME)
-            piece = (cursor, units * BYTES_PER_UNIT, BYTES_PER_UNIT, at_a_time)
-            commands.append((*start, *piece, *settings))
+            piece = (units * BYTES_PER_UNIT, BYTES_PER_UNIT, at_a_time, *settings)
+            if saving.stream:
+                commands.append((*start, id_text(cursor), *piece, *saving.stream.pending_groups))
+            else:
+                commands.append((*start, cursor, *piece))
         return commands
 
     def expects(self, error: ErrorReply) -> bool:
@@ -178,21 +196,27 @@ class SaveInPieces(InPieces):
         key, limit = saving.key, self._limit
         if isinstance(reply, bytes):
             return _outcome_of(key, reply)
-        type, size, key.expires_at_ms, saving.length = reply
-        saving.type = type.decode("ascii", "replace")
-        if saving.length < 0:
-            return Outcome(failed={limit.refusal(size): 1})
+        if isinstance(reply, int):
+            return Outcome(failed={limit.refusal(reply * _CONSUMER_BYTES): 1})
+        type, size, key.expires_at_ms, saving.length, saving.state, info = reply
+        saving.type, saving.size = type.decode("ascii", "replace"), size
         if why := limit.refusal_in_pieces(saving.type, size):
             return Outcome(failed={why: 1})
-        mean_bytes = size // max(1, saving.length)
+        stream = saving.stream = StreamSteps(info) if info else None
+        if saving.length < 0 or (stream and stream.has_idempotent_ids):
+            return Outcome(failed={limit.refusal(size): 1})
+        count = saving.length + (stream.pending if stream else 0)
+        mean_bytes = size // max(1, count)
         if saving.type != "string" and mean_bytes > 2 * limit.longest_element:  # allocators round
             return Outcome(failed={limit.element_refusal(mean_bytes): 1})
         if key.spoilt_readings >= MAX_READINGS:
             return Outcome(failed={KEPT_CHANGING: 1})
-        if not saving.length:  # it has become an empty string
+        if not (count or stream):  # it has become an empty string
             return Outcome(again=[key])
         saving.step, saving.element_units = "read", 1 + mean_bytes // BYTES_PER_UNIT
-        saving.total_units = saving.length * saving.element_units
+        saving.total_units = count * saving.element_units
+        if stream:  # its ids cannot be guessed, so it keeps one cursor
+            return Outcome(in_pieces=[key])
         if saving.type == "string":
             saving.total_units = saving.length // BYTES_PER_UNIT + 1
         is_scanned = saving.type in ("hash", "set")
@@ -208,7 +232,12 @@ class SaveInPieces(InPieces):
                 return _outcome_of(saving.key, reply)
             if isinstance(reply, int):
                 return Outcome(failed={self._limit.element_refusal(reply): 1})
-            pages.add(int(reply[0]), reply[1])
+            if not saving.stream:
+                pages.add(int(reply[0]), reply[1])
+            elif any(len(fields) > 2 * MOST_FIELDS for _, fields in reply[1]):
+                return Outcome(failed={TOO_MANY_FIELDS: 1})
+            else:
+                pages.add(*saving.stream.of_page(pages.cursor, reply))
         while pages.has_page and not pages.is_done:
             before, texts = pages.cursor, pages.next_page()
             if texts and isinstance(saving.layout, Offsets):
@@ -251,6 +280,8 @@ class SaveInPieces(InPieces):
     def _record(self, saving: _Saving) -> None:
         key, length = saving.key, self._sure_length(saving)
         memory_bytes = saving.text_bytes + saving.elements * _ELEMENT_BYTES
+        if saving.stream:  # whose entries share their fields' names
+            memory_bytes = saving.size
         value = BigValue(
             saving.type, saving.has_field_ttls, length, memory_bytes, tuple(saving.pieces)
         )

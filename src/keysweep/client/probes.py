@@ -27,6 +27,15 @@ _TO_RESTORE_PIECES = (
     *(b"ZADD KEY 0 x", b"ZREM KEY x", b"RPUSH KEY x", b"LPOP KEY", _FIELD_TTLS[1]),
 )
 
+_TO_SAVE_STREAMS = (
+    *(b"XLEN KEY", b"XRANGE KEY - +", b"XPENDING KEY x", b"XINFO STREAM KEY", b"XINFO GROUPS KEY"),
+)
+_TO_RESTORE_STREAMS = (
+    *(b"XADD KEY * x x", b"XSETID KEY 0", b"XDEL KEY 0", b"XTRIM KEY MAXLEN 0"),
+    *(b"XGROUP CREATE KEY x 0", b"XGROUP CREATECONSUMER KEY x x", b"XGROUP SETID KEY x 0"),
+    *(b"XGROUP DESTROY KEY x", b"XCLAIM KEY x x 0 0"),
+)
+
 # By default the server scales up a collection's first five elements, and so misjudges all keys of
 # one shape alike. This is exact for small collections, and takes microseconds for large ones.
 _SAMPLES = b"256"
@@ -170,6 +179,8 @@ class BackupSupport:
     reads_strings: bool  # with MGET and GETRANGE, which cost less than DUMP
     has_field_ttls: bool
     lacking: tuple[str, ...]  # ACL rules, without which no value is saved in pieces
+    lacking_for_streams: tuple[str, ...] = ()
+    has_expiry_times: bool = False  # PEXPIRETIME, from Redis 7
 
 
 def backup_support(link: Link, *, restores: bool) -> BackupSupport:
@@ -181,18 +192,26 @@ def backup_support(link: Link, *, restores: bool) -> BackupSupport:
         return dict(zip(lines, link.ask(*commands), strict=True))
 
     reads = (b"MGET KEY", b"GETRANGE KEY 0 0")
-    replies = ask(*reads, b"WATCH KEY", b"MULTI", b"EXEC", b"MULTI")
+    replies = ask(*reads, b"PEXPIRETIME KEY", b"WATCH KEY", b"MULTI", b"EXEC", b"MULTI")
     reads_strings = not any(_is_denied(replies[line]) for line in reads)
-    del replies[b"MGET KEY"]
+    has_times = not _is_denied(replies[b"PEXPIRETIME KEY"])
+    del replies[b"MGET KEY"], replies[b"PEXPIRETIME KEY"]
     if replies[b"MULTI"] != b"OK":
         return BackupSupport(reads_strings, False, ("+multi",))
-    replies |= ask(*_TO_SAVE_PIECES, *(_TO_RESTORE_PIECES if restores else ()), b"DISCARD")
+    streams = (*_TO_SAVE_STREAMS, *(_TO_RESTORE_STREAMS if restores else ()))
+    replies |= ask(
+        *_TO_SAVE_PIECES, *(_TO_RESTORE_PIECES if restores else ()), *streams, b"DISCARD"
+    )
     if replies[b"DISCARD"] != b"OK":
         link.ask((b"EXEC",))  # after an error it only ends the transaction, even if it is denied
     unknown = [line for line in _FIELD_TTLS if "unknown command" in str(replies.get(line))]
     denied = [line for line, reply in replies.items() if _is_denied(reply) and line not in unknown]
-    names = [line.partition(b" KEY")[0].replace(b" ", b"|").decode().lower() for line in denied]
-    return BackupSupport(reads_strings, not unknown, tuple(f"+{name}" for name in names))
+    rules = {
+        line: "+" + line.partition(b" KEY")[0].replace(b" ", b"|").decode().lower()
+        for line in denied
+    }
+    for_streams = tuple(rules.pop(line) for line in streams if line in rules)
+    return BackupSupport(reads_strings, not unknown, tuple(rules.values()), for_streams, has_times)
 
 
 def _is_denied(reply: Reply) -> bool:

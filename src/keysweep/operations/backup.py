@@ -144,7 +144,7 @@ class BackUp(Change):
         return [
             SkipSaved(self._saved),
             *compaction_checks(node, dry_run=False),
-            SaveValues(*settings),
+            SaveValues(*settings, is_compared_later=False),
             CountSaved(self.backup),
             SaveInPieces(*settings, table_cursors(node), unlinks=False),
         ]

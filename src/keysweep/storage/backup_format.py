@@ -33,7 +33,7 @@ _CONTAINER_HEAD = struct.Struct(
 )  # the mark, the type, the key's expiry time and the key's length
 
 # How many of a piece's strings make one element. The order of the types is part of the format.
-WIDTHS = {"string": 1, "list": 1, "set": 1, "zset": 2, "hash": 3}
+WIDTHS = {"string": 1, "list": 1, "set": 1, "zset": 2, "hash": 3, "stream": 1}
 _BIG_HEAD = struct.Struct("<cB?qQ")
 _COUNT = struct.Struct("<I")
 

@@ -20,6 +20,9 @@ if type == 'string' then
   local asked = math.max(math.ceil(ARGV[5] / 2), ARGV[5] - 2^20, 1)
   redis.call('SETRANGE', temporary, '0', '\0')
   redis.call('SETRANGE', temporary, string.format('%d', asked - 1), '\0')
+elseif type == 'stream' then -- which can be empty, and so needs no placeholder
+  redis.call('XGROUP', 'CREATE', temporary, placeholder, '0', 'MKSTREAM')
+  redis.call('XGROUP', 'DESTROY', temporary, placeholder)
 elseif type == 'hash' then
   redis.call('HSET', temporary, placeholder, '')
 elseif type == 'zset' then

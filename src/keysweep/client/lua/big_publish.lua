@@ -5,7 +5,7 @@ if redis.call('EXISTS', temporary) == 0 then return 'x' end
 remove_placeholder(ARGV[3])
 local found = redis.call(LENGTH[type], temporary)
 local letter = (length >= 0 and found ~= length and 'x')
-  or ((found == 0 or (expiry >= 0 and expiry <= now)) and 'l')
+  or (((found == 0 and type ~= 'stream') or (expiry >= 0 and expiry <= now)) and 'l')
   or (ARGV[4] ~= '1' and redis.call('EXISTS', key) == 1 and 's')
 if letter then
   redis.call('UNLINK', temporary)
