@@ -29,7 +29,9 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# One test needs both of the newest servers, and its cases must not fetch one at the same time.
 test-matrix: .venv/installed
+	@scripts/get-server redis-server=8.8 >/dev/null && scripts/get-server valkey-server=9.1 >/dev/null
 	@$(BROWSER) && for row in $(MATRIX); do \
 		echo "== $$row"; set -- $$(echo "$$row" | tr , ' '); \
 		server=$$(scripts/get-server "$$1") && bin=$$(scripts/get-env "$$2" "$$3") && \

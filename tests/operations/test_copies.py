@@ -1,14 +1,17 @@
 """`backup` saves keys and changes nothing. `restore` can give them other names, on any server."""
 
 import asyncio
+import random
+import subprocess
 import threading
-import time
+from pathlib import Path
 
 import pytest
 
 import keysweep
 from keysweep import Hooks, Pace, Selection
-from rig import cli, cli_json, one_line
+from quirks import Quirk
+from rig import Server, cli, cli_json, one_line
 
 BIG = {f"field{n}": "x" * 100 for n in range(3000)}
 
@@ -122,31 +125,126 @@ def test_limited_runs_add_up_to_a_backup_with_each_key_once(anywhere, tmp_path):
     assert anywhere.app.get("k:1") == b"newer"
 
 
-class Meddling:
-    """Runs a command of the application again and again."""
+@pytest.mark.parametrize("changes", [1, 1000])
+def test_a_big_value_is_of_one_moment_or_reported(server, stack, tmp_path, changes):
+    server.redis.rpush("list", *["0" * 100] * 2000)
+    numbers, path = list(range(1, 1 + changes)), tmp_path / "copy"
 
-    def __init__(self, command):
-        self._done = threading.Event()
-        self._thread = threading.Thread(target=self._run, args=[command])
+    def change_both_ends(sent, forward):
+        if sent[0] == b"EVAL" and b"'LRANGE'" in sent[1] and sent[6] != b"0" and numbers:
+            server.call("LSET", "list", 0, numbers[-1])
+            server.call("LSET", "list", -1, numbers.pop())
+        return forward(sent)
 
-    def _run(self, command):
-        while not self._done.is_set():
-            command()
-            time.sleep(0.0005)
-
-    def __enter__(self):
-        self._thread.start()
-
-    def __exit__(self, *_):
-        self._done.set()
-        self._thread.join()
+    result = back_up(stack.enter_context(Quirk(server, change_both_ends)).url, output=path)
+    if changes > 1:
+        assert (result.status, saved(path)) == ("incomplete", [])
+        assert "changed during each" in result.reason
+    else:
+        assert keysweep.restore(server.url, path, from_prefix="", to_prefix="old:").changed == 1
+        assert server.redis.lrange("old:list", 0, -1) == [b"1", *[b"0" * 100] * 1998, b"1"]
 
 
-def test_a_big_value_is_of_one_moment_or_reported(server, tmp_path):
-    server.redis.rpush("list", *[0] * 100_000)
-    both_ends = """local n = redis.call('INCR', KEYS[2])
-        redis.call('LSET', KEYS[1], 0, n) redis.call('LSET', KEYS[1], -1, n)"""
-    with Meddling(lambda: server.redis.eval(both_ends, 2, "list", "n")):
-        result = back_up(server.url, "list", output=tmp_path / "copy")
-    assert (result.status, saved(tmp_path / "copy")) == ("incomplete", [])
-    assert "changed during each" in result.reason
+def test_a_tenant_is_copied_under_another_prefix(server, anywhere, tmp_path):
+    source = server.client(db=1)
+    count, path, policy = fill_with_each_type(source), tmp_path / "copy", tmp_path / "policy.toml"
+    fill_with_each_type(source, "t:2:")
+    back_up(f"{server.url}/1", output=path)
+    url, names = f"{anywhere.url}/0", {"from_prefix": "t:1:", "to_prefix": "t:9:"}
+    policy.write_text('version = 1\nprotected = ["t:1:*", "t:9:list"]')
+    anywhere.app.set("t:9:set", "newer")
+
+    previews = []
+    hooks = Hooks(on_preview=previews.append)
+    dry = keysweep.restore(url, path, **names, policy=policy, dry_run=True, hooks=hooks)
+    assert dry.would_change == previews[0].changes == count - 2
+    assert all(
+        shape.shape.startswith("t:") and ":1:" not in shape.shape for shape in previews[0].shapes
+    )
+    result = keysweep.restore(url, path, **names, policy=policy)
+    assert (result.status, result.changed, sum(result.skipped.values())) == ("complete", 6, 2)
+    assert (anywhere.app.get("t:9:set"), anywhere.app.exists("t:9:list")) == (b"newer", 0)
+
+    # Patterns and lists name the keys as they were saved, whatever the slots of the new names.
+    assert keysweep.restore(url, path, "t:1:list", **names).changed == 1
+    listed = Selection(keys_from=["t:1:set", "t:2:set"])
+    assert keysweep.restore(url, path, listed, **names, replace=True).changed == 1
+    assert contents(anywhere.app, "t:9:") == contents(source, "t:1:")
+    assert len(anywhere.keys()) == count
+
+    cli("restore", path, "t:2:*", "--from", "", "--to", "{old}", "--yes", "-u", url)
+    assert contents(anywhere.app, "{old}t:2:") == contents(source, "t:2:")
+
+
+def test_new_names_stay_out_of_indexes_and_containers(server, tmp_path):
+    server.put("job:1")
+    server.redis.sadd("index", "job:1")
+    keysweep.delete(server.url, Selection(index="index"), backup=tmp_path / "keys")
+    names = ["--from", "job:", "--to", "old:", "--yes", "-u", server.url]
+    assert "do not go back into the index" in cli("restore", tmp_path / "keys", *names).stderr
+    assert server.keys() == {b"old:1"}
+
+    server.redis.sadd("set", "job:1")
+    keysweep.delete_members(server.url, "set", "job:*", backup=tmp_path / "members")
+    assert "of members" in one_line("restore", tmp_path / "members", *names, code=2)
+    assert "give both" in one_line("restore", tmp_path / "keys", *names[2:], code=2)
+    assert "as they were saved" in one_line("restore", tmp_path / "keys", "--list", *names, code=2)
+
+
+def other_product(server):
+    if not server.is_valkey and server.version < (8,):
+        pytest.skip("both products read this server's dumps as they are")
+    wanted = "redis-server=8.8" if server.is_valkey else "valkey-server=9.1"
+    script = Path(__file__).parents[2] / "scripts" / "get-server"
+    found = subprocess.run([script, wanted], capture_output=True, text=True)
+    if found.returncode:
+        pytest.skip(found.stderr)
+    return Server(found.stdout.strip())
+
+
+def put_hashes_with_field_ttls(client):
+    """Between them, they have each encoding of a listpack's items and of an RDB string."""
+    numbers = [0, 127, 128, -1, 4095, -4096, 30_000, -30_000, 2**20, 2**30, -(2**40), 2**63 - 1]
+    texts = ["", "short", "x" * 63, "ab" * 30, random.randbytes(60)]
+    longer = [*("y" * n for n in (64, 126, 4095, 4096, 16_378, 16_379)), random.randbytes(300) * 3]
+    times = {}
+    for name, values in {"small": numbers + texts, "large": numbers + longer, "had": [1]}.items():
+        fields = [f"{n}" if n % 2 else f"field:{n}" for n in range(len(values))]
+        client.hset(f"t:1:{name}", mapping=dict(zip(fields, values, strict=True)))
+        for n, field in enumerate(fields[::2]):
+            client.execute_command(
+                "HPEXPIREAT", f"t:1:{name}", 4 * 10**12 + n**10, "FIELDS", 1, field
+            )
+        times[f"t:1:{name}"] = fields
+    client.execute_command("HPERSIST", "t:1:had", "FIELDS", 1, "field:0")
+    return lambda server: [
+        server.call("HPEXPIRETIME", key, "FIELDS", len(fields), *fields)
+        for key, fields in times.items()
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("longest_in_listpack", [64, 20_000])
+def test_values_go_to_the_other_product_and_back(start, stack, tmp_path, longest_in_listpack):
+    server = start()
+    there = stack.enter_context(other_product(server))
+    for each in (server, there):
+        each.call("CONFIG", "SET", "hash-max-listpack-value", longest_in_listpack)
+    fill_with_each_type(server.redis)
+    server.redis.sadd("t:1:table", *(f"m{n}" for n in range(600)))
+    server.redis.zadd("t:1:skiplist", {n: n / 7 for n in range(300)})
+    field_times = put_hashes_with_field_ttls(server.redis)
+    expected = contents(server.redis, ""), field_times(server), server.expiry_times()
+    pace = Pace(max_latency=0.002)  # only one of the hashes is saved in pieces
+
+    for source, target in ((server, there), (there, server)):
+        path = tmp_path / str(source.port)
+        source.redis.xadd("stream", {"a": 1})
+        keysweep.delete(source.url, Selection(all=True), backup=path, pace=pace)
+        dry = keysweep.restore(target.url, path, dry_run=True)
+        result = keysweep.restore(target.url, path)
+        # Redis 8's streams have a type of their own.
+        assert sum(result.failed.values()) == int(target.is_valkey)
+        assert (dry.would_change, dry.failed) == (result.changed, result.failed)
+        target.redis.delete("stream")
+        assert (contents(target.redis, ""), field_times(target), target.expiry_times()) == expected

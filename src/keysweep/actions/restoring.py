@@ -4,20 +4,25 @@ from collections import Counter
 from collections.abc import Container
 from itertools import chain
 
-from keysweep.actions import Action, Outcome, Scripted, all_held, held
+from keysweep.actions import Action, Held, Outcome, Scripted, all_held, held
 from keysweep.actions.expiring import TTL_BYTES
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.node import Node
-from keysweep.client.probes import server_time_s
+from keysweep.client.probes import has_field_ttls, server_time_s
 from keysweep.client.scripts import script
 from keysweep.errors import FailedError
 from keysweep.keys.conditions import Conditions
 from keysweep.spec import options as opt
-from keysweep.storage.backup_format import BIG_MARK, STRING_MARK
-from keysweep.storage.dumps import dump_of, table_elements
+from keysweep.storage.backup_format import BIG_MARK, STRING_MARK, BigValue
+from keysweep.storage.dumps import dump_of, is_ttl_hash, rewritten, table_elements
 
 EXPIRED = "has expired since"
 AS_IT_WAS = "already has its old expiry time"
+NO_FIELD_TTLS = "hashes with field TTLs, which need Redis 7.4 or Valkey 9; restore them into one"
+_SET = b"*4\r\n$3\r\nSET\r\n$%d\r\n%b\r\n$%d\r\n%b\r\n$2\r\nNX\r\n"
+_SET_AT = b"*6" + _SET[2:] + b"$4\r\nPXAT\r\n$13\r\n%d\r\n"
+_STRING_BYTE = STRING_MARK[0]
+_THIRTEEN_DIGITS = range(10**12, 10**13)  # from 2001 to 2286
 _BYTES_PER_UNIT = 64
 _MEMORY_PER_BYTE = 4  # of an uncompressed payload, for the pointers and padding of a loaded value
 _KEY_BYTES = 128
@@ -89,6 +94,46 @@ class SetBigAside(Action):
         return outcome
 
 
+class FitToServer(Action):
+    """Fails the values that the server has no type for, in a dry run too."""
+
+    sends = False
+
+    def __init__(self, node: Node, made_by: str, *, rewrites: bool) -> None:
+        """With `rewrites`, dumps get a version that the server reads."""
+        self._has_field_ttls = has_field_ttls(node.link)
+        self._is_valkey = node.product.startswith("Valkey")
+        self._unreadable = f"streams or other types for which {incompatible(node.product, made_by)}"
+        self._rewrites = rewrites
+
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        return []
+
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        outcome = Outcome(failed=Counter())
+        for key in all_held(keys):
+            if why := self._fit(key):
+                outcome.failed[why] += 1
+            else:
+                outcome.onward.append(key)
+        return outcome
+
+    def _fit(self, key: Held) -> str | None:
+        if (mark := key.payload[:1]) == STRING_MARK:
+            return None
+        is_big = mark == BIG_MARK
+        has_ttls = (
+            BigValue.decode(key.payload).has_field_ttls if is_big else is_ttl_hash(key.payload)
+        )
+        if has_ttls and not self._has_field_ttls:
+            return NO_FIELD_TTLS
+        if self._rewrites and not is_big:
+            if not (dump := rewritten(key.payload, for_valkey=self._is_valkey)):
+                return self._unreadable
+            key.payload = dump
+        return None
+
+
 class RestoreValues(Action):
     """It leaves the keys that exist."""
 
@@ -117,6 +162,20 @@ class RestoreValues(Action):
                 commands.append((b"SET", key, payload[1:], b"PXAT", at_ms, *self._set_flags))
         return commands
 
+    def packed(self, keys: list[bytes]) -> bytes | None:
+        saved = all_held(keys)
+        values = [key.payload[1:] for key in saved if key.payload[0] == _STRING_BYTE]
+        if len(values) < len(keys) or not (self._may_set and self.commands_per_key):
+            return None
+        times = [key.expires_at_ms for key in saved]
+        rows = zip(map(len, keys), keys, map(len, values), values, strict=True)
+        if max(times) < 0:
+            return _SET * len(keys) % tuple(chain.from_iterable(rows))
+        if not all(at < 0 or at in _THIRTEEN_DIGITS for at in set(times)):
+            return None
+        each = zip(rows, times, strict=True)
+        return b"".join([_SET % row if at < 0 else _SET_AT % (*row, at) for row, at in each])
+
     def expects(self, error: ErrorReply) -> bool:
         return (
             error.code == "BUSYKEY" or "payload version" in str(error) or "Bad data" in str(error)
@@ -141,9 +200,9 @@ class RestoreValues(Action):
 
     def growth_bytes(self, keys: list[bytes]) -> int:
         saved = all_held(keys)
-        payloads = sum([key.size + len(key) for key in saved])
+        payloads = sum([key.size for key in saved]) + sum(map(len, keys))
         elements = sum(
-            [table_elements(key.payload) for key in saved if key.payload[:1] != STRING_MARK]
+            [table_elements(key.payload) for key in saved if key.payload[0] != _STRING_BYTE]
         )
         return payloads * _MEMORY_PER_BYTE + elements * ELEMENT_BYTES + len(keys) * _KEY_BYTES
 

@@ -12,19 +12,18 @@ from dataclasses import dataclass, field
 from itertools import accumulate, chain, count
 from typing import Literal
 
-from keysweep.actions import Action, Held, InPieces, Outcome, held
+from keysweep.actions import Held, InPieces, Outcome, held
 from keysweep.actions.restoring import ELEMENT_BYTES, EXPIRED, exists_again
 from keysweep.actions.saving_pieces import BYTES_PER_UNIT, LEAST_UNITS, MAX_PIECE_BYTES, PIECE_SHARE
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.scripts import script
 from keysweep.keys.slots import SLOT_COUNT, hash_tag, slot_of
-from keysweep.storage.backup_format import BIG_MARK, WIDTHS, BigValue, decode_piece
+from keysweep.storage.backup_format import WIDTHS, BigValue, decode_piece
 from keysweep.storage.backup_reader import BackupFile
 
 TEMPORARY_TTL_MS = 60_000
 MAX_TRIES = 3
 KEPT_VANISHING = f"their temporary keys expired or were evicted {MAX_TRIES} times"
-NO_FIELD_TTLS = "hashes with field TTLs, which need Redis 7.4 or Valkey 9; restore them into one"
 COMMAND_DENIED = (
     "saved in pieces, and the ACL denies a command that restores them; allow +eval +time +exists "
     "+unlink +rename +pexpire +pexpireat +persist and the commands of their type"
@@ -155,9 +154,7 @@ class RestoreInPieces(InPieces):
             return KEY_DENIED
         if re.search("NOPERM|ACL failure|user executing the script", str(error)):
             return COMMAND_DENIED
-        has_field_ttls = self._restoring and self._restoring.value.has_field_ttls
-        is_unknown = re.search(r"Unknown (\w+ )?command called", str(error))
-        return NO_FIELD_TTLS if has_field_ttls and is_unknown else None
+        return None
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         if not keys:
@@ -204,24 +201,6 @@ class RestoreInPieces(InPieces):
     def release(self, keys: list[bytes]) -> None:
         if self._restoring and any(key is self._restoring.key for key in keys):
             self._restoring = None
-
-
-class FailFieldTtls(Action):
-    """For a dry run on a server that has none."""
-
-    sends = False
-
-    def commands(self, keys: list[bytes]) -> list[Command]:
-        return []
-
-    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        onward = [key for key in keys if not _has_field_ttls(held(key).payload)]
-        failed = len(keys) - len(onward)
-        return Outcome(onward=onward, failed={NO_FIELD_TTLS: failed} if failed else {})
-
-
-def _has_field_ttls(payload: bytes) -> bool:
-    return payload[:1] == BIG_MARK and BigValue.decode(payload).has_field_ttls
 
 
 def _growth_bytes(restoring: _Restoring) -> int:

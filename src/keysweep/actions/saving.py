@@ -168,7 +168,9 @@ class SaveValues(Scripted):
         self._backup = backup
         may_be_plain = is_compared_later and reads_strings and limit.support.has_expiry_times
         self._strings = 0  # in a row
-        self._enough = _STRINGS_IN_A_ROW if may_be_plain and not conditions.has_filters else math.inf
+        self._enough = (
+            _STRINGS_IN_A_ROW if may_be_plain and not conditions.has_filters else math.inf
+        )
 
     @property
     def _is_plain(self) -> bool:

@@ -139,11 +139,15 @@ class Cursor:
         """
         taken: list[bytes] = []
         while self._fetched and len(taken) < enough:
-            if (selected := select(self._fetched[0].keys)) is None:
+            keys = self._fetched[0].keys
+            if self._reader.is_exact:
+                size = sum(map(len, keys))
+            elif (selected := select(keys)) is None:
                 break
-            keys = self._recent.fresh(selected)
-            self._pages.append(_Page(self._fetched.popleft().cursor, keys, self._recent.page_bytes))
-            self._keys, self._bytes = self._keys + len(keys), self._bytes + self._recent.page_bytes
+            else:
+                keys, size = self._recent.fresh(selected), self._recent.page_bytes
+            self._pages.append(_Page(self._fetched.popleft().cursor, keys, size))
+            self._keys, self._bytes = self._keys + len(keys), self._bytes + size
             taken += self._due_now(keys)
         return taken
 

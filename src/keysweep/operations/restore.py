@@ -1,4 +1,4 @@
-"""Undo a delete, expire, persist or rename that was run with --backup."""
+"""Put back what `backup` has saved, or undo a change that was run with --backup."""
 
 import os
 import time
@@ -15,6 +15,7 @@ from keysweep.actions.members import MemberWork, PutMembers, member_work
 from keysweep.actions.renaming import RenameKeys, WouldRename, renaming_back
 from keysweep.actions.restoring import (
     DropExpired,
+    FitToServer,
     ReplaceValues,
     RestoreTtls,
     RestoreValues,
@@ -25,15 +26,16 @@ from keysweep.actions.restoring import (
     incompatible,
     ttl_changed,
 )
-from keysweep.actions.restoring_pieces import FailFieldTtls, RestoreInPieces, Temporaries
+from keysweep.actions.restoring_pieces import RestoreInPieces, Temporaries
 from keysweep.actions.saving import COPY_S_PER_BYTE, DUMP_S_PER_BYTE
 from keysweep.client.node import Node
-from keysweep.client.probes import can_load, has_field_ttls, may_run, server_time_s
+from keysweep.client.probes import can_load, may_run, server_time_s
 from keysweep.engine.control import Control, StoppedError
 from keysweep.engine.events import LISTED, Result
 from keysweep.engine.job import Job
 from keysweep.errors import FailedError, IncompleteError, RefusedError
 from keysweep.keys.hints import RecordingSelection
+from keysweep.keys.renaming import Renaming
 from keysweep.keys.selection import Selection, as_selection
 from keysweep.preview.estimate import Preview
 from keysweep.preview.sampling import try_checks
@@ -43,6 +45,7 @@ from keysweep.spec import options as opt
 from keysweep.spec.kinds import File, FilePath
 from keysweep.storage.backup_format import Kind
 from keysweep.storage.backup_reader import BackupFile
+from keysweep.storage.dumps import stand_in_for
 from keysweep.sweep.backups import SavedDatabases, elsewhere_note, open_backup
 from keysweep.sweep.change import Change, Wording, require_memory_metrics, require_scripting
 from keysweep.sweep.databases import Database
@@ -68,7 +71,7 @@ _FIELD_TTLS = (
     "back. A field whose time has passed does not come back, nor does a hash with no other field."
 )
 
-SAVED = File("backup", "FILE", "A file or folder that --backup wrote.", flags="")
+SAVED = File("backup", "FILE", "A file or folder that `backup` or --backup wrote.", flags="")
 
 
 def restore(
@@ -77,19 +80,25 @@ def restore(
     selection: str | bytes | Selection = "*",
     *,
     replace: bool = False,
+    from_prefix: str | bytes | None = None,
+    to_prefix: str | bytes | None = None,
     missing_ok: bool = False,
     all_dbs: bool = False,
     targets: FilePath | None = None,
     **options: Unpack[ChangeOptions],
 ) -> Result:
-    """Undo a run that was made with a backup. What has changed since stays, unless `replace`."""
+    """Undo a run that was made with a backup. What has changed since stays, unless `replace`.
+
+    With `from_prefix` and `to_prefix`, the selected keys that start with the first come back with
+    the second in its place.
+    """
     return sweep(Spec.of(Restore, locals()))
 
 
 class Restore(Change):
     name = "restore"
     would = "keys would be restored"
-    options = (SAVED, opt.REPLACE, opt.MISSING_OK, opt.ALL_DBS)
+    options = (SAVED, opt.REPLACE, opt.FROM_PREFIX, opt.TO_PREFIX, opt.MISSING_OK, opt.ALL_DBS)
     selects = (*opt.BY_NAME, *opt.BY_LIST)
     examples = {
         "Put back everything in a backup, except what has been written since": (
@@ -97,6 +106,9 @@ class Restore(Change):
         ),
         "Put back only some keys, even if they have been written since": (
             "keysweep restore carts.backup 'cart:42:*' --replace -u redis://localhost"
+        ),
+        "Bring back a lost queue beside the new one": (
+            "keysweep restore jobs.backup --from queue: --to old:queue: -u redis://localhost"
         ),
         "Show where and when a backup was made, and list its keys": (
             "keysweep restore carts.backup --list"
@@ -115,6 +127,7 @@ class Restore(Change):
         if (path := spec[SAVED]) is None:
             raise SAVED.refusal("takes a path")
         self._path, self._replace = path, spec[opt.REPLACE]
+        self._renaming = Renaming.of(spec[opt.FROM_PREFIX], spec[opt.TO_PREFIX])
         self._saved_databases = SavedDatabases(path) if path.is_dir() else None
         unit = "key"
         if self._saved_databases:
@@ -134,7 +147,8 @@ class Restore(Change):
 
     @property
     def identity(self) -> str:
-        return f"restore {self._replace}"
+        names = f" {self._renaming.old!r} {self._renaming.new!r}" if self._renaming else ""
+        return f"restore {self._replace}{names}"
 
     def databases(self, found: list[Database]) -> list[Database]:
         return self._saved_databases.databases(found) if self._saved_databases else found
@@ -142,7 +156,7 @@ class Restore(Change):
     def choose_source(self) -> Source:
         folder = self._saved_databases
         self.saved = open_backup(
-            folder.file_of(self.database) if folder else self._path, self.selection
+            folder.file_of(self.database) if folder else self._path, self.selection, self._renaming
         )
         self._of_values = self.saved.file.header.kind != "ttls"
         self._of_names = self.saved.file.header.kind == "names"
@@ -161,10 +175,18 @@ class Restore(Change):
                 f"this backup undoes a rename, which never overwrites; leave out {opt.REPLACE}, "
                 "and delete any key that is in the way"
             )
+        if self._renaming and backup.file.header.kind not in ("values", "ttls"):
+            raise RefusedError(
+                f"{opt.FROM_PREFIX} and {opt.TO_PREFIX} are for a backup of whole keys or of TTLs, "
+                f"and this is one of {backup.file.header.kind}; restore it without them"
+            )
         backup.read(self.selection, self._slack_ms(), self.control.raise_if_stopped)
         for node in self.job.target.nodes:  # here, so that a dry run and a plan are refused too
-            self._require_readable_dumps(node)
+            self._must_rewrite(node)
         self.refuse_if_protected(backup.container.key if backup.container else None)
+        if backup.index is not None and self._renaming:
+            self.note(f"Keys with new names do not go back into the index {show(backup.index)}.")
+            backup.index = None
         if backup.index is not None:
             self.refuse_if_protected(backup.index)
             self.changes_index = True
@@ -180,7 +202,7 @@ class Restore(Change):
         if (twice := backup.contents.deleted_twice) and not self._of_names:
             self.note(
                 f"The backup holds more than one value for {twice:,} of its keys, which can happen "
-                "when a deleted key is created and deleted again. The last value is restored."
+                "when a key is saved again by the same run. The last value is restored."
             )
         # The server allocates and clears the whole of a string, before its first piece.
         allocating_s = backup.longest_string * COPY_S_PER_BYTE
@@ -198,7 +220,8 @@ class Restore(Change):
         offsets_s = [(server_time_s(n.link) or 0) - time.monotonic() for n in self.job.target.nodes]
         return _MIGRATION_MS + round((max(offsets_s) - min(offsets_s)) * 1000)
 
-    def _require_readable_dumps(self, node: Node) -> None:
+    def _must_rewrite(self, node: Node) -> bool:
+        """Whether the server reads the dumps only in another version. It may refuse."""
         dump = self.saved.smallest_dump if self.saved.file.header.kind == "values" else b""
         verdict = not dump or can_load(node.link, dump, node.held_slots)
         if verdict is None:
@@ -207,10 +230,18 @@ class Restore(Change):
                 "read the backup's dumps. To restore them, allow it (+restore)."
             )
         elif not verdict:
-            raise RefusedError(incompatible(node.product, self.saved.file.header.server))
+            stand_in = stand_in_for(dump)
+            if not (stand_in and can_load(node.link, stand_in, node.held_slots)):
+                raise RefusedError(incompatible(node.product, self.saved.file.header.server))
+        return verdict is False
+
+    def _fitting(self, node: Node) -> list[Action]:
+        rewrites, made_by = self._must_rewrite(node), self.saved.file.header.server
+        is_needed = rewrites or self.saved.has_field_ttls
+        return [FitToServer(node, made_by, rewrites=rewrites)] if is_needed else []
 
     def admit(self, node: Node) -> None:
-        self._require_readable_dumps(node)
+        self._must_rewrite(node)
         if not self.saved.has_keys:
             require_scripting(node, "restoring members")
         elif not self._of_values:
@@ -254,10 +285,7 @@ class Restore(Change):
         )
 
     def dry_run_actions(self, node: Node) -> list[Action]:
-        actions = self._would_restore(node, overwrites=self._replace)
-        if self.saved.has_field_ttls and not has_field_ttls(node.link):
-            actions.append(FailFieldTtls())
-        return actions
+        return [*self._fitting(node), *self._would_restore(node, overwrites=self._replace)]
 
     def _would_restore(self, node: Node, *, overwrites: bool) -> list[Action]:
         if self._of_names:
@@ -290,9 +318,9 @@ class Restore(Change):
             server=node.product,
         )
         if not self.saved.big_values:
-            return [drop_expired, whole]
+            return [drop_expired, *self._fitting(node), whole]
         in_pieces = RestoreInPieces(self.saved.file, self._temporaries, replace=self._replace)
-        return [drop_expired, SetBigAside(), whole, in_pieces]
+        return [drop_expired, *self._fitting(node), SetBigAside(), whole, in_pieces]
 
     def index_job(self) -> Job | None:
         if (index := self.saved.index) is None:

@@ -39,6 +39,7 @@ class Reader(ABC):
     cursor = 0  # after the last page that was accepted
     is_done = False
     sends = True  # False if its keys are on this machine
+    is_exact = False  # it yields only selected keys, and each once
     scans = False  # it is SCAN or one of its kin, and so only as complete as the server makes it
     # It can ask for a page while others are on their way. Before `seek`, that may be turned off.
     is_pipelined = False

@@ -3,6 +3,7 @@
 import random
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from keysweep.actions import Held, held
@@ -10,6 +11,7 @@ from keysweep.client.link import Reply
 from keysweep.client.node import Node
 from keysweep.errors import RefusedError
 from keysweep.keys.hints import near_misses
+from keysweep.keys.renaming import Renaming
 from keysweep.keys.selection import Selection
 from keysweep.keys.slots import ALL_SLOTS, slot_of, slot_ranges
 from keysweep.sources import ListReader, Look, Reader, Sample, Source
@@ -48,8 +50,14 @@ class Backup(Source):
     is_on_server = False
     is_pinned = True
 
-    def __init__(self, file: BackupFile, listed: UserList | None = None) -> None:
-        """With `listed`, it yields only the keys that are in that list."""
+    def __init__(
+        self, file: BackupFile, listed: UserList | None, renaming: Renaming | None
+    ) -> None:
+        """With `listed`, it yields only the keys that are in that list.
+
+        With `renaming`, keys are selected by their saved names, and yielded under their new ones.
+        """
+        self.renaming = renaming
         self.file = file
         self.has_keys = file.header.kind != "members"
         self.container: Container | None = None  # of a backup of members, as it was last saved
@@ -88,7 +96,7 @@ class Backup(Source):
 
     def slots(self, selection: Selection) -> int:
         if self.has_keys:
-            return selection.slots
+            return ALL_SLOTS if self.renaming else selection.slots
         return 1 << slot_of(self.container.key if self.container else b"")
 
     def reach(self, selection: Selection) -> int:
@@ -103,6 +111,8 @@ class Backup(Source):
         saved = _SAVED[self.file.header.kind]
         if self.container:
             saved += f" of {show(self.container.key)}"
+        if renaming := self.renaming:
+            saved = f"{saved} of {show(renaming.old)}* as {show(renaming.new)}*,"
         return f"{selection}, from the {saved} saved on {self.created:%Y-%m-%d %H:%M} UTC"
 
     def reader(self, node: Node, slots: int, selection: Selection) -> Reader:
@@ -116,13 +126,23 @@ class Backup(Source):
         return Sample(weights, is_whole=True, total=self.saved)
 
     def why_nothing(self, selection: Selection, look: Look, elsewhere: list[str]) -> list[str]:
+        if self.renaming and selection.pick(self.first_keys):
+            return [f"No selected key in the backup starts with {show(self.renaming.old)}."]
         return near_misses(selection, self.first_keys) if self.saved else []
 
-    def listed_among(self, keys: list[bytes]) -> list[bytes]:
+    def _pick(self, keys: list[bytes], selection: Selection) -> list[bytes]:
+        if self.renaming:
+            keys = [key for key in keys if key.startswith(self.renaming.old)]
+        keys = selection.pick(keys)
         return [key for key in keys if key in self.listed.spool] if self.listed else keys
 
-    def _pick(self, keys: list[bytes], selection: Selection) -> list[bytes]:
-        return self.listed_among(selection.pick(keys))
+    def frame(self, offset: int) -> Frame:
+        """Its selected records, under the names that they are to have."""
+        frame = self.contents.records(offset)
+        if len(picked := self._pick(frame.keys, self._selection)) < len(frame):
+            wanted = set(picked)
+            frame = frame.only([at for at, key in enumerate(frame.keys) if key in wanted])
+        return replace(frame, keys=list(map(self.renaming, frame.keys))) if self.renaming else frame
 
     def selected_keys(self, selection: Selection) -> Iterator[list[bytes]]:
         """Frame by frame, for a listing."""
@@ -131,6 +151,7 @@ class Backup(Source):
 
     def read(self, selection: Selection, slack_ms: int, check: Callable[[], None]) -> None:
         """Check the whole file. `check` is called often, and may raise to end the reading."""
+        self._selection = selection
         self.file.reopen()
         self.contents.read(slack_ms, lambda records: self._note(records, selection), check)
         sample = {key.record_id: key for key in map(held, self.sampled)}
@@ -175,7 +196,7 @@ class Backup(Source):
             self.smallest_dump = min(saved.without(STRING_MARK, BIG_MARK).payloads, key=len)
         places = dict(zip(saved.keys, range(len(saved)), strict=True))
         for record in (saved[places[key]] for key in self._make_room_for(picked)):
-            key = Held(record.key)
+            key = Held(self.renaming(record.key) if self.renaming else record.key)
             key.expires_at_ms, key.record_id = record.expires_at_ms, record.record_id
             if self.file.header.kind in ("ttls", "names"):
                 key.payload = record.payload
@@ -231,6 +252,7 @@ class _FrameReader(Reader):
     """Each shard's worker goes through the whole file, and keeps the keys of its own slots."""
 
     sends = False
+    is_exact = True
 
     def __init__(self, backup: Backup, slots: int, *, of_index: bool) -> None:
         self._backup = backup
@@ -243,13 +265,14 @@ class _FrameReader(Reader):
         if (at := bisect_left(offsets, self.cursor)) == len(offsets):
             self.is_done = True
             return []
-        self.cursor = offsets[at] + 1
         if self._slot_ranges is None:
-            frame = self._contents.records(offsets[at])
+            frame = self._backup.frame(offsets[at])
         else:
-            frame = self._contents.records_in_slots(offsets[at], self._slot_ranges)
-        frame = frame.marked(ENTRY_MARK) if self._of_index else frame.without(ENTRY_MARK)
-        return self._backup.listed_among(_held(frame))
+            frame = self._contents.records_in_slots(
+                offsets[at], self._slot_ranges, self._backup.frame
+            )
+        self.cursor = offsets[at] + 1
+        return _held(frame.marked(ENTRY_MARK) if self._of_index else frame.without(ENTRY_MARK))
 
     def fraction_at(self, cursor: int) -> float:
         return self._contents.fraction_before(cursor)

@@ -101,11 +101,13 @@ class Contents:
             frame = Frame(frame.keys, payloads, expiry_times, frame.record_ids)
         return frame.without(TOMBSTONE)
 
-    def records_in_slots(self, offset: int, ranges: list[tuple[int, int]]) -> Frame:
+    def records_in_slots(
+        self, offset: int, ranges: list[tuple[int, int]], read: Callable[[int], Frame]
+    ) -> Frame:
         """Shards go through the file at about the same pace, so most frames are read only once."""
         with self._sharing:
             if offset not in self._shared:
-                frame = self.records(offset)
+                frame = read(offset)
                 slots = slots_of(frame.keys)
                 order = sorted(range(len(slots)), key=slots.__getitem__)
                 size = sum(map(len, chain(frame.keys, frame.payloads))) + _RECORD_BYTES * len(frame)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from keysweep.engine.job import Job
 from keysweep.errors import RefusedError
+from keysweep.keys.renaming import Renaming
 from keysweep.keys.selection import Selection
 from keysweep.sources.backup import Backup
 from keysweep.sources.lists import UserList
@@ -17,13 +18,13 @@ from keysweep.storage.fingerprint import Fingerprint, Likeness, mapping_advice, 
 from keysweep.sweep.databases import Database, fingerprint_of
 
 
-def open_backup(path: Path, selection: Selection) -> Backup:
+def open_backup(path: Path, selection: Selection, renaming: Renaming | None = None) -> Backup:
     """With the `keys_from` that narrows it."""
     with ExitStack() as on_failure:
         file = on_failure.enter_context(BackupFile.open(path))
         listed = None if selection.keys_from is None else UserList.read(selection)
         on_failure.pop_all()
-    return Backup(file, listed)
+    return Backup(file, listed, renaming)
 
 
 class SavedDatabases:

@@ -18,6 +18,8 @@ _LIST = Flag(
 def _run(given: Given) -> int:
     path = Path(given["backup"])
     if given["list"]:
+        if given["from_prefix"] is not None or given["to_prefix"] is not None:
+            raise RefusedError("--list shows the names as they were saved; drop --from and --to")
         return _list(path, read_selection(Restore.selects, given), given)
     is_one_db = path.is_dir() and given["db"] is not None and not given["targets"]
     if is_one_db and {str(saved.db) for saved in BackupFolder(path).read()} != {given["db"]}:
