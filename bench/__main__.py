@@ -19,7 +19,7 @@ from bench import (
     wide,
 )
 from bench.harness import Setup, run
-from keysweep.lab.throwaway import find_server
+from keysweep.client.throwaway import find_server
 
 SUITES = {
     "speed": deleting.speed,

@@ -22,7 +22,7 @@ from bench.harness import (
     report_target,
     run,
 )
-from keysweep.lab.throwaway import Throwaway
+from keysweep.client.throwaway import Throwaway
 from keysweep.lab.workload import VALUE_BYTES, fill, set_expiry_times
 
 _SHARES = {"session:": 0.5, "shop:user:": 0.25, "cache:v2:page:": 0.15, "job:": 0.05, "rl:": 0.05}

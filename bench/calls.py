@@ -21,7 +21,7 @@ from bench.harness import (
     report_latency,
     report_target,
 )
-from keysweep.lab.throwaway import Throwaway
+from keysweep.client.throwaway import Throwaway
 from keysweep.lab.workload import fill
 
 _KEYS = 1000

@@ -23,7 +23,7 @@ from bench.harness import (
     report_target,
     run,
 )
-from keysweep.lab.throwaway import Throwaway
+from keysweep.client.throwaway import Throwaway
 from keysweep.lab.topologies import until
 
 _BIG_STRING_BYTES = 8 << 20

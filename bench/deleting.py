@@ -27,7 +27,7 @@ from bench.harness import (
     run,
 )
 from bench.revision import installed
-from keysweep.lab.throwaway import Throwaway
+from keysweep.client.throwaway import Throwaway
 
 _Command = Callable[[Throwaway], str]
 _MODES = {"keysweep": "", "keysweep --max-load 100": "--max-load 100"}

@@ -23,8 +23,8 @@ from bench.harness import (
     report_target,
     run,
 )
+from keysweep.client.throwaway import Throwaway
 from keysweep.lab.delay_proxy import delayed
-from keysweep.lab.throwaway import Throwaway
 
 _ROUND_TRIPS_MS = (0, 2, 5, 30)
 _WATCHED_S = 8  # a pipe goes at an even speed, and can take hours

@@ -11,8 +11,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from statistics import median
 
+from keysweep.client.throwaway import Throwaway
 from keysweep.lab.latency_probe import probe_latency
-from keysweep.lab.throwaway import Throwaway
 from keysweep.lab.workload import fill
 
 KEYSWEEP = str(Path(sys.executable).with_name("keysweep"))

@@ -19,7 +19,7 @@ from bench.harness import (
     report_target,
     run,
 )
-from keysweep.lab.throwaway import Throwaway
+from keysweep.client.throwaway import Throwaway
 from keysweep.lab.workload import VALUE_BYTES
 
 _FILL_HASHES = """

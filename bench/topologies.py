@@ -25,7 +25,7 @@ from bench.harness import (
     run,
 )
 from keysweep.client.cursors import Cursors
-from keysweep.lab.throwaway import Throwaway
+from keysweep.client.throwaway import Throwaway
 from keysweep.lab.topologies import cluster_node, fill_cluster, form_cluster, replica_of, until
 
 

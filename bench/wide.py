@@ -24,7 +24,7 @@ from bench.harness import (
     report_target,
     run,
 )
-from keysweep.lab.throwaway import Throwaway
+from keysweep.client.throwaway import Throwaway
 from keysweep.lab.topologies import cluster_node, fill_cluster, form_cluster
 from keysweep.lab.workload import fill
 

@@ -35,7 +35,7 @@ from unittest.mock import patch
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 
-from keysweep.lab.throwaway import find_server
+from keysweep.client.throwaway import find_server
 from keysweep.lab.topologies import until
 from keysweep.storage.run_records import read_record, running_ids
 from rig import Server

@@ -18,7 +18,7 @@ from rich.terminal_theme import MONOKAI
 from rich.text import Text
 
 import keysweep
-from keysweep.lab.throwaway import Throwaway
+from keysweep.client.throwaway import Throwaway
 from keysweep.lab.workload import fill
 
 ROOT = Path(__file__).parents[1]

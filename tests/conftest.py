@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
-from keysweep.lab.throwaway import find_server
+from keysweep.client.throwaway import find_server
 from rig import Cluster, Server, chromium
 
 settings.register_profile(

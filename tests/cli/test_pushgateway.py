@@ -12,7 +12,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import keysweep
-from keysweep.lab.throwaway import free_port
+from keysweep.client.throwaway import free_port
 from keysweep.lab.topologies import until
 from rig import cli, one_line
 

@@ -9,7 +9,7 @@ import valkey.asyncio
 
 import keysweep
 from keysweep import FailedError, RefusedError
-from keysweep.lab.throwaway import free_port
+from keysweep.client.throwaway import free_port
 from rig import Server
 from scene import SentinelServer
 

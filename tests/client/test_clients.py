@@ -13,8 +13,8 @@ from redis.retry import Retry
 
 import keysweep
 from keysweep import FailedError, RefusedError
+from keysweep.client.throwaway import free_port
 from keysweep.client_libraries import run_blocking, take_connection
-from keysweep.lab.throwaway import free_port
 from quirks import Quirk, unknown
 from scene import SentinelServer
 

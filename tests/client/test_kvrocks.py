@@ -6,7 +6,7 @@ import pytest
 
 import keysweep
 from keysweep import Pace
-from keysweep.lab.throwaway import Throwaway
+from keysweep.client.throwaway import Throwaway
 from rig import cli, cli_json, one_line
 
 pytestmark = pytest.mark.kvrocks

@@ -16,8 +16,8 @@ from redis.retry import Retry
 
 import keysweep
 from forked import run_forked
+from keysweep.client.throwaway import Throwaway
 from keysweep.keys.slots import slot_of
-from keysweep.lab.throwaway import Throwaway
 from keysweep.lab.topologies import (
     FAST_SYNC,
     cluster_node,

@@ -7,7 +7,7 @@ import redis
 
 import keysweep
 from keysweep import Pace
-from keysweep.lab.throwaway import Throwaway
+from keysweep.client.throwaway import Throwaway
 from keysweep.lab.topologies import until
 from rig import Midway
 

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from keysweep.client.throwaway import Throwaway
 from keysweep.engine.events import OnProgress
 from keysweep.errors import FailedError
 from keysweep.lab.latency_probe import Latencies, probe_latency
-from keysweep.lab.throwaway import Throwaway
 from keysweep.lab.workload import fill, keys_and_del
 from keysweep.operations.delete import delete
 from keysweep.sweep.spec import Hooks

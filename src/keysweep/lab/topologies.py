@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import TypeVar
 
+from keysweep.client.throwaway import Throwaway, free_port
 from keysweep.errors import FailedError
 from keysweep.keys.slots import SLOT_COUNT, slot_of
-from keysweep.lab.throwaway import Throwaway, free_port
 from keysweep.lab.workload import VALUE_BYTES
 
 T = TypeVar("T")

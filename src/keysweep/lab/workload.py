@@ -1,6 +1,6 @@
 """Filling a throwaway server, and the KEYS and DEL approach that keysweep replaces."""
 
-from keysweep.lab.throwaway import Throwaway
+from keysweep.client.throwaway import Throwaway
 
 VALUE_BYTES = 64
 _CHUNK = 250_000

@@ -6,8 +6,8 @@ import tempfile
 from keysweep.cli.command import Command, value
 from keysweep.cli.views.lab import show_comparison, show_stage
 from keysweep.cli.views.progress import ProgressView
+from keysweep.client.throwaway import find_server
 from keysweep.lab.demo import run_demo
-from keysweep.lab.throwaway import find_server
 from keysweep.spec.kinds import Count, Given, Text
 
 SERVER = Text(

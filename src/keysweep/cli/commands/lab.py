@@ -7,8 +7,8 @@ from keysweep.cli.command import Command, value
 from keysweep.cli.commands.demo import SERVER
 from keysweep.cli.interrupts import Interrupted
 from keysweep.cli.views.lab import show_lab_closed, show_lab_open
+from keysweep.client.throwaway import find_server
 from keysweep.errors import RefusedError
-from keysweep.lab.throwaway import find_server
 from keysweep.spec.kinds import Count, Flag, Given
 
 _PORT = Count[int | None](

@@ -10,8 +10,8 @@ import time
 from collections import Counter
 from typing import ClassVar
 
+from keysweep.client.throwaway import Ask
 from keysweep.errors import RefusedError
-from keysweep.lab.throwaway import Ask
 from keysweep.lab.web.lesson import Actions, Lesson, State, one_of
 from keysweep.lab.workload import fill
 

@@ -4,7 +4,7 @@ import time
 from typing import ClassVar
 
 from keysweep.client.node import Info
-from keysweep.lab.throwaway import Ask
+from keysweep.client.throwaway import Ask
 from keysweep.lab.web.lesson import Actions, State, info_number, one_of
 from keysweep.lab.web.recording import Recording
 from keysweep.lab.web.timed import TimedLesson

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 from keysweep.client.link import Reply
 from keysweep.client.node import Info
+from keysweep.client.throwaway import Ask, Throwaway
 from keysweep.errors import RefusedError
-from keysweep.lab.throwaway import Ask, Throwaway
 from keysweep.lab.web.recording import OneAtATime
 
 State = dict[str, Any]  # as it goes to the page, in JSON

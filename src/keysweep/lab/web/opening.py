@@ -8,8 +8,8 @@ from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 
 from keysweep.client.parallel import in_background
+from keysweep.client.throwaway import Throwaway
 from keysweep.errors import RefusedError
-from keysweep.lab.throwaway import Throwaway
 from keysweep.lab.web.basics import Basics
 from keysweep.lab.web.cursor import ScanCursor
 from keysweep.lab.web.eviction import Eviction

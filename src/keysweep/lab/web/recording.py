@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
+from keysweep.client.throwaway import Throwaway
 from keysweep.errors import RefusedError
 from keysweep.lab.latency_probe import Latencies, probe_latency
-from keysweep.lab.throwaway import Throwaway
 
 IDLE_S = 0.3  # charted before and after the work
 _SLICE_S = 0.05  # the chart has one step for each: the highest latency in it
