@@ -4,6 +4,9 @@ The public names are listed in __init__.pyi. Each is imported when it is first u
 `keysweep.app` and `keysweep --help` do not load the engine.
 """
 
+# redis-py needs it, and it can no longer be imported once an atexit function is running.
+import concurrent.futures.thread  # noqa: F401
+
 import lazy_loader
 
 __version__ = "0.3.0.dev0"

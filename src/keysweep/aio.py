@@ -7,6 +7,7 @@ hooks run in the task that awaits it. A call that is cancelled waits until the r
 import asyncio
 import inspect
 import threading
+import time
 from collections.abc import (
     AsyncGenerator,
     AsyncIterator,
@@ -24,10 +25,11 @@ from functools import partial, update_wrapper
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import keysweep
-from keysweep import Preview, Progress, Result
+from keysweep import FailedError, Pace, Preview, Progress, Result
 from keysweep.client.access import AnyTarget, access_through
 from keysweep.client.parallel import in_background
 from keysweep.client_libraries import AsyncClient, is_async, settled
+from keysweep.engine.control import StoppedError, StopReason
 from keysweep.operations.scan import Page
 
 P = ParamSpec("P")
@@ -154,11 +156,17 @@ class _Call:
             raise cancellation
 
 
-async def _for_a_thread(target: Any) -> Any:
+async def _for_a_thread(target: Any, pace: object) -> Any:
     """An asyncio client works only on its event loop, so it is checked and copied here."""
     if isinstance(target, list | tuple):
-        return [await _for_a_thread(each) for each in target]
-    return await access_through(target) if is_async(target) else target
+        return [await _for_a_thread(each, pace) for each in target]
+    pace, began_at = pace if isinstance(pace, Pace) else None, time.monotonic()
+    try:
+        return await access_through(target, pace) if is_async(target) else target
+    except FailedError:
+        if pace and pace.max_time and time.monotonic() - began_at > pace.max_time * 0.99:
+            return StoppedError(StopReason.MAX_TIME)  # the call makes a result of it
+        raise
 
 
 class Scan:
@@ -219,7 +227,8 @@ def _awaited(
     async def awaited(target: AsyncTarget, *arguments: Any, **options: Any) -> R:
         call = _Call()
         options = call.arguments(operation, options)
-        work = partial(operation, await _for_a_thread(target), *arguments, **options)
+        copied = await _for_a_thread(target, options.get("pace"))
+        work = partial(operation, copied, *arguments, **options)
         async with call.running(work) as thread:
             await call.serve()
         return thread.result()
@@ -233,7 +242,8 @@ def _iterated(
     def iterated(target: AsyncTarget, *arguments: Any, **options: Any) -> Scan:
         async def start(call: _Call) -> keysweep.Scan:
             bridged = call.arguments(operation, options)
-            return operation(await _for_a_thread(target), *arguments, **bridged)
+            copied = await _for_a_thread(target, options.get("pace"))
+            return operation(copied, *arguments, **bridged)
 
         return Scan(start)
 

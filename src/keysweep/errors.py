@@ -1,6 +1,7 @@
 """The errors that the library raises. Each message is one line, fit to show to a person."""
 
 import os
+import sys
 import traceback
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,13 @@ class FailedError(KeysweepError):
 
 class IncompleteError(KeysweepError):
     """A run ended before it had covered every key."""
+
+
+def is_interruption(error: BaseException) -> bool:
+    """From outside, as Ctrl-C or a time limit of Celery or gevent is. It must reach the caller."""
+    package = type(error).__module__.partition(".")[0]
+    is_foreign = package != "keysweep" and package not in sys.stdlib_module_names
+    return is_foreign or isinstance(error, TimeoutError) or not isinstance(error, Exception)
 
 
 def unforeseen(error: BaseException) -> FailedError:

@@ -17,6 +17,12 @@ from keysweep.lab.topologies import until
 from rig import Midway
 
 
+def start(shared, coroutine):
+    ending = shared.add(coroutine)
+    shared.run(here_until=0)
+    return ending
+
+
 def test_blocking_work_of_one_shard_holds_up_no_other():
     released, shared = threading.Event(), loop.Loop(2)
 
@@ -27,7 +33,7 @@ def test_blocking_work_of_one_shard_holds_up_no_other():
         await loop.give_way()
         released.set()
 
-    for ending in [shared.start(blocked()), shared.start(releasing())]:
+    for ending in [start(shared, blocked()), start(shared, releasing())]:
         assert ending.result(60) is None
 
 
@@ -36,13 +42,13 @@ def test_an_error_on_another_thread_reaches_its_worker(shards):
     async def dividing():
         await loop.in_thread(lambda: 1 / 0)
 
-    assert isinstance(loop.Loop(shards).start(dividing()).exception(60), ZeroDivisionError)
+    assert isinstance(start(loop.Loop(shards), dividing()).exception(60), ZeroDivisionError)
 
 
 def test_a_hundred_resting_workers_need_one_thread_and_leave_nothing():
     files, threads = set(os.listdir("/dev/fd")), set(threading.enumerate())
     control, shared = Control(), loop.Loop(100)
-    endings = [shared.start(loop.rest(control, float("inf"))) for _ in range(100)]
+    endings = [start(shared, loop.rest(control, float("inf"))) for _ in range(100)]
     (thread,) = set(threading.enumerate()) - threads
     control.stop(StopReason.STOPPED)
     assert all(isinstance(each.exception(60), StoppedError) for each in endings)

@@ -112,7 +112,7 @@ def test_without_info_a_new_connection_starts_over(server, stack):
 def test_a_server_that_stays_away_is_exit_3(server, stack):
     set_the_scene(stack, server, [server])
     result = sweep_through(server.url, server.kill, pace=Pace(rate=8000, max_stall=0.5))
-    assert (result.status, result.resumable) == ("incomplete", True)
+    assert result.status == "incomplete"
     assert server.address in result.reason
 
 

@@ -8,7 +8,6 @@ import pytest
 import keysweep
 from keysweep import RefusedError
 from keysweep.client.link import Link
-from keysweep.lab.topologies import until
 from quirks import Quirk
 
 
@@ -18,6 +17,7 @@ def unhurried(monkeypatch):
     monkeypatch.setattr("keysweep.pace.allowance._SECONDS", 600)
     monkeypatch.setattr("keysweep.pace.allowance._SERVER_S", 600)
     monkeypatch.setattr("keysweep.engine.coordinator._FRESH_S", 600)
+    monkeypatch.setattr("keysweep.client.node._FRESH_S", 600)
     monkeypatch.setattr("keysweep.engine.pipeline._FILLING_S", 600)
 
 
@@ -122,21 +122,33 @@ def test_a_little_work_does_not_wait_for_a_fork_and_more_does(server, forking):
     assert 0 < result.changed < 2300
 
 
-@pytest.mark.parametrize("work", ["large database", "new TTLs", "flush"])
+@pytest.mark.parametrize("work", ["watched", "flush"])
 def test_other_work_is_throttled_from_its_first_change(server, forking, work):
     pace = keysweep.Pace(max_stall=0.1)
-    server.fill(page=10, user=3000 if work == "large database" else 0)
+    server.fill(page=10)
     if work == "flush":
         result = keysweep.flush(f"{forking}/0", pace=pace)
-    elif work == "new TTLs":
-        result = keysweep.expire(forking, "page:*", ttl=3600, pace=pace)
     else:
-        result = keysweep.delete(forking, "page:*", pace=pace)
+        hooks = keysweep.Hooks(on_progress=lambda progress: None)
+        result = keysweep.delete(forking, "page:*", pace=pace, hooks=hooks)
     assert (result.status, result.changed) == ("incomplete", 0)
     assert "a fork is saving" in result.reason
 
 
-def test_a_call_leaves_no_connection_open(server):
-    server.fill(page=5)
-    keysweep.delete(server.url, "page:*")
-    until(lambda: b"name=keysweep" not in server.call("CLIENT", "LIST"))
+@pytest.mark.slow
+def test_a_few_changes_among_many_keys_do_not_wait_for_a_fork(server, forking):
+    pace = keysweep.Pace(max_latency=0.05, max_stall=0.1)
+    server.fill(page=1, user=12_000)
+    assert keysweep.expire(forking, "page:*", ttl=3600, pace=pace).changed == 1
+    assert keysweep.delete(forking, "page:*", pace=pace).raise_for_status().changed == 1
+    result = keysweep.delete(forking, "user:*", pace=pace)
+    assert "a fork is saving" in result.reason
+    assert result.changed < 12_000
+
+
+def test_a_later_call_takes_three_round_trips(server, writes):
+    for _ in range(2):
+        server.fill(page=10, user=990)
+        writes.clear()
+        assert keysweep.delete(server.url, "page:*", pace=ROOMY).raise_for_status().changed == 10
+    assert len(writes) == 3

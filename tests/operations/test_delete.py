@@ -200,7 +200,7 @@ def test_a_run_is_cancelled_from_another_thread(server):
     result = keysweep.delete(
         server.url, "session:*", pace=Pace(rate=500), hooks=Hooks(cancel=cancel)
     )
-    assert (result.status, result.cancelled, result.resumable) == ("incomplete", True, True)
+    assert (result.status, result.cancelled, result.resumable) == ("incomplete", True, False)
     assert 0 < result.changed == 5000 - server.redis.dbsize() < 5000
 
 

@@ -1,5 +1,8 @@
 """Turning a URL, a Target or the caller's own client into a way to reach servers."""
 
+import asyncio
+import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,6 +11,7 @@ from typing import Any
 from keysweep.client import borrowed
 from keysweep.client.address import Address
 from keysweep.client.dial import Dialer
+from keysweep.client.patience import LEAST_WAIT_S, Patience
 from keysweep.client.target import Target
 from keysweep.client_libraries import (
     BlockingClient,
@@ -19,9 +23,12 @@ from keysweep.client_libraries import (
     run_blocking,
 )
 from keysweep.errors import FailedError, RefusedError
+from keysweep.pace.settings import Pace, with_default_stall
 from keysweep.text import show, to_bytes
 
 AnyTarget = str | Target | BlockingClient
+
+_GLANCE_S = 0.1  # for each further node of a cluster, once one has taken all the time
 
 
 def as_announced(address: Address) -> Address:
@@ -37,6 +44,7 @@ class Access:
     sentinels: tuple[tuple[Dialer, Address], ...] = ()
     is_db_named: bool = True
     is_one_of_all: bool = False  # the command covers the server's other databases too
+    timeout_s: float | None = None  # the socket_timeout of the caller's client
 
     @property
     def name(self) -> str:
@@ -45,6 +53,13 @@ class Access:
             return str(self.seeds[0])
         sentinels = ",".join(sorted(str(address) for _, address in self.sentinels))
         return f"{show(to_bytes(self.sentinel_name))} at {sentinels}"
+
+    def for_call(self, patience: Patience, *, keeps: bool) -> "Access":
+        def own(dialer: Dialer) -> Dialer:
+            return Dialer(dialer.settings, dialer.start_tls, patience, keeps, dialer.is_wanted)
+
+        sentinels = tuple((own(dialer), address) for dialer, address in self.sentinels)
+        return replace(self, dialer=own(self.dialer), sentinels=sentinels)
 
     def in_database(self, db: int) -> "Access":
         """For a command that covers every database."""
@@ -67,7 +82,8 @@ class Access:
         return repr((sorted(map(str, addresses)), self.sentinel_name, self.db))
 
 
-def access_to(target: AnyTarget | Access) -> Access:
+def access_to(target: AnyTarget | Access, pace: Pace | None = None) -> Access:
+    """The `pace` limits how long a client's server is waited for."""
     if isinstance(target, Access):
         return target
     if isinstance(target, str):
@@ -84,25 +100,31 @@ def access_to(target: AnyTarget | Access) -> Access:
         raise RefusedError(
             "the target must be a URL, a Target, or a client of redis-py or valkey-py"
         )
-    return run_blocking(access_through(target))
+    return run_blocking(access_through(target, pace))
 
 
-async def access_through(client: Any) -> Access:
+async def access_through(client: Any, pace: Pace | None = None) -> Access:
     """For an asyncio client, await this on the client's own event loop."""
     _refuse_pipeline(client)
     if not isinstance(client, either("RedisCluster")):
-        return await _from_client(client)
+        return await _from_client(client, pace)
     if not issubclass(type(getattr(client, "nodes_manager", None)), either("cluster.NodesManager")):
         raise borrowed.cannot_copy("it knows no nodes (is it a mock?)")
     borrowed.refuse_overrides(client, ("on_connect",))
-    dialer = await (_async_cluster_dialer if is_async(client) else _cluster_dialer)(client)
+    dialer, timeout_s = await (_of_async_cluster if is_async(client) else _of_cluster)(client, pace)
     nodes = sorted(client.get_nodes(), key=lambda node: node.name)
     remap = client.nodes_manager.address_remap
     return Access(
         dialer,
         tuple(Address(node.host, int(node.port)) for node in nodes),
         (lambda at: Address(*remap((at.host, at.port)))) if remap else as_announced,
+        timeout_s=timeout_s,
     )
+
+
+def _wait_s(pace: Pace | None, timeout_s: float | None) -> float:
+    pace = with_default_stall(pace, timeout_s)
+    return min(max(pace.max_stall, LEAST_WAIT_S), pace.max_time or math.inf)
 
 
 def _refuse_pipeline(client: object) -> None:
@@ -125,19 +147,24 @@ def _from_target(target: Target) -> Access:
     return replace(access, seeds=(), sentinel_name=target.sentinel.name, sentinels=sentinels)
 
 
-async def _from_client(client: Any) -> Access:
+async def _from_client(client: Any, pace: Pace | None) -> Access:
     pool = borrowed.pool_of(client)
+    dialer, timeout_s = _dialer_of(pool), _timeout_of(pool)
     if isinstance(pool, either("SentinelConnectionPool")):
-        access = await _from_sentinels(pool, _dialer_of(pool))
+        access = replace(await _from_sentinels(pool, dialer), timeout_s=timeout_s)
     else:
-        access = Access(_dialer_of(pool), (borrowed.address_of(pool),))
-    await borrowed.require_same_database(client)
+        access = Access(dialer, (borrowed.address_of(pool),), timeout_s=timeout_s)
+    await borrowed.require_same_database(client, _wait_s(pace, timeout_s))
     await borrowed.require_same_keys(client, [client])
     return access
 
 
 def _dialer_of(pool: Any) -> Dialer:
-    return borrowed.dialer_of(pool.connection_class, pool.connection_kwargs)
+    return borrowed.dialer_of(pool.connection_class, pool.connection_kwargs, pool)
+
+
+def _timeout_of(pool: Any) -> float | None:
+    return borrowed.timeout_of(pool.connection_class, pool.connection_kwargs)
 
 
 async def _from_sentinels(pool: Any, dialer: Dialer) -> Access:
@@ -169,15 +196,18 @@ async def _next_replica(pool: Any) -> Address:
         ) from None
 
 
-async def _cluster_dialer(client: Any) -> Dialer:
+async def _of_cluster(client: Any, pace: Pace | None) -> tuple[Dialer, float | None]:
     is_valkey = library_of(type(client)).__name__ == "valkey"
     client_of = client.get_valkey_connection if is_valkey else client.get_redis_connection
     node_clients = [client_of(node) for node in client.get_nodes()]
-    dialer = _dialer_of(borrowed.pool_of(node_clients[0]))
-    failures = []
+    pool = borrowed.pool_of(node_clients[0])
+    dialer, timeout_s, failures = _dialer_of(pool), _timeout_of(pool), []
+    until = time.monotonic() + _wait_s(pace, timeout_s)
     for node_client in node_clients:
         try:
-            await borrowed.require_same_database(node_client)
+            await borrowed.require_same_database(
+                node_client, max(_GLANCE_S, until - time.monotonic())
+            )
         except FailedError as failure:  # a run can wait for one node to come back
             failures.append(failure)
     if len(failures) == len(node_clients):
@@ -186,17 +216,20 @@ async def _cluster_dialer(client: Any) -> Dialer:
     # The cluster's on_connect is left out: it may send READONLY, which would hide a failover.
     user_function = client.user_on_connect_func
     on_connect = {"redis_connect_func": user_function and partial(_log_in_then_call, user_function)}
-    return replace(dialer, settings={**dialer.settings, **on_connect})
+    return replace(dialer, settings={**dialer.settings, **on_connect}), timeout_s
 
 
-async def _async_cluster_dialer(client: Any) -> Dialer:
+async def _of_async_cluster(client: Any, pace: Pace | None) -> tuple[Dialer, float | None]:
     """Such a client takes no database and no connect function; its own only sends READONLY."""
-    with borrowed.errors_as_failure():
-        await client.initialize()
-    await borrowed.require_same_keys(client, [])
     given = client.connection_kwargs
     settings = {name: given[name] for name in given if not name.endswith("_connect_func")}
-    return borrowed.dialer_of(given["connection_class"], settings)
+    dialer = borrowed.dialer_of(given["connection_class"], settings, client)
+    timeout_s = borrowed.timeout_of(given["connection_class"], given)
+    with borrowed.errors_as_failure():
+        async with asyncio.timeout(_wait_s(pace, timeout_s)):
+            await client.initialize()
+    await borrowed.require_same_keys(client, [])
+    return dialer, timeout_s
 
 
 def _log_in_then_call(function: Callable[[Any], None], connection: Any) -> None:

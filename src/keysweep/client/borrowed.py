@@ -10,9 +10,12 @@ import inspect
 import re
 import secrets
 import threading
+import weakref
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
 from types import FunctionType
 from typing import Any, Self
 
@@ -158,23 +161,55 @@ def address_of(pool: Any) -> Address:
     return Address(settings.get("host", "localhost"), int(settings.get("port", DEFAULT_PORT)))
 
 
-def dialer_of(kind: Any, given: Mapping[str, Any]) -> Dialer:
-    """The login, database and TLS of such connections; not their retries or timeouts."""
+def timeout_of(kind: Any, given: Mapping[str, Any]) -> float | None:
+    """How long such connections wait for a reply."""
+    timeout_s = given.get("socket_timeout", _default_timeout_s(kind))
+    return timeout_s if isinstance(timeout_s, int | float) and timeout_s > 0 else None
+
+
+@cache
+def _default_timeout_s(kind: type) -> object:
+    """From redis-py 8 there is one."""
+    base: Any = next(each for each in kind.__mro__ if each.__name__ == "AbstractConnection")
+    return inspect.signature(base.__init__).parameters["socket_timeout"].default
+
+
+@dataclass(frozen=True)
+class _AwaitedCredentials:
+    """Asks an asyncio client's provider on its event loop, which is awaiting our thread."""
+
+    provider: Any
+    loop: asyncio.AbstractEventLoop
+
+    def get_credentials(self) -> Any:
+        asking = asyncio.run_coroutine_threadsafe(self.provider.get_credentials_async(), self.loop)
+        try:
+            return asking.result(CONNECT_TIMEOUT_S)
+        finally:
+            asking.cancel()
+
+
+def dialer_of(kind: Any, given: Mapping[str, Any], owner: object) -> Dialer:
+    """The login, database and TLS of such connections. Ours are kept no longer than `owner`."""
     _require_known_connection(kind)
     settings = {name: given[name] for name in _COPIED_SETTINGS if name in given}
+    is_awaited = issubclass(kind, classes("asyncio.connection.AbstractConnection"))
+    provider = settings.get("credential_provider")
+    if is_awaited and provider and not _are_unpatched(provider, ["get_credentials_async"]):
+        settings["credential_provider"] = _AwaitedCredentials(provider, asyncio.get_running_loop())
     if function := _connect_function(given):
-        if issubclass(kind, classes("asyncio.connection.AbstractConnection")):
+        if is_awaited:
             raise cannot_copy("it has an async redis_connect_func, which keysweep cannot run")
         settings["redis_connect_func"] = function
     if not issubclass(kind, either("SSLConnection")):
-        return Dialer(settings)
+        return Dialer(settings, is_wanted=weakref.ref(owner))
     tls = {name: value for name, value in given.items() if name.startswith("ssl_")}
     if unsupported := sorted(n for n in tls.keys() - SUPPORTED_CLIENT_OPTIONS if tls[n]):
         raise RefusedError(
             f"the client sets {unsupported[0]}, which keysweep cannot apply to its own "
             "connections. Pass a URL, a Target or a client without that setting"
         )
-    return Dialer(settings, ClientTls(tls, library_of(kind)))
+    return Dialer(settings, ClientTls.of(tls, library_of(kind)), is_wanted=weakref.ref(owner))
 
 
 def _connect_function(settings: Mapping[str, Any]) -> Any:
@@ -186,7 +221,7 @@ def refuse_overrides(owner: object, names: Collection[str]) -> None:
         raise cannot_copy(f"its {type(owner).__name__} has its own {own[0]}()")
 
 
-async def require_same_database(client: Any) -> None:
+async def require_same_database(client: Any, wait_s: float) -> None:
     """Check the database of the connection that the client's next command would use."""
     pool = pool_of(client)
     if not (client.connection or _may_differ_from_its_settings(pool)):
@@ -195,7 +230,7 @@ async def require_same_database(client: Any) -> None:
     with errors_as_failure():
         async with _next_connection(client) as connection:
             _require_as_configured(connection, pool)
-            is_in_db = await _is_in_database(connection, db)
+            is_in_db = await _is_in_database(connection, db, wait_s)
     if is_in_db is None:
         raise cannot_copy(
             "the server does not say which database its connection is in (allow it CLIENT INFO)"
@@ -309,8 +344,16 @@ def _may_differ_from_its_settings(pool: Any) -> bool:
     if _connect_function(pool.connection_kwargs):
         return True
     if isinstance(pool, classes("BlockingConnectionPool")):
-        return any(list(pool.pool.queue))
-    return bool(pool._available_connections)  # no public name tells this without connecting
+        idle = pool.pool.queue[-1:] if isinstance(pool.pool.queue, list) else [*pool.pool.queue][:1]
+    else:
+        idle = pool._available_connections[-1:]  # no public name tells this without connecting
+    if not (connection := unwrapped(idle[0]) if idle else None):
+        return False
+    if getattr(connection, "_sock", None) or getattr(connection, "is_connected", False):
+        return True
+    # Connecting it could block for as long as the client's own timeouts and retries allow.
+    _require_as_configured(connection, pool)
+    return int(connection.db or 0) != int(pool.connection_kwargs.get("db") or 0)
 
 
 def _require_as_configured(connection: Any, pool: Any) -> None:
@@ -356,14 +399,14 @@ def errors_as_failure() -> Iterator[None]:
         raise FailedError(f"cannot use the client's server: {explain(error)}") from None
 
 
-async def _is_in_database(connection: Any, db: int) -> bool | None:
+async def _is_in_database(connection: Any, db: int, wait_s: float) -> bool | None:
     """Ask the server, because redis-py does not track SELECT. None if the server cannot tell."""
-    (client,) = await _ask(connection, ("CLIENT", "INFO"))
+    (client,) = await _ask(connection, wait_s, ("CLIENT", "INFO"))
     if found := re.search(r" db=(\d+)", client):
         return int(found[1]) == db
     # An ACL or a proxy hides CLIENT INFO. No database is -1, so this SELECT changes nothing.
     selected, size, keyspace = await _ask(
-        connection, ("SELECT", -1), ("DBSIZE",), ("INFO", "keyspace")
+        connection, wait_s, ("SELECT", -1), ("DBSIZE",), ("INFO", "keyspace")
     )
     if re.search("no permissions|unknown command|not allowed", selected):
         return db == 0
@@ -378,13 +421,13 @@ async def _is_in_database(connection: Any, db: int) -> bool | None:
     return None if others_of_same_size else True
 
 
-async def _ask(connection: Any, *commands: tuple[str | int, ...]) -> list[str]:
+async def _ask(connection: Any, wait_s: float, *commands: tuple[str | int, ...]) -> list[str]:
     """Each reply or error as text. Sent in one write, so that no other client comes between."""
     replies = []
     try:
         packed = b"".join(connection.pack_commands(commands))
-        await settled(connection.send_packed_command([packed]))
-        async with _reply_timeout(connection):
+        await settled(connection.send_packed_command([packed], check_health=False))
+        async with _reply_timeout(connection, min(wait_s, CONNECT_TIMEOUT_S)):
             for _ in commands:
                 try:
                     replies.append(str(str_if_bytes(await settled(connection.read_response()))))
@@ -397,14 +440,14 @@ async def _ask(connection: Any, *commands: tuple[str | int, ...]) -> list[str]:
 
 
 @asynccontextmanager
-async def _reply_timeout(connection: Any) -> AsyncIterator[None]:
+async def _reply_timeout(connection: Any, seconds: float) -> AsyncIterator[None]:
     """The client may have no timeout of its own."""
     if isinstance(connection, classes("asyncio.connection.AbstractConnection")):
         with suppress(TimeoutError):
-            async with asyncio.timeout(CONNECT_TIMEOUT_S):
+            async with asyncio.timeout(seconds):
                 yield
             return
-    elif connection.can_read(timeout=CONNECT_TIMEOUT_S):
+    elif connection.can_read(timeout=seconds):
         yield
         return
     raise redis.TimeoutError("Timeout reading from socket")

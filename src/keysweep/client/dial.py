@@ -3,7 +3,7 @@
 import socket
 import ssl
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import redis
 
 from keysweep.client.address import Address
+from keysweep.client.kept import kept_links
 from keysweep.client.link import (
     NOT_REDIS,
     Command,
@@ -24,12 +25,15 @@ from keysweep.client.link import (
     UnavailableError,
     pack,
 )
+from keysweep.client.patience import Patience
 from keysweep.client.target import Login, Tls
 from keysweep.client.tls import StartTls, tls_for_target
+from keysweep.client.turns import Call
 from keysweep.client_libraries import classes
 from keysweep.spec import options as opt
 
 CONNECT_TIMEOUT_S = 5.0  # to connect, and for each reply during the login
+_KEPT_TIMEOUT_S = 1.0  # the machine at the other end of a kept connection may have gone
 
 _PROXY = (
     "it answers PING but closes the connection on other commands, as proxies such as twemproxy "
@@ -39,12 +43,11 @@ _PROXY = (
 
 def log_in(link: Link, settings: Mapping[str, Any]) -> None:
     """`settings` use the names of redis-py's connection arguments."""
-    password = settings.get("password")
-    settings = {**settings, "password": password() if callable(password) else password}
     connect_function = settings.get("redis_connect_func")
     if not connect_function:
         _handshake(link, settings)
         return
+    settings = {**settings, "password": _password(settings)}
     connect_function(_ConnectionOverLink(link, settings))
     # The function may pick a database by thread or by time of day, but a run must stay in one.
     db = int(settings.get("db") or 0)
@@ -68,13 +71,8 @@ def login_error(reply: ErrorReply, db: int | None) -> UnavailableError:
 
 
 def _handshake(link: Link, settings: Mapping[str, Any]) -> None:
-    def encode(value: object) -> bytes:
-        if isinstance(value, bytes):
-            return value
-        return str(value).encode(settings.get("encoding", "utf-8"), "surrogateescape")
-
     db = int(settings.get("db") or 0)
-    if credentials := [encode(value) for value in _credentials(settings)]:
+    if credentials := _credentials(settings):
         reply = _ask(link, (b"AUTH", *credentials))
         if isinstance(reply, ErrorReply) and "wrong number of arguments" in str(reply):
             reply = _ask(link, (b"AUTH", credentials[-1]))  # some proxies have no user names
@@ -83,10 +81,10 @@ def _handshake(link: Link, settings: Mapping[str, Any]) -> None:
     # Even an error in reply to this shows that a Redis server is there, and that it answers.
     commands: list[Command] = [(b"CLIENT", b"SETINFO", b"LIB-NAME", b"hiredis")]
     if client_name := settings.get("client_name"):
-        commands.append((b"CLIENT", b"SETNAME", encode(client_name)))
+        commands.append((b"CLIENT", b"SETNAME", _encoded(client_name, settings)))
     if db:
         commands.append((b"SELECT", db))
-    give_up, asked_at = after_timeout(), time.monotonic()
+    give_up, asked_at = _after_timeout(link), time.monotonic()
     link.send(pack(commands), give_up)
     (reply,) = link.receive(1, give_up)  # alone, since a refusal is followed by no other reply
     link.round_trip_s = min(link.round_trip_s, time.monotonic() - asked_at)
@@ -97,14 +95,25 @@ def _handshake(link: Link, settings: Mapping[str, Any]) -> None:
         raise login_error(others[-1], db)
 
 
-def _credentials(settings: Mapping[str, Any]) -> Iterable[object]:
+def _credentials(settings: Mapping[str, Any]) -> list[bytes]:
     """The arguments of AUTH, or none if there is no login."""
     if provider := settings.get("credential_provider"):
-        return provider.get_credentials() or ()
-    user, password = settings.get("username"), settings.get("password")
-    if user:
-        return user, password or ""
-    return (password,) if password else ()
+        words = provider.get_credentials() or ()
+    else:
+        user, password = settings.get("username"), _password(settings)
+        words = (user, password or "") if user else filter(None, [password])
+    return [_encoded(word, settings) for word in words]
+
+
+def _password(settings: Mapping[str, Any]) -> Any:
+    password = settings.get("password")
+    return password() if callable(password) else password
+
+
+def _encoded(value: object, settings: Mapping[str, Any]) -> bytes:
+    if isinstance(value, bytes):
+        return value
+    return str(value).encode(settings.get("encoding", "utf-8"), "surrogateescape")
 
 
 def _refuses_connection(reply: ErrorReply) -> bool:
@@ -113,12 +122,12 @@ def _refuses_connection(reply: ErrorReply) -> bool:
 
 
 def _ask(link: Link, command: Command) -> Reply:
-    return link.ask_until(after_timeout(), [command])[0]
+    return link.ask_until(_after_timeout(link), [command])[0]
 
 
-def after_timeout() -> GiveUp:
-    give_up_at = time.monotonic() + CONNECT_TIMEOUT_S
-    return lambda: time.monotonic() >= give_up_at
+def _after_timeout(link: Link, seconds: float = CONNECT_TIMEOUT_S) -> GiveUp:
+    give_up_at = time.monotonic() + seconds
+    return lambda: time.monotonic() >= give_up_at or link.patience.is_stopped()
 
 
 class _ConnectionOverLink(redis.Connection):
@@ -150,10 +159,10 @@ class _ConnectionOverLink(redis.Connection):
         self.on_connect()
 
     def send_packed_command(self, command: Any, check_health: bool = True) -> None:
-        self._link.send(b"".join(command), after_timeout())
+        self._link.send(b"".join(command), _after_timeout(self._link))
 
     def read_response(self, disable_decoding: bool = False, **_: Any) -> Any:
-        (reply,) = self._link.receive(1, after_timeout())
+        (reply,) = self._link.receive(1, _after_timeout(self._link))
         if not isinstance(reply, ErrorReply):
             return reply if disable_decoding else self._decoded(reply)
         if reply.code in ("NOAUTH", "WRONGPASS"):
@@ -172,7 +181,9 @@ class Dialer:
 
     settings: Mapping[str, Any] = field(repr=False)  # named like redis-py's connection arguments
     start_tls: StartTls | None = None
-    give_up: GiveUp = lambda: False
+    patience: Patience = field(default_factory=Patience)
+    keeps: bool = False  # its connections may come from earlier calls, and serve later ones
+    is_wanted: Callable[[], object] = lambda: True  # until the caller's client has gone
 
     @classmethod
     def of(cls, login: Login, tls: Tls | None, db: int) -> "Dialer":
@@ -194,26 +205,90 @@ class Dialer:
             raise UnavailableError(explain(error, db=db, is_tls=is_tls)) from None
         return link
 
+    def _key(self, address: Address) -> Hashable | None:
+        """Equal for connections that can stand in for each other, once they have had AUTH."""
+        get = self.settings.get
+        if not self.keeps or get("redis_connect_func"):  # which may have done anything
+            return None
+        return address, get("db"), get("socket_type"), self.start_tls, self._has_login
+
+    @property
+    def _has_login(self) -> bool:
+        return any(map(self.settings.get, ("username", "password", "credential_provider")))
+
+    def is_ready(self, address: Address) -> bool:
+        """Whether a connection can probably be had with no step that cannot be cut short."""
+        get = self.settings.get
+        asks_caller = get("credential_provider") or callable(get("password"))
+        return not asks_caller and kept_links.has(self._key(address))
+
+    def reuse(
+        self, address: Address, call: Call, commands: Sequence[Command]
+    ) -> tuple[Link, list[Reply]] | None:
+        """A kept connection, with its replies. It logs in again, as the password may have changed.
+
+        Whatever goes wrong, a new connection will overcome it or explain it.
+        """
+        key = self._key(address)
+        if not key or not (link := kept_links.take(key)):
+            return None
+        link.patience = self.patience
+        try:
+            login: list[Command] = (
+                [(b"AUTH", *_credentials(self.settings))] if self._has_login else []
+            )
+        except Exception:
+            return None
+        with suppress(UnavailableError):
+            link.share_server(call)
+            replies = link.ask_in_turn(
+                [*login, *commands],
+                lambda: self._has_waited_for(link) or self.patience.is_stopped(),
+            )
+            if not login or replies.pop(0) == b"OK":
+                return link, replies
+        self.discard(link)
+        return None
+
+    def _has_waited_for(self, link: Link) -> bool:
+        return time.monotonic() - link.asked_at >= _KEPT_TIMEOUT_S
+
+    def discard(self, link: Link) -> None:
+        """A kept connection that was of no use, and the others like it."""
+        link.close()
+        kept_links.drop(self._key(link.address))
+
+    def release(self, link: Link) -> None:
+        """Keep it for a later call if it is fit for that, or else close it."""
+        if (key := self._key(link.address)) and (kept := link.hand_on()):
+            kept_links.put(key, kept, self.is_wanted)
+        link.close()
+
     def _open(self, address: Address) -> Link:
         start_tls = None if address.port is None else self.start_tls
         is_tls = start_tls is not None
+        family = self.settings.get("socket_type") or socket.AF_UNSPEC
+        timeout_s = self.patience.timeout_s(str(address), CONNECT_TIMEOUT_S)
         try:
-            sock = _open_socket(address, self.settings.get("socket_type") or socket.AF_UNSPEC)
+            sock = _open_socket(address, family, timeout_s)
             if start_tls:
                 with sock:  # TLS takes over its file descriptor, so this closes it only on failure
                     sock = start_tls(sock, address)
         except (OSError, UnicodeError) as error:
+            if isinstance(error, TimeoutError):
+                self.patience.note_silence(str(address), timeout_s)
             raise UnavailableError(_explain_socket_error(error, is_tls)) from None
         except Exception as error:  # a client's TLS settings may be invalid, or run its code
             raise UnavailableError(explain(error, is_tls=is_tls)) from None
-        return Link(sock, address, self.give_up)
+        sock.setblocking(False)
+        return Link(sock, address, self.patience)
 
     def _is_proxy(self, address: Address) -> bool:
         """twemproxy answers PING, and closes the connection on any command that it lacks."""
         with suppress(UnavailableError), closing(self._open(address)) as link:
-            (reply,) = link.ask_until(after_timeout(), [(b"PING",)])
+            (reply,) = link.ask_until(_after_timeout(link), [(b"PING",)])
             try:
-                link.ask_until(after_timeout(), [(b"CLIENT", b"ID")])
+                link.ask_until(_after_timeout(link), [(b"CLIENT", b"ID")])
             except DroppedError:
                 return reply == b"PONG" or str(reply).startswith("NOAUTH")
         return False
@@ -225,23 +300,23 @@ def _needs_password(error: Exception) -> bool:
     return isinstance(error, NeedsPasswordError)
 
 
-def _open_socket(address: Address, family: int) -> socket.socket:
+def _open_socket(address: Address, family: int, timeout_s: float) -> socket.socket:
     if address.port is None:
-        return _connect(socket.AF_UNIX, address.host)
+        return _connect(socket.AF_UNIX, address.host, timeout_s)
     *others, last = socket.getaddrinfo(address.host, address.port, family, socket.SOCK_STREAM)
     for candidate in others:
         with suppress(OSError):
-            return _connect(candidate[0], candidate[4])
-    return _connect(last[0], last[4])
+            return _connect(candidate[0], candidate[4], timeout_s)
+    return _connect(last[0], last[4], timeout_s)
 
 
-def _connect(family: int, endpoint: Any) -> socket.socket:
+def _connect(family: int, endpoint: Any, timeout_s: float) -> socket.socket:
     sock = socket.socket(family, socket.SOCK_STREAM)
     try:
         if family != socket.AF_UNIX:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        sock.settimeout(CONNECT_TIMEOUT_S)
+        sock.settimeout(timeout_s)
         sock.connect(endpoint)
     except BaseException:
         sock.close()

@@ -16,7 +16,8 @@ def discover(
     access: Access, wanted_slots: int, call: Call | None = None
 ) -> tuple[Topology, Snapshot]:
     problems, call = [], call or Call()
-    for attempt in [replace(access, seeds=(seed,)) for seed in access.seeds] or [access]:
+    for seed in access.seeds or [None]:
+        attempt = replace(access, seeds=(seed,)) if seed and access.seeds[1:] else access
         standalone = Standalone(attempt, call)
         try:
             node = standalone.find()
@@ -28,6 +29,7 @@ def discover(
             continue
         if not node.myself:
             return standalone, Snapshot([node], [])
+        standalone.release()
         standalone.close()
         return _cluster(access, call, node, wanted_slots)
     raise FailedError(problems[0])

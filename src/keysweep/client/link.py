@@ -4,14 +4,16 @@ It reads with hiredis directly, because redis-py's reply path takes ten times as
 retries or reconnects: only its caller knows which commands are safe to repeat.
 """
 
+import errno
 import math
+import os
 import re
 import secrets
 import select
 import socket
 import ssl
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from itertools import groupby, islice
 from typing import Any
@@ -19,6 +21,7 @@ from typing import Any
 import hiredis
 
 from keysweep.client.address import Address
+from keysweep.client.patience import Patience
 from keysweep.client.turns import COMMAND_S, Call, Turns
 from keysweep.spec.spelling import spelt
 
@@ -36,6 +39,10 @@ _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _TEMPORARY_ERRORS = ("LOADING", "BUSY", "CLUSTERDOWN", "MASTERDOWN", "READONLY", "NOREPLICAS")
 
 _SCRIPT_ERROR = re.compile(r"ERR Error running script .*?: -([A-Z]+) ")  # Redis 6.2's format
+
+# These leave a connection in a state that another call would not expect.
+_STATEFUL = re.compile(rb"\n(?:SELECT|NO-TOUCH|READONLY|WATCH|MULTI|ASKING|TRACKING)\r")
+_MOST_REUSED_BYTES = 1 << 18  # after more work, connecting again costs nothing to speak of
 
 _pack_one: Callable[[Any], bytes] = hiredis.pack_command
 
@@ -70,6 +77,8 @@ class DroppedError(UnavailableError):
 class NoReplyError(UnavailableError):
     """The connection is open, but the server has been silent for too long."""
 
+    silent_s = 0.0
+
 
 class ErrorReply(Exception):
     """An error that the server sent. It is returned among the replies, not raised."""
@@ -98,9 +107,15 @@ class ErrorReply(Exception):
 
 
 class Link:
-    def __init__(self, sock: socket.socket, address: Address, give_up: GiveUp) -> None:
-        self._give_up = give_up
+    def __init__(self, sock: socket.socket, address: Address, patience: Patience) -> None:
+        self.patience = patience
         self.address = address
+        self.opened_at = time.monotonic()
+        self.unanswered = 0  # writes
+        self.is_reusable = False  # it is as it was after the login, and the server is a primary
+        self.costs: dict[Hashable, tuple[float, int]] = {}  # that earlier calls have measured
+        # Replies to an inspection that went with a batch: when they came, and `bytes_sent` then.
+        self.inspection: tuple[list[Reply], float, int] | None = None
         self.token = secrets.token_hex(8)  # used as the run_id if INFO shows none
         self.is_open = True
         self.has_time = False  # the server is known to answer TIME
@@ -112,13 +127,12 @@ class Link:
         self.asked_at = math.inf  # when the unanswered command was sent, if there is one
         self.socket_number = sock.fileno()
         self._socket = sock
-        self._socket.setblocking(False)
         self._silent_s = 0.0
         self._reader = hiredis.Reader(replyError=ErrorReply, notEnoughData=_INCOMPLETE)
         self._replies: list[Reply] = []  # read, and not yet taken
 
     def ask(self, *commands: Command) -> list[Reply]:
-        return self.ask_until(self._give_up, commands)
+        return self.ask_until(self.patience.is_stopped, commands)
 
     def share_server(self, call: Call) -> None:
         """From now on, take turns with this process's other calls to the same server."""
@@ -131,7 +145,7 @@ class Link:
         self, commands: Sequence[Command], give_up: GiveUp | None = None, share: float | None = None
     ) -> list[Reply]:
         """For commands that cost the server as much as a batch does, as several INFOs do."""
-        give_up, cost_s = give_up or self._give_up, len(commands) * COMMAND_S
+        give_up, cost_s = give_up or self.patience.is_stopped, len(commands) * COMMAND_S
         self.round_trip_s = self.turns.shortest_round_trip_s(self.round_trip_s)
         self.turns.take(give_up, cost_s, share)  # a call that is ending need not wait
         try:
@@ -169,12 +183,15 @@ class Link:
 
     def start_asking(self, packed: bytes) -> None:
         self.bytes_sent += len(packed)
+        self.unanswered += 1
         self.asked_at = time.monotonic()
+        if self.is_reusable and (self.bytes_sent > _MOST_REUSED_BYTES or _STATEFUL.search(packed)):
+            self.is_reusable = False
 
     def write(self, packed: bytes) -> bytes:
         """Returns what the socket has no room for."""
         try:
-            rest = packed[self._socket.send(packed) :] if packed else b""
+            rest = packed[self._own_socket().send(packed) :] if packed else b""
         except _WOULD_BLOCK:
             return packed
         except OSError as error:
@@ -186,7 +203,7 @@ class Link:
         """Says whether anything had come."""
         try:
             # More than a TLS record, so that nothing stays behind where poll cannot see it.
-            data = self._socket.recv(1 << 16)
+            data = self._own_socket().recv(1 << 16)
         except _WOULD_BLOCK:
             return False
         except OSError as error:
@@ -196,8 +213,15 @@ class Link:
             raise DroppedError("the server closed the connection")
         self.bytes_received += len(data)
         self._silent_s = 0.0
+        if self.patience.silent_since:
+            self.patience.silent_since.pop(str(self.address), None)
         self._reader.feed(data)
         return True
+
+    def _own_socket(self) -> socket.socket:
+        if not self.is_open:  # it may be another call's by now
+            raise OSError(errno.EBADF, os.strerror(errno.EBADF))
+        return self._socket
 
     def has_replies(self, count: int) -> bool:
         """If so, `take_replies` must come next. If not, ask again with the same count."""
@@ -213,29 +237,47 @@ class Link:
 
     def take_replies(self) -> list[Reply]:
         replies, self._replies, self.asked_at = self._replies, [], math.inf
+        self.unanswered = max(0, self.unanswered - 1)
         return replies
 
     def bear_silence(self, give_up: GiveUp) -> None:
         """After each POLL_S of it. A clock would also count the time of a suspended process."""
         self._silent_s += POLL_S
-        if give_up() or self._silent_s >= REPLY_TIMEOUT_S:
+        self.patience.note_silence(address := str(self.address), self._silent_s)
+        if give_up() or self._silent_s >= REPLY_TIMEOUT_S or self.patience.left_s(address) <= 0:
             self.close()
-            raise NoReplyError("it does not answer")
+            error = NoReplyError("it does not answer")
+            error.silent_s = self._silent_s
+            raise error
 
     def _dropped(self, error: OSError) -> DroppedError:
         self.close()
         return DroppedError(f"the connection was lost ({error.strerror or error})")
 
-    def close(self) -> None:
+    def hand_on(self) -> "Link | None":
+        """Its socket, for another call, if it is fit for that. Either way this link is closed."""
+        if self.unanswered or not (self.is_open and self.is_reusable):
+            self.close()
+            return None
         self.is_open = False
         self.turns.leave()
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)  # wakes a thread that is waiting for a reply
-        self._socket.close()
+        link = Link(self._socket, self.address, Patience())
+        link.opened_at, link.round_trip_s = self.opened_at, self.round_trip_s
+        link.has_time, link.costs = self.has_time, self.costs
+        return link
+
+    def close(self) -> None:
+        was_open, self.is_open = self.is_open, False
+        self.turns.leave()
+        if was_open:
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)  # wakes a thread that waits for a reply
+            self._socket.close()
 
     def free_buffer(self) -> None:
         """Once it is closed for good. hiredis keeps a buffer the size of the longest reply."""
         self._reader = hiredis.Reader()
 
     def __del__(self) -> None:
-        self._socket.close()
+        if self.is_open:
+            self._socket.close()

@@ -4,6 +4,7 @@ not tell.
 
 import re
 import secrets
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -117,13 +118,14 @@ def _member(row: tuple[str, ...]) -> Member:
 
 
 _SECTIONS = ("server", "replication", "memory", "keyspace", "commandstats")
-_INSPECTION = (*info_commands(*_SECTIONS), (b"HELLO",), (b"DBSIZE",), (b"CLUSTER", b"NODES"))
+INSPECTION = (*info_commands(*_SECTIONS), (b"HELLO",), (b"DBSIZE",), (b"CLUSTER", b"NODES"))
 # These commands bring existing keys to a node: a slot migration, or a swapped database.
 _KEY_MOVING_COMMANDS = ("cmdstat_restore-asking", "cmdstat_swapdb")
 # Other products claim a redis_version too, and give their own beside it. rlec is Redis Software.
 _KNOWN_VERSIONS = {"redis_version", "valkey_version", "gcc_version", "rlec_version"}
 _KEYDB_FIELDS = {"storage_provider", "mvcc_depth"}  # it gives no version of its own
 _NO_SUCH_DB = 2**31 - 2
+_FRESH_S = 0.1
 
 HIDDEN_CLUSTER = (
     "is one shard of a cluster, and this user may not see the others; "
@@ -248,7 +250,12 @@ class Node:
 
 
 def read_node(link: Link) -> Node:
-    return _node(link, link.ask_in_turn(_INSPECTION))
+    """An inspection that went with the last batch is as good as a new one."""
+    if link.inspection:
+        (replies, at, bytes_sent), link.inspection = link.inspection, None
+        if bytes_sent == link.bytes_sent and time.monotonic() < at + _FRESH_S:
+            return node_from(link, replies)
+    return node_from(link, link.ask_in_turn(INSPECTION))
 
 
 def read_new_node(link: Link, db: int) -> Node:
@@ -256,14 +263,14 @@ def read_new_node(link: Link, db: int) -> Node:
     first: list[Command] = [(b"CLIENT", b"SETNAME", b"keysweep"), (b"TIME",)]
     if db:
         first += [(b"SELECT", _NO_SUCH_DB), (b"SELECT", db)]
-    replies = link.ask_in_turn([*first, *_INSPECTION])
+    replies = link.ask_in_turn([*first, *INSPECTION])
     link.has_time = isinstance(replies[1], list)
     if db:
         _require_database(link, db, *replies[2:4])
-    return _node(link, replies[len(first) :])
+    return node_from(link, replies[len(first) :])
 
 
-def _node(link: Link, replies: list[Reply]) -> Node:
+def node_from(link: Link, replies: list[Reply]) -> Node:
     *sections, hello, keys, nodes = replies
     for reply in (*sections, keys, nodes):
         if isinstance(reply, ErrorReply):

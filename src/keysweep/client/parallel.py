@@ -22,10 +22,12 @@ _GRACE_S = 1.0  # how long to wait for the other servers once one has answered
 
 def in_background(work: Callable[[], Answer]) -> Future[Answer]:
     future: Future[Answer] = Future()
+    starter = threading.get_native_id()
 
     def run() -> None:
         # A signal that lands on this thread would not wake a main thread that is blocked.
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
+        if threading.get_native_id() != starter:  # under gevent they are the same
+            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
         _fulfil(future, work)
 
     try:

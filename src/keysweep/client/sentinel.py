@@ -4,6 +4,7 @@ from keysweep.client.address import Address
 from keysweep.client.dial import Dialer
 from keysweep.client.link import ErrorReply, Link, NeedsPasswordError, UnavailableError
 from keysweep.client.parallel import ParallelQuery
+from keysweep.client.turns import Call
 from keysweep.errors import RefusedError
 from keysweep.spec import options as opt
 from keysweep.spec.spelling import spelt
@@ -11,7 +12,10 @@ from keysweep.text import show, to_bytes
 
 
 class Sentinels:
-    def __init__(self, name: str, sentinels: tuple[tuple[Dialer, Address], ...]) -> None:
+    def __init__(
+        self, name: str, sentinels: tuple[tuple[Dialer, Address], ...], call: Call
+    ) -> None:
+        self._call = call
         self._name = to_bytes(name)
         self._dialers = {address: dialer for dialer, address in sentinels}
         self._query = ParallelQuery(self._ask)
@@ -41,11 +45,19 @@ class Sentinels:
         return Address(newest[b"ip"].decode("ascii", "replace"), int(newest[b"port"]))
 
     def _ask(self, address: Address) -> dict[bytes, bytes]:
-        link = self._links.get(address)
-        if link is None or not link.is_open:
-            link = self._links[address] = self._dialers[address].dial(address)
-        (reply,) = link.ask((b"SENTINEL", b"MASTER", self._name))
+        link, dialer = self._links.get(address), self._dialers[address]
+        command = (b"SENTINEL", b"MASTER", self._name)
+        if not link and (reused := dialer.reuse(address, self._call, [command])):
+            link, (reply,) = reused
+            link.turns.leave()  # a sentinel has no clients to delay
+            self._links[address] = link
+        else:
+            if link is None or not link.is_open:
+                link = self._links[address] = dialer.dial(address)
+            link.is_reusable = False
+            (reply,) = link.ask(command)
         if not isinstance(reply, ErrorReply):
+            link.is_reusable = True
             return dict(zip(reply[::2], reply[1::2], strict=True))
         if "No such master" in str(reply):
             (known,) = link.ask((b"SENTINEL", b"MASTERS"))
@@ -61,6 +73,10 @@ class Sentinels:
         if reply.code == "NOAUTH":
             raise NeedsPasswordError
         raise UnavailableError(f"it says {reply}")
+
+    def release(self) -> None:
+        for address, link in list(self._links.items()):
+            self._dialers[address].release(link)
 
     def close(self) -> None:
         for link in list(self._links.values()):

@@ -1,9 +1,13 @@
 """Starting TLS on a socket, with a Target's settings or those of a redis-py client."""
 
+import os
 import socket
 import ssl
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from keysweep.client.address import Address
@@ -13,6 +17,9 @@ from keysweep.errors import RefusedError
 from keysweep.spec import options as opt
 
 StartTls = Callable[[socket.socket, Address], ssl.SSLSocket]
+
+_CONTEXTS = 32
+_CONTEXT_LIFE_S = 600  # the system's own CAs may change too
 
 # A client that sets any other ssl_* option is refused: ignoring one could skip a check.
 SUPPORTED_CLIENT_OPTIONS = frozenset(
@@ -26,8 +33,23 @@ SUPPORTED_CLIENT_OPTIONS = frozenset(
 )
 
 
+def _version_of(paths: Iterable[Any]) -> Hashable:
+    """Loading CAs takes 30 ms, so a context lasts until this changes: certificates get rotated."""
+    version: list[Hashable] = [time.monotonic() // _CONTEXT_LIFE_S]
+    for path in filter(None, (*paths, *map(os.environ.get, ("SSL_CERT_FILE", "SSL_CERT_DIR")))):
+        with suppress(OSError):
+            file = os.stat(path)
+            version.append((file.st_dev, file.st_ino, file.st_size, file.st_ctime_ns))
+    return tuple(version)
+
+
 def tls_for_target(tls: Tls) -> StartTls:
     """Reads the certificate files now, so that a bad one is refused before any connection."""
+    return _tls_for_target(tls, _version_of((tls.cacert, tls.cert, tls.key)))
+
+
+@lru_cache(_CONTEXTS)
+def _tls_for_target(tls: Tls, version: Hashable) -> StartTls:
     if tls.key and not tls.cert:
         raise RefusedError(
             f"{opt.CERT_KEY} needs {opt.CERT}: also give the certificate that the key belongs to"
@@ -51,17 +73,30 @@ def tls_for_target(tls: Tls) -> StartTls:
 class ClientTls:
     """A StartTls with the settings of a caller's client."""
 
-    options: Mapping[str, Any] = field(repr=False)  # its ssl_* arguments
+    arguments: tuple[tuple[str, Any], ...] = field(repr=False)  # its ssl_* ones
     library: Any  # redis-py or valkey-py
+    version: Hashable
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any], library: Any) -> "ClientTls":
+        frozen: dict[type, Any] = {list: tuple, set: frozenset, bytearray: bytes}
+        arguments = tuple(
+            (name, frozen[type(value)](value) if type(value) in frozen else value)
+            for name, value in options.items()
+        )
+        files = map(options.get, ("ssl_certfile", "ssl_keyfile", "ssl_ca_certs", "ssl_ca_path"))
+        return cls(arguments, library, _version_of(files))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.arguments)
 
     def parsed(self) -> Any:
         """A connection that never connects. It has the options, with the library's defaults."""
         return self.library.SSLConnection(**self.options)
 
     def __call__(self, plain: socket.socket, address: Address) -> ssl.SSLSocket:
-        # Like redis-py, read the files for each connection: certificates get rotated.
-        context = _client_context(self.options, self.parsed())
-        secured = context.wrap_socket(plain, server_hostname=address.host)
+        secured = _client_context(self).wrap_socket(plain, server_hostname=address.host)
         if self.options.get("ssl_validate_ocsp"):
             try:
                 _check_ocsp(secured, address, self.options.get("ssl_ca_certs"))
@@ -71,7 +106,9 @@ class ClientTls:
         return secured
 
 
-def _client_context(options: Mapping[str, Any], parsed: Any) -> ssl.SSLContext:
+@lru_cache(_CONTEXTS)
+def _client_context(tls: ClientTls) -> ssl.SSLContext:
+    options, parsed = tls.options, tls.parsed()
     context = ssl.create_default_context()
     context.check_hostname = parsed.check_hostname
     context.verify_mode = parsed.cert_reqs

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from keysweep.client.access import Access
 from keysweep.client.address import Address
 from keysweep.client.link import DroppedError, Link, UnavailableError
-from keysweep.client.node import Node, read_new_node, read_node
+from keysweep.client.node import INSPECTION, Node, node_from, read_new_node, read_node
 from keysweep.client.sentinel import Sentinels
 from keysweep.client.turns import Call
 from keysweep.errors import RefusedError
@@ -43,6 +43,7 @@ class Topology(ABC):
         self.access = access
         self._call = call
         self._links: dict[str, Link] = {}
+        self._inspecting: set[str] = set()  # a thread that has timed out may still be at it
 
     @abstractmethod
     def take_snapshot(self, busy: Mapping[str, Node]) -> Snapshot:
@@ -57,6 +58,15 @@ class Topology(ABC):
 
     def inspect(self, name: str, address: Address) -> Node:
         """Inspect a server, over the connection kept under `name` if that still works."""
+        self._inspecting.add(name)
+        try:
+            node = self._inspect(name, address)
+        finally:
+            self._inspecting.discard(name)
+        node.link.is_reusable &= node.is_primary
+        return node
+
+    def _inspect(self, name: str, address: Address) -> Node:
         link = self._links.get(name)
         # A link that still awaits a reply is in use by a thread that timed out.
         if link and link.is_open and link.address == address and link.asked_at == math.inf:
@@ -66,9 +76,24 @@ class Topology(ABC):
                 pass  # servers close idle connections
         elif link:
             link.close()
-        link = self._links[name] = self.access.dialer.dial(address)
-        link.share_server(self._call)
-        return read_new_node(link, self.access.db)
+        node = None if link else self._inspect_over_kept_link(address)
+        if not node:
+            link = self._links[name] = self.access.dialer.dial(address)
+            link.share_server(self._call)
+            node = read_new_node(link, self.access.db)
+        self._links[name], node.link.is_reusable = node.link, True
+        return node
+
+    def _inspect_over_kept_link(self, address: Address) -> Node | None:
+        """After a failover, the same address may lead a new connection to the new primary."""
+        dialer = self.access.dialer
+        if not (reused := dialer.reuse(address, self._call, INSPECTION)):
+            return None
+        with suppress(UnavailableError, RefusedError):
+            if (node := node_from(*reused)).is_primary:
+                return node
+        dialer.discard(reused[0])
+        return None
 
     @property
     def bytes_sent(self) -> int:
@@ -80,6 +105,12 @@ class Topology(ABC):
         while self._links:
             self._links.popitem()[1].free_buffer()
 
+    def release(self) -> None:
+        """Before `close`: let later calls have the connections that are fit for that."""
+        for name, link in list(self._links.items()):
+            if name not in self._inspecting:
+                self.access.dialer.release(link)
+
     def close(self) -> None:
         for link in list(self._links.values()):
             link.close()
@@ -89,7 +120,7 @@ class Standalone(Topology):
     def __init__(self, access: Access, call: Call) -> None:
         super().__init__(access, call)
         name = access.sentinel_name
-        self._sentinels = Sentinels(name, access.sentinels) if name else None
+        self._sentinels = Sentinels(name, access.sentinels, call) if name else None
         self._place = f"the primary {name}" if name else str(access.seeds[0])
         # A replica that the user named can be read. A primary that becomes one cannot.
         self._must_be_primary = bool(name)
@@ -148,6 +179,11 @@ class Standalone(Topology):
             if other.is_primary and other.info.get("master_replid2") == node.info["master_replid"]:
                 raise UnavailableError(f"its replica {address} has been promoted")
         self._replicas = listed
+
+    def release(self) -> None:
+        super().release()
+        if self._sentinels:
+            self._sentinels.release()
 
     def close(self) -> None:
         super().close()

@@ -17,7 +17,7 @@ from statistics import median
 from typing import NamedTuple
 
 from keysweep.client.link import Command, GiveUp, Reply, UnavailableError, pack
-from keysweep.client.node import Info, Node, info_commands, is_following
+from keysweep.client.node import INSPECTION, Info, Node, info_commands, is_following
 from keysweep.client.turns import COMMAND_S
 from keysweep.engine import loop
 from keysweep.engine.backlog import PAGE, Batch
@@ -53,6 +53,7 @@ _TIME: Command = (b"TIME",)
 _PACKED_TIME = pack([_TIME])
 # Goes with every write to a replica: one page read while it was empty would end its scan.
 _PACKED_SYNC_CHECK = pack(info_commands("replication"))
+_PACKED_INSPECTION = pack(INSPECTION)
 
 
 class _Write(NamedTuple):
@@ -63,6 +64,7 @@ class _Write(NamedTuple):
     reply_bytes: int  # expected
     replies: int
     metrics: int | None  # how many of the replies are for the throttle, if it has a reading here
+    inspected_at: int | None  # if an inspection comes last, all that had been sent by its end
 
 
 class PacedConnection:
@@ -112,7 +114,19 @@ class PacedConnection:
             self._throttle = Throttle.open(self.link, self.load, self._pace.max_stall, self._note)
             self._throttle.is_scanned = self._is_scanned
             self.set_pace(self._pace)
+            if not self.has_changed_little:
+                self._throttle.hold_all_changes()
         return self._throttle
+
+    def hold_all_changes(self) -> Throttle:
+        """Even the first waits for a fork or a replica."""
+        self._allowance.forgo_changes()
+        self.calibrate().hold_all_changes()
+        return self.calibrate()
+
+    @property
+    def has_changed_little(self) -> bool:
+        return self._allowance.has_changes_left
 
     @property
     def has_throttle(self) -> bool:
@@ -209,8 +223,8 @@ class PacedConnection:
         most = min(_MOST_BYTES, max(_LEAST_REPLY_BYTES, room_bytes / 4))
         return self._in_flight_bytes > _MOST_BYTES or self._in_flight_reply_bytes > most
 
-    async def send(self, batches: list[Batch], give_up: GiveUp) -> None:
-        """In one write, with TIME before and after each."""
+    async def send(self, batches: list[Batch], give_up: GiveUp, *, inspects: bool) -> None:
+        """In one write, with TIME before and after each. `read_node` gets the inspection."""
         expected_s, reply_bytes, replies, growth_bytes = 0.0, 0.0, 0, 0
         for batch in batches:
             expected_s += batch.units * self.sizers[batch.kind].unit_s
@@ -233,9 +247,14 @@ class PacedConnection:
             if reading is not None:
                 packed, metrics = packed + pack(reading), len(reading)
                 replies += metrics
+        if inspects:
+            packed, replies = packed + _PACKED_INSPECTION, replies + len(INSPECTION)
         if not self._in_flight:
             self._received = self.link.bytes_received
-        write = _Write(batches, now, len(packed), expected_s, int(reply_bytes), replies, metrics)
+        size, inspected_at = len(packed), self.link.bytes_sent + len(packed) if inspects else None
+        write = _Write(
+            batches, now, size, expected_s, int(reply_bytes), replies, metrics, inspected_at
+        )
         self._in_flight.append(write)
         self._count_in_flight(write, 1)
         if self.is_far:
@@ -249,6 +268,10 @@ class PacedConnection:
         if not batch.action and batch.commands[0][0] == b"SCAN":
             self._is_scanned, units = True, min(units, self.node.keys or units)
         self._allowance.send(units, len(batch.packed), is_page=batch.action is None)
+        if batch.action and batch.action.writes:
+            self._allowance.change(units, len(batch.packed))
+            if self._throttle and not self.has_changed_little:
+                self._throttle.hold_all_changes()
 
     def _count_in_flight(self, write: _Write, sign: int) -> None:
         self._in_flight_s += sign * write.expected_s
@@ -272,11 +295,15 @@ class PacedConnection:
             raise
         self._count_in_flight(self._in_flight.popleft(), -1)
         replies, round_trip_s = link.take_replies(), time.monotonic() - write.at
+        inspection = []
+        if write.inspected_at:
+            replies, inspection = replies[: -len(INSPECTION)], replies[-len(INSPECTION) :]
+            link.inspection = inspection, time.monotonic(), write.inspected_at
         reading = [replies.pop() for _ in range(write.metrics)][::-1] if write.metrics else []
         is_in_sync = not self._follows or is_following(Info([replies.pop()]), self._follows)
         self.batch_s = cost_s = self._hand_out(write.batches, replies, round_trip_s)
         self.worst_batch_s = max(self.worst_batch_s, cost_s)
-        link.turns.end(cost_s + len(reading) * COMMAND_S)
+        link.turns.end(cost_s + (len(reading) + len(inspection)) * COMMAND_S)
         self._allowance.spend(cost_s)
         self._margin.record(cost_s)
         # Replies that have waited for us say nothing of the server, unless they were quick anyway.

@@ -143,7 +143,7 @@ class Control(Asker):
         self._cancel = cancel
         self._parent = parent
         self._started_at = time.monotonic()
-        self._seconds = math.inf if seconds is None else seconds
+        self._seconds = seconds
         self._reason: StopReason | None = None
 
     def child(self, seconds: float | None = None) -> "Control":
@@ -155,14 +155,21 @@ class Control(Asker):
     def stop_reason(self) -> StopReason | None:
         if self._cancel and self._cancel.is_set():
             return StopReason.INTERRUPTED
-        orders, seconds = self.steering.orders, self._seconds
-        if orders.is_stopped:
+        if self.steering.orders.is_stopped:
             return StopReason.STOPPED
-        if not self._parent:
-            seconds = orders.limits.get("max_time", seconds) or math.inf
-        if self._reason is None and time.monotonic() - self._started_at >= seconds:
+        if self._reason is None and (ends_at := self._ends_at()) and time.monotonic() >= ends_at:
             self._reason = StopReason.MAX_TIME
         return (self._parent and self._parent.stop_reason()) or self._reason
+
+    def _ends_at(self) -> float | None:
+        seconds = self._seconds
+        if not self._parent:
+            seconds = self.steering.orders.limits.get("max_time", seconds) or None
+        return None if seconds is None else self._started_at + seconds
+
+    def time_left_s(self) -> float:
+        own_s = (self._ends_at() or math.inf) - time.monotonic()
+        return min(own_s, self._parent.time_left_s()) if self._parent else own_s
 
     def raise_if_stopped(self) -> None:
         if reason := self.stop_reason():

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import reduce
 from operator import or_
 
-from keysweep.client.link import UnavailableError
+from keysweep.client.link import NoReplyError, UnavailableError
 from keysweep.client.node import Node
 from keysweep.client.topology import Gap, Snapshot
 from keysweep.engine import shard as shards
@@ -30,6 +30,7 @@ from keysweep.storage.checkpoint import SavedScan
 _STARTED_OVER = "A restart, failover, resharding, SWAPDB or new connection made a scan start over."
 _PASSES_WITHOUT_GAIN = 2
 _TICK_S = 0.1
+_QUICK_S = 0.5
 _FIRST_RETRY_S = 0.05
 _LONGEST_RETRY_S = 1.0
 _WATCHED_PER_S = 25  # nodes. Each lists all the others, so a snapshot's cost grows with the square
@@ -44,7 +45,11 @@ class Coordinator:
         control: Control,
         saved: Mapping[str, SavedScan],
         on_tick: Callable[[Callable[[], RunState]], None],
+        quiet_s: float,
     ) -> None:
+        """It need not tick in the first `quiet_s`."""
+        # The caller's `where` may take any time, and would keep it from ticking after that.
+        self._quiet_until = 0.0 if job.selection.where else time.monotonic() + quiet_s
         self.workers_started = 0
         self._job = job
         self._control = control
@@ -92,7 +97,7 @@ class Coordinator:
                     self._is_complete = self._test_completeness(nodes)
                     break
                 watch_s = _LONGEST_RETRY_S * max(1.0, len(self._shards) / _WATCHED_PER_S)
-                has_ended = self._wait(retry_s if is_waiting else watch_s)
+                has_ended = self._wait(min(retry_s, self._patience_s()) if is_waiting else watch_s)
                 retry_s = _FIRST_RETRY_S if has_ended else min(2 * retry_s, _LONGEST_RETRY_S)
         finally:
             self._end_all_workers()
@@ -185,15 +190,23 @@ class Coordinator:
     def _is_ending_quickly(self) -> bool:
         """The servers have only just answered, so their last snapshot is not worth a thread."""
         states = {shard.state for shard in self._shards.values()}
-        is_short = self._control.elapsed_s < _TICK_S and not self._control.expects_stop
+        # Over open connections a stop is noticed anyway, but connecting cannot be cut short.
+        is_open = all(node.link.is_open for node in self._nodes.values())
+        is_short = self._control.elapsed_s < _QUICK_S and (
+            is_open or not self._control.expects_stop
+        )
         return is_short and states == {State.DONE} and not self._job.target.is_taking_snapshot
 
     def _use_snapshot(self) -> None:
         snapshot, slots = self._job.target.snapshot, self._job.slots
         self._nodes = {node.id: node for node in snapshot.nodes if node.held_slots & slots}
         self._gaps = [gap for gap in snapshot.gaps if gap.slots & slots]
-        now = self._control.unpaused_time()
-        self._gaps_since = (self._gaps_since or now) if self._gaps else None
+        if not self._gaps:
+            self._gaps_since = None
+        elif self._gaps_since is None:
+            patience = self._job.target.topology.access.dialer.patience
+            silent_s = max(patience.silent_s(gap.place) for gap in self._gaps)
+            self._gaps_since = self._control.unpaused_time() - silent_s
 
     def _test_completeness(self, nodes: dict[str, NodeState]) -> bool:
         gaps = reduce(or_, (gap.slots for gap in self._gaps), 0)
@@ -205,6 +218,13 @@ class Coordinator:
         if since and self._control.unpaused_time() - since <= self._max_stall_s:
             return True
         return any(self._shards[id].state is State.WAITING for id in self._nodes)
+
+    def _patience_s(self) -> float:
+        """Until the next wait runs out."""
+        since = [self._gaps_since, *(self._shards[id].troubled_since for id in self._nodes)]
+        overdue_at = self._control.unpaused_time() - self._max_stall_s
+        left = (at - overdue_at for at in since if at and at >= overdue_at)
+        return min(left, default=_LONGEST_RETRY_S) + _FIRST_RETRY_S
 
     @property
     def _max_stall_s(self) -> float:
@@ -228,6 +248,7 @@ class Coordinator:
                 self._expect_repeats()
             if shard.state is State.READY and not self._must_wait(id):
                 self._start_worker(id)
+        self._loop.run(self._quiet_until)
         return nodes
 
     def _importing(self, id: str) -> int:
@@ -255,7 +276,7 @@ class Coordinator:
     def _start_worker(self, id: str) -> None:
         shard = self._shards[id]
         worker = Worker(self._job, self._nodes[id], self._quota, self._control.child())
-        self._endings[id] = self._loop.start(worker.work(shard.latest, self._counted))
+        self._endings[id] = self._loop.add(worker.work(shard.latest, self._counted))
         self._workers[id] = worker
         self._shards[id] = replace(shard, state=State.RUNNING)
         self.workers_started += 1
@@ -273,10 +294,10 @@ class Coordinator:
         """
         until = time.monotonic() + seconds
         while not self._control.stop_reason() and (left := until - time.monotonic()) > 0:
-            if self._workers:
-                wait(self._endings.values(), min(left, _TICK_S), FIRST_COMPLETED)
-            else:
+            if not self._workers:
                 time.sleep(min(left, _TICK_S))
+            elif not any(map(Future.done, self._endings.values())):
+                wait(self._endings.values(), min(left, _TICK_S), FIRST_COMPLETED)
             ended = self._collect_workers()
             self._on_tick(self.state)
             is_troubled = any(self._shards[id].state is not State.DONE for id in ended)
@@ -299,7 +320,8 @@ class Coordinator:
             case None:
                 return shards.done(shard)
             case UnavailableError():
-                return shards.troubled(shard, str(error), self._control.unpaused_time())
+                silent_s = error.silent_s if isinstance(error, NoReplyError) else 0.0
+                return shards.troubled(shard, str(error), self._control.unpaused_time() - silent_s)
             case StalledError():
                 return shards.given_up(shard, str(error))
             case StoppedError(reason=StopReason.MAX_KEYS | StopReason.MAX_MATCHES):

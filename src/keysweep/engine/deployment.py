@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -13,6 +12,7 @@ from keysweep.client.discovery import discover
 from keysweep.client.link import UnavailableError
 from keysweep.client.node import Node, is_following
 from keysweep.client.parallel import for_each, in_background
+from keysweep.client.patience import Patience
 from keysweep.client.probes import setting
 from keysweep.client.topology import Gap, Snapshot, Topology
 from keysweep.client.turns import Call
@@ -21,7 +21,7 @@ from keysweep.engine.control import Control
 from keysweep.errors import FailedError, RefusedError
 from keysweep.keys.slots import show_slots
 from keysweep.pace.load import FIRST_SHARE
-from keysweep.pace.settings import Pace
+from keysweep.pace.settings import Pace, with_default_stall
 from keysweep.spec import options as opt
 from keysweep.storage.key_sets import SeenKeys
 
@@ -31,12 +31,21 @@ _POLL_S = 0.05
 
 
 @contextmanager
-def connect(access: Access, slots: int, pace: Pace, control: Control) -> Iterator["Deployment"]:
-    """To the primaries that hold any of these slots."""
-    access = replace(access, dialer=replace(access.dialer, give_up=control.stop_reason))
+def connect(
+    access: Access, slots: int, pace: Pace, control: Control, *, keeps: bool = False
+) -> Iterator["Deployment"]:
+    """To the primaries that hold any of these slots. `keeps` shares connections between calls."""
+    pace = with_default_stall(pace, access.timeout_s)
+    patience = Patience(
+        control.stop_reason, lambda: control.steered(pace).max_stall, control.time_left_s
+    )
+    access = access.for_call(patience, keeps=keeps)
+    dialer, first = access.sentinels[0] if access.sentinels else (access.dialer, access.seeds[0])
     call = Call(min(FIRST_SHARE, pace.max_load / 100))
     try:
-        topology, snapshot = _stoppably(partial(discover, access, slots, call), control)
+        work = partial(discover, access, slots, call)
+        is_direct = not control.expects_stop or dialer.is_ready(first)
+        topology, snapshot = work() if is_direct else _stoppably(work, control)
     except (FailedError, RefusedError):
         control.raise_if_stopped()  # a stop, not the server, may have ended it
         raise
@@ -46,12 +55,12 @@ def connect(access: Access, slots: int, pace: Pace, control: Control) -> Iterato
         target = Deployment(topology, snapshot, slots, pace, cleanup)
         del snapshot  # this frame would keep it as long as the command lasts
         yield target
+        if not target.is_taking_snapshot:
+            topology.release()
 
 
 def _stoppably(work: Callable[[], T], control: Control) -> T:
     """Connecting can block for seconds. A thread costs as much as it usually takes, though."""
-    if not control.expects_stop:
-        return work()
     working = in_background(work)
     while not wait([working], _POLL_S).done:
         control.raise_if_stopped()
@@ -108,7 +117,7 @@ class Deployment:
         self._cleanup = cleanup
         self._notes: dict[str, None] = {}  # in order, each once
         self._taking: Future[Snapshot] | None = None
-        self._has_reconnected = False
+        self._has_reconnected = self._holds_all_changes = False
         self._connections: dict[tuple[str, str | None], PacedConnection] = {}
 
     @property
@@ -124,10 +133,11 @@ class Deployment:
 
     def note_missing_throttles(self) -> None:
         """This starts the throttles, so that they hold back even the first change."""
+        self._holds_all_changes = True
 
         def start_throttles(node: Node) -> None:
             with suppress(UnavailableError):  # the run itself will meet it, and knows what to do
-                self.connection(node).calibrate().note_unseen_signals()
+                self.connection(node).hold_all_changes().note_unseen_signals()
 
         for_each(start_throttles, self.nodes)
 
@@ -201,7 +211,9 @@ class Deployment:
 
     def _open(self, node: Node, follows: str | None, sharers: int = 1) -> PacedConnection:
         connection = PacedConnection(node, self._pace, self.note, follows, sharers)
-        if any(each.has_throttle for each in self.connections) or not connection.is_timed:
+        if self._holds_all_changes:
+            connection.hold_all_changes()
+        elif any(each.has_throttle for each in self.connections) or not connection.is_timed:
             connection.calibrate()
         return connection
 

@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 from keysweep.client.link import POLL_S, Command, GiveUp, Link, Reply, pack
 from keysweep.client.parallel import Pool, in_background
 from keysweep.engine.control import Control
+from keysweep.errors import FailedError, is_interruption
 
 T = TypeVar("T")
 
@@ -96,65 +97,97 @@ class _Task:
 
 
 class Loop:
-    """Its thread runs only while it has work. Any thread may start some."""
+    """Its thread runs only while it has work."""
 
     def __init__(self, shard_count: int) -> None:
         # A lone shard has nobody to hold up, and changing threads costs as much as a write.
         self._pool = Pool() if shard_count > 1 else None
         self._lock = threading.Lock()
         self._tasks = 0
+        self._is_here = False
+        self._quiet_at = 0.0
         self._woken: deque[tuple[_Task, object]] = deque()  # by other threads
         self._bell: tuple[int, int] | None = None  # a pipe, while the thread runs
         self._poll = select.poll()
         self._due: dict[_Task, float] = {}
         self._by_socket: dict[int, _Task] = {}
 
-    def start(self, coroutine: Coroutine[Any, Any, None]) -> Future[None]:
+    def add(self, coroutine: Coroutine[Any, Any, None]) -> Future[None]:
+        """It begins with the next `run`."""
         task = _Task(coroutine, Future())
         with self._lock:
-            if self._bell is None:
-                in_background(self._run)
-                self._bell = os.pipe()
             self._tasks += 1
-            self._wake(task, None)
+            self._woken.append((task, None))
         return task.future
 
-    def _wake(self, task: _Task, answer: object) -> None:
-        assert self._bell
-        self._woken.append((task, answer))
-        os.write(self._bell[1], b"!")
+    def run(self, here_until: float) -> None:
+        """A lone shard has the caller's thread until then: a new one costs more than a short call.
+
+        What is left goes on in the background, also if the caller has been interrupted.
+        """
+        try:
+            if not (self._pool or self._bell):
+                self._run_here(here_until)
+        finally:
+            self._run_in_background()
+
+    def _run_here(self, until: float) -> None:
+        self._is_here = True
+        try:
+            while self._tasks and time.monotonic() < until:
+                if self._woken:
+                    self._resume(*self._woken.popleft())
+                else:
+                    self._turn(until)
+        finally:
+            self._is_here = False
+
+    def _run_in_background(self) -> None:
+        try:
+            with self._lock:
+                if self._tasks and self._bell is None:
+                    in_background(self._serve)
+                    self._bell = os.pipe()
+                if self._bell:
+                    os.write(self._bell[1], b"!")
+        except FailedError:  # Python 3.12 starts no thread while it exits
+            if self._pool:
+                raise
+            self._run_here(math.inf)
 
     def _wake_with_result(self, task: _Task, call: Future[Any]) -> None:
         with self._lock:
-            self._wake(task, call.result)
+            assert self._bell
+            self._woken.append((task, call.result))
+            os.write(self._bell[1], b"!")
 
-    def _run(self) -> None:
+    def _serve(self) -> None:
         with self._lock:
             if self._bell is None:
                 return  # the pipe could not be made
-            bell = self._bell[0]
-        self._poll.register(bell, select.POLLIN)
-        quiet_at, due = 0.0, self._due
+            self._poll.register(self._bell[0], select.POLLIN)
         while self._tasks or not self._end():
-            now = time.monotonic()
-            left_s = min(due.values(), default=now + 1) - now
-            events = self._poll.poll(int(left_s / _POLL_UNIT_S) if left_s > 0 else 0)
-            polled_at = time.monotonic()
-            if polled_at - now > _BLOCKED_S:
-                quiet_at = polled_at
-            for socket, _ in events:
-                if socket == bell:
-                    os.read(bell, 4096)
-                    while self._woken:
-                        self._resume(*self._woken.popleft())
-                elif task := self._by_socket.get(socket):
-                    self._resume(task, quiet_at)
-            quiet_at = polled_at
-            if not events and EARLY_S < left_s < _POLL_UNIT_S:
-                time.sleep(left_s - EARLY_S)  # replies wait that long, which the pace makes up
-            if (reached := time.monotonic() + EARLY_S) >= now + left_s:
-                for task in [task for task, at in due.items() if at <= reached]:
-                    self._resume(task, quiet_at)
+            self._turn(math.inf)
+
+    def _turn(self, until: float) -> None:
+        now, due = time.monotonic(), self._due
+        left_s = min(until, min(due.values(), default=now + 1)) - now
+        events = self._poll.poll(int(left_s / _POLL_UNIT_S) if left_s > 0 else 0)
+        polled_at = time.monotonic()
+        quiet_at = polled_at if polled_at - now > _BLOCKED_S else self._quiet_at
+        for socket, _ in events:
+            if task := self._by_socket.get(socket):
+                self._resume(task, quiet_at)
+            elif self._bell and socket == self._bell[0]:
+                os.read(socket, 4096)
+                while self._woken:
+                    self._resume(*self._woken.popleft())
+        self._quiet_at = polled_at
+        if not events and EARLY_S < left_s < _POLL_UNIT_S:
+            time.sleep(left_s - EARLY_S)  # replies wait that long, which the pace makes up
+        if (reached := time.monotonic() + EARLY_S) >= now + left_s:
+            for task in [task for task, at in due.items() if at <= reached]:
+                self._resume(task, polled_at)
 
     def _end(self) -> bool:
         with self._lock:
@@ -187,6 +220,8 @@ class Loop:
                 task.future.set_result(None)
             else:
                 task.future.set_exception(ending)
+                if self._is_here and is_interruption(ending):
+                    raise
             return
         task.socket, event, self._due[task] = awaited
         if task.socket != _NO_SOCKET:

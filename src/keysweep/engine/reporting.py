@@ -152,7 +152,7 @@ class Reporter:
             stop_reason=state.stop_reason,
             error=state.error,
             scans=scans,
-            covered_since=min(filter(None, times)) if has_times else None,
+            covered_since=min(at or 0 for at in times) if has_times else None,
         )
 
     def _what_is_left(self, state: RunState) -> str:

@@ -38,7 +38,7 @@ class Run:
         self._job = job
         self._reporter = Reporter(job, control, on_progress, on_checkpoint, quiet_s)
         self._coordinator = Coordinator(
-            job, control.child(), resume_from or {}, self._reporter.tick
+            job, control.child(), resume_from or {}, self._reporter.tick, quiet_s
         )
         self._sent_at_test: int | None = None
 

@@ -1,6 +1,6 @@
 """The connections of one shard worker, and how they start."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from keysweep.actions import Action, InPieces
@@ -15,7 +15,10 @@ from keysweep.sources.keyspace import Keyspace, WholeDatabase
 
 # In a small database. SCAN reads no values, so a few keys tell what the others will cost.
 _FIRST_PAGE_KEYS, _PAGE_GROWTH = 100, 10
-_BATCH_GROWTH = 4
+_FIRST_BATCH_KEYS, _BATCH_GROWTH = 10, 4
+# What an earlier call has measured stands for this one's keys, with a margin, and unless the data
+# has grown. Other keys may cost far more to change, so a first batch stays small.
+_DEARER, _MORE_BYTES, _MOST_FIRST_BATCH_KEYS = 2, 1 << 20, 100
 _LITTLE_MEMORY_BYTES, _USUAL_KEY_BYTES = 8 << 20, 10_000
 
 
@@ -27,6 +30,10 @@ class Connections:
 
     def of(self, action: Action) -> PacedConnection:
         return self.elsewhere.get(id(action), self.primary)
+
+    @property
+    def is_one(self) -> bool:
+        return self.source is self.primary and not self.elsewhere
 
     def fitting(self, action: Action) -> int:
         return self.elsewhere.get(id(action), self.primary).fitting(action.kind)
@@ -64,19 +71,45 @@ def suit_to_size(job: Job, connections: Connections, reader: Reader, actions: li
     source, keys = connections.source, connections.source.node.keys
     is_small = keys is not None and keys <= SMALL_DATABASE_KEYS and not job.pace.rate
     if isinstance(job.source, WholeDatabase):
-        source.calibrate()  # its one item is no small work
+        source.hold_all_changes()  # its one item is no small work
     elif isinstance(job.source, Keyspace) and is_small:
         reader.is_pipelined = False  # a few pages hold them all
         if _may_have_huge_keys(source.node):
             return
-        source.sizers[PAGE].start_quickly(_PAGE_GROWTH, _FIRST_PAGE_KEYS)
+        first = max(_FIRST_PAGE_KEYS, _fitting_before(job, source, PAGE))
+        source.sizers[PAGE].start_quickly(_PAGE_GROWTH, first)
         for action in actions:
             if not (action.bytes_per_unit or isinstance(action, InPieces)):
-                connections.of(action).sizers[action.kind].start_quickly(_BATCH_GROWTH)
+                connection = connections.of(action)
+                first = min(_MOST_FIRST_BATCH_KEYS, _fitting_before(job, connection, action.kind))
+                first = max(_FIRST_BATCH_KEYS, first)
+                connection.sizers[action.kind].start_quickly(_BATCH_GROWTH, first)
     elif reader.is_pipelined:
         source.calibrate()
         # Nearby a page is back in time, and those that are asked for ahead overlap.
         reader.is_pipelined = source.is_far
+
+
+def remember_costs(job: Job, connection: PacedConnection) -> None:
+    """For the next call that gets the same link."""
+    if connection.link.is_reusable and isinstance(job.source, Keyspace):
+        data_bytes = connection.node.info.number("used_memory_dataset") or 0
+        for kind, sizer in connection.sizers.items():
+            if sizer.mean_unit_s:
+                connection.link.costs[_work(job, kind)] = sizer.mean_unit_s, data_bytes
+
+
+def _fitting_before(job: Job, connection: PacedConnection, kind: str) -> int:
+    unit_s, data_bytes = connection.link.costs.get(_work(job, kind), (0.0, 0))
+    now_bytes = connection.node.info.number("used_memory_dataset")
+    if not unit_s or now_bytes is None or now_bytes > data_bytes + _MORE_BYTES:
+        return 0
+    return int(min(connection.budget_s / (unit_s * _DEARER), SMALL_DATABASE_KEYS))
+
+
+def _work(job: Job, kind: str) -> Hashable:
+    """Each star makes a pattern dearer to match."""
+    return kind, job.selection.server_pattern.count(b"*"), job.selection.conditions.has_filters
 
 
 def _may_have_huge_keys(node: Node) -> bool:

@@ -62,6 +62,7 @@ class Throttle:
         self.load = load
         self.pause: str | None = None
         self.is_scanned = False  # SCAN has been sent on this connection
+        self._is_little = True  # only a few changes have been made
         self.unseen_signals = unseen_signals(first)
         self._link = link
         self.max_stall_s = max_stall_s
@@ -77,6 +78,10 @@ class Throttle:
         self._asked: _Asked | None = None  # the one that is on its way
         self._calls = link.turns.calls  # they divide what one reading allows
         self._growth_bytes = 0  # of all batches so far
+
+    def hold_all_changes(self) -> None:
+        if self._is_little:
+            self._is_little, self._valid_until = False, 0.0
 
     def note_unseen_signals(self) -> None:
         if unseen := self.unseen_signals:
@@ -204,6 +209,6 @@ class Throttle:
         if not metrics.subscriber_delay_s:
             self._valid_until += 2 * self.load.latency_s + _FIRST_READING_S
         if asked.changing:
-            self.pause = self._rules.judge(metrics, now)
+            self.pause = self._rules.judge(metrics, now, is_little=self._is_little)
         else:
             self.pause = self._judge_scan(node, metrics, now)

@@ -34,8 +34,8 @@ from keysweep.engine.cursor import Cursor, RecentKeys
 from keysweep.engine.job import Job
 from keysweep.engine.pipeline import Pipeline
 from keysweep.engine.shard import WorkerSnapshot
-from keysweep.engine.shard_connections import connect_shard, suit_to_size
-from keysweep.errors import FailedError
+from keysweep.engine.shard_connections import connect_shard, remember_costs, suit_to_size
+from keysweep.errors import FailedError, is_interruption
 from keysweep.keys.where import asking
 from keysweep.pace.settings import Quota
 from keysweep.spec import options as opt
@@ -46,8 +46,9 @@ _FOLLOW_UP_S = 0.7  # once told to stop
 _PERISHES_S = 1.5  # longer than any rest between batches, so only a throttle reaches it
 _REVIEW_EVERY_S = 0.005
 _PUBLISH_EVERY_S = 0.04
-_CONFIRM_TRIES = 8
-_CONFIRM_MS = 250
+_CONFIRM_S = 2.0
+_CONFIRM_MS = 100  # the server may take a tenth of a second more
+_LAST_TEST_S = 0.5  # what --max-time must leave for one more WAIT and the test of completeness
 
 
 class Worker:
@@ -71,6 +72,7 @@ class Worker:
             if replica.node is not self.node and not replica.link.is_open:
                 raise UnavailableError(f"its replica {replica.node.address}: {error}") from None
             raise
+        remember_costs(self._job, self._connections.primary)
         if self._connections.primary.changes and self._pipeline.tally.changed:
             await self._wait_for_replicas()
 
@@ -125,6 +127,11 @@ class Worker:
             self._connections.source.link.has_odd_cursors = True
             await self._count_the_rest()  # first, since their failures are to be forgotten too
             pipeline.cursor.start_over()
+            raise
+        except BaseException as error:
+            if is_interruption(error):  # at any point, so what is on its way is not known
+                self.node.link.close()
+                self._in_flight.clear()
             raise
         finally:
             try:
@@ -223,10 +230,22 @@ class Worker:
         if write[0].action:
             self._pipeline.next = None
         self._pipeline.cursor.count_batch()
-        await connection.send(write, self._is_stopped)
+        await connection.send(write, self._is_stopped, inspects=self._may_be_last(write[-1]))
         # Without TIME the round trip is the only measure, and must hold nothing else.
         while self._in_flight and (connection.link.turns.is_held or not connection.is_timed):
             await self._receive()
+
+    def _may_be_last(self, batch: Batch) -> bool:
+        """If so, the test of completeness can go in the same write, and save a round trip."""
+        primary, pipeline, node = self._connections.primary, self._pipeline, self.node
+        if primary.has_throttle or node.myself or not self._connections.is_one:
+            return False
+        if not self._job.retries or (primary.changes and node.info.number("connected_slaves")):
+            return False
+        sending = [action for action in self._actions if action.sends]
+        if batch.action:
+            return batch.action is sending[-1] and pipeline.cursor.is_done and pipeline.is_empty
+        return batch.units > (node.keys or 0) and pipeline.cursor.uses_scan and not sending
 
     async def _receive(self, until: float = math.inf, *, takes_pages: bool = True) -> None:
         """The replies to the oldest write, if they come by then."""
@@ -320,16 +339,21 @@ class Worker:
 
     async def _wait_for_replicas(self) -> None:
         """A failover would undo whatever no replica has received, so give them a moment."""
-        node, stop_reason = self.node, self.control.stop_reason
-        replicas = node.info.number("connected_slaves")
-        for _ in range(_CONFIRM_TRIES):
-            if not replicas or stop_reason():
-                return
-            (confirmed,) = await loop.ask(
-                node.link, [(b"WAIT", replicas, _CONFIRM_MS)], stop_reason
-            )
+        node, control = self.node, self.control
+        if not (replicas := node.info.number("connected_slaves")):
+            return
+        wait_s = min(_CONFIRM_S, control.steered(self._job.pace).max_stall)
+        wait_s = min(wait_s, control.time_left_s() - _LAST_TEST_S)
+        until = time.monotonic() + (0 if self._connections.primary.has_changed_little else wait_s)
+        while not control.stop_reason():
+            if control.time_left_s() < _LAST_TEST_S / 2:
+                break
+            command = (b"WAIT", replicas, _CONFIRM_MS)
+            (confirmed,) = await loop.ask(node.link, [command], control.stop_reason)
             if not isinstance(confirmed, int) or confirmed >= replicas:
                 return
+            if time.monotonic() >= until:
+                break
         self._job.target.note(
             f"A replica of {node.address} has not confirmed the last changes; "
             "a failover to it would undo them."

@@ -2,6 +2,7 @@
 
 Reading a server's metrics costs more than a small delete does. So little work cannot fill a
 replica's or a subscriber's buffer, and is no reason to wait for a fork to end.
+Even among many keys, where the throttles start at once, a few changes wait for no fork or replica.
 """
 
 SMALL_DATABASE_KEYS = 2500
@@ -16,6 +17,7 @@ class Allowance:
     def __init__(self, now: float) -> None:
         self._page_keys, self._keys, self._bytes = _PAGE_KEYS, _KEYS, _BYTES
         self._server_s = _SERVER_S
+        self._changes, self._change_bytes = _KEYS, _BYTES
         self._ends_at = now + _SECONDS
 
     def is_left(self, now: float) -> bool:
@@ -28,6 +30,17 @@ class Allowance:
             self._page_keys -= keys
         else:
             self._keys -= keys
+
+    def change(self, keys: int, size: int) -> None:
+        self._changes -= keys
+        self._change_bytes -= size
+
+    def forgo_changes(self) -> None:
+        self._changes = 0
+
+    @property
+    def has_changes_left(self) -> bool:
+        return self._changes > 0 and self._change_bytes > 0
 
     def spend(self, server_s: float) -> None:
         self._server_s -= server_s

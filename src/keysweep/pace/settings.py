@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import lru_cache
 from typing import Any, Literal
 
 from keysweep.spec import options as opt
@@ -57,12 +58,18 @@ class Pace:
         ]
 
 
+USUAL_PACE = Pace()
+
+
 def with_default_stall(pace: Pace | None, seconds: float | None) -> Pace:
     """A `max_stall` that the user has given stays."""
-    pace = pace or Pace()
-    if seconds and isinstance(pace.max_stall, Default):
-        return replace(pace, max_stall=Default(seconds))
-    return pace
+    pace = pace or USUAL_PACE
+    return _with_stall(pace, seconds) if seconds and isinstance(pace.max_stall, Default) else pace
+
+
+@lru_cache(64)
+def _with_stall(pace: Pace, seconds: float) -> Pace:
+    return replace(pace, max_stall=Default(seconds))
 
 
 class Quota:

@@ -97,17 +97,18 @@ class Throttles:
         unseen_bytes = self._limits.subscriber_hard_bytes * _UNSEEN_SHARE
         return metrics.subscriber_delay_s * sent_bytes / unseen_bytes
 
-    def judge(self, metrics: Metrics, now: float) -> str | None:
-        """The reason to pause, if there is one."""
+    def judge(self, metrics: Metrics, now: float, *, is_little: bool = False) -> str | None:
+        """The reason to pause, if there is one. A few changes add nothing to a save or a lag."""
         if lost := [s for s in unseen_signals(metrics) if s not in self._never_seen]:
             return f"the server stopped reporting {lost[0]}"
+        replicas, fsync = self._replicas(metrics, now), self._fsync(metrics, now)
         reasons = (
-            self._replicas(metrics, now),
-            self._fsync(metrics, now),
+            None if is_little else replicas,
+            None if is_little else fsync,
             self._subscribers(metrics),
             self._lazyfree(metrics),
             self._allocator(metrics, now),
-            self._fork(metrics),
+            None if is_little else self._fork(metrics),
         )
         return next(filter(None, reasons), None)
 

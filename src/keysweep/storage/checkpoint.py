@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import time
 from collections.abc import Iterator, Mapping, Set
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from keysweep.spec import options as opt
 from keysweep.storage.files import lock_file, replace_file, state_folder
 
 VERSION = 2
+_KEPT_DAYS = 30  # since it was last written
 
 # For each invocation, oldest first: its Unix time, and the share of a node that it covered.
 Covered = tuple[tuple[int, float], ...]
@@ -77,6 +79,7 @@ class Checkpoint:
         self.scans: dict[str, SavedScan] = {}  # as the last invocation left them
         self.settled: dict[str, int] = {}  # what the run has decided
         self.is_kept = False
+        self.is_new = False  # this run has made the file
         self.trouble: str | None = None  # a note for the user
         self._path = state_folder() / f"{run_id}.json"
         self._is_in_use = is_in_use
@@ -126,6 +129,9 @@ class Checkpoint:
             written = {node: _write_scan(scan) for node, scan in scans.items()}
             about = {"version": VERSION, "work": self.work_id, "job": self.job_id}
             with self._tolerating():
+                if not self.is_kept:
+                    self.is_new = not self._path.exists()
+                    _prune()
                 replace_file(
                     self._path, json.dumps({**about, "plan": self.settled, "walks": written})
                 )
@@ -162,6 +168,14 @@ def remove_superseded(ids: Set[str]) -> None:
     """The checkpoints of stopped runs, once another has done their work or their whole job."""
     for path in _paths_of(ids):
         Checkpoint(path.stem).remove()
+
+
+def _prune() -> None:
+    oldest = time.time() - _KEPT_DAYS * 86_400
+    for path in state_folder().glob("[0-9a-f]" * 24 + ".json"):
+        with suppress(OSError):
+            if path.stat().st_mtime < oldest:
+                Checkpoint(path.stem).remove()
 
 
 def _paths_of(ids: Set[str]) -> list[Path]:

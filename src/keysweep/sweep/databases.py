@@ -61,8 +61,16 @@ class Database:
         return self.access.name if self.db is None else f"db {self.db} of {self.access.name}"
 
 
-def only_database(target: Targets | Access) -> Database:
-    access = access_to(target)  # type: ignore[arg-type]  # it refuses a list
+def only_database(
+    target: Targets | Access | StoppedError, pace: Pace, control: Control
+) -> Database:
+    if isinstance(target, StoppedError):  # the time ran out while an asyncio client was checked
+        raise target
+    try:
+        access = access_to(target, pace)  # type: ignore[arg-type]  # it refuses a list
+    except FailedError:
+        control.raise_if_stopped()
+        raise
     return Database(access, Fingerprint(server=access.name))
 
 
@@ -75,8 +83,9 @@ def find_databases(
     if not given:
         raise RefusedError("the list of targets is empty; give at least one")
     _require_few(given)
-    named = {(p.server, 0 if all_dbs else p.access.db): p for p in map(only_database, given)}
-    ask = partial(_ask, control=control, all_dbs=all_dbs, on_connected=on_connected)
+    listed = [only_database(each, spec.pace, control) for each in given]
+    named = {(each.server, 0 if all_dbs else each.access.db): each for each in listed}
+    ask = partial(_ask, control=control, spec=spec, on_connected=on_connected)
     found = side_by_side(list(named.values()), str, ask, control)
     control.raise_if_stopped()
     databases = [database for each in found for database in each]
@@ -108,7 +117,7 @@ def why_keys_moved(
         return None
     firsts = list({database.server: database for database in reversed(databases)}.values())
     try:
-        found = side_by_side(firsts, str, partial(_ask, control=control, all_dbs=all_dbs), control)
+        found = side_by_side(firsts, str, partial(_ask, control=control, spec=spec), control)
     except StoppedError as error:
         return f"{error} before the databases could be listed again"
     for before, now in zip(firsts, found, strict=True):
@@ -139,12 +148,13 @@ def _require_few(databases: Sequence[object]) -> None:
 def _ask(
     database: Database,
     control: Control,
-    all_dbs: bool,
+    spec: Spec,
     on_connected: Callable[[Deployment], None] = lambda target: None,
 ) -> list[Database]:
+    all_dbs, pace = spec[opt.ALL_DBS], Pace(max_stall=spec.pace.max_stall)
     access = database.access.in_database(0) if all_dbs else database.access
     try:
-        with connect(access, ALL_SLOTS, Pace(), control) as target:
+        with connect(access, ALL_SLOTS, pace, control) as target:
             on_connected(target)
             keys = sum(node.keys or 0 for node in target.nodes)
             history = frozenset((node.run_id, node.history) for node in target.nodes)

@@ -92,7 +92,7 @@ def _databases(operation: Operation, journal: Journal) -> list[Database]:
     """A lone server is not asked who it is, unless a plan needs to know."""
     spec = operation.spec
     if not operation.is_several:
-        journal.covers(databases := [only_database(spec.target)])
+        journal.covers(databases := [only_database(spec.target, spec.pace, journal.control)])
     if operation.is_several or spec.applied or spec[opt.PLAN]:
         found = find_databases(spec, journal.control, operation.on_connected)
         journal.covers(databases := operation.databases(found))
@@ -252,6 +252,9 @@ def _settle_checkpoints(parts: list[Change]) -> None:
                 part.conclude()
             if is_done:
                 part.checkpoint.remove()
+            elif not part.journal.leaves_files:
+                if part.checkpoint.is_new:
+                    part.checkpoint.remove()
             elif part.journal.is_changing and not part.is_several:
                 part.save_checkpoint()
             part.fields["resumable"] = part.checkpoint.is_kept

@@ -25,7 +25,7 @@ from typing import Any, Self, TypeVar
 import keysweep
 from keysweep.client.parallel import in_background
 from keysweep.client.urls import mask_passwords
-from keysweep.engine.control import Control
+from keysweep.engine.control import Control, StopReason
 from keysweep.engine.events import Progress, Result, total
 from keysweep.errors import KeysweepError, RefusedError
 from keysweep.keys.shapes import shape_of
@@ -42,6 +42,7 @@ T = TypeVar("T")
 R = TypeVar("R", bound=Result)
 
 _LONG_S = 1.0  # a call that is over sooner writes no file
+_BRIEF_S = 60.0  # a call that is cut short sooner takes its files away again
 _QUIET_S = 0.1
 _POLL_S = 0.1  # also the time that the workers get to obey, before a request is answered
 _WRITE_EVERY_S = 1.0
@@ -57,6 +58,7 @@ class Journal:
     """The body of its `with` passes the result through `finish`."""
 
     def __init__(self, spec: Spec) -> None:
+        _thaw_clock()
         hooks, pace, cap = spec.hooks, spec.pace, spec[opt.MAX_MATCHES]
         self.control = Control(hooks.cancel, pace.max_time, steering=hooks.steering)
         self.control.steering.loosest = spec.applied.spec.pace if spec.applied else None
@@ -104,6 +106,12 @@ class Journal:
     @property
     def is_long(self) -> bool:
         return self.control.elapsed_s >= _LONG_S
+
+    @property
+    def leaves_files(self) -> bool:
+        """If it is not complete. Timeouts come by the hundred, and nobody resumes those calls."""
+        is_deliberate = self.quota.is_spent or self.control.stop_reason() is StopReason.STOPPED
+        return self.keeps_files or is_deliberate or self.control.elapsed_s >= _BRIEF_S
 
     def covers(self, databases: list[Database]) -> None:
         dbs = {database.access.db for database in databases}
@@ -157,14 +165,15 @@ class Journal:
         return judgement.fields
 
     def finish(self, result: R) -> R:
+        keeps_record = self.is_changing and (bool(result) or self.leaves_files)
         result = replace(
             result,
             **self.about,
-            run=self._files.record_id if self.is_changing else None,
+            run=self._files.record_id if keeps_record else None,
             ended_at=utc_text(datetime.now(UTC)),
             steering=self.control.steering.orders.history,
         )
-        self._files.close(lambda: self._fields(result), keeps_record=self.is_changing)
+        self._files.close(lambda: self._fields(result), keeps_record=keeps_record)
         self._log_end(result)
         troubles = self._files.troubles.values()
         return replace(result, notes=(*result.notes, *troubles)) if troubles else result
@@ -251,6 +260,13 @@ class Journal:
         for key in sorted(typed, key=len, reverse=True):
             text = text.replace(show(key), shape_of(key))
         return text
+
+
+def _thaw_clock() -> None:
+    """In a test under freezegun, no rest and no timeout would ever end. It can exempt a package."""
+    exempt = getattr(sys.modules.get("freezegun.api"), "ignore_lists", None)
+    if exempt and "keysweep." not in exempt[-1]:
+        exempt[-1] = (*exempt[-1], "keysweep.")
 
 
 def _about(spec: Spec) -> dict[str, Any]:

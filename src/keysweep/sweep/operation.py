@@ -20,6 +20,7 @@ from keysweep.keys.hints import RecordingSelection
 from keysweep.keys.policy import Protection
 from keysweep.keys.selection import SELECTION, Selection
 from keysweep.keys.slots import ALL_SLOTS
+from keysweep.pace.settings import with_default_stall
 from keysweep.sources import Source
 from keysweep.sources.keyspace import Keyspace
 from keysweep.sources.lists import IndexedKeys, UserList
@@ -137,14 +138,18 @@ class Operation(ABC):
 
     def open(self) -> None:
         """Connect, refuse what would be wrong, and load the source."""
-        access, pace, selection = self.database.access, self.spec.pace, self.selection
+        spec, access, selection = self.spec, self.database.access, self.selection
+        pace = with_default_stall(spec.pace, access.timeout_s)
         encoding = access.dialer.settings.get("encoding", "utf-8")
         for text in (selection.text, self.spec.arguments.text, self.source.text):
             text.require_same_in(encoding, "give keys and patterns as bytes")
         for text in self.texts:
             text.require_same_in(encoding, "use ? or * for such text in the policy's patterns")
         slots = ALL_SLOTS if self.needs_every_node else self.source.reach(selection)
-        target = self._opened.enter_context(connect(access, slots, pace, self.control))
+        # Where a server has been identified, or will be again, that must be the one to work on.
+        is_named = self.is_several or spec.applied or spec[opt.PLAN] or spec.hooks.confirm
+        connecting = connect(access, slots, pace, self.control, keeps=not is_named)
+        target = self._opened.enter_context(connecting)
         self.on_connected(target)
         protection = self.protection if self.source.unit == "key" else Protection([])
         self.prechecks = Prechecks(

@@ -12,7 +12,7 @@ from keysweep.engine.control import Steering
 from keysweep.engine.events import OnProgress
 from keysweep.errors import RefusedError
 from keysweep.keys.selection import Selection, as_selection
-from keysweep.pace.settings import Pace
+from keysweep.pace.settings import USUAL_PACE, Pace
 from keysweep.preview.estimate import Preview
 from keysweep.spec import options as opt
 from keysweep.spec.kinds import Arguments, FilePath, Option
@@ -111,7 +111,7 @@ class Spec:
             target=target,
             selection=selection,
             arguments=Arguments(options, given, f"{operation.name}()"),
-            pace=pace or Pace(),
+            pace=pace or USUAL_PACE,
             hooks=hooks or Hooks(),
         )
 

@@ -1,0 +1,141 @@
+"""Connections outlive a call, and a later call is as safe over one as over a new one."""
+
+import asyncio
+import gc
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import redis.asyncio
+from redis.credentials import CredentialProvider
+
+import keysweep
+import keysweep.aio
+from keysweep import FailedError, RefusedError
+from keysweep.lab.delay_proxy import delayed
+from keysweep.lab.topologies import until
+from quirks import Quirk
+
+
+def ours(server):
+    rows = server.redis.client_list()
+    return {row["id"] for row in rows if row["name"] == "keysweep"}
+
+
+def delete_one(server, target, key="page:1"):
+    server.put(key)
+    assert keysweep.delete(target, key).raise_for_status().changed == 1
+
+
+def test_calls_share_a_connection_until_the_client_goes(server):
+    client = server.client()
+    delete_one(server, client)
+    first = ours(server)
+    for _ in range(5):
+        delete_one(server, client)
+    assert len(first) == 1
+    assert ours(server) == first
+    del client
+    gc.collect()
+    until(lambda: not ours(server), 20)
+
+
+@pytest.mark.slow
+def test_threads_never_share_one_and_few_are_kept(server):
+    with ThreadPoolExecutor(80) as pool:
+        list(pool.map(lambda n: delete_one(server, server.url, f"page:{n}"), range(100)))
+    until(lambda: len(ours(server)) <= 64, 10)
+
+
+def test_a_restart_or_another_database_makes_no_difference(server):
+    delete_one(server, server.url)
+    server.put("page:1")
+    assert keysweep.delete(f"{server.url}/3", "page:*").changed == 0
+    server.kill()
+    server.start()
+    server.call("SET", "page:1", "x")
+    assert keysweep.delete(server.url, "page:*").changed == 1
+
+
+def test_a_changed_password_counts_at_once(server):
+    url = server.user("~* +@all")
+    delete_one(server, url)
+    with pytest.raises(FailedError, match="rejected"):
+        keysweep.delete(url.replace(":pw@", ":wrong@"), "page:*")
+    delete_one(server, url)
+    server.call("ACL", "SETUSER", "narrow", "resetpass", ">new")
+    with pytest.raises(FailedError, match="rejected"):
+        keysweep.delete(url, "page:*")
+    delete_one(server, url.replace(":pw@", ":new@"))
+
+
+def test_after_a_failover_the_address_leads_to_the_new_primary(server, start):
+    successor = start()
+    with Quirk(server, lambda command, forward: forward(command)) as name:
+        delete_one(server, name.url)
+        server.call("REPLICAOF", "127.0.0.1", successor.port)
+        name.real = successor
+        delete_one(successor, name.url)
+
+
+def test_a_connection_whose_state_has_changed_is_not_kept(server, tmp_path):
+    server.put("page:1")
+    assert keysweep.delete(server.url, "page:*", backup=tmp_path / "saved.ksb")
+    until(lambda: not ours(server), 20)
+
+
+@pytest.mark.slow
+def test_a_forked_child_leaves_its_parents_connection_alone(server):
+    script = f"""if True:
+        import os, sys, keysweep, redis
+        def call():
+            keysweep.delete({server.url!r}, "page:*").raise_for_status()
+            rows = redis.Redis.from_url({server.url!r}).client_list()
+            return {{row["id"] for row in rows if row["name"] == "keysweep"}}
+        parents = call()
+        if not os.fork():
+            sys.exit(not call() > parents)
+        assert os.wait()[1] == 0
+        assert call() >= parents
+    """
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ)
+
+
+@pytest.mark.slow
+def test_a_distant_clients_select_is_noticed_in_a_later_call(server):
+    with delayed([server.port], 0.004, 0) as (port,), redis.Redis("127.0.0.1", port) as client:
+        client.ping()
+        for _ in range(2):
+            delete_one(server, client)
+        server.put("page:1")
+        client.execute_command("SELECT", 2)
+        for _ in range(2):
+            with pytest.raises(RefusedError, match="another database"):
+                keysweep.delete(client, "page:*")
+    assert server.keys() == {b"page:1"}
+
+
+@pytest.mark.skipif(
+    not hasattr(CredentialProvider, "get_credentials_async"), reason="this redis-py has none"
+)
+def test_an_asyncio_provider_is_asked_on_its_loop(server):
+    server.user("~* +@all")
+    server.fill(a=1, b=1)
+    loops = set()
+
+    class Provider(CredentialProvider):
+        async def get_credentials_async(self):
+            loops.add(asyncio.get_running_loop())
+            return "narrow", "pw"
+
+    async def calls():
+        async with redis.asyncio.Redis.from_url(
+            server.url, credential_provider=Provider()
+        ) as client:
+            for pattern in ("a:*", "b:*"):
+                assert (await keysweep.aio.delete(client, pattern)).changed == 1
+        assert loops == {asyncio.get_running_loop()}
+
+    asyncio.run(calls())

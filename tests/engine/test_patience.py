@@ -1,0 +1,150 @@
+"""A call in a web request ends when its caller said, and leaves nothing behind.
+
+The time limits here are far above what a call takes, and far below what it would take otherwise.
+"""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+
+import pytest
+import redis.asyncio
+
+import keysweep
+import keysweep.aio
+from keysweep import FailedError, Hooks, Pace
+from rig import cli
+
+pytestmark = pytest.mark.slow
+
+
+@contextmanager
+def within(seconds):
+    began_at = time.monotonic()
+    yield
+    assert time.monotonic() - began_at < seconds
+
+
+def freeze(server):
+    server.process.send_signal(signal.SIGSTOP)
+
+
+def at_first_key(event):
+    """A selection that does something once the scan is under way."""
+    once = [event]
+    return keysweep.Selection("page:*", where=lambda key: [once and once.pop()(), True][1])
+
+
+def files(folder):
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
+@pytest.mark.parametrize("fault", [freeze, lambda server: server.kill()])
+@pytest.mark.parametrize(("timeout", "pace"), [(1, None), (600, Pace(max_stall=1))])
+def test_a_server_that_goes_away_is_waited_for_as_told(server, state_dir, fault, timeout, pace):
+    server.fill(page=10)
+    client = server.client(socket_timeout=timeout)
+    with within(4.5):
+        result = keysweep.delete(client, at_first_key(lambda: fault(server)), pace=pace)
+    assert result.status == "incomplete"
+    assert server.address in result.reason
+    assert (files(state_dir), result.resumable, result.run) == ([], False, None)
+
+
+def test_max_stall_wins_over_the_timeout_and_neither_limits_work(server):
+    server.fill(page=100)
+
+    def pause():
+        freeze(server)
+        threading.Timer(1.5, server.process.send_signal, [signal.SIGCONT]).start()
+
+    client = server.client(socket_timeout=1)
+    assert keysweep.delete(client, at_first_key(pause), pace=Pace(max_stall=300))
+    server.fill(page=100)
+    assert keysweep.delete(client, "page:*", pace=Pace(rate=60)).raise_for_status().changed == 100
+
+
+def test_limits_hold_from_the_first_call_with_a_client(server):
+    client = server.client(socket_timeout=None)
+    client.ping()
+    freeze(server)
+    for _ in range(2):  # the first has closed the client's connection
+        with within(4):
+            assert "max_time" in keysweep.delete(client, "a:*", pace=Pace(max_time=0.3)).reason
+    with within(4), pytest.raises(FailedError, match="does not answer"):
+        keysweep.delete(client, "a:*", pace=Pace(max_stall=0.5))
+    with within(4.5):
+        cli("delete", "a:*", "--yes", "--max-stall", "500ms", "-u", server.url, code=1)
+
+
+def test_max_time_gives_an_asyncio_caller_a_result(server):
+    async def call():
+        async with redis.asyncio.Redis.from_url(server.url, socket_timeout=None) as client:
+            await client.ping()
+            freeze(server)
+            with within(4):
+                return await keysweep.aio.delete(client, "a:*", pace=Pace(max_time=0.3))
+
+    assert "max_time" in asyncio.run(call()).reason
+
+
+def test_a_frozen_replica_gives_a_note(server, stack):
+    freeze(server.replica(stack))
+    server.fill(page=10)
+    result = keysweep.delete(server.url, "page:*", pace=Pace(max_time=1.9))
+    assert (result.status, result.changed) == ("complete", 10)
+    assert "has not confirmed" in result.notes[0]
+
+
+def test_a_checkpoint_is_left_only_on_request_and_goes_after_30_days(server, state_dir):
+    server.fill(page=1000)
+    pace, cancel = Pace(rate=20, max_time=1.3), threading.Event()
+    assert not keysweep.delete(server.url, "page:*", pace=pace)
+    assert keysweep.delete(
+        server.url, at_first_key(cancel.set), hooks=Hooks(cancel=cancel)
+    ).cancelled
+    assert files(state_dir) == []
+
+    def stop_early(pattern):
+        before = set(state_dir.glob("*.json"))
+        assert keysweep.delete(server.url, pattern, resume=True, pace=Pace(max_keys=1)).resumable
+        (new,) = set(state_dir.glob("*.json")) - before
+        return new
+
+    old, recent = stop_early("page:2*"), stop_early("page:3*")
+    for path, days in ((old, 31), (recent, 29)):
+        os.utime(path, (time.time() - days * 86_400,) * 2)
+    stop_early("page:4*")
+    assert (old.exists(), recent.exists()) == (False, True)
+
+
+PLACES = {
+    "atexit": "import atexit, threading\natexit.register(call)",
+    "time-machine": "import time_machine\nwith time_machine.travel(0, tick=False): call()",
+    "freezegun": "import freezegun\nwith freezegun.freeze_time('2020-01-01'): call()",
+    "gevent": """if True:
+        from gevent import monkey
+        monkey.patch_all()
+        import gevent, signal
+        gevent.joinall([gevent.spawn(call) for _ in range(5)], raise_error=True)
+        assert not signal.pthread_sigmask(signal.SIG_BLOCK, [])""",
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_first_call_works_in_odd_places(server, place):
+    server.fill(page=4000, few=5)
+    script = f"""if True:
+        import keysweep
+        def call():
+            for pattern in ("few:*", "page:*"):
+                keysweep.delete({server.url!r}, pattern).raise_for_status()
+            assert not list(keysweep.scan({server.url!r}, "few:*"))\n"""
+    command = [sys.executable, "-c", script + PLACES[place]]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (done.stderr, server.keys()) == ("", set())
