@@ -148,6 +148,19 @@ def exact_duration(seconds: float) -> str:
     return f"{nanoseconds // _NANOSECONDS[unit]}{unit}" if nanoseconds else "0"
 
 
+def whole_units(seconds: float) -> tuple[int, float]:
+    """Rounded down as people would, as a count and the seconds in its unit: 27 days, 50 minutes."""
+    unit = next((unit for unit in (86_400, 3600, 60) if seconds >= 7 * unit), 1)
+    return int(seconds // unit), unit
+
+
+def exact_size(count: int) -> str:
+    """As `parse_size` reads it."""
+    names = ("GB", "GiB", "MB", "MiB", "KB", "KiB", "B")
+    unit = next(name for name in names if count % _BYTES[name.lower()] == 0)
+    return f"{count // _BYTES[unit.lower()]}{unit}"
+
+
 def rounded(estimate: int) -> str:
     """Two significant digits: more would claim a precision that a sample does not have."""
     return f"{int(float(f'{estimate:.2g}')):,}"

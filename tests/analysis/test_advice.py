@@ -71,7 +71,7 @@ LAYOUTS = {
 def test_a_name_alone_changes_no_key(server, name):
     write(server, LAYOUTS[name])
     findings = keysweep.audit(server.url).findings
-    assert findings
+    assert bool(findings) == (name != "bullmq")  # jobs are not a cache, whatever their name
     assert changes(findings) == []
     assert not any("--delete" in finding.reason for finding in findings)
 
@@ -84,7 +84,7 @@ def test_a_suggested_policy_asks_for_no_ttl_on_jobs(server):
 def test_a_shape_that_starts_with_an_id_is_only_listed(server):
     pipe = server.redis.pipeline(transaction=False)
     for n in range(500):
-        pipe.set(f"u{n}:{n}", 1, ex=1800)
+        pipe.set(f"{n}x{n}:{n}", 1, ex=1800)
     pipe.execute()
     words = "log app job mail feed stat site team plan note task page".split()  # noqa: SIM905
     server.put(*(f"{word}:app" for word in words), "ledger:2026")

@@ -8,19 +8,24 @@ import os
 import re
 import secrets
 import shlex
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from keysweep.analysis.key_stats import Usage
+from keysweep import units
+from keysweep.analysis.key_stats import Leaf, Usage
 from keysweep.keys.conditions import Conditions
+from keysweep.keys.folding import ends_of
 from keysweep.keys.glob import Glob, any_of
 from keysweep.keys.selection import Selection
-from keysweep.keys.shape_patterns import glob_of, is_glob_exact, regex_of
+from keysweep.keys.shape_patterns import glob_of, is_glob_exact, may_select, regex_of
 from keysweep.keys.shapes import Shape
+from keysweep.spec.kinds import Size
 from keysweep.text import quote, show
 
 MAX_SHAPES = 20  # more make a command that nobody can check
 _MAX_LENGTH = 4000
+_MAX_EXCLUDES = 3
 NO_NAMESPACE = (
     "No one namespace holds all these keys, and a change could reach unrelated ones, so the "
     "command only lists them."
@@ -35,6 +40,7 @@ class KeyPatterns:
     regex: bytes
     needs_regex: bool = True  # False: the globs alone select the same keys
     separator: bytes = b":"
+    shapes: tuple[Shape[Usage], ...] = ()  # if it stands for just these
 
     @property
     def namespace(self) -> bytes | None:
@@ -69,14 +75,20 @@ def patterns_for(shapes: Sequence[Shape[Usage]], *, below: bool = False) -> KeyP
         anchored(regexes[0] if len(regexes) == 1 else b"(?:%s)" % b"|".join(regexes)),
         needs_regex=not all(map(is_glob_exact, shapes)),
         separator=shapes[0].separator,
+        shapes=() if below else tuple(shapes),
     )
 
 
 class Commands:
     """Writes commands that never select a key outside the audited selection."""
 
-    def __init__(self, audited: Selection) -> None:
-        self._audited = audited
+    def __init__(
+        self, audited: Selection, seen: Sequence[Leaf] = (), *, saw_all: bool = False
+    ) -> None:
+        """With the shapes that were `seen`, most commands need no regex."""
+        self._audited, self._saw_all = audited, saw_all
+        self._seen = sorted(seen, key=lambda leaf: ends_of(leaf[0].text)[0])
+        self._heads = [ends_of(shape.text)[0] for shape, _ in self._seen]
 
     def advise(
         self,
@@ -93,6 +105,8 @@ class Commands:
         """
         if trust := self._trust(operation):
             doubt = doubt or "Keys that are in use can look idle"
+        if keys and not self._saw_all:  # a sample can miss a `session:config`, which must stay
+            keys = replace(keys, shapes=())
         command = self.write("scan" if doubt else operation, keys, options, narrowed)
         if keys is None or command is None:
             return f" {doubt}." if doubt else "", None
@@ -126,7 +140,8 @@ class Commands:
         elif self._needs_backup(operation):  # the file must be new, in each database
             backup = f"{operation}-{secrets.token_hex(4)}.ksb"
             options = [*options, *self._trust(operation), "--backup", backup]
-        globs, regex = keys.globs, keys.regex if keys.needs_regex else b""
+        excludes = self._excludes(keys, narrowed or Conditions()) if keys.needs_regex else []
+        globs, regex = keys.globs, keys.regex if excludes is None else b""
         if not all(map(self._is_audited, globs)):
             if all(glob.prefix.startswith(namespace or b"") for glob in audited.globs):
                 globs, regex = tuple(glob.text for glob in audited.globs), keys.regex
@@ -139,7 +154,7 @@ class Commands:
         names = [
             (b"", re.sub(rb"\A(-|(?=(?:rediss?|valkeys?|unix)://).)", rb"[\1]", g)) for g in globs
         ]
-        names += [(b"--exclude=", text) for text in audited.excludes]
+        names += [(b"--exclude=", text) for text in (*audited.excludes, *(excludes or ()))]
         names += [(b"--index=", audited.index)] if audited.index else []
         if template := audited.index_template:
             names += [(b"--index-template=", template.text)]
@@ -155,6 +170,33 @@ class Commands:
         words += _filter_options(_combined(audited.conditions, narrowed or Conditions()))
         command = shlex.join([*words, *options])
         return command if len(command) <= _MAX_LENGTH and command.isprintable() else None
+
+    def _excludes(self, keys: KeyPatterns, only: Conditions) -> list[bytes] | None:
+        """The few globs, if any, that make the keys' own exact. None if it takes the regex."""
+        if not (keys.shapes and self._seen):
+            return None
+        known, excludes = {shape.segments for shape in keys.shapes}, list[bytes]()
+        for other, usage in (leaf for shape in keys.shapes for leaf in self._reached(shape.text)):
+            passing = usage.amount(type=only.type, has_ttl=False if only.no_ttl else None)
+            is_too_small = usage.largest.size <= (only.larger_than or -1)
+            if other.segments in known or is_too_small or not passing.keys:
+                continue
+            takes_ours = any(may_select(other.text, shape) for shape in keys.shapes)
+            if takes_ours or len(excludes) == _MAX_EXCLUDES:
+                return None
+            known.add(other.segments)
+            excludes.append(glob_of(other))
+        return excludes
+
+    def _reached(self, template: bytes) -> Iterator[Leaf]:
+        """The shapes whose keys its glob may match. They start as it does, as far as is known."""
+        head, heads = ends_of(template)[0], self._heads
+        for start in (head[:length] for length in range(len(head) + 1)):
+            at = bisect_left(heads, start)
+            while at < len(heads) and heads[at][: len(head)] == start:
+                if may_select(template, self._seen[at][0]):
+                    yield self._seen[at]
+                at += 1
 
     def _trust(self, operation: str) -> list[str]:
         is_by_idle_time = self._audited.conditions.idle_over is not None
@@ -199,4 +241,8 @@ def _combined(audited: Conditions, found: Conditions) -> Conditions:
 
 def _filter_options(conditions: Conditions) -> list[str]:
     simple = [(each.option, value) for each, value in conditions.given if not each.option.repeats]
-    return [word for option, value in simple for word in option.as_typed(value).split()]
+    texts = (
+        f"{o.flag} {units.exact_size(value)}" if isinstance(o, Size) else o.as_typed(value)
+        for o, value in simple
+    )
+    return " ".join(texts).split()

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from keysweep import units
 from keysweep.analysis.memory import ServerMemory
@@ -10,6 +10,19 @@ from keysweep.analysis.report import MEASURED, Audit, Finding, Growth, ShapeRepo
 from keysweep.spec import options as opt
 
 _MAX_DATABASES = 8
+_MOST = 0.9  # a prefix with this share of everything says nothing
+_TO_DO = {
+    "lost-ttl": "Check the keys that may have lost their TTL",
+    "no-ttl": "Give these keys a TTL, if they are temporary",
+    "old-generation": "Delete the old cache, if nothing reads it",
+    "index-without-ttl": "Look for dead members in these indexes",
+    "big-keys": "Split or trim the big keys",
+    "lazy-freeing-off": "Turn lazy freeing on",
+    "volatile-few-ttls": "Set more TTLs, or change the eviction policy",
+    "allkeys-permanent": "Keep permanent keys safe from eviction",
+    "noeviction-near-limit": "Free memory, or raise maxmemory",
+    "evicting": "Free memory, or raise maxmemory",
+}
 
 
 def _error(value: float, error: float) -> str:
@@ -89,6 +102,48 @@ def cost(finding: Finding) -> str:
     if finding.cost_bytes:
         parts.append(memory(finding.cost_bytes, finding.cost_error))
     return ", ".join(parts)
+
+
+def to_do(finding: Finding) -> str:
+    if finding.kind == "big-keys" and not finding.shapes:
+        return f"Find the big keys that the sample missed, with {opt.FULL}"
+    return _TO_DO.get(finding.kind, finding.title)
+
+
+def first_to_do(findings: Iterable[Finding]) -> list[Finding]:
+    """The most costly of each kind. A storm cannot wait, and a flawed name can."""
+
+    def rank(each: Finding) -> tuple[bool, ...]:
+        is_storm = each.kind == "expiry-storm"
+        return not is_storm, each.severity == "naming", not (each.command and each.cost_bytes)
+
+    by_kind: dict[str, Finding] = {}
+    for each in sorted(findings, key=lambda each: (rank(each), -each.cost_bytes)):
+        by_kind.setdefault(each.kind, each)
+    return list(by_kind.values())
+
+
+def prefixes(tree: ShapeReport) -> list[ShapeReport]:
+    """They hold every key once, the largest first. One that holds nearly all is opened."""
+
+    def size(shape: ShapeReport) -> int:
+        return shape.memory_bytes if tree.memory_bytes else shape.keys
+
+    found = [tree]
+    while found[0].children and size(found[0]) >= _MOST * size(tree):
+        found = sorted([*found[0].children, *found[1:]], key=size, reverse=True)
+    return found
+
+
+def fullness(memory: ServerMemory) -> str:
+    if memory.used_bytes is None:
+        return "The server does not say how much it uses."
+    used = units.size(memory.used_bytes)
+    if not memory.max_bytes:
+        return f"{used} used, with no maxmemory."
+    evicted = f" It has evicted {units.keys(memory.evicted_keys)}." if memory.evicted_keys else ""
+    share = f"{memory.fullness:.0%} full: {used} of {units.size(memory.max_bytes)}."
+    return f"{share} {when_full(memory)}".rstrip() + evicted
 
 
 def server(memory: ServerMemory) -> str:

@@ -14,6 +14,7 @@ from keysweep.analysis import naming
 from keysweep.analysis.timeline import Timeline
 from keysweep.keys.conditions import BIG_KEY_BYTES, Columns, Facts
 from keysweep.keys.shape_tree import ShapeTree
+from keysweep.keys.shapes import Shape
 
 TTL_EDGES_S = {
     "1m": 60,
@@ -107,6 +108,12 @@ class Usage:
         self.last_ms = max(self.last_ms, other.last_ms)
         self.longest_ttl_ms = max(self.longest_ttl_ms, other.longest_ttl_ms)
 
+    def count_as_one(self) -> None:
+        """A shape with no id is one key, whatever a sampled key stands for elsewhere."""
+        for amount in (*self.by_type_and_ttl.values(), *self.marked.values()):
+            amount.keys, amount.memory = 1, self.largest.size
+            amount.keys_variance = amount.memory_variance = 0
+
     @property
     def types(self) -> set[str]:
         return {type for type, _ in self.by_type_and_ttl}
@@ -124,6 +131,9 @@ class Usage:
                 if type in (None, its_type) and has_ttl in (None, ttl != NO_TTL)
             )
         )
+
+
+Leaf = tuple[Shape[Usage], Usage]
 
 
 @dataclass(frozen=True)

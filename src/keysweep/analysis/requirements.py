@@ -125,8 +125,10 @@ def _of_rule(rule: Rule, separator: bytes) -> list[Requirement]:
 
 
 def _spread_under(max_ttl_s: float) -> tuple[str, ...]:
-    unit, whole = ("s", int(max_ttl_s)) if max_ttl_s >= 10 else ("ms", int(max_ttl_s * 1000))
-    return ("--ttl", f"{whole - whole // 10}{unit}", "--spread", f"{whole // 10}{unit}")
+    count, unit_s = units.whole_units(max_ttl_s) if max_ttl_s >= 7 else (10, max_ttl_s / 10)
+    spread = max(1, count // 10)
+    ttl, window = (units.exact_duration(each * unit_s) for each in (count - spread, spread))
+    return ("--ttl", ttl, "--spread", window)
 
 
 def _size_limit(name: str, keys: KeyPatterns, max_bytes: int) -> Requirement:

@@ -30,6 +30,7 @@ def with_servers(audit: Audit, reached: Reached, selection: Selection) -> Audit:
     context = AuditContext(
         stats,
         Shape.top(stats.tree),
+        [],
         servers,
         Commands(selection),
         now.timestamp(),

@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 
 from keysweep.keys import folding
-from keysweep.keys.folding import ID, IP6, JAVA_FOLDED, KINDS, MAX_SEGMENTS, PLACEHOLDER, SPANNING
+from keysweep.keys.folding import (
+    ID,
+    IP,
+    IP6,
+    JAVA_FOLDED,
+    KINDS,
+    MAX_SEGMENTS,
+    PLACEHOLDER,
+    SPANNING,
+)
 from keysweep.keys.glob import escape
 from keysweep.keys.shape_tree import Branch, T
 from keysweep.keys.shapes import Shape
@@ -25,6 +34,18 @@ def is_glob_exact(shape: Shape[T]) -> bool:
         for folded in _siblings_at(shape, at)
     )
     return not (shape.has_ids or spans or JAVA_FOLDED in shape.text)
+
+
+def may_select(template: bytes, shape: Shape[T]) -> bool:
+    """Whether a key of the shape may fit the template, in which a placeholder is any text."""
+    text, separator = shape.text, shape.separator
+    if not PLACEHOLDER.search(template) and JAVA_FOLDED not in template:
+        return template == text  # a key has only one shape
+    if not shape.has_ids and JAVA_FOLDED not in text + template:
+        return folding.fits(PLACEHOLDER.sub(ID, template), text)
+    spans = len(shape.segments) == MAX_SEGMENTS or {IP, *SPANNING} & {*shape.segments}
+    is_too_short = template.count(separator) > text.count(separator) and not spans
+    return not is_too_short and folding.may_overlap(template, text)
 
 
 def regex_of(shape: Shape[T], *, below: bool = False) -> bytes:

@@ -157,17 +157,22 @@ class Auditing(Operation):
             self.note("MEMORY USAGE is not available, so memory and big keys are left out.")
         measured = measurer.everything() if spec[opt.FULL] or suggests else measurer.fairly()
         stats, is_complete = measured.stats, measured.ending.is_complete
-        top = Shape.top(stats.tree)
+        top, is_exact = Shape.top(stats.tree), measured.is_exact and is_complete
+        leaves = top.leaves()
+        for shape, usage in leaves:
+            if not shape.has_ids:
+                usage.count_as_one()
         if other := other_separator(top, stats.examples):
             self.note(_separator_hint(separator, other))
         context = AuditContext(
             stats,
             top,
+            leaves,
             memory_of_servers(job.target, before),
-            Commands(job.selection),
+            Commands(job.selection, leaves, saw_all=is_exact),
             measurer.origin,
             is_everything=job.selection.is_everything,
-            is_exact=measured.is_exact and is_complete,
+            is_exact=is_exact,
             show_keys=show_keys,
             misses_field_ttls=has_field_ttls and not reads_field_ttls,
             other_separator=other.text if other else None,

@@ -383,12 +383,14 @@ def _shapes(
     shapes = [
         ShapeSummary(
             shape=str(group),
-            keys=max(1, round(sum(map(weights.__getitem__, group.keys)))),
-            exact=exact and (len(groups) == 1 or all(weights[key] == 1 for key in group.keys)),
+            keys=max(1, round(sum(map(weights.__getitem__, group.keys)))) if has_ids else 1,
+            exact=not has_ids
+            or (exact and (len(groups) == 1 or all(weights[key] == 1 for key in group.keys))),
             masked_examples=tuple(map(group.masked, group.keys[:_EXAMPLES])),
             examples=tuple(group.keys[:_EXAMPLES]),
         )
         for group in groups
+        for has_ids in [group.shape.has_ids]  # else it is one key
     ]
     return tuple(sorted(shapes, key=lambda shape: -shape.keys))
 

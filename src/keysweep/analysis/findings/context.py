@@ -3,24 +3,20 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from keysweep import units
 from keysweep.analysis.commands import MAX_SHAPES, Commands
 from keysweep.analysis.key_stats import Amount, KeyStats, Usage, total
+from keysweep.analysis.key_stats import Leaf as Leaf
 from keysweep.analysis.memory import ServerMemory
 from keysweep.analysis.report import Finding
-from keysweep.keys.folding import PLACEHOLDER
 from keysweep.keys.shapes import Shape
-
-Leaf = tuple[Shape[Usage], Usage]
 
 _DISPOSABLE = re.compile(
     rb"(?<![a-z])(?:sess(?:ions?)?|cached?|caches|te?mp|locks?|rl|rate.?limit(?:er|s)?|throttle"
     rb"|otp|nonces?|csrf|captcha|idempotency|dedupe?|celery-task-meta)(?![a-z])"
 )
-_WORD = re.compile(rb"[a-z\x80-\xff]+")
 _PERMANENT = re.compile(rb"(?<![a-z])(?:index(?:es)?|idx|version|config|settings)(?![a-z])")
 
 
@@ -28,6 +24,7 @@ _PERMANENT = re.compile(rb"(?<![a-z])(?:index(?:es)?|idx|version|config|settings
 class AuditContext:
     stats: KeyStats
     top: Shape[Usage]
+    leaves: list[Leaf]  # the shapes to advise on
     servers: tuple[ServerMemory, ...]
     commands: Commands
     origin: float  # the Unix time from which expiry times are counted
@@ -36,10 +33,6 @@ class AuditContext:
     show_keys: bool
     misses_field_ttls: bool  # some hashes have them, and the audit could not see which
     other_separator: bytes | None  # by which many of the keys seem to be split
-
-    @cached_property
-    def leaves(self) -> list[Leaf]:
-        return self.top.leaves()
 
     def count(self, keys: float) -> str:
         if self.stats.sample_weight > 1:
@@ -52,23 +45,9 @@ def words_of(shape: Shape[Usage]) -> bytes:
 
 
 def disposable_words(shape: Shape[Usage]) -> set[bytes]:
-    return set(_DISPOSABLE.findall(words_of(shape)))
-
-
-def literal_words(shape: Shape[Usage]) -> list[bytes]:
-    return _WORD.findall(PLACEHOLDER.sub(b" ", words_of(shape)))
-
-
-def queue_words(leaves: list[Leaf]) -> set[bytes]:
-    """The words in the names of lists, streams and sorted sets, which job queues are made of."""
-    queues = (leaf for leaf in leaves if leaf[1].types & {"list", "stream", "zset"})
-    # A queue's own name may have been grouped under `<id>`.
-    return {word for s, u in queues for word in (*literal_words(s), *_WORD.findall(u.largest.name))}
-
-
-def is_beside_queue(shape: Shape[Usage], words: set[bytes]) -> bool:
-    """As `bull:cache:7` is beside `bull:cache:wait`, and `cache:7` beside `queue:cache`."""
-    return not words.isdisjoint(literal_words(shape)[:1])
+    """None for the keys of a Bull queue, even one that is called `cache-warmup`."""
+    is_job = any({b"id", b"meta"} <= branch.children.keys() for branch in shape.branches[2:-1])
+    return set() if is_job else set(_DISPOSABLE.findall(words_of(shape)))
 
 
 def looks_disposable(shape: Shape[Usage]) -> bool:

@@ -15,7 +15,8 @@ _GENERATION = re.compile(rb"((?:.*[^a-zA-Z0-9])?v)(\d+)|()(\d)", re.DOTALL)  # o
 _IN_USE_SHARE = 0.02  # of the old one's keys; fewer can be a trial, or Django's incr_version
 
 
-def old_generations(context: AuditContext) -> Iterator[Finding]:
+def old_generations(context: AuditContext) -> Iterator[tuple[Finding, list[Leaf]]]:
+    """Each with the shapes that it is about."""
     for parent in context.top.descendants():
         families: dict[bytes, list[tuple[int, Shape[Usage]]]] = defaultdict(list)
         for shape in parent.children():
@@ -25,7 +26,7 @@ def old_generations(context: AuditContext) -> Iterator[Finding]:
         for family in families.values():
             *older, newest = (shape for _, shape in sorted(family, key=lambda pair: pair[0]))
             if replaced := [leaf for old in older for leaf in _replaced(old, newest)]:
-                yield _finding(context, older, newest, replaced)
+                yield _finding(context, older, newest, replaced), replaced
 
 
 def _under(generation: Shape[Usage]) -> dict[tuple[bytes, ...], Leaf]:

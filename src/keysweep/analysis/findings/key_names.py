@@ -19,7 +19,10 @@ def flawed_names(context: AuditContext) -> Iterator[Finding]:
             parts = largest_first(
                 (s, u.marked[flaw]) for s, u in context.leaves if flaw in u.marked
             )
-            yield _flawed(context, flaw, parts, KeyPatterns((b"*",), flaw.regex))
+            flawed = (usage for _, usage in context.leaves if flaw in usage.marked)
+            is_whole = context.is_exact and all(u.marked[flaw] == u.amount() for u in flawed)
+            by_shape = patterns_for([shape for shape, _ in parts]) if is_whole else None
+            yield _flawed(context, flaw, parts, KeyPatterns((b"*",), flaw.regex), by_shape)
     for flaw, shapes in (
         (naming.NO_NAMESPACE, _without_namespace(context)),
         (naming.MIXED_CASE, _in_mixed_case(context)),
@@ -32,9 +35,10 @@ def _flawed(
     context: AuditContext,
     flaw: naming.Flaw,
     parts: list[tuple[Shape[Usage], Amount]],
-    keys: KeyPatterns | None,
+    *ways: KeyPatterns | None,
 ) -> Finding:
-    command = context.commands.write("scan", keys)
+    commands = filter(None, (context.commands.write("scan", keys) for keys in ways))
+    command = min(commands, key=len, default=None)
     fields = {"kind": flaw.kind, "title": flaw.title, "reason": flaw.reason}
     return finding(parts, severity="naming", command=command, **fields)
 

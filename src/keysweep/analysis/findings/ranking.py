@@ -1,6 +1,7 @@
 """Runs every check, and sorts the findings by cost."""
 
 from collections import Counter
+from dataclasses import replace
 
 from keysweep.analysis.findings import (
     eviction,
@@ -18,7 +19,6 @@ MAX_OF_A_KIND = 20
 _CHECKS = (
     ttls.lost_ttls,
     ttls.missing_ttls,
-    generations.old_generations,
     indexes.indexes,
     storms.storms,
     sizes.big_keys,
@@ -30,7 +30,12 @@ _CHECKS = (
 
 def ranked_findings(context: AuditContext) -> tuple[list[Finding], int]:
     """The findings, and how many smaller ones were left out."""
-    findings = [finding for check in _CHECKS for finding in check(context)]
+    old = list(generations.old_generations(context))
+    # Keys that are to be deleted get no other advice.
+    to_delete = {shape.segments for _, leaves in old for shape, _ in leaves}
+    others = [leaf for leaf in context.leaves if leaf[0].segments not in to_delete]
+    rest = replace(context, leaves=others)
+    findings = [finding for finding, _ in old] + [f for check in _CHECKS for f in check(rest)]
     findings.sort(key=lambda f: (-f.cost_bytes, f.severity == "naming", -f.keys))
     seen: Counter[str] = Counter()
     kept = []

@@ -29,11 +29,10 @@ def storms(context: AuditContext) -> Iterator[Finding]:
 def _storm(context: AuditContext, storm: Storm) -> Finding:
     first_ms = storm.first_s * 1000 - _STORM_MARGIN_MS
     last_ms = (storm.last_s + 1) * 1000 + _STORM_MARGIN_MS
-    near = [(s, u) for s, u in context.leaves if u.first_ms <= last_ms and first_ms <= u.last_ms]
     # `expire` can spread a shape only if all of it is due, and only by the keys' own TTLs.
     due = [
         (shape, usage)
-        for shape, usage in near
+        for shape, usage in context.leaves
         if first_ms <= usage.first_ms <= usage.last_ms <= last_ms
         and ALL_FIELDS_EXPIRE not in usage.marked
     ]
@@ -54,7 +53,7 @@ def _storm(context: AuditContext, storm: Storm) -> Finding:
         options = ("--at", utc_text(moment), "--gt", "--spread", "auto")
         keys = patterns_for([shape for shape, _ in parts])
         # Keys that are written later with a much shorter TTL must not be kept until the storm.
-        narrowed = Conditions(ttl_over=max(0, storm.first_s // 2))
+        narrowed = Conditions(ttl_over=math.prod(units.whole_units(max(0, storm.first_s // 2))))
         advice, command = context.commands.advise("expire", keys, options, narrowed, doubt=None)
         if command and not advice:
             advice = (
@@ -64,7 +63,11 @@ def _storm(context: AuditContext, storm: Storm) -> Finding:
         fields["reason"] += advice
         return finding(parts, **fields, command=command)
     # These shapes have other expiry times too, and no filter selects a period, so no command.
-    suspects = largest_first((shape, usage.amount(has_ttl=True)) for shape, usage in near)
+    suspects = largest_first(
+        (shape, usage.amount(has_ttl=True))
+        for shape, usage in context.top.leaves()
+        if usage.first_ms <= last_ms and first_ms <= usage.last_ms
+    )
     suspects = [part for part in suspects if part[1].keys >= storm.keys / 10]
     among = total(*(amount for _, amount in suspects))
     weight = context.stats.sample_weight

@@ -9,9 +9,16 @@ import keysweep
 from keysweep.cli.command import value
 from keysweep.cli.runs import command_of, exit_code, read_selection, read_spec, run_inspection
 from keysweep.cli.target import changes_keys, part_words, target_words, with_server
-from keysweep.cli.views.audit import about, show_audits, show_page_path, show_suggested_policy
+from keysweep.cli.views.audit import (
+    about,
+    show_answer,
+    show_audits,
+    show_page_path,
+    show_suggested_policy,
+)
 from keysweep.cli.views.outcome import outcome
 from keysweep.cli.views.result import show_notes
+from keysweep.cli.views.terminal import note
 from keysweep.operations.audit import Auditing
 from keysweep.spec import options as opt
 from keysweep.spec.kinds import File, Given
@@ -52,7 +59,11 @@ def _run(given: Given) -> int:
     for each in report.parts or [report]:
         if html and each.tree and each.status != "failed":
             _save_page(each, _page_path(html, each) if report.parts else html)
-    show_notes(replace(report, notes=notes))
+    for text in notes:
+        note(text)
+    if not (suggest_policy or as_json):
+        show_answer(report)
+    show_notes(replace(report, notes=()))
     return exit_code(report)
 
 

@@ -1,6 +1,7 @@
-"""An audit on the terminal: the tree, what has grown, and the findings."""
+"""An audit on the terminal: the tree, what has grown, the findings, and last the answer."""
 
 import heapq
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,10 +10,16 @@ from rich.text import Text
 
 from keysweep import Audit, ShapeReport, units
 from keysweep.analysis import formatting
-from keysweep.cli.views.findings import show_findings
+from keysweep.cli.views.findings import show_findings, subject
 from keysweep.cli.views.terminal import cut, err, note, out, row, table
 
 _MAX_ROWS = 40
+_TERMINAL_ROWS = 20
+_MAX_OF_A_KIND = 3
+_MAX_PREFIXES = 5
+_MAX_TO_DO = 3
+_LABEL_WIDTH = 10
+_WORTH_A_LINE = 0.1  # the share of a shape whose details are shown even if they need their own
 _MAX_SERVERS = 6
 _MAX_GROWTH = 15
 _PIPE_WIDTH = 200
@@ -73,18 +80,86 @@ def _show_audit(audit: Audit) -> None:
         row(out, "", formatting.other_databases(audit))
     if audit.tree.keys:
         _show_tree(audit.tree, has_sizes=audit.has_sizes)
-        out.print(formatting.never_expiring(audit))
+        out.prose(Text(formatting.never_expiring(audit)))
     else:
         out.print(f"\n{formatting.nothing_found(audit)}")
     if audit.since:
         _show_growth(audit)
-    if audit.findings:
-        out.print(
-            f"\n{units.keys(len(audit.findings), 'finding')}, most costly first", style="bold"
-        )
-        show_findings(audit.findings)
-    elif audit.tree.keys:
-        out.print("\nNo findings.", style="bold green")
+    show_findings(audit.findings, _MAX_OF_A_KIND)
+
+
+def show_answer(audit: Audit) -> None:
+    """How full, with what, and what to do. It fits 80x24, with room for the prompt."""
+    parts = [each for each in audit.parts or [audit] if each.status != "failed"]
+    trees = [(part, part.tree) for part in parts if part.tree and part.tree.keys]
+    if not trees:
+        return
+    has_targets = len({part.target for part in parts}) > 1
+
+    def place(part: Audit) -> str:
+        return (f"{part.target} " * has_targets + f"db {part.db}: ") if audit.parts else ""
+
+    out.print()
+    if servers := {server.address: server for part in parts for server in part.servers}:
+        fullest = max(servers.values(), key=lambda each: (each.fullness, each.used_bytes or 0))
+        which = f"The fullest of {len(servers)} is {fullest.address}. " * (len(servers) > 1)
+        text = which + formatting.fullness(fullest)
+        row(out, "Memory", textwrap.fill(text, max(40, _width() - _LABEL_WIDTH)))
+    keys, memory = sum(t.keys for _, t in trees), sum(t.memory_bytes for _, t in trees)
+    is_sample = any(tree.keys_error for _, tree in trees)
+    about = "At least " if audit.status != "complete" else "About " if is_sample else ""
+    text = f"{about}{units.rounded(keys) if is_sample else f'{keys:,}'}"
+    text += "" if audit.selection == "*" else " selected"
+    text += f", holding {units.size(memory)}" if memory else ""
+    if elsewhere := sum(other.keys for other in audit.other_databases):
+        text += f"; {elsewhere:,} more in other databases"
+    _line("Keys", Text(text))
+    for growth in audit.growth[:1]:
+        change = f"{formatting.memory_change(growth)}, {formatting.keys_change(growth)} keys in "
+        _line("Changed", Text.assemble(change, (growth.shape, "cyan")))
+
+    ranked = [(prefix, part) for part, tree in trees for prefix in formatting.prefixes(tree)]
+    ranked.sort(key=lambda each: (-each[0].memory_bytes, -each[0].keys))
+    rows = [_prefix_cells(prefix, memory) for prefix, _ in ranked[:_MAX_PREFIXES]]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for at, (cells, (prefix, part)) in enumerate(zip(rows, ranked, strict=False)):
+        figures = "".join(f"{c:>{width}}  " for c, width in zip(cells, widths, strict=True) if c)
+        _line("" if at else "Largest", Text.assemble(figures, place(part), (prefix.shape, "cyan")))
+
+    out.print()
+    owners = {id(finding): part for part in parts for finding in part.findings}
+    first = formatting.first_to_do(finding for part in parts for finding in part.findings)
+    for number, finding in enumerate(first[:_MAX_TO_DO], 1):
+        out.print(f"{number}. {formatting.to_do(finding)}", style="bold")
+        _line(None, Text.assemble("   ", place(owners[id(finding)]), subject(finding, 1)))
+        if finding.command and len(finding.command) <= 2 * _width() - 5:
+            out.print(Text.assemble(("   $ ", "dim"), finding.command))
+        else:
+            _line(None, Text(f"   See above: {finding.title}", "dim"))
+    if not first:
+        out.print("No findings.", style="bold green")
+
+
+def _prefix_cells(prefix: ShapeReport, memory: int) -> tuple[str, ...]:
+    about = "~" if prefix.keys_error else ""
+    keys = formatting.count(prefix.keys, prefix.keys_error).partition(" ")[0]
+    return (
+        about + units.size(prefix.memory_bytes) if memory else "",
+        formatting.percent(prefix.memory_bytes, memory) if memory else "",
+        f"{keys} key " if prefix.keys == 1 else f"{keys} keys",
+        f"{formatting.percent(prefix.no_ttl, prefix.keys)} no TTL",
+    )
+
+
+def _line(label: str | None, text: Text) -> None:
+    """Never more than one line."""
+    line = text if label is None else Text.assemble((f"{label:<{_LABEL_WIDTH}}", "dim"), text)
+    line.truncate(_width(), overflow="ellipsis")
+    out.print(line)
+
+
+def _width() -> int:
+    return out.width if out.is_terminal else _PIPE_WIDTH
 
 
 def show_suggested_policy(audit: Audit) -> None:
@@ -97,16 +172,19 @@ def show_page_path(path: Path) -> None:
     err.print(f"The page is in {path}")
 
 
+def _share(shape: ShapeReport, tree: ShapeReport) -> float:
+    return max(shape.keys / tree.keys, shape.memory_bytes / (tree.memory_bytes or 1))
+
+
 def _worth_showing(tree: ShapeReport) -> set[int]:
     """The rows with the largest share of the keys or the memory, each after its parent."""
 
     def entry(shape: ShapeReport) -> tuple[float, int, ShapeReport]:
-        share = max(shape.keys / tree.keys, shape.memory_bytes / (tree.memory_bytes or 1))
-        return -share, id(shape), shape
+        return -_share(shape, tree), id(shape), shape
 
     chosen: set[int] = set()
     waiting = [entry(tree)]
-    while waiting and len(chosen) < _MAX_ROWS:
+    while waiting and len(chosen) < (_TERMINAL_ROWS if out.is_terminal else _MAX_ROWS):
         shape = heapq.heappop(waiting)[2]
         chosen.add(id(shape))
         for child in shape.children:
@@ -137,7 +215,7 @@ def _show_tree(tree: ShapeReport, *, has_sizes: bool) -> None:
     heads = ("keys", "no TTL", "memory", "no TTL")
     columns = zip(heads, *(_cells(shape, has_sizes) for _, shape in shapes), strict=True)
     widths = [max(map(len, column)) + 2 for column in columns]
-    room = (out.width if out.is_terminal else _PIPE_WIDTH) - sum(widths)
+    room = _width() - sum(widths)
     first = min(max(cell_len(lead + cut(s.shape)) for lead, s in shapes), max(room, 20))
     details = [_details(shape, has_sizes) for _, shape in shapes if not shape.children]
     is_wide = not out.is_terminal or first + max(map(len, details), default=0) + 2 <= room
@@ -159,7 +237,7 @@ def _show_tree(tree: ShapeReport, *, has_sizes: bool) -> None:
             out.print(line)
             line = Text(under, "dim")
         line = Text.assemble(line, " " * (first - line.cell_len), numbers(_cells(shape, has_sizes)))
-        if not shape.children:
+        if not shape.children and (is_wide or _share(shape, tree) >= _WORTH_A_LINE):
             line.append(("  " if is_wide else f"\n{under}  ") + _details(shape, has_sizes), "dim")
         out.print(line)
 

@@ -1,7 +1,9 @@
 """Findings and violations on the terminal."""
 
+import re
 import textwrap
 from collections.abc import Iterable
+from os.path import commonprefix
 
 from rich.text import Text
 
@@ -12,7 +14,7 @@ from keysweep.cli.views.result import show_parts
 from keysweep.cli.views.terminal import cut, out, table
 
 _COLOURS = {"risk": "red", "waste": "yellow", "naming": "blue"}
-_MAX_SHAPES = 5
+_MAX_SHAPES = 3
 _INDENT = " " * 4
 
 
@@ -56,16 +58,37 @@ def _checked(verdict: Verdict) -> int:
     return verdict.skipped.get(MEASURED, 0)
 
 
-def show_findings(findings: Iterable[Finding]) -> None:
-    for number, finding in enumerate(findings, 1):
-        title = (finding.title, f"bold {_COLOURS[finding.severity]}")
-        out.print(Text.assemble(f"\n{number:>2}. ", title, "  ", (formatting.cost(finding), "dim")))
-        for shape in finding.shapes[:_MAX_SHAPES]:
-            out.print(_INDENT + cut(shape), style="cyan")
-        if len(finding.shapes) > _MAX_SHAPES:
-            out.print(f"{_INDENT}and more", style="cyan")
-        width = max(40, min(out.width, 100))
-        reason = textwrap.fill(finding.reason, width - len(_INDENT), break_on_hyphens=False)
-        out.print(textwrap.indent(reason, _INDENT))
-        if finding.command:  # on one line, so that it can be copied
-            out.print(Text.assemble(_INDENT, ("$ ", "dim"), (finding.command, "bold")))
+def show_findings(findings: Iterable[Finding], most: int | None = None) -> None:
+    """Those of one title together, `most` of them at most, and what they share said once."""
+    by_title: dict[str, list[Finding]] = {}
+    for finding in findings:
+        by_title.setdefault(finding.title, []).append(finding)
+    said: set[tuple[str, str]] = set()
+
+    def explain(kind: str, sentences: Iterable[str]) -> None:
+        new = [sentence for sentence in sentences if (kind, sentence) not in said]
+        said.update((kind, sentence) for sentence in new)
+        width = max(40, min(out.width, 100)) - len(_INDENT)
+        for line in textwrap.wrap(" ".join(new), width, break_on_hyphens=False):
+            out.print(_INDENT + line)
+
+    for title, group in by_title.items():
+        shown, kind = group[:most], group[0].kind
+        reasons = [re.split(r"(?<=\.) (?=[A-Z][a-z]|\d)", finding.reason) for finding in shown]
+        out.print(f"\n{title}", style=f"bold {_COLOURS[group[0].severity]}")
+        explain(kind, commonprefix(reasons))  # noqa: RUF071
+        for finding, sentences in zip(shown, reasons, strict=True):
+            out.print(Text.assemble("  - ", subject(finding, _MAX_SHAPES)))
+            explain(kind, sentences)
+            if finding.command:  # on one line, so that it can be copied
+                out.print(Text.assemble(_INDENT, ("$ ", "dim"), (finding.command, "bold")))
+        if len(group) > len(shown):
+            out.print(f"  - {len(group) - len(shown)} smaller, in --json and --html", style="dim")
+
+
+def subject(finding: Finding, most_shapes: int) -> Text:
+    """What it costs, and where."""
+    shapes = f"\n{_INDENT}".join(map(cut, finding.shapes[:most_shapes]))
+    more = " and others" if len(finding.shapes) > most_shapes else ""
+    cost = formatting.cost(finding)
+    return Text.assemble(cost, " in " if cost and shapes else "", (shapes, "cyan"), more)

@@ -46,7 +46,7 @@ def show_preview(preview: Preview, *, label: str, undo: str | None, show_keys: b
     if preview.until_memory:
         _row("Until", _memory_goal(preview))
     if preview.expiry and preview.changes:
-        _row("Expiry", _expiry(preview.expiry))
+        _row("Expiry", _expiry(preview.expiry, preview.changes))
     if preview.measured:
         _row("Big keys", _big_keys(preview, show_keys))
     may_match = preview.matches or not preview.exact
@@ -122,7 +122,7 @@ def _matches(preview: Preview) -> Text:
     return text.append(" (counted)" if preview.exact else " (estimated from a sample)", "dim")
 
 
-def _expiry(expiry: Expiry) -> Text:
+def _expiry(expiry: Expiry, keys: int) -> Text:
     """Expiries a second over time: the --spread window, widened by the length of the run."""
     ramp_s, length_s = (
         min(expiry.window_seconds, expiry.drift_seconds),
@@ -133,6 +133,8 @@ def _expiry(expiry: Expiry) -> Text:
     first, last = f"in {units.duration(expiry.first_seconds)}", f"{units.duration(length_s)} later"
     is_storm = expiry.peak_per_second > 2 * EXPIRIES_PER_SECOND
     spread = f"spread over {units.duration(expiry.window_seconds)}"
+    if keys < _CURVE_WIDTH:  # too few to make a curve, or a load
+        return Text(f"{first}, {spread}" if expiry.window_seconds else first)
     text = Text(f"{spread if expiry.window_seconds else 'not spread'}, at most about ")
     rate = f"{units.rounded(max(1, round(expiry.peak_per_second)))} a second on a node"
     if is_storm:

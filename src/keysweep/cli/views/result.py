@@ -14,6 +14,7 @@ from keysweep.sweep.change import Wording
 from keysweep.text import show
 
 R = TypeVar("R", bound=Result)
+_LEAST_FREED_BYTES = 1_000_000  # less is lost among the buffers of other clients
 
 
 def show_summary(result: Result, wording: Wording) -> None:
@@ -77,7 +78,7 @@ def steered(action: str, pace: Mapping[str, float | None]) -> str:
 
 def _show_memory(used: int | None, rss: int | None) -> None:
     """Memory that the server can use again is not yet memory that the machine has back."""
-    if not used or used < 0:
+    if not used or used < _LEAST_FREED_BYTES:
         return
     _row("used memory", f"fell by about {units.size(used)}")
     if rss is None:
