@@ -69,7 +69,8 @@ class ListKeys(Operation):
         counts = ending.counts
         self.ended(ending)
         self.counts = replace(counts, gone=0)  # a listed key that does not exist is no match
-        if ending.is_complete and counts.matched == counts.gone and not self.is_several:
+        wants_hints = self.journal.is_watched and not self.is_several  # they take more scans
+        if ending.is_complete and counts.matched == counts.gone and wants_hints:
             for hint in why_nothing(job, self.control, [], time.monotonic() + _HINTS_S):
                 self.note(hint)
         for why, count in counts.skipped.items():
