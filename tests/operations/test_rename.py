@@ -185,7 +185,7 @@ def test_in_a_cluster_no_key_may_change_its_slot(cluster, tmp_path):
     slot, backup = slot_of(b"{1}"), tmp_path / "undo"
     source = cluster.owner(slot)
     target = next(node for node in cluster.nodes if node is not source)
-    cluster.open_slot(slot, source, target, 5)
+    cluster.open_slot(slot, source, target, 0)  # Redis 6.2 then says ASK, as if the key had left
     settling = Midway(0, lambda: cluster.move_slot(slot, source, target))
     selection = Selection("a:{1}:*", no_ttl=True)
     assert not rename(cluster, "a:{1}", "b:{1}", selection, pace=Pace(max_time=0.5))
