@@ -32,6 +32,7 @@ REPLICA, FULL, DB = row("on a replica"), row("for all"), row("in a database")
 CLUSTER, CLUSTER_INDEX = row("in a cluster"), row("for `--index` in")
 QUICK, BIG, FIELD_TTLS = row("for a quicker"), row("for [big values]"), row("on Redis 7.4")
 RENAME = row("`rename`")
+STREAMS = row("for big streams")
 CONTENTS, MEMBERS = row("for filters on"), row("`members`")
 SAVED_MEMBERS = [MEMBERS, row("for `members --dangling`"), FIELD_TTLS]
 # Each job's commands in order: the rows that it needs, its arguments, and how many keys it matches.
@@ -75,9 +76,10 @@ JOBS = {
         ([RESTORE, QUICK], "restore a -y", KEYS),
     ],
     "big values": [
-        ([DELETE, BACKUP, BIG, FIELD_TTLS], "delete session-big:* --backup a -y", 5),
-        ([RESTORE, BIG, FIELD_TTLS], "restore a -y", 5),
+        ([DELETE, BACKUP, BIG, STREAMS, FIELD_TTLS], "delete session-big:* --backup a -y", 6),
+        ([RESTORE, BIG, STREAMS, FIELD_TTLS], "restore a -y", 6),
     ],
+    "copy": [([row("`backup`")], "backup session* --output a --touch-ok", KEYS + 3)],
     "index": [
         ([DELETE, INDEX], "delete --index session-set -y", 2),
         ([DELETE, INDEX], "delete --index session-zset -y", 2),
@@ -120,6 +122,11 @@ def stock_big_values(app):
     app.sadd("session-big:set", *names)
     app.zadd("session-big:zset", names)
     app.hset("session-big:hash", mapping=names)
+    for _ in range(40):
+        app.xadd("session-big:stream", {"f": "x" * 5000})
+    app.xgroup_create("session-big:stream", "group", 0)
+    app.xreadgroup("group", "one", {"session-big:stream": ">"})
+    app.xtrim("session-big:stream", 35, approximate=False)
 
 
 def allow(nodes, rows):

@@ -248,3 +248,24 @@ def test_values_go_to_the_other_product_and_back(start, stack, tmp_path, longest
         assert (dry.would_change, dry.failed) == (result.changed, result.failed)
         target.redis.delete("stream")
         assert (contents(target.redis, ""), field_times(target), target.expiry_times()) == expected
+
+
+@pytest.mark.slow
+def test_a_long_row_of_strings_with_others_among_them(anywhere, tmp_path):
+    """Strings are read without a script once thousands have come in a row."""
+    names, pipe = [f"{{k}}:{n}" for n in range(12_000)], anywhere.app.pipeline()
+    for n, name in enumerate(names):
+        pipe.set(name, b"%d\r\n" % n * (n % 3), ex=5000 + n if n % 2 else None)
+    pipe.execute()
+    anywhere.app.set("{k}:long", "x" * 513)
+    anywhere.app.set("{k}:far", "x", exat=10**10)
+    anywhere.app.hset("{k}:hash", "a", 1)
+    server = anywhere if anywhere.first is anywhere else anywhere.owner_of("{k}")
+    keys = sorted(server.keys("*"))
+    before = server.redis.mget(keys), server.expiry_times()
+    server.call("CONFIG", "RESETSTAT")
+    assert keysweep.delete(anywhere.url, "{k}:*", backup=tmp_path / "undo").changed == len(keys)
+    assert (server.calls().get("pexpiretime", 0) > 10) == (server.version >= (7,))
+    assert keysweep.restore(anywhere.url, tmp_path / "undo").changed == len(keys)
+    assert (server.redis.mget(keys), server.expiry_times()) == before
+    assert server.redis.hgetall("{k}:hash") == {b"a": b"1"}

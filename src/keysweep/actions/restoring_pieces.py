@@ -13,7 +13,7 @@ from itertools import accumulate, chain, count
 from typing import Literal
 
 from keysweep.actions import Held, InPieces, Outcome, held
-from keysweep.actions.restoring import ELEMENT_BYTES, EXPIRED, exists_again
+from keysweep.actions.restoring import ELEMENT_BYTES, EXPIRED, NO_FIELD_TTLS, exists_again
 from keysweep.actions.saving_pieces import BYTES_PER_UNIT, LEAST_UNITS, MAX_PIECE_BYTES, PIECE_SHARE
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.scripts import script
@@ -154,7 +154,9 @@ class RestoreInPieces(InPieces):
             return KEY_DENIED
         if re.search("NOPERM|ACL failure|user executing the script", str(error)):
             return COMMAND_DENIED
-        return None
+        has_field_ttls = self._restoring and self._restoring.value.has_field_ttls
+        is_unknown = re.search(r"Unknown (\w+ )?command called", str(error))
+        return NO_FIELD_TTLS if has_field_ttls and is_unknown else None
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         if not keys:
