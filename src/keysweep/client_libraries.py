@@ -67,7 +67,7 @@ def is_async(client: object) -> bool:
 def library_of(kind: type) -> Any:
     """The package that a class comes from, or that it derives from."""
     packages = (each.__module__.partition(".")[0] for each in kind.__mro__)
-    return import_module(next(name for name in packages if name in PACKAGES))
+    return sys.modules[next(name for name in packages if name in PACKAGES)]
 
 
 async def take_connection(pool: Any) -> Any:

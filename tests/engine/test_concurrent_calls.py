@@ -21,7 +21,7 @@ def never():
 @pytest.fixture
 def near(monkeypatch):
     """However loaded this machine is, the server is nearby and no call is idle or hung."""
-    for name in ("_NEAR_S", "_LONGEST_TURN_S", "_IDLE_S"):
+    for name in ("NEAR_S", "_LONGEST_TURN_S", "_IDLE_S"):
         monkeypatch.setattr(turns, name, 600)
 
 

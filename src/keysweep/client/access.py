@@ -55,9 +55,7 @@ class Access:
         return f"{show(to_bytes(self.sentinel_name))} at {sentinels}"
 
     def for_call(self, patience: Patience, *, keeps: bool) -> "Access":
-        def own(dialer: Dialer) -> Dialer:
-            return Dialer(dialer.settings, dialer.start_tls, patience, keeps, dialer.is_wanted)
-
+        own = partial(replace, patience=patience, keeps=keeps)
         sentinels = tuple((own(dialer), address) for dialer, address in self.sentinels)
         return replace(self, dialer=own(self.dialer), sentinels=sentinels)
 
@@ -90,8 +88,8 @@ def access_to(target: AnyTarget | Access, pace: Pace | None = None) -> Access:
         target = Target.from_url(target)
     if isinstance(target, Target):
         return _from_target(target)
-    _refuse_pipeline(target)
     if is_async(target):
+        _refuse_pipeline(target)
         raise RefusedError(
             "the target is an asyncio client, and this call blocks; "
             "await the call of the same name in keysweep.aio"
@@ -154,7 +152,11 @@ async def _from_client(client: Any, pace: Pace | None) -> Access:
         access = replace(await _from_sentinels(pool, dialer), timeout_s=timeout_s)
     else:
         access = Access(dialer, (borrowed.address_of(pool),), timeout_s=timeout_s)
-    await borrowed.require_same_database(client, _wait_s(pace, timeout_s))
+    check = partial(borrowed.require_same_database, client, _wait_s(pace, timeout_s))
+    if pace and access.seeds and dialer.is_far(access.seeds[0]) and borrowed.is_plain(client):
+        dialer.checks.append(lambda: run_blocking(check()))
+    else:
+        await check()
     await borrowed.require_same_keys(client, [client])
     return access
 

@@ -1,6 +1,7 @@
 """Where a server listens."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from keysweep.errors import RefusedError
 from keysweep.text import show, to_bytes
@@ -28,6 +29,10 @@ class Address:
             raise RefusedError("the port must be a number from 1 to 65535")
 
     def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         host = show(to_bytes(self.host))
         if self.port is None:
             return host

@@ -288,12 +288,20 @@ def _require_plain_nodes(client: Any) -> None:
         raise cannot_copy("other code has changed how its nodes send commands")
 
 
+def is_plain(client: Any) -> bool:
+    """Whether any thread may check it, at any moment."""
+    return not (is_async(client) or client.connection) and _sends_unchanged(pool_of(client))
+
+
+@cache
 def _is_redis_py(module: str) -> bool:
     return module.partition(".")[0] in PACKAGES
 
 
 def _overrides(kind: type) -> set[str]:
     """The attributes of redis-py's classes that a subclass replaces."""
+    if _is_redis_py(kind.__module__):
+        return set()
     own = {name for c in kind.__mro__[:-1] if not _is_redis_py(c.__module__) for name in vars(c)}
     original = [c for c in kind.__mro__ if _is_redis_py(c.__module__)]
     methods = {

@@ -28,7 +28,7 @@ from keysweep.client.link import (
 from keysweep.client.patience import Patience
 from keysweep.client.target import Login, Tls
 from keysweep.client.tls import StartTls, tls_for_target
-from keysweep.client.turns import Call
+from keysweep.client.turns import NEAR_S, Call
 from keysweep.client_libraries import classes
 from keysweep.spec import options as opt
 
@@ -184,6 +184,8 @@ class Dialer:
     patience: Patience = field(default_factory=Patience)
     keeps: bool = False  # its connections may come from earlier calls, and serve later ones
     is_wanted: Callable[[], object] = lambda: True  # until the caller's client has gone
+    # The check of a distant client, until it has passed. It shares our first round trip.
+    checks: list[Callable[[], None]] = field(default_factory=list)
 
     @classmethod
     def of(cls, login: Login, tls: Tls | None, db: int) -> "Dialer":
@@ -192,6 +194,7 @@ class Dialer:
 
     def dial(self, address: Address) -> Link:
         """Connect and log in. It tries once, and raises UnavailableError if that fails."""
+        self._check()
         link, is_tls = self._open(address), bool(self.start_tls and address.port is not None)
         try:
             log_in(link, self.settings)
@@ -205,10 +208,20 @@ class Dialer:
             raise UnavailableError(explain(error, db=db, is_tls=is_tls)) from None
         return link
 
+    def _check(self) -> None:
+        for check in self.checks[:]:
+            check()
+        self.checks.clear()
+
+    def is_far(self, address: Address) -> bool:
+        """As far as a kept connection knows."""
+        link = kept_links.peek(self._key(address))
+        return bool(link and link.round_trip_s > NEAR_S)
+
     def _key(self, address: Address) -> Hashable | None:
         """Equal for connections that can stand in for each other, once they have had AUTH."""
         get = self.settings.get
-        if not self.keeps or get("redis_connect_func"):  # which may have done anything
+        if get("redis_connect_func"):  # which may have done anything
             return None
         return address, get("db"), get("socket_type"), self.start_tls, self._has_login
 
@@ -220,17 +233,17 @@ class Dialer:
         """Whether a connection can probably be had with no step that cannot be cut short."""
         get = self.settings.get
         asks_caller = get("credential_provider") or callable(get("password"))
-        return not asks_caller and kept_links.has(self._key(address))
+        return self.keeps and not asks_caller and bool(kept_links.peek(self._key(address)))
 
     def reuse(
-        self, address: Address, call: Call, commands: Sequence[Command]
+        self, address: Address, call: Call, commands: Sequence[Command], cost_s: float = 0.0
     ) -> tuple[Link, list[Reply]] | None:
         """A kept connection, with its replies. It logs in again, as the password may have changed.
 
         Whatever goes wrong, a new connection will overcome it or explain it.
         """
         key = self._key(address)
-        if not key or not (link := kept_links.take(key)):
+        if not (self.keeps and key) or not (link := kept_links.take(key)):
             return None
         link.patience = self.patience
         try:
@@ -244,6 +257,8 @@ class Dialer:
             replies = link.ask_in_turn(
                 [*login, *commands],
                 lambda: self._has_waited_for(link) or self.patience.is_stopped(),
+                cost_s=cost_s,
+                meanwhile=self._check,
             )
             if not login or replies.pop(0) == b"OK":
                 return link, replies
@@ -260,7 +275,7 @@ class Dialer:
 
     def release(self, link: Link) -> None:
         """Keep it for a later call if it is fit for that, or else close it."""
-        if (key := self._key(link.address)) and (kept := link.hand_on()):
+        if self.keeps and (key := self._key(link.address)) and (kept := link.hand_on()):
             kept_links.put(key, kept, self.is_wanted)
         link.close()
 

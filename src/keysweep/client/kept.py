@@ -37,8 +37,8 @@ class _KeptLinks:
         self._all: list[_Kept] = []
         self._is_watched = False
 
-    def has(self, key: Hashable) -> bool:
-        return any(each.key == key for each in self._all)
+    def peek(self, key: Hashable) -> Link | None:
+        return next((each.link for each in reversed(self._all) if each.key == key), None)
 
     def take(self, key: Hashable) -> Link | None:
         with self._lock:

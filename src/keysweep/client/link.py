@@ -15,6 +15,7 @@ import ssl
 import time
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import groupby, islice
 from typing import Any
 
@@ -116,7 +117,6 @@ class Link:
         self.costs: dict[Hashable, tuple[float, int]] = {}  # that earlier calls have measured
         # Replies to an inspection that went with a batch: when they came, and `bytes_sent` then.
         self.inspection: tuple[list[Reply], float, int] | None = None
-        self.token = secrets.token_hex(8)  # used as the run_id if INFO shows none
         self.is_open = True
         self.has_time = False  # the server is known to answer TIME
         self.server_time_s = 0.0  # by its own clock, when it ended the last batch
@@ -131,6 +131,11 @@ class Link:
         self._reader = hiredis.Reader(replyError=ErrorReply, notEnoughData=_INCOMPLETE)
         self._replies: list[Reply] = []  # read, and not yet taken
 
+    @cached_property
+    def token(self) -> str:
+        """Used as the run_id if INFO shows none."""
+        return secrets.token_hex(8)
+
     def ask(self, *commands: Command) -> list[Reply]:
         return self.ask_until(self.patience.is_stopped, commands)
 
@@ -142,20 +147,33 @@ class Link:
             raise self._dropped(error) from None
 
     def ask_in_turn(
-        self, commands: Sequence[Command], give_up: GiveUp | None = None, share: float | None = None
+        self,
+        commands: Sequence[Command],
+        give_up: GiveUp | None = None,
+        share: float | None = None,
+        *,
+        cost_s: float = 0.0,
+        meanwhile: Callable[[], None] | None = None,
     ) -> list[Reply]:
         """For commands that cost the server as much as a batch does, as several INFOs do."""
-        give_up, cost_s = give_up or self.patience.is_stopped, len(commands) * COMMAND_S
+        give_up, cost_s = give_up or self.patience.is_stopped, cost_s or len(commands) * COMMAND_S
         self.round_trip_s = self.turns.shortest_round_trip_s(self.round_trip_s)
         self.turns.take(give_up, cost_s, share)  # a call that is ending need not wait
         try:
-            return self.ask_until(give_up, commands)
+            return self.ask_until(give_up, commands, meanwhile)
         finally:
             self.turns.end(cost_s)
 
-    def ask_until(self, give_up: GiveUp, commands: Sequence[Command]) -> list[Reply]:
+    def ask_until(
+        self,
+        give_up: GiveUp,
+        commands: Sequence[Command],
+        meanwhile: Callable[[], None] | None = None,
+    ) -> list[Reply]:
         started_at = time.monotonic()
         self.send(pack(commands), give_up)
+        if meanwhile:
+            meanwhile()
         replies = self.receive(len(commands), give_up)
         if commands:
             self.round_trip_s = min(self.round_trip_s, time.monotonic() - started_at)

@@ -5,9 +5,10 @@ not tell.
 import re
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import Any
 
 from keysweep.client.address import Address
 from keysweep.client.link import (
@@ -18,11 +19,13 @@ from keysweep.client.link import (
     Reply,
     UnavailableError,
 )
+from keysweep.client.turns import COMMAND_S
 from keysweep.errors import RefusedError
 from keysweep.keys.slots import ALL_SLOTS, slot_range
 from keysweep.spec import options as opt
 
 _FIELD = re.compile(r"\n([^#:\n]++):([ -~]*+)")
+_VALUE = re.compile("[ -~]*")
 
 _MARKER = re.compile(r"\[(\d+)-([<>])-(\w+)\]")
 
@@ -35,9 +38,44 @@ def text_of(reply: Reply) -> str:
     return reply.decode("ascii", "replace") if isinstance(reply, bytes) else ""
 
 
-class Info(dict[str, str]):
+class Info(Mapping[str, str]):
+    """A field is looked up in the text: a call reads a dozen of some hundreds."""
+
     def __init__(self, replies: Iterable[Reply]) -> None:
-        super().__init__(_FIELD.findall("\n" + "\n".join(map(text_of, replies))))
+        self._text = text_of(b"\n".join([b"", *[got for got in replies if isinstance(got, bytes)]]))
+        self._found: dict[str, str | None] = {}
+
+    def get(self, name: str, default: Any = None) -> Any:
+        if name not in self._found:
+            at = self._text.find(f"\n{name}:")
+            found = _VALUE.match(self._text, at + len(name) + 2) if at >= 0 else None
+            self._found[name] = found[0] if found else None
+        value = self._found[name]
+        return default if value is None else value
+
+    def __getitem__(self, name: str) -> str:
+        if name not in self:
+            raise KeyError(name)
+        return str(self.get(name))
+
+    def __contains__(self, name: object) -> bool:
+        return self.get(str(name)) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict(_FIELD.findall(self._text)))
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+    def __bool__(self) -> bool:
+        return bool(_FIELD.search(self._text))
+
+    def names_ending(self, end: str) -> list[str]:
+        return [part.rpartition("\n")[2] + end for part in self._text.split(f"{end}:")[:-1]]
+
+    def forget_other_databases(self, db: int) -> None:
+        self._text = re.sub(rf"\ndb(?!{db}:)\d+:.*", "", self._text)
+        self._found.clear()
 
     def number(self, name: str) -> int | None:
         value = self.get(name, "")
@@ -45,14 +83,16 @@ class Info(dict[str, str]):
 
     def record(self, name: str) -> dict[str, str]:
         """A field such as `db0:keys=1,expires=0`."""
-        return dict(re.findall(r"([^=,]+)=([^,]*)", self.get(name, "")))
+        return _record(self.get(name, ""))
 
     def numbered(self, prefix: str) -> dict[int, dict[str, str]]:
         """The records `db0`, `db3`, ... or `slave0`, `slave1`, ... by their number."""
-        suffixes = (name[len(prefix) :] for name in self if name.startswith(prefix))
-        return {
-            int(suffix): self.record(prefix + suffix) for suffix in suffixes if suffix.isdigit()
-        }
+        rows = re.findall(rf"\n{prefix}([0-9]+):([ -~]*)", self._text)
+        return {int(number): _record(value) for number, value in rows}
+
+
+def _record(value: str) -> dict[str, str]:
+    return dict(re.findall(r"([^=,]+)=([^,]*)", value)) if value else {}
 
 
 def counted_memory(info: Info) -> int | None:
@@ -119,6 +159,7 @@ def _member(row: tuple[str, ...]) -> Member:
 
 _SECTIONS = ("server", "replication", "memory", "keyspace", "commandstats")
 INSPECTION = (*info_commands(*_SECTIONS), (b"HELLO",), (b"DBSIZE",), (b"CLUSTER", b"NODES"))
+INSPECTION_S = 4 * COMMAND_S  # of the server's time; most of those commands take next to none
 # These commands bring existing keys to a node: a slot migration, or a swapped database.
 _KEY_MOVING_COMMANDS = ("cmdstat_restore-asking", "cmdstat_swapdb")
 # Other products claim a redis_version too, and give their own beside it. rlec is Redis Software.
@@ -139,10 +180,14 @@ class Node:
 
     link: Link
     info: Info
-    hello: dict[str, str]
+    hello_reply: Reply
     keys: int | None
     members: list[Member]  # empty outside a cluster
     myself: Member | None
+
+    @cached_property
+    def hello(self) -> dict[str, str]:
+        return _pairs(self.hello_reply)
 
     @property
     def id(self) -> str:
@@ -192,13 +237,17 @@ class Node:
             "its keys are missing or out of date; use the primary, or wait until it is in sync"
         )
 
-    @property
+    @cached_property
     def is_redis_or_valkey(self) -> bool:
         """Whether it is known to keep SCAN's guarantees, unlike some compatible servers."""
-        fields = {*self.info, *self.hello}
-        if {field for field in fields if field.endswith("_version")} - _KNOWN_VERSIONS:
+        info, in_hello = self.info, self.hello_reply if isinstance(self.hello_reply, list) else []
+        names = {text_of(name) for name in in_hello[::2]}
+        versions = [*info.names_ending("_version"), *(n for n in names if n.endswith("_version"))]
+        if not _KNOWN_VERSIONS.issuperset(versions):
             return False
-        if fields & _KEYDB_FIELDS or "keydb" in self.info.get("executable", "").rpartition("/")[2]:
+        if any(name in info or name in names for name in _KEYDB_FIELDS):
+            return False
+        if "keydb" in info.get("executable", "").rpartition("/")[2]:
             return False
         if "redis_version" in self.info:
             return "run_id" in self.info
@@ -255,7 +304,7 @@ def read_node(link: Link) -> Node:
         (replies, at, bytes_sent), link.inspection = link.inspection, None
         if bytes_sent == link.bytes_sent and time.monotonic() < at + _FRESH_S:
             return node_from(link, replies)
-    return node_from(link, link.ask_in_turn(INSPECTION))
+    return node_from(link, link.ask_in_turn(INSPECTION, cost_s=INSPECTION_S))
 
 
 def read_new_node(link: Link, db: int) -> Node:
@@ -263,7 +312,7 @@ def read_new_node(link: Link, db: int) -> Node:
     first: list[Command] = [(b"CLIENT", b"SETNAME", b"keysweep"), (b"TIME",)]
     if db:
         first += [(b"SELECT", _NO_SUCH_DB), (b"SELECT", db)]
-    replies = link.ask_in_turn([*first, *INSPECTION])
+    replies = link.ask_in_turn([*first, *INSPECTION], cost_s=INSPECTION_S)
     link.has_time = isinstance(replies[1], list)
     if db:
         _require_database(link, db, *replies[2:4])
@@ -283,7 +332,7 @@ def node_from(link: Link, replies: list[Reply]) -> Node:
     node = Node(
         link,
         Info(sections),
-        _pairs(hello),
+        hello,
         keys if isinstance(keys, int) else None,
         members,
         myself,

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from keysweep.client.access import Access
 from keysweep.client.address import Address
 from keysweep.client.link import DroppedError, Link, UnavailableError
-from keysweep.client.node import INSPECTION, Node, node_from, read_new_node, read_node
+from keysweep.client.node import INSPECTION, INSPECTION_S, Node, node_from, read_new_node, read_node
 from keysweep.client.sentinel import Sentinels
 from keysweep.client.turns import Call
 from keysweep.errors import RefusedError
@@ -87,7 +87,7 @@ class Topology(ABC):
     def _inspect_over_kept_link(self, address: Address) -> Node | None:
         """After a failover, the same address may lead a new connection to the new primary."""
         dialer = self.access.dialer
-        if not (reused := dialer.reuse(address, self._call, INSPECTION)):
+        if not (reused := dialer.reuse(address, self._call, INSPECTION, INSPECTION_S)):
             return None
         with suppress(UnavailableError, RefusedError):
             if (node := node_from(*reused)).is_primary:

@@ -22,7 +22,7 @@ from keysweep.pace.load import CATCH_UP_S, FIRST_SHARE, MAX_SLEEP_S
 
 COMMAND_S = 25e-6  # about what the server spends on a section of INFO, or a command of that kind
 _WRITE_S = 30e-6  # to read commands and write their replies, which TIME cannot see
-_NEAR_S = 0.0005  # a round trip
+NEAR_S = 0.0005  # a round trip
 _FAR_SHARE = 1 / 3  # with more, the network delivers batches in bunches
 _LONGEST_TURN_S = 0.1  # a connection that hangs must not hold up the others
 _IDLE_S = 1.0  # a call that has sent nothing for so long, such as a paused one, does not count
@@ -151,7 +151,7 @@ class Turns:
             if server.waiting[0] is not place or now < due_at:
                 place.wait(min(_POLL_S, due_at - now) if server.waiting[0] is place else _POLL_S)
                 return False
-            if server.round_trip_s <= _NEAR_S:
+            if server.round_trip_s <= NEAR_S:
                 server.holder, server.taken_at = self, now
             else:
                 server.holder = None

@@ -17,7 +17,7 @@ from statistics import median
 from typing import NamedTuple
 
 from keysweep.client.link import Command, GiveUp, Reply, UnavailableError, pack
-from keysweep.client.node import INSPECTION, Info, Node, info_commands, is_following
+from keysweep.client.node import INSPECTION, INSPECTION_S, Info, Node, info_commands, is_following
 from keysweep.client.turns import COMMAND_S
 from keysweep.engine import loop
 from keysweep.engine.backlog import PAGE, Batch
@@ -261,7 +261,8 @@ class PacedConnection:
             cost_s = max(expected_s, self.budget_s * _SMALLEST_BATCH)
             self._spacing.sent(now, cost_s, self.load.share)
         await loop.send(self.link, packed, give_up)
-        os.sched_yield()  # we go on working, and a client may be waiting for this CPU
+        if self._throttle:
+            os.sched_yield()  # we go on working, and a client may be waiting for this CPU
 
     def _spend_allowance(self, batch: Batch) -> None:
         units = batch.units
@@ -295,7 +296,6 @@ class PacedConnection:
             raise
         self._count_in_flight(self._in_flight.popleft(), -1)
         replies, round_trip_s = link.take_replies(), time.monotonic() - write.at
-        inspection = []
         if write.inspected_at:
             replies, inspection = replies[: -len(INSPECTION)], replies[-len(INSPECTION) :]
             link.inspection = inspection, time.monotonic(), write.inspected_at
@@ -303,7 +303,7 @@ class PacedConnection:
         is_in_sync = not self._follows or is_following(Info([replies.pop()]), self._follows)
         self.batch_s = cost_s = self._hand_out(write.batches, replies, round_trip_s)
         self.worst_batch_s = max(self.worst_batch_s, cost_s)
-        link.turns.end(cost_s + (len(reading) + len(inspection)) * COMMAND_S)
+        link.turns.end(cost_s + len(reading) * COMMAND_S + INSPECTION_S * bool(write.inspected_at))
         self._allowance.spend(cost_s)
         self._margin.record(cost_s)
         # Replies that have waited for us say nothing of the server, unless they were quick anyway.

@@ -7,7 +7,6 @@ snapshots that they publish, and stops them through their controls.
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import replace
 from functools import reduce
 from operator import or_
 
@@ -17,6 +16,7 @@ from keysweep.client.topology import Gap, Snapshot
 from keysweep.engine import shard as shards
 from keysweep.engine.control import Control, StoppedError, StopReason
 from keysweep.engine.counting import CountedKeys
+from keysweep.engine.frozen import replace
 from keysweep.engine.job import Job
 from keysweep.engine.loop import Loop
 from keysweep.engine.reporting import RunState

@@ -11,11 +11,12 @@ from the start to there. So a complete run has covered every key itself.
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import filterfalse
 from typing import NamedTuple
 
 from keysweep.client.link import Command, Reply
+from keysweep.engine.frozen import replace
 from keysweep.keys.slots import slot_of
 from keysweep.pace.batch_size import MAX_SIZE
 from keysweep.sources import Reader
@@ -179,7 +180,7 @@ class Cursor:
     @property
     def failed(self) -> dict[str, int]:
         """Those since the last mark would be tried, and counted, again by another worker."""
-        return dict(self._failed + Counter(self.scan.failed))
+        return dict(self._failed + Counter(self.scan.failed) if self._failed else self.scan.failed)
 
     def drop_slots(self, slots: int) -> None:
         """They have moved away. Should they come back, the scan no longer covers its node."""

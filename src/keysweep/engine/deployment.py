@@ -158,10 +158,7 @@ class Deployment:
         self._has_reconnected |= bool(self._connections)
         self._connections.clear()
         for node in self.nodes:  # or each of a thousand databases would list all the others
-            others = {f"db{db}" for db in node.keys_by_database if db != self.db}
-            kept = {name: value for name, value in node.info.items() if name not in others}
-            node.info.clear()  # only this gives its table back
-            node.info.update(kept)
+            node.info.forget_other_databases(self.db)
 
     def start_snapshot(self, busy: Mapping[str, Node]) -> Future[Snapshot]:
         """On another thread, since a dead node takes seconds to fail."""

@@ -2,7 +2,6 @@
 
 import json
 import textwrap
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self, TypedDict
@@ -135,18 +134,20 @@ class CountFields(TypedDict):
 
 def total(parts: Iterable[Counts]) -> CountFields:
     changed = gone = unknown = 0
-    skipped: Counter[str] = Counter()
-    failed: Counter[str] = Counter()
+    skipped: dict[str, int] = {}
+    failed: dict[str, int] = {}
     for part in parts:
         changed, gone, unknown = changed + part.changed, gone + part.gone, unknown + part.unknown
-        skipped.update(part.skipped)
-        failed.update(part.failed)
+        for sums, more in ((skipped, part.skipped), (failed, part.failed)):
+            for why, count in more.items():
+                if count > 0:
+                    sums[why] = sums.get(why, 0) + count
     return CountFields(
-        matched=changed + gone + unknown + skipped.total() + failed.total(),
+        matched=changed + gone + unknown + sum(skipped.values()) + sum(failed.values()),
         changed=changed,
         gone=gone,
-        skipped=dict(+skipped),
-        failed=dict(+failed),
+        skipped=skipped,
+        failed=failed,
         unknown=unknown,
     )
 

@@ -4,11 +4,12 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from keysweep.client.topology import Gap
 from keysweep.engine.control import Control, StopReason
 from keysweep.engine.events import Counts, NodeReport, OnProgress, Progress, total
+from keysweep.engine.frozen import replace
 from keysweep.engine.job import Job
 from keysweep.engine.shard import Shard, State, covers
 from keysweep.errors import FailedError, IncompleteError

@@ -25,7 +25,7 @@ class Router:
         # Keys of other slots have just arrived, which voids this scan and its failures; or else
         # a broken migration has stranded them.
         self._slots = frozenset(each_slot(slots)) if node.myself else None
-        self._importing = frozenset(each_slot(node.myself.importing if node.myself else 0))
+        self._importing = frozenset(each_slot(node.myself.importing) if node.myself else ())
 
     def pack(self, action: Action, batch: Batch) -> None:
         """Fill in what the batch sends."""

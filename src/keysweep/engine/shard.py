@@ -6,12 +6,13 @@ holds no slot that the scan left out. Restarts, failovers and resharding all mak
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import reduce
 
 from keysweep.engine.cursor import ScanState, Wrap
 from keysweep.engine.events import Counts
+from keysweep.engine.frozen import replace
 from keysweep.keys.slots import show_slots
 from keysweep.storage.checkpoint import SavedScan
 

@@ -245,7 +245,9 @@ class Worker:
         sending = [action for action in self._actions if action.sends]
         if batch.action:
             return batch.action is sending[-1] and pipeline.cursor.is_done and pipeline.is_empty
-        return batch.units > (node.keys or 0) and pipeline.cursor.uses_scan and not sending
+        # If the page has no match, which is worth a guess where a round trip costs more.
+        is_only_page = batch.units > (node.keys or 0) and pipeline.cursor.uses_scan
+        return is_only_page and (primary.is_far or not sending)
 
     async def _receive(self, until: float = math.inf, *, takes_pages: bool = True) -> None:
         """The replies to the oldest write, if they come by then."""

@@ -81,15 +81,20 @@ class Checkpoint:
         self.is_kept = False
         self.is_new = False  # this run has made the file
         self.trouble: str | None = None  # a note for the user
-        self._path = state_folder() / f"{run_id}.json"
+        self._folder = state_folder()
         self._is_in_use = is_in_use
         self._lock: ExitStack | None = None
 
     @property
+    def _path(self) -> Path:
+        return self._folder / f"{self.run_id}.json"
+
+    @property
     def saved_at(self) -> float:
         """0 if there is no checkpoint."""
-        with suppress(OSError):
-            return os.path.getmtime(self._path) if self._is_in_use else 0.0
+        if self._is_in_use and os.access(self._folder, os.F_OK):
+            with suppress(OSError):
+                return os.path.getmtime(self._path)
         return 0.0
 
     @property
@@ -183,7 +188,7 @@ def _paths_of(ids: Set[str]) -> list[Path]:
     found = []
     with suppress(OSError):
         folder = state_folder()  # most applications never make it
-        for path in folder.glob("*.json") if folder.is_dir() else ():
+        for path in folder.glob("*.json") if os.access(folder, os.F_OK) else ():
             with suppress(OSError, ValueError, TypeError, KeyError):
                 saved = json.loads(path.read_bytes())
                 if saved["work"] in ids or saved["job"] in ids:

@@ -4,6 +4,7 @@ import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 import platformdirs
@@ -15,7 +16,12 @@ MAX_BYTES = 1_000_000
 
 
 def state_folder() -> Path:
-    return Path(os.environ.get("KEYSWEEP_STATE_DIR") or platformdirs.user_state_dir("keysweep"))
+    return _state_folder(*map(os.environ.get, ("KEYSWEEP_STATE_DIR", "XDG_STATE_HOME", "HOME")))
+
+
+@lru_cache(1)
+def _state_folder(given: str | None, *others: str | None) -> Path:
+    return Path(given or platformdirs.user_state_dir("keysweep"))
 
 
 def replace_file(path: Path, text: str) -> None:
