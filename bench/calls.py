@@ -1,14 +1,17 @@
 """Library calls as an application makes them: small ones, and many at once."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from statistics import median
+from tempfile import TemporaryDirectory
 
 import redis
+import trustme
 
 import keysweep
 from bench.distance import port_at
@@ -21,12 +24,12 @@ from bench.harness import (
     report_latency,
     report_target,
 )
-from keysweep.client.throwaway import Throwaway
+from keysweep.client.throwaway import Throwaway, free_port
 from keysweep.lab.workload import fill
 
 _KEYS = 1000
 _MATCHES = (10, 100, 500)
-_ROUND_TRIPS_MS = (0, 2)
+_ROUTES = ("loopback", "2 ms", "TLS")
 _TURNS_PER_RUN = 15
 _PREFIX = ":1:"  # what Django puts before a key
 _CALLS = 40
@@ -37,11 +40,11 @@ _THEIRS = "django-redis"
 _Delete = Callable[[str], object]
 
 
-def _django_redis(url: str) -> _Delete:
+def _django_redis(url: str, **options: str) -> _Delete:
     settings = import_module("django.conf").settings  # only these suites need Django
     if not settings.configured:
         settings.configure()
-    cache = import_module("django_redis.cache").RedisCache(url, {})
+    cache = import_module("django_redis.cache").RedisCache(url, {"OPTIONS": options})
     return partial(cache.delete_pattern, itersize=1000)
 
 
@@ -54,41 +57,56 @@ def _keysweep(target: str | redis.Redis, pace: keysweep.Pace | None = None) -> _
 
 
 def small(setup: Setup) -> None:
-    print(f"| round trip | matches | {_THEIRS} | with a client | | with a URL | |")
-    print("|---|---|---|---|---|---|---|")
-    worst: dict[str, float] = {}
-    for round_trip_ms in _ROUND_TRIPS_MS:
-        where = f"{round_trip_ms} ms" if round_trip_ms else "loopback"
+    print(f"| route | matches | {_THEIRS} | with a client | | with a URL | | its CLIENT_CLASS | |")
+    print("|---|---|---|---|---|---|---|---|---|")
+    worst: dict[tuple[int, str], float] = {}
+    for route in _ROUTES:
         for matches in _MATCHES:
-            theirs, *ours = _small_deletes(setup, round_trip_ms, matches)
+            theirs, *ours = _small_deletes(setup, route, matches)
             ratios = [median(a / b for a, b in zip(each, theirs, strict=True)) for each in ours]
             cells = [
                 f"{median(each) * 1000:.1f} ms | {ratio:.1f}x"
                 for each, ratio in zip(ours, ratios, strict=True)
             ]
-            print(f"| {where} | {matches} | {median(theirs) * 1000:.1f} ms | {' | '.join(cells)} |")
-            worst[f"{matches} matches, {where}"] = max(ratios)
+            print(f"| {route} | {matches} | {median(theirs) * 1000:.1f} ms | {' | '.join(cells)} |")
+            worst[matches, route] = max(ratios)
     print()
-    for case, ratio in worst.items():
-        report_target(f"{case}, against {_THEIRS}", f"{ratio:.1f}x", "at most 3x", ratio <= 3)
+    for (matches, route), ratio in worst.items():
+        if most := {10: 2, 500: route == "loopback"}.get(matches):
+            case = f"{matches} matches, {route}, against {_THEIRS}"
+            report_target(case, f"{ratio:.1f}x", f"at most {most:d}x", ratio <= most)
 
 
-def _small_deletes(setup: Setup, round_trip_ms: int, matches: int) -> list[list[float]]:
+@contextmanager
+def _server_by(setup: Setup, route: str) -> Iterator[tuple[Throwaway, str]]:
+    if route != "TLS":
+        with Throwaway(setup.program) as server, port_at(server, 2 * (route == "2 ms")) as port:
+            yield server, f"redis://127.0.0.1:{port}"
+        return
+    with TemporaryDirectory() as folder:
+        authority, port, ca, pem = trustme.CA(), free_port(), f"{folder}/ca", f"{folder}/pem"
+        authority.cert_pem.write_to_path(ca)
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+        tls = (f"port {port}", f"cert-file {pem}", f"key-file {pem}", "auth-clients no")
+        with Throwaway(setup.program, *(f"tls-{setting}" for setting in tls)) as server:
+            yield server, f"rediss://127.0.0.1:{port}?ssl_ca_certs={ca}"
+
+
+def _small_deletes(setup: Setup, route: str, matches: int) -> list[list[float]]:
     """The seconds of each turn, for each method. The first turn only warms up."""
-    with Throwaway(setup.program) as server, port_at(server, round_trip_ms) as port:
-        url = f"redis://127.0.0.1:{port}"
+    with _server_by(setup, route) as (server, url), redis.Redis.from_url(url) as client:
         fill(server, f"{_PREFIX}user:", _KEYS - matches)
-        with redis.Redis.from_url(url) as client:
-            client.ping()  # as in an application, it has a connection, which keysweep checks
-            methods = (_django_redis(url), _keysweep(client), _keysweep(url))
-            seconds: list[list[float]] = [[] for _ in methods]
-            for _ in range(1 + setup.runs * _TURNS_PER_RUN):
-                for delete, each in zip(methods, seconds, strict=True):
-                    fill(server, f"{_PREFIX}page:", matches)
-                    start = time.perf_counter()
-                    delete("page:*")
-                    each.append(time.perf_counter() - start)
-                    expect_keys([server], _KEYS - matches)
+        client.ping()  # as in an application, it has a connection, which keysweep checks
+        drop_in = _django_redis(url, CLIENT_CLASS="keysweep.django.Client")
+        methods = (_django_redis(url), _keysweep(client), _keysweep(url), drop_in)
+        seconds: list[list[float]] = [[] for _ in methods]
+        for _ in range(1 + setup.runs * _TURNS_PER_RUN):
+            for delete, each in zip(methods, seconds, strict=True):
+                fill(server, f"{_PREFIX}page:", matches)
+                start = time.perf_counter()
+                delete("page:*")
+                each.append(time.perf_counter() - start)
+                expect_keys([server], _KEYS - matches)
     return [each[1:] for each in seconds]
 
 
@@ -114,6 +132,9 @@ def concurrent(setup: Setup) -> None:
             print(f"| {calls} | {name} | {f.seconds * 1000:,.0f} ms | {waits} | {busy:.0%} |")
             figures[calls, name] = f, busy
     print()
+    ours, theirs = (figures[next(iter(works)), name][0].seconds for name in ("keysweep", _THEIRS))
+    case = f"{_CALLS} threads, each small call, against {_THEIRS}"
+    report_target(case, f"{ours / theirs:.1f}x", "at most 3x", ours <= 3 * theirs)
     for (calls, name), (f, busy) in figures.items():
         if name != _THEIRS:
             most = (keysweep.Pace() if name == "keysweep" else gentle).max_load / 100

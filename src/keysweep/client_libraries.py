@@ -39,7 +39,7 @@ def classes(*paths: str) -> tuple[Any, ...]:
 
     In valkey-py, `Redis` in a name is `Valkey`. It counts only once the caller has imported it.
     """
-    return _classes(paths, tuple(filter(sys.modules.get, PACKAGES)))
+    return _classes(paths, PACKAGES if sys.modules.get("valkey") else PACKAGES[:1])
 
 
 @cache

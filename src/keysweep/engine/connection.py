@@ -199,7 +199,11 @@ class PacedConnection:
         # Not the cautious estimate: with a generous --max-latency, others would rest for seconds.
         expected_s = units * self.sizers[kind].mean_unit_s or _FIRST_BATCH_S
         take = partial(self.link.turns.take, give_up, expected_s, self.load.share)
-        return await loop.in_thread(take)
+        began_at = time.monotonic()
+        has_turn = await loop.in_thread(take)
+        # Or a queue would make small calls do more, and so make itself longer.
+        self._allowance.leave_out(time.monotonic() - began_at)
+        return has_turn
 
     def next_turn(self, now: float, growth_bytes: int) -> float:
         """When a write may follow those that are on their way. Infinite: after the next reply."""

@@ -157,18 +157,19 @@ class Control(Asker):
             return StopReason.INTERRUPTED
         if self.steering.orders.is_stopped:
             return StopReason.STOPPED
-        if self._reason is None and (ends_at := self._ends_at()) and time.monotonic() >= ends_at:
+        has_limit = self._seconds is not None or self.steering.orders.limits
+        if has_limit and not self._reason and time.monotonic() >= self._ends_at():
             self._reason = StopReason.MAX_TIME
         return (self._parent and self._parent.stop_reason()) or self._reason
 
-    def _ends_at(self) -> float | None:
+    def _ends_at(self) -> float:
         seconds = self._seconds
         if not self._parent:
             seconds = self.steering.orders.limits.get("max_time", seconds) or None
-        return None if seconds is None else self._started_at + seconds
+        return math.inf if seconds is None else self._started_at + seconds
 
     def time_left_s(self) -> float:
-        own_s = (self._ends_at() or math.inf) - time.monotonic()
+        own_s = self._ends_at() - time.monotonic()
         return min(own_s, self._parent.time_left_s()) if self._parent else own_s
 
     def raise_if_stopped(self) -> None:

@@ -42,5 +42,8 @@ class Allowance:
     def has_changes_left(self) -> bool:
         return self._changes > 0 and self._change_bytes > 0
 
+    def leave_out(self, seconds: float) -> None:
+        self._ends_at += seconds
+
     def spend(self, server_s: float) -> None:
         self._server_s -= server_s

@@ -379,7 +379,8 @@ class Arguments:
         }
 
     def __getitem__(self, option: Option[T]) -> T:
-        return cast(T, self._values.get(option, option.default))
+        value: T = self._values.get(option, option.default)
+        return value
 
     def __iter__(self) -> Iterator[tuple[Option[Any], Any]]:
         """Those that are set. A duration of 0 is, and so is an empty list of keys."""
