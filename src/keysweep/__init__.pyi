@@ -23,6 +23,7 @@ from .operations.persist import persist
 from .operations.rename import rename
 from .operations.restore import BackupListing, BackupSummary, list_backup, restore
 from .operations.scan import Scan, scan
+from .operations.trim import trim
 from .pace.settings import Pace
 from .preview.estimate import Preview
 from .sweep.spec import Hooks
@@ -78,4 +79,5 @@ __all__ = [
     "rename",
     "restore",
     "scan",
+    "trim",
 ]

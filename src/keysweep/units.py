@@ -166,8 +166,12 @@ def rounded(estimate: int) -> str:
     return f"{int(float(f'{estimate:.2g}')):,}"
 
 
+def plural(unit: str, count: int = 2) -> str:
+    return unit if count == 1 else "entries" if unit == "entry" else f"{unit}s"
+
+
 def keys(count: int, unit: str = "key") -> str:
-    return f"{count:,} {unit}{'' if count == 1 else 's'}"
+    return f"{count:,} {plural(unit, count)}"
 
 
 def size(count: float) -> str:

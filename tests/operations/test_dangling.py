@@ -126,7 +126,8 @@ def test_across_slots_the_member_of_a_recreated_key_is_put_back(anywhere, stack)
 
     def recreating(command, forward):
         if is_removal(command):
-            put_jobs(app, [id for id in (b"150", b"{ids}") if id in command[3:]])
+            ids = [id for id in (b"150", b"{ids}") if {id, b"job:%b:data" % id} & {*command[3:]}]
+            put_jobs(app, ids)
         return forward(command)
 
     port = stack.enter_context(Quirk(owner, recreating)).port

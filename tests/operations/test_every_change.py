@@ -72,6 +72,24 @@ class Place:
             "big"
         )
 
+    def members_of_many_with_backup(self):
+        sets = {f"set:{n}": NAMES[n::30] for n in range(30)}
+        for key, names in sets.items():
+            self.client.sadd(key, *names, *(f"other:{n}" for n in range(20)))
+        keysweep.delete(self.url, "k:*")
+        options = {"keys": "set:*", "dangling": "{}", "backup": self.backup}
+        run = partial(keysweep.delete_members, self.url, None, Selection(all=True), **options)
+        return run, lambda: sum(self.client.scard(key) - 20 for key in sets)
+
+    def trim(self):
+        self.client.rpush("big:list", *NAMES[:1001])
+        self.client.zadd("big:zset", dict.fromkeys(NAMES[:1001], 1))
+        for _ in range(1001):
+            self.client.xadd("big:stream", {"f": "v"})
+        lengths = {"list": self.client.llen, "zset": self.client.zcard, "stream": self.client.xlen}
+        run = partial(keysweep.trim, self.url, "big:*", max_length=1, keep="head")
+        return run, lambda: sum(length(f"big:{type}") - 1 for type, length in lengths.items())
+
 
 COMMANDS = [name for name in vars(Place) if name[0] != "_" and name not in ("existing", "with_ttl")]
 
@@ -112,7 +130,9 @@ def test_one_run_in_many_pieces(program, request, tmp_path, state_dir, command, 
     assert not list(state_dir.glob("*.*"))
 
 
-@pytest.mark.parametrize("command", [name for name in COMMANDS if name != "members"])
+@pytest.mark.parametrize(
+    "command", [name for name in COMMANDS if not name.startswith(("members", "trim"))]
+)
 def test_no_protected_key_is_touched(server, tmp_path, command):
     run, left = getattr(Place(server, tmp_path), command)()
     policy = tmp_path / "policy.toml"

@@ -1,298 +1,459 @@
-"""Removing members with a backup, or because their keys are gone, and putting them back.
+"""Listing and removing the members of hashes, sets and sorted sets, a page at a time.
 
-A member is read, saved, and removed only if it is still as it was read. For a dangling member the
-same script checks that its key does not exist. Across a cluster's slots no script can, so there the
-steps are those of indexing.py: the key is looked for before the removal and again after it.
+Usually one script checks a page and removes it. With a backup, a member is read, saved, and removed
+only if it is still as it was read. Across a cluster's slots no script can see a member's key, so
+there the steps are those of indexing.py: the key is looked for before the removal and after it.
 """
 
-import secrets
-from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import compress, pairwise
+from typing import Self
 
-from keysweep.actions import Action, Held, Outcome, all_held
-from keysweep.actions.idle import PASSED, RULED_OUT, Verdicts
+from keysweep.actions import Action, OnEntries, Outcome, Part
+from keysweep.actions.entries import CountEntries, EntryWork, answers, as_parts, new_outcome
 from keysweep.actions.indexing import is_announced
-from keysweep.actions.restoring import EXPIRED, exists_again
-from keysweep.actions.saving import (
-    BYTES_PER_UNIT,
-    COPY_S_PER_BYTE,
-    latency_setting,
-    save_again,
-)
-from keysweep.client.link import Command, ErrorReply, Reply
+from keysweep.actions.restoring_entries import PutEntries, Restored
+from keysweep.actions.saving import COPY_S_PER_BYTE, KEPT_CHANGING, MAX_TRIES, latency_setting
+from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
 from keysweep.client.node import Node
 from keysweep.client.probes import has_field_ttls, stop_touching
 from keysweep.client.scripts import script
 from keysweep.client.topology import Topology
-from keysweep.errors import FailedError
+from keysweep.keys.ages import OldScores
 from keysweep.keys.key_template import APP_MARK, WHOLE_KEYS, KeyTemplate
-from keysweep.keys.slots import slot_of
+from keysweep.keys.selection import Selection
+from keysweep.keys.slots import ALL_SLOTS, each_slot, slot_of, slots_of
 from keysweep.spec import options as opt
-from keysweep.storage.backup_format import Container
-from keysweep.storage.backup_writer import BackupWriter
+from keysweep.storage.backup_entries import Entry
 
 ANNOUNCED = "keysweep.app may be about to write its key, and prunes it itself"
 UNCHECKED = "put back, because their key's slot moved just as they were removed; run it again"
-OTHER_TYPE = "their key now has another type; rename or delete it"
-NO_FIELD_TTLS = "fields with a TTL, which this server does not have"
+NO_SCORES = "hashes and sets, whose members have no time"
+_UNPLANNED = "their shape is not in the plan; make a new one"
 _PUT_BACK = (
     "A key was created again just as its member was removed, so the member was put back. "
     "It is still counted as deleted."
 )
-_SMALL_BYTES = 512
-_MEMBER_BYTES = 128  # of memory, besides its text
+_SCANS = {b"hash": b"HSCAN", b"set": b"SSCAN", b"zset": b"ZSCAN"}
+_PREVIEWED = 20_000  # members of one key
+_RECENT = 30_000  # within one scan, only members just behind the cursor repeat
+
+OnMembers = Callable[[bytes, list[bytes]], None]
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
+class Pruning:
+    """A member is taken if it passes all of these."""
+
+    selection: Selection
+    template: KeyTemplate | None = None  # its key must not exist
+    scores: OldScores | None = None
+    is_listed: Callable[[bytes], bool] | None = None
+    admits: Callable[[bytes], bool] | None = None  # its key, or itself with no template
+
+
+class _Page(Restored):
+    members: list[bytes]
+    # Of the part that scans the key:
+    cursor = b"0"
+    unread = math.inf  # until a preview has enough
+    recent: tuple[set[bytes], set[bytes]] | None = None
+
+    def with_members(self, members: list[bytes]) -> Self:
+        page = self.copy(len(members))
+        page.members, page.entries, page.weight = members, [], 1
+        return page
+
+    def with_entries(self, entries: list[Entry]) -> Self:
+        page = self.holding(entries)
+        page.members = [entry.member for entry in entries]
+        return page
+
+    def only(self, wanted: Iterable[object]) -> Self:
+        if self.entries:
+            return self.with_entries(list(compress(self.entries, wanted)))
+        return self.with_members(list(compress(self.members, wanted)))
+
+    def between(self, start: int, end: int) -> Self:
+        page = self.copy(end - start)
+        page.members, page.entries = self.members[start:end], self.entries[start:end]
+        return page
+
+
+@dataclass(frozen=True, kw_only=True)
 class MemberWork:
     """What one worker's actions share."""
 
-    container: Container  # with its expiry time as last read
-    has_field_ttls: bool
-    runs_on: Node | None = None  # the container's node, if the worker's may be another
-    template: KeyTemplate | None = None  # if the actions get the keys of dangling members
-    backup: BackupWriter | None = None
+    entries: EntryWork
+    rule: Pruning
+    node: Node
+    topology: Topology
+    max_latency_s: float
+    note: Callable[[str], None]
+    deliver: OnMembers  # in a dry run, it gets each key's selected members
+    lists_once: bool
 
-    def members(self, keys: list[bytes]) -> list[bytes]:
-        return (self.template or WHOLE_KEYS).ids_of(keys)
+    def keys_of(self, page: _Page) -> list[bytes]:
+        return (self.rule.template or WHOLE_KEYS).keys_of(page.members)
 
-    def is_across_slots(self, key: bytes) -> bool:
-        return bool(self.runs_on) and slot_of(key) != slot_of(self.container.key)
-
-    def call(self, name: str, absent: list[bytes], *arguments: bytes | int) -> Command:
-        start: Command = (len(absent) + 1, self.container.key, *absent, self.container.type)
-        source = script("clock", "member_types", name)
-        return (b"EVAL", source, *start, int(self.has_field_ttls), *arguments)
-
-    def as_read(self, keys: list[bytes]) -> list[bytes | int]:
-        """Each member, with its value and its expiry time."""
-        pairs = zip(self.members(keys), all_held(keys), strict=True)
-        return [each for member, key in pairs for each in (member, key.payload, key.expires_at_ms)]
-
-    def cancel_records(self, keys: list[bytes]) -> None:
-        """Else `restore` would bring back a member that the application removed."""
-        if self.backup:
-            pairs = zip(self.members(keys), all_held(keys), strict=True)
-            with suppress(FailedError):  # the next sync reports it
-                self.backup.add([(bytes(member), b"", 0, key.record_id) for member, key in pairs])
+    def are_near(self, page: _Page) -> list[bool]:
+        """For each member, whether a script on its set can look for its key."""
+        if self.rule.template is None or not self.node.myself:
+            return [self.rule.template is not None] * page.due
+        return list(map(slot_of(page).__eq__, slots_of(self.keys_of(page))))
 
 
-def member_work(
-    topology: Topology,
-    node: Node,
-    container: Container | None,
-    template: KeyTemplate | None = None,
-    backup: BackupWriter | None = None,
-) -> MemberWork:
-    """It reaches the one key whose members change, from any shard."""
-    # An empty backup has no container, and gives the actions no member.
-    container, holder = container or Container(b"", b"set"), None
-    slot = slot_of(container.key)
-    if node.myself and (template or not node.myself.slots >> slot & 1):
-        holder = topology.inspect_owner(f"{node.id} members", slot, node)
-    link = (holder or node).link
-    stop_touching(link)
-    has_ttls = container.type == b"hash" and has_field_ttls(link)
-    return MemberWork(container, has_ttls, holder, template, backup)
+def pruning(work: MemberWork) -> list[Action]:
+    """The first action takes keys of any type."""
+    stop_touching(work.node.link)
+    entries, rule, has_ttls = work.entries, work.rule, has_field_ttls(work.node.link)
+    is_across_slots = bool(rule.template and work.node.myself)
+    homes = _homes(work) if rule.template else []
+    finding: list[_OnPages] = [_FindDangling(work, home) for home in homes]
+    last: list[OnEntries] = []
+    if entries.is_dry:
+        steps, last = finding, [CountEntries(entries.watch, _Listing(work).deliver)]
+    elif not (entries.backup or is_across_slots or rule.admits):
+        steps = [_Prune(work)]
+    else:
+        read = _Read(work, has_ttls)
+        steps = [*finding, read, _Remove(work, has_ttls, read)]
+        if is_across_slots:
+            last = [_PutBack(work, has_ttls)]
+            last[:0] = checks = [_FindRecreated(work, home, last[0]) for home in homes]
+            for check, after in pairwise(checks):
+                check.then = after
+    scan = _Scan(work, has_no_values=has_ttls)  # NOVALUES came with them, or earlier
+    for step, after_it in zip([scan, *steps], [*steps, *last], strict=False):
+        step.then = after_it
+    return [_Measure(work, scan), scan, *steps, *last]
 
 
-def removing_members(
-    work: MemberWork, max_latency_s: float, note: Callable[[str], None]
-) -> list[Action]:
-    is_across_slots = work.template is not None and work.runs_on is not None
-    if not (work.backup or is_across_slots):
-        return [_Remove(work, compares=False)]
-    reading, removing = _Read(work, max_latency_s), _Remove(work, compares=True)
-    saving = [_Save(work)] if work.backup else []
-    if not is_across_slots:
-        return [reading, *saving, removing]
-    put_back = PutMembers(work, replace=False)
-    put_back.is_follow_up = True
-    return [reading, FindDangling(), *saving, removing, _FindRecreated(work, note), put_back]
+def _homes(work: MemberWork) -> list[Node | None]:
+    """Each primary of a cluster, or else just the worker's own server."""
+    node, slots = work.node, ALL_SLOTS
+    homes: list[Node | None] = []
+    while node.myself and slots:
+        slot = (slots & -slots).bit_length() - 1
+        home = work.topology.inspect_owner(f"{node.id} members {len(homes)}", slot, node)
+        if not (home.myself and home.myself.slots >> slot & 1):
+            raise UnavailableError(f"slot {slot} is moving")
+        homes.append(home)
+        slots &= ~home.myself.slots
+    return homes or [None]
 
 
-class FindDangling(Action):
-    """Passes on the keys that do not exist."""
-
-    needs_primary = True  # a new key may not have reached a replica
-
-    def __init__(self, verdicts: Verdicts | None = None) -> None:
-        self._verdicts = verdicts
+class _Measure(Action):
+    def __init__(self, work: MemberWork, scan: OnEntries) -> None:
+        self._work, self._scores, self._scan = work.entries, work.rule.scores, scan
+        self.needs_primary = True
 
     def commands(self, keys: list[bytes]) -> list[Command]:
-        return [(b"EXISTS", key) for key in keys]
+        return [(b"EVAL", script("members_measure"), len(keys), *keys, int(bool(self._scores)))]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        absent = [key for key, count in zip(keys, replies, strict=True) if count == 0]
-        if self._verdicts is not None:
-            self._verdicts |= dict.fromkeys(keys, RULED_OUT) | dict.fromkeys(absent, PASSED)
-        return Outcome(onward=absent, ruled_out=len(keys) - len(absent))
+        work, scores, outcome = self._work, self._scores, new_outcome()
+        found: list[bytes] = []
+        total = 0
+        for key, (type, size, *ends) in answers(keys, replies, Part):
+            if not size:
+                continue
+            found.append(key)
+            if scores and not (ends and scores.are_times(*map(float, ends))):
+                work.pass_over(key, scores.why_not_times if ends else NO_SCORES, outcome.skipped)
+                continue
+            page, total = _Page.of(key, type, size), total + size
+            if work.may_estimate and size > _PREVIEWED:
+                page.unread, page.scale = _PREVIEWED, size / _PREVIEWED
+                work.watch.estimated()
+            outcome.parts[self._scan].append(page)
+        work.watch.measured(found, total)
+        return outcome
 
 
-class _OnContainer(Action):
-    """A member carries its value or score as its payload."""
-
-    goes_by_slot = False
-    bytes_per_unit = BYTES_PER_UNIT
+class _Step(OnEntries):
+    needs_primary = True
+    then: OnEntries | None = None
 
     def __init__(self, work: MemberWork) -> None:
+        self._work, self._rule = work, work.rule
+
+    def _pass(self, page: _Page, outcome: Outcome, to: OnEntries | None = None) -> None:
+        if (to := to or self.then) and page.due:
+            outcome.parts[to].append(page)
+
+
+class _Scan(_Step):
+    commands_per_key = 1
+
+    def __init__(self, work: MemberWork, *, has_no_values: bool) -> None:
+        super().__init__(work)
+        self._drops_repeats = work.entries.is_dry and work.lists_once
+        pattern = work.rule.selection.server_pattern
+        is_filtered = pattern != b"*" and not work.entries.may_estimate  # that counts all it reads
+        match: Command = (b"MATCH", pattern) if is_filtered else ()
+        self._options = dict.fromkeys(_SCANS, match)
+        self._paired = (b"zset",) if has_no_values else (b"zset", b"hash")
+        if has_no_values:
+            self._options[b"hash"] = (*match, b"NOVALUES")
+
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        return [
+            (_SCANS[p.type], bytes(p), p.cursor, b"COUNT", p.allowed, *self._options[p.type])
+            for p in as_parts(keys, _Page)
+        ]
+
+    def expects(self, error: ErrorReply) -> bool:
+        return error.code == "WRONGTYPE"  # it has been replaced
+
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        rule, outcome, read = self._rule, new_outcome(), 0.0
+        for scan, reply in zip(as_parts(keys, _Page), replies, strict=True):
+            if isinstance(reply, ErrorReply):
+                continue
+            scan.cursor, items = reply
+            members = items[::2] if scan.type in self._paired else items
+            read, scan.unread = read + len(members) * scan.scale, scan.unread - len(members)
+            if rule.scores:
+                members = list(compress(members, map(rule.scores.is_old, map(float, items[1::2]))))
+            if rule.template and APP_MARK in members:
+                members = [member for member in members if member != APP_MARK]
+            if rule.is_listed:
+                members = list(filter(rule.is_listed, members))
+            if self._drops_repeats and (scan.recent or scan.cursor != b"0"):
+                members = _not_recent(scan, members)
+            self._pass(scan.with_members(rule.selection.pick(members)), outcome)
+            if scan.cursor != b"0" and scan.unread > 0:
+                outcome.parts[self].append(scan)
+        self._work.entries.watch.read(read)
+        return outcome
+
+
+def _not_recent(scan: _Page, members: list[bytes]) -> list[bytes]:
+    newer, older = scan.recent or (set(), set())
+    fresh = [each for each in dict.fromkeys(members) if each not in newer and each not in older]
+    newer.update(fresh)
+    scan.recent = (set(), newer) if len(newer) > _RECENT else (newer, older)
+    return fresh
+
+
+class _OnPages(_Step):
+    """A page that does not fit is cut in two, so a batch holds whole pages."""
+
+    def plan(self, waiting: list[Part], units: int, entries: int) -> tuple[int, int]:
+        planned, page = super().plan(waiting, units, entries), waiting[0]
+        assert isinstance(page, _Page)
+        if page.allowed < page.due:
+            waiting[:1] = page.between(0, page.allowed), page.between(page.allowed, page.due)
+            return 1, self.units_per_key + page.allowed * page.weight
+        return planned
+
+
+class _Listing:
+    def __init__(self, work: MemberWork) -> None:
         self._work = work
-        self.runs_on = work.runs_on
+
+    def deliver(self, page: _Page) -> int:
+        members, page.members = page.members[: page.allowed], page.members[page.allowed :]
+        if self._work.lists_once:
+            start = b"%d %b" % (len(page), page)
+            fresh = self._work.entries.fresh([start + member for member in members])
+            if len(fresh) < len(members):
+                members = [each[len(start) :] for each in fresh]
+        self._work.deliver(page.key, members)
+        return len(members)
 
 
-class _Read(_OnContainer):
-    """Short values are read at once. Others come again with their size, so room is made."""
+class _Prune(_OnPages):
+    writes = is_limited = True
 
-    needs_primary = True
-
-    def __init__(self, work: MemberWork, max_latency_s: float) -> None:
+    def __init__(self, work: MemberWork) -> None:
         super().__init__(work)
-        self._longest = int(max_latency_s / (2 * COPY_S_PER_BYTE))  # a removal takes two copies
-        self._reads_mark = work.container.type == b"zset" and work.template is not None
+        template, scores = work.rule.template, work.rule.scores
+        lengths = map(len, template) if template else (b"", b"")
+        limits = (limit.lstrip(b"(") for limit in scores.range) if scores else (b"", b"")
+        self._settings: Command = (*lengths, *limits)
 
     def commands(self, keys: list[bytes]) -> list[Command]:
-        room = b"".join([b"1" if key.size else b"0" for key in all_held(keys)])
-        settings = (self._longest, _SMALL_BYTES, room)
-        members = [*self._work.members(keys), *([APP_MARK] if self._reads_mark else [])]
-        return [self._work.call("members_read", [], *settings, *members)]
-
-    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        work, outcome = self._work, Outcome(skipped=Counter(), failed=Counter())
-        key_expires_at_ms, values, times = replies[0] if replies else (-1, [], [])
-        mark: bytes | None = None
-        if self._reads_mark and replies:
-            (*values, mark), times = values, times[:-1]
-        for key, value, expires_at_ms in zip(all_held(keys), values, times, strict=True):
-            if value is None:
-                outcome.gone += 1
-            elif isinstance(value, int):
-                self._too_long(key, value, outcome)
-            elif is_announced(value, mark) and work.is_across_slots(key):
-                outcome.skipped[ANNOUNCED] += 1
+        declared = keys.copy()
+        arguments: list[bytes | int] = [len(keys), *self._settings]
+        for page in as_parts(keys, _Page):
+            arguments += (page.type, page.due)
+            if self._rule.template:
+                declared += self._rule.template.keys_of(page.members)
             else:
-                key.payload, key.expires_at_ms = value, expires_at_ms
-                outcome.onward.append(key)
-        if outcome.onward:
-            work.container = work.container._replace(expires_at_ms=key_expires_at_ms)
-        return outcome
-
-    def _too_long(self, key: Held, length: int, outcome: Outcome) -> None:
-        if length <= self._longest:
-            key.size = length
-            outcome.again.append(key)
-        else:
-            setting = latency_setting(2 * length * COPY_S_PER_BYTE)
-            outcome.failed[f"too big to back up; {opt.MAX_LATENCY} {setting} would take them"] += 1
-
-
-class _Save(_OnContainer):
-    sends = False
-
-    def commands(self, keys: list[bytes]) -> list[Command]:
-        return []
+                arguments += page.members
+        return [(b"EVAL", script("members_prune"), len(declared), *declared, *arguments)]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        work, start, records = self._work, self._work.container.payload_start, []
-        assert work.backup
-        numbered = enumerate(all_held(keys), secrets.randbits(63))
-        for member, (record_id, key) in zip(work.members(keys), numbered, strict=True):
-            key.record_id = record_id
-            records.append((member, start + key.payload, key.expires_at_ms, record_id))
-        work.backup.add(records)
-        return Outcome(onward=keys)
+        counts = [count for reply in replies for count in reply]
+        for page, removed in zip(as_parts(keys, _Page), counts[1::2], strict=True):
+            self._work.entries.watch.took(page.key, removed)
+        changed = sum(counts[1::2])
+        return Outcome(changed=changed, gone=sum(counts[::2]) - changed)
 
 
-class _Remove(_OnContainer):
-    writes = True
+class _FindDangling(_OnPages):
+    """Drops the members whose key is on this primary and exists.
 
-    def __init__(self, work: MemberWork, *, compares: bool) -> None:
+    A key of a half-moved slot is answered with a redirection, which makes the worker wait.
+    """
+
+    goes_by_slot = False
+    units_per_key = 1
+
+    def __init__(self, work: MemberWork, home: Node | None) -> None:
         super().__init__(work)
-        self._compares = compares
-        self.sync = work.backup.sync if work.backup else None
+        self.runs_on = home
+        self._slots = frozenset(each_slot(home.myself.slots)) if home and home.myself else None
 
-    def _split(self, keys: list[bytes]) -> tuple[list[bytes], list[bytes]]:
-        """The keys that the script can look for, and the others."""
-        work = self._work
-        if work.template is None:
-            return [], keys
-        far = dict.fromkeys(filter(work.is_across_slots, keys))
-        return [key for key in keys if key not in far], list(far)
+    def _are_here(self, keys: list[bytes]) -> list[bool]:
+        if self._slots is None:
+            return [True] * len(keys)
+        return list(map(self._slots.__contains__, slots_of(keys)))
 
     def commands(self, keys: list[bytes]) -> list[Command]:
-        work, (near, far) = self._work, self._split(keys)
-        if self._compares:
-            arguments = work.as_read(near + far)
-        else:
-            arguments = [each for member in work.members(near + far) for each in (member, b"", b"")]
-        return [work.call("members_remove", near, *arguments)]
+        every = [key for page in as_parts(keys, _Page) for key in self._work.keys_of(page)]
+        return [(b"EXISTS", key) for key in compress(every, self._are_here(every))]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        (near, far), letters = self._split(keys), b"".join(replies).decode()
-        changed, gone, ruled_out = map(letters.count, "cgf")
-        outcome = Outcome(changed=changed, gone=gone, ruled_out=ruled_out, failed=Counter())
-        untouched: list[bytes] = []
-        for at, (key, letter) in enumerate(zip(all_held(near + far), letters, strict=True)):
-            if letter != "c":
-                untouched.append(key)
-            elif at >= len(near):
-                outcome.absent.append(key)
-            if letter == "x":
-                save_again(key, outcome)
-        self.release(untouched)
+        outcome, counts = new_outcome(), iter(replies)
+        for page in as_parts(keys, _Page):
+            found = [here and next(counts) for here in self._are_here(self._work.keys_of(page))]
+            self._sort(page, found, outcome)
         return outcome
 
-    def release(self, keys: list[bytes]) -> None:
-        self._work.cancel_records(keys)
+    def _sort(self, page: _Page, found: list[Reply], outcome: Outcome) -> None:
+        self._pass(page.only([count == 0 for count in found]), outcome)
 
 
-class _FindRecreated(FindDangling):
+class _FindRecreated(_FindDangling):
     is_follow_up = True
 
-    def __init__(self, work: MemberWork, note: Callable[[str], None]) -> None:
-        self._work = work
-        self._note = note
+    def __init__(self, work: MemberWork, home: Node | None, put_back: OnEntries) -> None:
+        super().__init__(work, home)
+        self._put_back = put_back
 
     def expects(self, error: ErrorReply) -> bool:
         return True  # the key may exist
 
+    def _sort(self, page: _Page, found: list[Reply], outcome: Outcome) -> None:
+        if 1 in found:
+            self._work.note(_PUT_BACK)
+        if doubts := sum(isinstance(reply, ErrorReply) for reply in found):
+            outcome.failed[UNCHECKED] += doubts
+        super()._sort(page, found, outcome)
+        self._pass(page.only([count != 0 for count in found]), outcome, self._put_back)
+
+
+class _PutBack(PutEntries):
+    is_follow_up, is_limited = True, False
+
+    def __init__(self, work: MemberWork, has_ttls: bool) -> None:
+        super().__init__(has_field_ttls=has_ttls, replace=False)
+        self._work = work.entries
+
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        if 1 in replies:
-            self._note(_PUT_BACK)
-        doubts = sum(isinstance(reply, ErrorReply) for reply in replies)
-        onward = [key for key, reply in zip(keys, replies, strict=True) if reply != 0]
-        return Outcome(onward=onward, failed={UNCHECKED: doubts} if doubts else {})
+        for page in as_parts(keys, _Page):
+            self._work.cancel(page, page.entries[: page.allowed])
+        return super().settle(keys, replies)
 
 
-class PutMembers(_OnContainer):
-    """A dry run passes on the members that it would put back."""
+class _Read(_OnPages):
+    """It also saves what it has read."""
 
-    def __init__(self, work: MemberWork, *, replace: bool, dry_run: bool = False) -> None:
+    def __init__(self, work: MemberWork, has_ttls: bool) -> None:
         super().__init__(work)
-        self.writes = not dry_run
-        self._settings = (int(replace), int(dry_run))
+        self._longest = int(
+            work.max_latency_s / (2 * COPY_S_PER_BYTE)
+        )  # a removal takes two copies
+        self._has_ttls = has_ttls
+
+    def _marks(self, page: _Page) -> list[bytes]:
+        return [APP_MARK] if page.type == b"zset" and self._rule.template else []
 
     def commands(self, keys: list[bytes]) -> list[Command]:
-        work = self._work
-        settings = (*self._settings, work.container.expires_at_ms)
-        return [work.call("members_put", [], *settings, *work.as_read(keys))]
+        arguments: list[bytes | int] = [int(self._has_ttls), self._longest]
+        for page in as_parts(keys, _Page):
+            members = self._marks(page) + page.members
+            arguments += (page.type, len(members), *members)
+        source = script("clock", "member_types", "members_read")
+        return [(b"EVAL", source, len(keys), *keys, *arguments)]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        letters = b"".join(replies).decode()
-        self._work.cancel_records(keys)
-        failed = {OTHER_TYPE: letters.count("t"), NO_FIELD_TTLS: letters.count("n")}
-        outcome = Outcome(
-            skipped={exists_again(): letters.count("s"), EXPIRED: letters.count("l")},
-            failed={why: count for why, count in failed.items() if count},
-        )
-        if self.writes:
-            outcome.changed = letters.count("c")
-        else:
-            outcome.onward = [key for key, each in zip(keys, letters, strict=True) if each == "c"]
+        work, rule, outcome = self._work, self._rule, new_outcome()
+        for page, (expires_at_ms, values, times) in answers(keys, replies, _Page):
+            page.expires_at_ms, mark, entries = expires_at_ms, None, []
+            if self._marks(page):
+                (mark, *values), times = values, times[1:]
+            for entry, key, is_near in zip(
+                map(Entry, page.members, values, times),
+                work.keys_of(page),
+                work.are_near(page),
+                strict=False,
+            ):
+                if entry.value is None:
+                    outcome.gone += 1
+                elif isinstance(entry.value, int):
+                    outcome.failed[_too_long(entry.value)] += 1
+                elif rule.admits and not rule.admits(key):
+                    outcome.failed[_UNPLANNED] += 1
+                elif is_announced(entry.value, mark) and not is_near:
+                    outcome.skipped[ANNOUNCED] += 1
+                elif not rule.scores or rule.scores.is_old(float(entry.value)):
+                    entries.append(entry)
+            work.entries.save(read := page.with_entries(entries))
+            self._pass(read, outcome)
+            self._pass(page.between(len(values), page.due), outcome, self)
         return outcome
 
-    def growth_bytes(self, keys: list[bytes]) -> int:
-        if self.is_follow_up or not self.writes:
-            return 0  # a member that has just been removed must not wait for memory
-        return sum(len(key) + key.size + _MEMBER_BYTES for key in all_held(keys))
+
+def _too_long(length: int) -> str:
+    setting = latency_setting(2 * length * COPY_S_PER_BYTE)
+    return f"too big to back up; {opt.MAX_LATENCY} {setting} would take them"
+
+
+class _Remove(_OnPages):
+    writes = is_limited = True
+
+    def __init__(self, work: MemberWork, has_ttls: bool, read: _Read) -> None:
+        super().__init__(work)
+        self._has_ttls, self._read = has_ttls, read
+        self.sync = work.entries.backup.sync if work.entries.backup else None
+
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        declared = keys.copy()
+        arguments: list[bytes | int] = [int(self._has_ttls), len(keys)]
+        for page in as_parts(keys, _Page):
+            are_near = self._work.are_near(page)
+            declared += compress(self._work.keys_of(page), are_near)
+            arguments += (page.type, page.due)
+            for entry, is_near in zip(page.entries, are_near, strict=True):
+                arguments += (*entry[:3], int(is_near))
+        source = script("member_types", "members_remove")
+        return [(b"EVAL", source, len(declared), *declared, *arguments)]
+
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        work, outcome = self._work, new_outcome()
+        for page, reply in answers(keys, replies, _Page):
+            letters = reply.decode()
+            outcome.changed += letters.count("c")
+            outcome.gone += letters.count("g")
+            work.entries.watch.took(page.key, letters.count("c"))
+            self.release([page.only([letter != "c" for letter in letters])])
+            if self.then:
+                pairs = zip(letters, work.are_near(page), strict=True)
+                self._pass(page.only([each == "c" and not near for each, near in pairs]), outcome)
+            again = page.with_members(list(compress(page.members, map("x".__eq__, letters))))
+            again.tries += 1
+            if again.tries < MAX_TRIES:
+                self._pass(again, outcome, self._read)
+            elif again.due:
+                outcome.failed[KEPT_CHANGING] += again.due
+        return outcome
+
+    def release(self, keys: list[bytes]) -> None:
+        for page in as_parts(keys, _Page):
+            self._work.entries.cancel(page, page.entries)

@@ -15,7 +15,6 @@ from keysweep.actions import Action
 from keysweep.actions.contents import ContentChecks
 from keysweep.actions.idle import Confirm, IdleOnPrimary, IdleOnReplica, Verdicts
 from keysweep.actions.inspecting import Protect
-from keysweep.actions.members import FindDangling
 from keysweep.client.address import Address
 from keysweep.client.idleness import (
     IdleClock,
@@ -79,8 +78,6 @@ class Prechecks:
 
         `verdicts` is for samples: it gets an entry for each key that the actions have judged.
         """
-        if self._conditions.is_absent:
-            return [FindDangling(verdicts)]
         contents = self._contents.actions(node, verdicts)
         if self._conditions.idle_over is None:
             return contents

@@ -74,6 +74,7 @@ class Result(Counts):
     created_meanwhile: int = 0  # new matches that a short check found after the pass
     dry_run: bool = False
     would_change: int = 0  # by a dry run's count
+    in_keys: int | None = None  # where entries or members are counted: the keys that lose any
     resumed: bool = False  # the counts leave out what earlier invocations did
     resumable: bool = False
     cancelled: bool = False

@@ -53,6 +53,10 @@ class OldScores:
         """The lowest and the highest score that can be a time."""
         return sorted(at * _PER_SECOND[self.unit] for at in (_EARLIEST_S, self.now + MAX_SECONDS))
 
+    @property
+    def why_not_times(self) -> str:
+        return f"sorted sets with scores that are no times in {self.unit}"
+
     def are_times(self, lowest: float, highest: float) -> bool:
         """Of a set with these scores at its ends. One that is no time puts all of them in doubt."""
         least, most = self.plausible

@@ -165,7 +165,6 @@ class Conditions:
     value_contains: tuple[bytes, ...] = _filter(VALUE_CONTAINS, "containing {}")
     value_lacks: tuple[bytes, ...] = _filter(VALUE_LACKS, "not containing {}")
 
-    is_absent: bool = False  # for --dangling, and never with another filter
     listed_in: Listing | None = None  # for a change, where one script can reach index and key
 
     @classmethod
@@ -233,7 +232,7 @@ class Conditions:
     @property
     def has_prechecks(self) -> bool:
         """Whether a key whose facts pass may still be ruled out, or skipped."""
-        return self.idle_over is not None or bool(self.script_option) or self.is_absent
+        return self.idle_over is not None or bool(self.script_option)
 
     @property
     def has_filters(self) -> bool:

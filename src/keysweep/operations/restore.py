@@ -11,7 +11,6 @@ from typing import Unpack
 
 from keysweep.actions import Action
 from keysweep.actions.indexing import RestoreEntries
-from keysweep.actions.members import MemberWork, PutMembers, member_work
 from keysweep.actions.renaming import RenameKeys, WouldRename, renaming_back
 from keysweep.actions.restoring import (
     DropExpired,
@@ -26,10 +25,11 @@ from keysweep.actions.restoring import (
     incompatible,
     ttl_changed,
 )
+from keysweep.actions.restoring_entries import OpenSaved, PutEntries, PutMembers
 from keysweep.actions.restoring_pieces import RestoreInPieces, Temporaries
 from keysweep.actions.saving import COPY_S_PER_BYTE, DUMP_S_PER_BYTE
 from keysweep.client.node import Node
-from keysweep.client.probes import can_load, may_run, server_time_s
+from keysweep.client.probes import can_load, has_field_ttls, may_run, server_time_s, stop_touching
 from keysweep.engine.control import Control, StoppedError
 from keysweep.engine.events import LISTED, Result
 from keysweep.engine.job import Job
@@ -41,9 +41,10 @@ from keysweep.preview.estimate import Preview
 from keysweep.preview.sampling import try_checks
 from keysweep.sources import Source
 from keysweep.sources.backup import Backup, IndexEntries
+from keysweep.sources.saved_entries import EntriesBackup
 from keysweep.spec import options as opt
 from keysweep.spec.kinds import File, FilePath
-from keysweep.storage.backup_format import Kind
+from keysweep.storage.backup_format import Container, Kind
 from keysweep.storage.backup_reader import BackupFile
 from keysweep.storage.dumps import stand_in_for
 from keysweep.sweep.backups import SavedDatabases, elsewhere_note, open_backup
@@ -61,6 +62,7 @@ from keysweep.sweep.spec import (
 from keysweep.sweep.verdict import Evidence, verdict
 from keysweep.text import show
 
+_UNITS = {"members": "member", "entries": "entry"}
 _SAMPLE_S = 0.5
 # MIGRATE sends a TTL and not an expiry time, so that shifts by however long the transfer takes,
 # and by the difference between the two nodes' clocks.
@@ -139,7 +141,7 @@ class Restore(Change):
             )
         else:
             with BackupFile.open(path) as file:
-                unit = "member" if file.header.kind == "members" else "key"
+                unit = _UNITS.get(file.header.kind, unit)
         undo = f"none for what {opt.REPLACE} overwrites" if self._replace else None
         self.wording = Wording(
             label="Restore", action="restore", done="restored", undo=undo, unit=unit
@@ -160,6 +162,7 @@ class Restore(Change):
         )
         self._of_values = self.saved.file.header.kind != "ttls"
         self._of_names = self.saved.file.header.kind == "names"
+        self._of_entries = self.saved.file.header.kind in _UNITS
         self._temporaries: Temporaries = {}
         return self.saved
 
@@ -242,8 +245,8 @@ class Restore(Change):
 
     def admit(self, node: Node) -> None:
         self._must_rewrite(node)
-        if not self.saved.has_keys:
-            require_scripting(node, "restoring members")
+        if self._of_entries:
+            require_scripting(node, f"restoring {self.saved.file.header.kind}")
         elif not self._of_values:
             require_scripting(node, "restoring TTLs")
         elif self._replace:
@@ -263,6 +266,7 @@ class Restore(Change):
         def checks(node: Node) -> list[Action]:
             return [*self.prechecks.protecting(), *self._would_restore(node, overwrites=False)]
 
+        preview = replace(preview, unit=_UNITS.get(self.saved.file.header.kind, preview.unit))
         sample = list({bytes(key): key for key in self.saved.sampled}.values())
         try:
             counts = try_checks(self.job, self.control, sample, checks, _SAMPLE_S).counts
@@ -290,8 +294,8 @@ class Restore(Change):
     def _would_restore(self, node: Node, *, overwrites: bool) -> list[Action]:
         if self._of_names:
             return renaming_back(self.protection, WouldRename)
-        if not self.saved.has_keys:
-            return [PutMembers(self._member_work(node), replace=overwrites, dry_run=True)]
+        if self._of_entries:
+            return self._putting(node, replace=overwrites, is_dry=True)
         clock = ServerClock(node)
         would_restore = WouldRestore(
             clock,
@@ -304,8 +308,8 @@ class Restore(Change):
     def actions(self, node: Node) -> list[Action]:
         if self._of_names:
             return renaming_back(self.protection, RenameKeys)
-        if not self.saved.has_keys:
-            return [PutMembers(self._member_work(node), replace=self._replace)]
+        if self._of_entries:
+            return self._putting(node, replace=self._replace, is_dry=False)
         clock = ServerClock(node)
         drop_expired = DropExpired(clock, clean_up=self._temporaries)
         if not self._of_values:
@@ -328,8 +332,12 @@ class Restore(Change):
         entries = IndexEntries(self.saved, index)
         return self.job.side_job(entries, self.selection, lambda node: [RestoreEntries(index)])
 
-    def _member_work(self, node: Node) -> MemberWork:
-        return member_work(self.job.target.topology, node, self.saved.container)
+    def _putting(self, node: Node, *, replace: bool, is_dry: bool) -> list[Action]:
+        stop_touching(node.link)
+        put = PutEntries(has_field_ttls=has_field_ttls(node.link), replace=replace, is_dry=is_dry)
+        if isinstance(self.saved, EntriesBackup):
+            return [OpenSaved(self.saved.entries, put, replace=replace), put]
+        return [PutMembers(self.saved.container or Container(b"", b"set"), put)]
 
     def conclude(self) -> None:
         self.add_evidence(damage=self.saved.damage)
@@ -344,7 +352,9 @@ def _damage(backup: Backup) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class BackupSummary:
-    kind: Kind  # "values" from delete, "ttls" from expire or persist, "members" or "names"
+    kind: (
+        Kind  # "values" from delete, "ttls" from expire or persist, "members", "names" or "entries"
+    )
     server: str  # its product, version and address
     db: int
     created: datetime

@@ -85,7 +85,7 @@ class Preview:
     db: int
     selection: str
     keys: int | None  # in the database, on these servers
-    unit: str  # what is counted: "key" or "member"
+    unit: str  # what is counted: "key", "member" or "entry"
     whole: str  # what `total` counts, such as "the database" or "the list"
     total: int | None
     matches: int
@@ -104,6 +104,11 @@ class Preview:
     max_time: float | None
     expiry: Expiry | None = None
     rules: Mapping[str, int] = field(default_factory=dict)  # the keys that each would change
+    # Where the work is inside many keys:
+    in_keys: int | None = None  # that would change
+    spared_keys: Mapping[str, int] = field(default_factory=dict)  # passed over whole, by reason
+    oldest_kept: float | None = None  # the Unix time of the oldest entry that a trimmed key keeps
+    lowest_kept: float | None = None  # its score, where that is no time
     overwrites: int = 0  # newer keys that a restore would replace
     until_memory: str | None = None
     bytes_to_free: int = 0  # to get there
@@ -245,7 +250,7 @@ def preview(job: Job, control: Control, effect: Effect) -> Preview:
         busiest_node_changes=_busiest(job, changing),
         exact=exact,
         examined=int(examined * checked_share),
-        shapes=_shapes(groups, found, exact=exact),
+        shapes=shapes_of(groups, found, exact=exact),
         big_keys=_big_keys(group_by_shape({*islice(found, 500), *big}, typed), big) if big else (),
         measured=sizes.measured,
         expected_seconds=expected_seconds(job, sample, changes, effect.cost, values),
@@ -305,7 +310,7 @@ def _checked(
                 continue
             if verdict != PASSED:
                 found[key], skipped[key] = weights[key] * scale, verdict
-            elif key not in facts or conditions.is_absent or (known and conditions.passes(known)):
+            elif key not in facts or (known and conditions.passes(known)):
                 found[key] = weights[key] * scale
                 if known and (skip := effect.judge(key, known)):
                     skipped[key] = skip.why
@@ -377,7 +382,7 @@ def _busiest(job: Job, weights: dict[bytes, float]) -> int:
     return round(max(sum(sum(by_slot[a : b + 1]) for a, b in own) for own in held))
 
 
-def _shapes(
+def shapes_of(
     groups: list[Group], weights: dict[bytes, float], *, exact: bool
 ) -> tuple[ShapeSummary, ...]:
     shapes = [

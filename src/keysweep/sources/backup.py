@@ -37,7 +37,6 @@ from keysweep.text import show
 
 _SAMPLE_KEYS = 5000
 _SAMPLE_BYTES = 4 << 20
-_SAVED = {"values": "values", "ttls": "TTLs", "members": "members", "names": "names"}
 # How the DUMP of a hash with field TTLs starts: 22 to 25 on Redis, and 22 on Valkey (rdb.h).
 _FIELD_TTL_DUMPS = {bytes([type]) for type in range(22, 26)}
 
@@ -108,7 +107,7 @@ class Backup(Source):
         return repr((chosen, self.file.header, status.st_size, status.st_mtime_ns))
 
     def describe(self, selection: Selection) -> str:
-        saved = _SAVED[self.file.header.kind]
+        saved = self.file.header.kind.replace("ttls", "TTLs")
         if self.container:
             saved += f" of {show(self.container.key)}"
         if renaming := self.renaming:
@@ -165,6 +164,9 @@ class Backup(Source):
             self.selected -= len(self._pick(keys, selection))
         if len(sample) < sampled:
             self.sampled = list(sample.values()) or self.sampled
+        self._require_listed()
+
+    def _require_listed(self) -> None:
         if self.listed and self.listed.spool.count and not self.selected:
             raise RefusedError(
                 "none of the listed keys is in the backup; put a whole key on each line, and "

@@ -16,8 +16,8 @@ VERSION = 5
 MAX_FRAME_BYTES = 1 << 30
 BODY_START = b"\x78\x01"  # of every zlib stream at level 1
 
-Kind = Literal["values", "ttls", "members", "names"]
-_KINDS: tuple[Kind, ...] = ("values", "ttls", "members", "names")
+Kind = Literal["values", "ttls", "members", "names", "entries"]
+_KINDS: tuple[Kind, ...] = ("values", "ttls", "members", "names", "entries")
 
 _HEADER = struct.Struct("<16sHHI24s128sQQ")  # magic and version, then as in Header
 _SERVER_BYTES, _IDS_BYTES = 128, 32
@@ -27,7 +27,7 @@ _CRC = struct.Struct("<I")
 HEADER_BYTES = _HEADER.size + _CRC.size
 FRAME_HEAD_BYTES = _FRAME.size + _CRC.size
 
-_TYPES = (b"hash", b"set", b"zset")
+_TYPES = (b"hash", b"set", b"zset", b"list")
 _CONTAINER_HEAD = struct.Struct(
     "<cBqI"
 )  # the mark, the type, the key's expiry time and the key's length
@@ -101,7 +101,7 @@ class Frame:
 ENTRY_MARK = b"\xff"
 BIG_MARK = b"\xfe"  # see backup_pieces.py
 STRING_MARK = b"\xfd"  # a string's value follows
-MEMBER_MARK = b"\xfc"  # see backup_members.py
+MEMBER_MARK = b"\xfc"  # see Container
 TOMBSTONE = b""
 
 
@@ -256,7 +256,10 @@ def split(data: bytes, start: int, lengths: Sequence[int]) -> list[bytes]:
 
 
 class Container(NamedTuple):
-    """The hash, set or sorted set that members were taken out of."""
+    """The key that members were taken out of.
+
+    In a backup of entries the record is named after that key, and `key` here is the member.
+    """
 
     key: bytes
     type: bytes

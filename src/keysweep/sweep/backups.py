@@ -10,6 +10,7 @@ from keysweep.keys.renaming import Renaming
 from keysweep.keys.selection import Selection
 from keysweep.sources.backup import Backup
 from keysweep.sources.lists import UserList
+from keysweep.sources.saved_entries import EntriesBackup
 from keysweep.spec import options as opt
 from keysweep.storage.backup_folder import BackupFolder, SavedDatabase
 from keysweep.storage.backup_format import Header
@@ -24,6 +25,8 @@ def open_backup(path: Path, selection: Selection, renaming: Renaming | None = No
         file = on_failure.enter_context(BackupFile.open(path))
         listed = None if selection.keys_from is None else UserList.read(selection)
         on_failure.pop_all()
+    if file.header.kind == "entries":
+        return EntriesBackup(file, listed)
     return Backup(file, listed, renaming)
 
 

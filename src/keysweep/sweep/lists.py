@@ -22,12 +22,11 @@ from keysweep.keys.selection import Selection
 from keysweep.keys.unusual import BINARY, JAVA_HEADER, QUOTES, masked_row
 from keysweep.preview.sampling import facts_of, first_keys, run_briefly
 from keysweep.sources import Source
-from keysweep.sources.dangling import MemberKeys
 from keysweep.sources.keyspace import Keyspace
 from keysweep.sources.lists import IndexedKeys, Listed, UserList
 from keysweep.sources.members import Members
 from keysweep.spec import options as opt
-from keysweep.spec.spelling import call
+from keysweep.spec.spelling import call, spelt
 from keysweep.storage.row_groups import MANY_ROWS, Group, RowGroups
 from keysweep.sweep.templates import template_hint
 from keysweep.text import show
@@ -40,8 +39,6 @@ _LONGEST_S = 30.0  # only a server that throttles keysweep reaches this
 
 _ENOUGH_KEYS = 50
 _MOST = 0.5
-_NEARLY_ALL = 0.95
-_DANGLING_SAMPLE = 1000
 
 
 def load(job: Job, control: Control, settled: dict[str, int]) -> None:
@@ -157,7 +154,7 @@ def describe(source: Listed, group: Group, key: str = "a key") -> str:
 
 def note_missing(job: Job) -> None:
     """A command that only looks is not refused: it may be the check that the keys have gone."""
-    if isinstance(job.source, Listed) and job.source.unit == "key":
+    if isinstance(job.source, Listed):
         for source, group in missing_groups([job.source])[:1]:
             job.target.note(
                 f"Check that the keys are as you meant them: {describe(source, group)}."
@@ -170,7 +167,8 @@ def refuse_pattern_as_key(sources: Sequence[Source], advice: str = "") -> None:
     if len(absent) == len(named) and re.search(rb"[*?\[]", absent[0]):
         raise RefusedError(
             f"there is no key {show(absent[0])}, and this takes the name of one key, not a "
-            f"pattern. Find the keys with {call('scan')}, and name each in turn{advice}"
+            f"pattern. Find the keys with {call('scan')}, and name each in turn; "
+            f"{call('members')} also takes a pattern, with {spelt('--keys', '`keys`')}{advice}"
         )
 
 
@@ -183,39 +181,8 @@ def _read_index(job: Job, control: Control, index: IndexedKeys, settled: dict[st
         raise FailedError(f"cannot read the index {show(index.members.key)}: {ending.problem}")
     index.finish()
     look_for_rows(job, control, index.grouped)
-    if not index.spool.count:
-        return
-    if not isinstance(index, MemberKeys):
+    if index.spool.count:
         index.holds_keys = _holds_keys(job, control, index, settled)
-    elif not index.may_all_dangle:
-        _refuse_if_nearly_all_dangle(job, control, index)
-
-
-def _refuse_if_nearly_all_dangle(job: Job, control: Control, index: MemberKeys) -> None:
-    """With a wrong template every member would, and the whole key would go."""
-    key, given, sample = index.members.key, index.template, index.spool.sample(_DANGLING_SAMPLE)
-    facts = facts_of(job, control, sample, frozenset(), _LONGEST_S)
-    control.raise_if_stopped()
-    dangling = sum(known is None for known in facts.values())
-    if not facts:
-        raise FailedError(
-            f"cannot look for the keys {given.shown('<member>')}; make sure that their primaries "
-            "are up, and that this user's ACL covers them"
-        )
-    if dangling <= _MOST * len(facts):
-        return
-    hint, missing = template_hint(job, control, index, opt.DANGLING), given.shown("<member>")
-    if dangling < _NEARLY_ALL * len(facts):
-        if hint:
-            job.target.note(f"Most members have no key {missing}.{hint}")
-        return
-    if wrapped := [group for group in index.grouped.groups if is_wrapped(group)]:
-        raise RefusedError(f"{describe(index, wrapped[0])}. Nothing was changed. {WRAPPED}")
-    raise RefusedError(
-        f"{dangling:,} of the {len(facts):,} members of {show(key)} that were checked have no key "
-        f"{missing}, so the template may be wrong. Nothing was changed.{hint} Check the template. "
-        f"If those keys really are gone, add {opt.ALL}, and {opt.BACKUP} when you delete"
-    )
 
 
 def _holds_keys(job: Job, control: Control, index: IndexedKeys, settled: dict[str, int]) -> bool:

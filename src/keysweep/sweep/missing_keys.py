@@ -5,7 +5,6 @@ from contextlib import closing, suppress
 from keysweep.client.link import UnavailableError
 from keysweep.errors import FailedError, RefusedError
 from keysweep.sources.backup import Backup
-from keysweep.sources.dangling import MemberKeys
 from keysweep.sources.lists import IndexedKeys, Listed, UserList
 from keysweep.spec import options as opt
 from keysweep.spec.spelling import backup_listing
@@ -42,7 +41,7 @@ def require_named_keys(parts: list[Change]) -> None:
         journal.begin_record()
     if spec[opt.MISSING_OK] or any(part.is_resumed for part in parts):
         return
-    refuse_pattern_as_key(sources, f"; or {_waive(parts[0])} if that is its name, and it is gone")
+    refuse_pattern_as_key(sources, f"; or {waive(parts[0])} if that is its name, and it is gone")
     if isinstance(first, Backup):
         _require_saved(
             [each.listed for each in sources if isinstance(each, Backup) and each.listed]
@@ -50,15 +49,18 @@ def require_named_keys(parts: list[Change]) -> None:
     if isinstance(first, IndexedKeys) and not (spec.hooks.record or spec.applied):
         return  # a program's own index
     for source, group in missing_groups([each for each in sources if isinstance(each, Listed)]):
-        if isinstance(source, MemberKeys):
-            # Members with no key are what it is for. So one key will do, or --all for plain ones.
-            if group.found or not group.selected or (source.may_all_dangle and not group.unusual):
-                continue
-        elif isinstance(source, UserList) and _was_completed(source, parts):
+        if isinstance(source, UserList) and _was_completed(source, parts):
             return
         raise RefusedError(_refusal(source, group, parts))
     if len(parts) == 1:
         _refuse_chance_keys(parts[0])
+
+
+def require_member_keys(sample: IndexedKeys, part: Change, *, may_all_dangle: bool) -> None:
+    """--dangling is for members with no key. So one key will do, or --all for plain ones."""
+    for source, group in missing_groups([sample]):
+        if group.selected and not (group.found or (may_all_dangle and not group.unusual)):
+            raise RefusedError(_refusal(source, group, [part]))
 
 
 def _refuse_chance_keys(part: Change) -> None:
@@ -67,7 +69,7 @@ def _refuse_chance_keys(part: Change) -> None:
     if isinstance(source, IndexedKeys) and source.hint and source.key_share <= 1 / CHANCE:
         raise RefusedError(
             f"so few members of {show(source.members.key)} have a key that it can be chance. "
-            f"Nothing was changed.{source.hint} If the index is right, {_waive(part)}"
+            f"Nothing was changed.{source.hint} If the index is right, {waive(part)}"
         )
     if isinstance(source, UserList) and source.rows.is_file:
         if access.is_db_named or source.rows.names_database:
@@ -115,7 +117,7 @@ def _covers(place: Record, part: Change) -> bool:
     return is_same_db and recognize(then, fingerprint_of(part.job.target)) >= Likeness.UNCHECKED
 
 
-def _waive(part: Change) -> str:
+def waive(part: Change) -> str:
     if part.spec.applied:
         return "put `missing_ok = true` under [options] in the plan (add that table if need be)"
     return f"add {opt.MISSING_OK}"
@@ -126,7 +128,7 @@ def _refusal(source: Listed, group: Group, parts: list[Change]) -> str:
         return (
             "some rows hold unusual characters, and keysweep could not ask whether they are keys. "
             "Nothing was changed. Allow this user TYPE (+type), and make sure that every primary "
-            f"is up; or {_waive(parts[0])} to go ahead without the check"
+            f"is up; or {waive(parts[0])} to go ahead without the check"
         )
     found = f"{describe(source, group)}. Nothing was changed."
     if not isinstance(source, IndexedKeys):
@@ -137,14 +139,14 @@ def _refusal(source: Listed, group: Group, parts: list[Change]) -> str:
         return (
             f"{found} Each row must be one whole key, and is never read as a pattern; in a "
             f"table, {opt.COLUMN} picks the keys. If the rows are right and their keys are gone, "
-            f"{_waive(parts[0])}"
+            f"{waive(parts[0])}"
         )
     if is_wrapped(group):
         return f"{found} {WRAPPED}"
-    is_removing = isinstance(source, MemberKeys) or source.holds_keys
+    is_removing = source.holds_keys
     return (
         f"{found}{source.hint} Check that each member makes one whole key. If so, and those keys "
-        f"are gone, {_waive(parts[0])}"
+        f"are gone, {waive(parts[0])}"
         + (f"; a delete then removes such members, so add {opt.BACKUP} too" if is_removing else "")
     )
 

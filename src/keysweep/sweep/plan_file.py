@@ -179,7 +179,7 @@ def _plan(file: TomlFile, changes: Mapping[str, type[Change]]) -> Plan:
         raise file.error("", "targets", "it names no server; plan again")
     operation = changes[top["operation"]]
     own = [*operation.options, opt.POLICY]
-    needed = [option.name for option in own if not option.all_flags]
+    needed = [each.name for each in own if not (each.all_flags or each.metavar.startswith("["))]
     arguments = file.table("options", own, *needed)
     selection = file.build("selection", _selection, file.table("selection", SELECTION))
     if not operation.selects and selection.arguments.by_name() != {"all": True}:

@@ -12,6 +12,7 @@ from keysweep.keys.selection import Selection
 from keysweep.preview.estimate import Preview
 from keysweep.sources import Source
 from keysweep.sources.backup import Backup
+from keysweep.sources.containers import Containers
 from keysweep.sources.lists import UserList
 from keysweep.spec import options as opt
 from keysweep.storage.checkpoint import id_of
@@ -88,7 +89,7 @@ def _digest(source: Source, rows: str | None) -> str | None:
     if isinstance(source, Backup):
         header = source.file.header
         return repr((header.run_id, header.created_s, header.durable_bytes, rows))
-    return rows
+    return source.digest if isinstance(source, Containers) else rows
 
 
 def watch_shapes(
@@ -194,7 +195,11 @@ def require_same_files(plan: Plan, parts: Sequence[Change]) -> None:
         raise RefusedError(f"{what}; use the same policy, or make a new plan")
     keys, planned = now.get("keys"), plan.digests.get("keys")
     if keys != planned and now.get("whole_list", keys) != plan.digests.get("whole_list", planned):
-        what = "backup" if plan.spec.selection.keys_from is None else "list"
+        what = (
+            "backup"
+            if isinstance(parts[0].source, Backup) and not parts[0].source.listed
+            else "list"
+        )
         raise RefusedError(
             f"the {what} does not give the same keys as when the plan was made; "
             f"put back that {what}, or make a new plan"

@@ -138,7 +138,7 @@ def whole_result(parts: Sequence[Operation], moved: str | None = None) -> Result
         name: combine(getattr(result, name) for result in results)
         for combine, names in (
             (sum, "created_meanwhile would_change"),
-            (_sum_known, "freed_bytes rss_freed_bytes"),
+            (_sum_known, "freed_bytes rss_freed_bytes in_keys"),
             (max, "worst_step_seconds passes dry_run resumed resumable"),
         )
         for name in names.split()
@@ -167,6 +167,10 @@ def _located(parts: Sequence[Operation], results: Sequence[Result]) -> tuple[str
 def _sum_known(numbers: Iterable[int | None]) -> int | None:
     known = [number for number in numbers if number is not None]
     return sum(known) if known else None
+
+
+def _least_known(numbers: Iterable[float | None]) -> float | None:
+    return min((number for number in numbers if number is not None), default=None)
 
 
 def _each_once(groups: Iterable[Iterable[T]]) -> tuple[T, ...]:
@@ -214,6 +218,10 @@ def _sum_of(parts: Sequence[Preview], unreachable: Iterable[str]) -> Preview:
         hints=_each_once(part.hints for part in matching or parts),
         notes=_each_once(part.notes for part in parts),
         expiry=max(expiries, key=lambda expiry: expiry.peak_per_second, default=None),
+        in_keys=_sum_known(part.in_keys for part in parts),
+        spared_keys=dict(sum((Counter(part.spared_keys) for part in parts), Counter())),
+        oldest_kept=_least_known(part.oldest_kept for part in parts),
+        lowest_kept=_least_known(part.lowest_kept for part in parts),
         overwrites=sum(part.overwrites for part in parts),
         bytes_to_free=sum(each[0].bytes_to_free for each in servers),
         target=", ".join(by_server),

@@ -1,3 +1,5 @@
+import sys
+
 from keysweep.cli.command import COUNT
 from keysweep.cli.runs import command_of, read_spec, run_change, run_listing
 from keysweep.errors import RefusedError
@@ -9,6 +11,10 @@ _DELETE = Flag("delete", help="Delete the selected members, instead of listing t
 
 
 def _run(given: Given) -> int:
+    if given["keys"] and given["key"] is not None:  # then the first word is a pattern too
+        given = {**given, "key": None, "patterns": [given["key"], *given["patterns"]]}
+    if given["members_from"] == "-":
+        given = {**given, "members_from": sys.stdin.buffer if sys.stdin else []}
     if given["delete"]:
         if given["count"]:
             raise RefusedError(

@@ -36,6 +36,8 @@ def _show_summary(summary: BackupSummary) -> None:
     key = "" if summary.members_of is None else show(summary.members_of)
     if summary.kind == "members":
         held = units.keys(summary.saved, "member") + (f" of {key}" if key else "")
+    elif summary.kind == "entries":
+        held = f"{units.keys(summary.saved, 'entry')}, of the keys below"
     else:
         what = {"ttls": "old TTLs", "names": "old names"}.get(summary.kind, summary.kind)
         held = f"the {what} of {units.keys(summary.saved)}"

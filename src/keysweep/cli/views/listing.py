@@ -10,13 +10,20 @@ from keysweep.cli.views import terminal
 from keysweep.cli.views.outcome import outcome
 from keysweep.engine.events import LISTED
 from keysweep.operations.scan import Page
+from keysweep.sources.containers import Member
 from keysweep.text import show, show_lines
 
 
 def show_keys(pages: Iterable[Page], *, as_json: bool, with_places: bool) -> None:
     """`with_places` says where each key is. A list of such lines is no input for --keys-from."""
     for target, db, keys in pages:
-        if as_json and with_places:
+        if keys and isinstance(keys[0], Member):
+            key = show(keys[0].key)
+            if as_json:
+                outcome.print_keys({"key": key, "member": show(member)} for member in keys)
+            else:
+                _write_whole_lines("".join(f"{key}\t{show(each)}\n" for each in keys).encode())
+        elif as_json and with_places:
             outcome.print_keys({"target": target, "db": db, "key": show(key)} for key in keys)
         elif as_json:
             outcome.print_keys(map(show, keys))

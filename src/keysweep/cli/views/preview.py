@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from datetime import UTC, datetime
 from functools import partial
 
 from rich.text import Text
@@ -10,6 +11,7 @@ from keysweep import Preview, units
 from keysweep.cli.views.terminal import BLOCKS, cut, err, event, hint, note, row, table
 from keysweep.keys.expiry import EXPIRIES_PER_SECOND
 from keysweep.preview.estimate import Expiry
+from keysweep.spec.kinds import MAX_SECONDS
 from keysweep.text import show
 
 _MAX_SERVERS = 6
@@ -37,9 +39,12 @@ def show_preview(preview: Preview, *, label: str, undo: str | None, show_keys: b
     if preview.rules:
         lines = [f"{_count(preview, count)}: {rule}" for rule, count in preview.rules.items()]
         _row("Rules", "\n".join(lines))
-    if preview.spared:
-        lines = [f"{_count(preview, count)}: {why}" for why, count in preview.spared.items()]
-        _row("Skips", "\n".join(lines))
+    spared = [f"{_count(preview, count)}: {why}" for why, count in preview.spared.items()]
+    spared += [f"{_count(preview, n, 'key')}: {why}" for why, n in preview.spared_keys.items()]
+    if spared:
+        _row("Skips", "\n".join(spared))
+    if kept := _kept(preview):
+        _row("Keeps", kept)
     if preview.overwrites:
         newer = f"{_count(preview, preview.overwrites)} written since the backup"
         _row("Replaces", Text(newer, "bold red"))
@@ -100,24 +105,36 @@ def _servers(preview: Preview) -> str:
     return "\n".join(lines)
 
 
-def _count(preview: Preview, count: int) -> str:
+def _kept(preview: Preview) -> str:
+    lines = [] if preview.lowest_kept is None else [f"scores from {preview.lowest_kept:.17g} up"]
+    if (oldest := preview.oldest_kept) is not None:
+        moment = datetime.fromtimestamp(min(oldest, 3 * MAX_SECONDS), UTC)  # an id can be anything
+        lines.insert(0, f"entries from {moment:%Y-%m-%d %H:%M:%S} UTC on")
+    return "\n".join(line + ("" if preview.exact else " (estimated)") for line in lines)
+
+
+def _count(preview: Preview, count: int, unit: str | None = None) -> str:
+    unit = unit or preview.unit
     if preview.exact:
-        return units.keys(count, preview.unit)
-    return f"~{units.rounded(count)} {preview.unit if count == 1 else preview.unit + 's'}"
+        return units.keys(count, unit)
+    return f"~{units.rounded(count)} {units.plural(unit, count)}"
 
 
 def _matches(preview: Preview) -> Text:
-    sampled = units.keys(preview.examined, preview.unit)
+    sampled = units.keys(preview.examined, preview.unit) if preview.examined else "few"
     if not preview.matches:
         if preview.exact:
             return Text(f"none in the whole of {preview.whole}")
         return Text(f"none among the {sampled} sampled; the rest may hold some")
     text = Text(_count(preview, preview.matches), "bold")
+    if preview.in_keys:
+        text.append(f" from {_count(preview, preview.in_keys, 'key')}", "bold")
     if preview.total:
         share = min(1.0, preview.matches / preview.total)
         percent = "under 1%" if share < 0.01 else f"{'' if preview.exact else '~'}{share:.0%}"
         is_alarming = share > 0.9 and preview.total == preview.keys
-        size = "" if preview.total == preview.keys else f"'s {preview.total:,}"
+        own = "'" if preview.whole.endswith("s") else "'s"
+        size = "" if preview.total == preview.keys else f"{own} {preview.total:,}"
         text.append(f", {percent} of {preview.whole}{size}", "bold red" if is_alarming else "")
     return text.append(" (counted)" if preview.exact else " (estimated from a sample)", "dim")
 

@@ -56,14 +56,14 @@ def _how_many(preview: Preview) -> str:
     if preview.max_keys and preview.changes > preview.max_keys:
         return f"up to {preview.max_keys:,} of {_count(preview, preview.changes)}"
     if not preview.changes and not preview.exact:  # the sample had none, but the rest may
-        return f"an unknown number of {preview.unit}s"
+        return f"an unknown number of {units.plural(preview.unit)}"
     return ("up to " if preview.until_memory else "") + _count(preview, preview.changes)
 
 
 def _count(preview: Preview, count: int) -> str:
     if preview.exact:
         return units.keys(count, preview.unit)
-    return f"about {units.rounded(count)} {preview.unit if count == 1 else preview.unit + 's'}"
+    return f"about {units.rounded(count)} {units.plural(preview.unit, count)}"
 
 
 def _where(preview: Preview) -> str:

@@ -83,7 +83,8 @@ def _selection(record: Record) -> str:
     selection: str = record["selection"]
     if "from_prefix" in record["arguments"]:
         selection += " from {from_prefix} to {to_prefix}".format_map(record["arguments"])
-    if (key := record["arguments"].get("key")) is None:
+    arguments = record["arguments"]
+    if (key := " or ".join(arguments.get("keys", ())) or arguments.get("key")) is None:
         return selection
     if (template := record["arguments"].get("dangling")) is None:
         return f"{selection} in {key}"

@@ -18,11 +18,12 @@ _LEAST_FREED_BYTES = 1_000_000  # less is lost among the buffers of other client
 
 
 def show_summary(result: Result, wording: Wording) -> None:
+    where = f" from {units.keys(result.in_keys)}" if result.in_keys else ""
     if result.dry_run:
         count = units.keys(result.would_change, wording.unit)
-        headline = f"Dry run: would {wording.action} {count}. Nothing was changed."
+        headline = f"Dry run: would {wording.action} {count}{where}. Nothing was changed."
     else:
-        headline = f"{wording.done.capitalize()} {units.keys(result.changed, wording.unit)}."
+        headline = f"{wording.done.capitalize()} {units.keys(result.changed, wording.unit)}{where}."
     if result.status != "complete":
         headline = f"{result.status.capitalize()}. {headline}"
     terminal.out.print(Text(headline, "bold green" if result.status == "complete" else "bold red"))
@@ -44,7 +45,8 @@ def show_summary(result: Result, wording: Wording) -> None:
 
 def show_plan_written(result: Result, wording: Wording, apply_command: str) -> None:
     terminal.out.print(
-        f"Wrote a plan to {wording.action} these {wording.unit}s. Nothing was changed.",
+        f"Wrote a plan to {wording.action} these {units.plural(wording.unit)}. "
+        "Nothing was changed.",
         style="bold green",
     )
     _row("plan", show(os.fsencode(result.plan or "")))

@@ -1,27 +1,30 @@
--- Three arguments follow for each member: the member, and the value and expiry time that it must
--- still have; that time is '' if any value will do. KEYS[i + 1], if it is given, must not exist.
--- Returns a letter for each member: c removed, g gone, f its key exists, x not as it was read.
+-- The number of keys with members follows. Each has a count, and for that many members: the member,
+-- the value and expiry time that it must still have, and a 1 if the next of the other KEYS must not
+-- exist. Returns a letter for each member: c removed, g gone, f its key exists, x not as it was read.
 local REMOVE = {hash = 'HDEL', set = 'SREM', zset = 'ZREM'}
-if ARGV[5] ~= '' and redis.acl_check_cmd and not redis.acl_check_cmd(ADD[type], key, '0', '') then
-  return redis.error_reply('NOPERM without ' .. ADD[type] .. ', a member could not be put back')
-end
+local count, results = tonumber(take()), {}
+local other = count
 
-local function has_changed(member, value, time)
+local function remove(member, value, time, is_guarded)
+  if is_guarded and call('EXISTS', KEYS[other]) == 1 then return 'f' end
   local length = length_of(member)
-  if not length then return false end
-  if type == 'hash' and length ~= #value then return true end -- it may have become long
-  return value_of(member) ~= value or expiry_of_field(member) ~= tonumber(time)
+  if not length then return 'g' end
+  if (type == 'hash' and length ~= #value) -- it may have become long
+    or value_of(member) ~= value or expiry_of_field(member) ~= tonumber(time)
+  then return 'x' end
+  return call(REMOVE[type], key, member) == 1 and 'c' or 'g'
 end
 
-local letters = {}
-for i = 1, (#ARGV - 2) / 3 do
-  local member, value, time = ARGV[3 * i], ARGV[3 * i + 1], ARGV[3 * i + 2]
-  if KEYS[i + 1] and redis.call('EXISTS', KEYS[i + 1]) == 1 then
-    letters[i] = 'f'
-  elseif time ~= '' and has_changed(member, value, time) then
-    letters[i] = 'x'
-  else
-    letters[i] = redis.call(REMOVE[type], key, member) == 1 and 'c' or 'g'
+for i = 1, count do
+  local is_same_type, letters = begin(i) == type, {}
+  if redis.acl_check_cmd and not redis.acl_check_cmd(ADD[type], key, '0', '') then
+    return redis.error_reply('NOPERM without ' .. ADD[type] .. ', a member could not be put back')
   end
+  for j = 1, tonumber(take()) do
+    local member, value, time, is_guarded = take(), take(), take(), take() == '1'
+    if is_guarded then other = other + 1 end
+    letters[j] = is_same_type and remove(member, value, time, is_guarded) or 'g'
+  end
+  results[i] = table.concat(letters)
 end
-return table.concat(letters)
+return results
