@@ -4,7 +4,7 @@ import math
 import threading
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from keysweep.actions.inspecting import SOME_FIELDS, FieldTtls
 from keysweep.analysis import naming
 from keysweep.analysis.timeline import Timeline
-from keysweep.keys.conditions import BIG_KEY_BYTES, Columns, Facts
+from keysweep.keys.conditions import BIG_KEY_BYTES, Columns
 from keysweep.keys.shape_tree import ShapeTree
 from keysweep.keys.shapes import Shape
 
@@ -31,9 +31,6 @@ BIG = "big"
 _EDGES_MS = [seconds * 1000 for seconds in TTL_EDGES_S.values()]
 _MAX_NAME_BYTES = 1024  # kept of each shape's largest key
 _EXAMPLES = 1000
-
-# Says what there is to report about one key. The keys are then counted under each mark.
-Marker = Callable[[bytes, Facts], Iterable[Hashable]]
 
 
 @dataclass(slots=True)
@@ -146,20 +143,19 @@ class WorstFlaw:
 class KeyStats:
     """Thread-safe: every shard worker adds its own batches."""
 
-    def __init__(self, separator: bytes, words: list[bytes], marker: Marker | None = None) -> None:
+    def __init__(self, separator: bytes, words: list[bytes]) -> None:
         self.tree = ShapeTree(Usage, separator, words)
         self.timeline = Timeline()
         self.sample_weight = 1.0  # how many keys one sampled key stands for
         self.examples: list[bytes] = []  # the first keys, which come in no order of name
-        self._marker = marker
         self._lock = threading.Lock()
 
     def add(
-        self, found: Columns, field_ttls: FieldTtls, at_ms: int, weights: Iterable[float] = ()
+        self, found: Columns, field_ttls: FieldTtls, at_ms: int, weights: Sequence[float] = ()
     ) -> None:
         """`at_ms` is when the keys were measured, counted from the start of the audit."""
-        keys, marker = found.keys, self._marker
-        may_be_flawed = not marker and naming.may_be_flawed(keys)
+        keys = found.keys
+        may_be_flawed = naming.may_be_flawed(keys)
         with self._lock:
             self.examples += (k[:_MAX_NAME_BYTES] for k in keys[: _EXAMPLES - len(self.examples)])
             by_second = self.timeline.by_second
@@ -171,10 +167,14 @@ class KeyStats:
                     else:
                         usage.marked[ALL_FIELDS_EXPIRE].add(weight, size)
                         ttl_ms = field_ttls[name]
-                if ttl_ms < 0:
-                    usage.by_type_and_ttl[type, NO_TTL].add(weight, size)
-                else:
-                    usage.by_type_and_ttl[type, bisect_left(_EDGES_MS, ttl_ms)].add(weight, size)
+                ttl_bin = NO_TTL if ttl_ms < 0 else bisect_left(_EDGES_MS, ttl_ms)
+                amount = usage.by_type_and_ttl[type, ttl_bin]
+                if weights:
+                    amount.add(weight, size)
+                else:  # the same without a call, which is a tenth of a full audit's time
+                    amount.keys += 1
+                    amount.memory += size
+                if ttl_ms >= 0:
                     expires_at_ms = at_ms + ttl_ms
                     by_second[expires_at_ms // 1000] += weight
                     if not usage.first_ms <= expires_at_ms <= usage.last_ms:
@@ -186,10 +186,7 @@ class KeyStats:
                     usage.largest = Largest(size, type, name[:_MAX_NAME_BYTES])
                 if size > BIG_KEY_BYTES:
                     usage.marked[BIG].add(weight, size)
-                if marker:
-                    for mark in marker(name, Facts(type, ttl_ms, 0, size)):
-                        usage.marked[mark].add(weight, size)
-                elif may_be_flawed and (flaws := naming.flaws_in_text(name)):
+                if may_be_flawed and (flaws := naming.flaws_in_text(name)):
                     for mark in (*flaws, WorstFlaw(flaws[0])):
                         usage.marked[mark].add(weight, size)
             self.timeline.compact()

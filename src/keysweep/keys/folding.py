@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import pairwise, repeat
-from string import ascii_lowercase
+from string import ascii_letters, ascii_lowercase, digits
 
 from keysweep.keys.letter_counts import PAIRS, TRIPLES
 
@@ -86,10 +86,12 @@ def _any_kind(kinds: tuple[bytes, ...]) -> bytes:
 
 _BY_GROUP: dict[str | None, bytes] = {kind[1:-1].decode(): kind for kind in KINDS}
 _WHOLE = re.compile(_any_kind(tuple(KINDS)[:-1]), re.DOTALL)
-_INSIDE = re.compile(
-    rb"(?<![0-9a-zA-Z])(?:%s|(?P<other>[0-9a-zA-Z]+))(?![0-9a-zA-Z])"
-    % _any_kind(tuple(KINDS)[len(SPANNING) : -1])
+_INSIDE, _INSIDE_WORDS = (
+    re.compile(rb"(?<![0-9a-zA-Z])(?:%s|(?P<other>[0-9a-zA-Z]+))(?![0-9a-zA-Z])" % _any_kind(kinds))
+    for kinds in (tuple(KINDS)[len(SPANNING) : -1], (b"<uuid>", b"<date>", INT, HEX))
 )
+_WORD_BYTES = (ascii_letters + digits + "-_").encode()
+_UUID, _ANY_UUID = re.compile(rb"(?<![0-9a-zA-Z])" + KINDS[b"<uuid>"][0]), KINDS[b"<uuid>"][1]
 _MAY_SPAN = re.compile(rb"://|::|[{\[]\s*[\x22\x27{]|:(?:%s:){4}" % _GROUP)
 _ALL_BUT_COLONS = bytes(range(256)).translate(None, b": ")
 _WORD = re.compile(
@@ -150,17 +152,40 @@ def fold(segment: bytes) -> bytes:
             return INT
         if len(segment) >= _SHORTEST_HEX and not segment.lstrip(HEX_DIGITS):
             return HEX
-        return _word_or_id(segment) if len(segment) <= _MAX_SEGMENT_BYTES else ID
-    if whole := _WHOLE.fullmatch(segment):
+        is_word = len(segment) <= _MAX_SEGMENT_BYTES and _WORD.fullmatch(segment)
+        return _word_or_id(segment) if is_word else ID
+    at = len(segment) - len(_ANY_UUID)
+    if 0 <= at <= _MAX_SEGMENT_BYTES and _UUID.fullmatch(segment, at):
+        return _fold_before_uuid(segment[:at])
+    return _fold_pieces(segment)
+
+
+@lru_cache(maxsize=256)
+def _fold_before_uuid(head: bytes) -> bytes:
+    """Any UUID folds alike, and few texts stand before one."""
+    return _fold_pieces(head + _ANY_UUID)
+
+
+def _fold_pieces(segment: bytes) -> bytes:
+    is_words = not segment.translate(None, _WORD_BYTES)  # then most of the kinds cannot occur
+    if not is_words and (whole := _WHOLE.fullmatch(segment)):
         return _placeholder(whole)
-    if len(segment) > _MAX_SEGMENT_BYTES or PLACEHOLDER.search(segment):
+    if len(segment) > _MAX_SEGMENT_BYTES or (not is_words and PLACEHOLDER.search(segment)):
         return ID
-    if header := _JAVA_HEADER.match(segment):
+    if not is_words and (header := _JAVA_HEADER.match(segment)):
         rest = fold(segment[header.end() :])
         return JAVA_FOLDED + (ID if rest in SPANNING else rest)
-    if len(segment) >= 8 and segment.decode("utf-8", "ignore").encode() != segment:
+    if (
+        len(segment) >= 8
+        and not segment.isascii()
+        and segment.decode("utf-8", "ignore").encode() != segment
+    ):
         return ID  # raw bytes of a digest or UUID
-    folded = _INSIDE.sub(_placeholder, segment)
+    return _with_whole_tokens((_INSIDE_WORDS if is_words else _INSIDE).sub(_placeholder, segment))
+
+
+@lru_cache(maxsize=1024)
+def _with_whole_tokens(folded: bytes) -> bytes:
     if len(folded) >= _SHORTEST_GROUPS:
         folded = _GROUPS.sub(lambda found: ID if looks_random(found[0]) else found[0], folded)
     token = ID in folded and _TOKEN.match(folded)
@@ -170,7 +195,7 @@ def fold(segment: bytes) -> bytes:
 def numbered(segment: bytes) -> bytes | None:
     """`u<int>` for `u42`. Not for hex digits, which fold to `<hex>` once they are longer."""
     stem = segment.rstrip(b"0123456789")
-    is_numbered = stem.isalpha() and len(stem) < min(len(segment), 17) and stem.lstrip(HEX_DIGITS)
+    is_numbered = len(segment) > len(stem) <= 16 and stem.isalpha() and stem.lstrip(HEX_DIGITS)
     return stem + INT if is_numbered else None
 
 
@@ -180,7 +205,7 @@ def with_affixes(segment: bytes, folded: bytes) -> bytes:
     They may as well be part of a secret, so they can be shown only if many ids have them.
     """
     if segment.isalnum():
-        return numbered(segment) or folded
+        return (segment[-1:].isdigit() and numbered(segment)) or folded
     if folded == ID and (head := _HEAD.match(segment)) and _word_or_id(head[1]) != ID:
         folded = head[0] + ID
     tail = _TAIL.search(segment, max(len(segment) - 17, len(folded) - len(ID)))

@@ -21,6 +21,7 @@ from keysweep.keys.glob import common_start
 
 MAX_BRANCHES = 8000  # past this, only the chains of `<id>` under them can be added
 _COMPACT_EVERY = 2000  # new branches
+_DIGITS = frozenset(b"%d" % digit for digit in range(10))
 _MAX_SIBLINGS = 12
 _MAX_NAMESPACES = 48  # a shared server has dozens
 _MIXED_SIBLINGS = 30  # beside words with many keys, fewer than this are a schema
@@ -181,11 +182,13 @@ class ShapeTree(Generic[T]):
             for segment in segments:
                 child = branch.children.get(segment)
                 if child is None:
-                    # The usual ids need no call: a number, or one of many words.
+                    # The usual ids need no call: a number, a digest, or one of many words.
                     if segment.isdigit() and segment not in self._words:
                         child = branch.children.get(INT)
-                    elif segment.isalpha() and segment.lstrip(HEX_DIGITS):
-                        child = branch.for_words
+                    elif segment.lstrip(HEX_DIGITS):
+                        child = branch.for_words if segment.isalpha() else None
+                    elif segment not in self._words:
+                        child = branch.children.get(HEX)
                     if child is None or not child.shortest <= len(segment) <= child.longest:
                         child = self._child(branch, segment)
                 elif child.is_id:
@@ -206,11 +209,8 @@ class ShapeTree(Generic[T]):
 
     def _child(self, parent: Branch[T], segment: bytes) -> Branch[T]:
         # In Django's `:1:name` the digit is a version.
-        is_version = (
-            len(segment) == 1 and segment.isdigit() and parent is self.root.children.get(b"")
-        )
-        is_word = segment in self._words or is_version
-        folded = segment if is_word else folding.fold(segment)
+        is_version = segment in _DIGITS and parent is self.root.children.get(b"")
+        folded = segment if is_version or segment in self._words else folding.fold(segment)
         if folded.endswith(ID) and (guess := folding.with_affixes(segment, folded)) != folded:
             folded = self._guess(parent, guess, folded, segment)
         if folded not in parent.children:
