@@ -1,5 +1,9 @@
+from contextlib import ExitStack
+
 import pytest
 import redis
+
+from rig import Cluster
 
 
 @pytest.fixture(params=["server", "cluster"])
@@ -10,3 +14,17 @@ def anywhere(program, request):
     place.app = kind.from_url(place.url)
     place.first = place.nodes[0] if request.param == "cluster" else place
     return place
+
+
+@pytest.fixture(scope="module")
+def module_cluster(program):
+    with ExitStack() as stack:
+        yield Cluster(stack, program)
+
+
+@pytest.fixture
+def emptied_cluster(module_cluster):
+    """For tests that leave its nodes and slots as they are."""
+    for node in module_cluster.nodes:
+        node.call("FLUSHALL")
+    return module_cluster

@@ -29,8 +29,10 @@ class Unlink(Action):
 class UnlinkIf(Scripted):
     writes = True
 
-    def __init__(self, conditions: Conditions) -> None:
-        super().__init__(script("conditions", "unlink"), conditions)
+    def __init__(self, conditions: Conditions, *removal: bytes) -> None:
+        """With a `removal`, ZREM or SREM, each key's member leaves the index in the same step."""
+        super().__init__(script("conditions", "unlink"), conditions, *removal)
+        self.unindexes = bool(removal)
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         letters = b"".join(replies).decode()

@@ -63,6 +63,14 @@ class Deliver(Action):
         return Outcome(listed=len(keys))
 
 
+class Notice(Deliver):
+    """Tells of the keys that pass by, some perhaps twice."""
+
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        self._deliver(keys)
+        return Outcome(onward=keys)
+
+
 class Protect(Action):
     """Holds back the keys that a policy protects."""
 

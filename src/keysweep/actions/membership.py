@@ -7,6 +7,7 @@ before each batch of changes, and after the wait for its backup.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import chain, compress
 
 from keysweep.actions import Action, Outcome
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
@@ -85,13 +86,29 @@ class Membership:
         return not self.missing([key], reply)
 
     def lookup(self, keys: list[bytes]) -> Command:
-        return (self.index.lookup, self.index.key, *self.index.template.ids_of(keys))
+        return (self.index.lookup, self.index.key, *self.index.naming.ids_of(keys))
 
     def missing(self, keys: list[bytes], answers: list[Reply]) -> set[bytes]:
-        if not (left := [key for key, answer in zip(keys, answers, strict=True) if not answer]):
+        left = [key for key, each in zip(keys, answers, strict=True) if not self.index.has(each)]
+        if not left:
             return set()
         self.removed.expect_repeats()
         return set(left) - self.removed.repeats(left)
+
+
+class WithinScores(Action):
+    """Takes members of the index, and passes on those whose scores select them."""
+
+    goes_by_slot = False
+
+    def __init__(self, index: Listing) -> None:
+        self._index = index
+
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        return [(self._index.lookup, self._index.key, *keys)]
+
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        return Outcome(onward=list(compress(keys, map(self._index.has, chain(*replies)))))
 
 
 class _StillListed(Action):

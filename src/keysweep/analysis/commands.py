@@ -20,6 +20,7 @@ from keysweep.keys.glob import Glob, any_of
 from keysweep.keys.selection import Selection
 from keysweep.keys.shape_patterns import glob_of, is_glob_exact, may_select, regex_of
 from keysweep.keys.shapes import Shape
+from keysweep.spec import options as opt
 from keysweep.spec.kinds import Size
 from keysweep.text import quote, show
 
@@ -156,8 +157,8 @@ class Commands:
         ]
         names += [(b"--exclude=", text) for text in (*audited.excludes, *(excludes or ()))]
         names += [(b"--index=", audited.index)] if audited.index else []
-        if template := audited.index_template:
-            names += [(b"--index-template=", template.text)]
+        names += [(b"--index-template=", each.text) for each in audited.index_templates]
+        names += [(b"--id-pattern=", each.text) for each in audited.id_patterns]
         names += [(f"{o.flag}=".encode(), text) for o, text in audited.conditions.contents]
         words = ["keysweep", operation, *_as_arguments(names)]
         if regex:
@@ -167,6 +168,9 @@ class Commands:
             words += ["--keys-from", os.path.abspath(audited.keys_from)]
             if audited.column is not None:
                 words += ["--column", str(audited.column)]
+        if audited.older_than:
+            age = opt.OLDER_THAN.as_text(audited.older_than)
+            words += ["--older-than", age, "--score-unit", audited.score_unit]
         words += _filter_options(_combined(audited.conditions, narrowed or Conditions()))
         command = shlex.join([*words, *options])
         return command if len(command) <= _MAX_LENGTH and command.isprintable() else None

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 from keysweep.analysis.matching import as_bytes
 from keysweep.analysis.report import FORMAT, unjudged_in
 from keysweep.errors import RefusedError
+from keysweep.keys.selection import in_words
 from keysweep.spec import options as opt
 from keysweep.spec.spelling import spelt
 from keysweep.storage.fingerprint import Fingerprint, Likeness, recognize, short_ids
-from keysweep.text import show, to_bytes
+from keysweep.text import show, to_bytes, unquote
 
 MAX_BYTES = 200_000_000
 
@@ -27,6 +28,9 @@ class Totals(NamedTuple):
     memory_bytes: int
     memory_error: int
     largest_bytes: int
+
+
+_MANY_PATTERNS = re.compile(r"[^ ,]+ (or|and) [^ ,]+(?: \1 [^ ,]+)+")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,7 +132,15 @@ def earlier_audit(
 
 def _selection_of(saved: Any) -> str:
     """Version 0.1.0 wrote "the names in the list"."""
-    return re.sub("^the names in ", "the keys in ", saved["selection"])
+    return _MANY_PATTERNS.sub(
+        _digested, re.sub("^the names in ", "the keys in ", saved["selection"])
+    )
+
+
+def _digested(found: re.Match[str]) -> str:
+    """Earlier audits spelt out any number of patterns."""
+    shown = map(to_bytes, found[0].split(f" {found[1]} "))
+    return in_words([unquote(each) if each.startswith(b'"') else each for each in shown], found[1])
 
 
 def _printable(text: object) -> str:

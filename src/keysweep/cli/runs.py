@@ -17,7 +17,7 @@ from keysweep.cli.views.outcome import outcome
 from keysweep.cli.views.preview import show_preview, show_preview_event
 from keysweep.cli.views.progress import ProgressView
 from keysweep.cli.views.result import show_notes, show_parts, show_plan_written, show_summary
-from keysweep.engine.events import Result
+from keysweep.engine.events import Result, matches_in
 from keysweep.errors import RefusedError
 from keysweep.keys.selection import Selection
 from keysweep.operations.scan import Scan
@@ -35,7 +35,7 @@ from keysweep.text import show
 
 _NICENESS = 5
 _OPEN_FILES = 10_000
-VIOLATIONS = 4  # found by `check` or `guard`
+VIOLATIONS = 4  # found by `check`, `guard` or --expect-none
 _CLOSED_PIPE = 0  # the exit code when the reader, such as `head`, has all that it wants
 
 
@@ -188,7 +188,7 @@ def run_listing(spec: Spec, given: Given) -> int:
             else:
                 listing.show_keys(pages, as_json=as_json, with_places=is_several)
         except BrokenPipeError:
-            return _CLOSED_PIPE
+            return VIOLATIONS if spec[opt.EXPECT_NONE] else _CLOSED_PIPE
     result = scan.result
     assert result is not None
     outcome.keep(result, **({} if count else {"keys": []}))
@@ -199,6 +199,9 @@ def run_listing(spec: Spec, given: Given) -> int:
     if not as_json:
         show_parts(result.parts, "found", lambda part: part.matched, to_stderr=True)
     show_notes(result)
+    if spec[opt.EXPECT_NONE] and (found := matches_in(result)) and not result.cancelled:
+        terminal.error(f"expected no match, and found {found:,}")
+        return VIOLATIONS
     return exit_code(result)
 
 

@@ -96,6 +96,7 @@ class Result(Counts):
     backup: str | None = None
     steering: tuple[Steered, ...] = ()
     parts: tuple[Self, ...] = ()  # one for each database, with all_dbs or several targets
+    ids_without_keys: int | None = None  # with id_pattern, if one complete run has met every key
 
     def __bool__(self) -> bool:
         return self.status == "complete"

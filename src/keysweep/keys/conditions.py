@@ -10,7 +10,7 @@ from importlib.resources import files
 from typing import Any, Literal, NamedTuple, Self
 
 from keysweep.errors import RefusedError
-from keysweep.keys.key_template import KeyTemplate
+from keysweep.keys.key_template import Naming, Templates
 from keysweep.spec.kinds import (
     Arguments,
     Choice,
@@ -70,7 +70,20 @@ class Listing(NamedTuple):
 
     key: bytes
     is_sorted: bool
-    template: KeyTemplate
+    naming: Naming
+    scores: tuple[float, float] | None = None  # a member's must lie between these
+
+    def has(self, answer: Any) -> bool:
+        """Given the answer to its `lookup` for one member."""
+        low, high = self.scores or (0, 0)
+        return bool(answer) and (not self.scores or low < float(answer) < high)
+
+    def for_script(self, keys: list[bytes]) -> bytes:
+        is_uniform = isinstance(self.naming, Templates) and len(self.naming.each) == 1
+        around = map(self.naming.template_of, keys[:1] if is_uniform else keys)
+        lengths = [b"%d %d" % (len(before), len(after)) for before, after in around]
+        scores = b"%r %r" % self.scores if self.scores else b"- -"
+        return b" ".join([self.lookup, scores, *lengths])
 
     @property
     def lookup(self) -> bytes:
@@ -255,28 +268,26 @@ class Conditions:
         return [each.words.format(value) for each, value in shown]
 
     @cached_property
-    def _script_arguments(self) -> tuple[bytes, bytes, bytes]:
+    def _script_arguments(self) -> tuple[bytes, bytes]:
         simple = [(each.option, value) for each, value in self.given if not each.option.repeats]
         filters = " ".join(f"{option.name}={_for_lua(value)}" for option, value in simple).encode()
         contents = b"".join(
             b" %b%d:%b" % (b"-" if "lacks" in name else b"+", len(text), text)
             for name, text in sorted({(option.name, text) for option, text in self.contents})
         )
-        listing = b""
-        if index := self.listed_in:
-            before, after = index.template
-            listing = b"%b %d %d" % (index.lookup, len(before), len(after))
-        return filters, contents, listing
+        return filters, contents
 
-    def arguments_with(self, longest_search: int) -> tuple[bytes, ...]:
+    def arguments_with(self, longest_search: int, listing: bytes = b"") -> tuple[bytes, ...]:
         """As lua/conditions.lua reads them. A string that is longer than that does not pass."""
-        filters, contents, listing = self._script_arguments
+        filters, contents = self._script_arguments
         return filters, b"%b %d" % (contents, longest_search) if self.texts else contents, listing
 
     def keys_and_filters(self, keys: list[bytes], longest_search: int) -> tuple[bytes | int, ...]:
         """What follows the source in an EVAL of a script that starts with lua/conditions.lua."""
-        declared = [*keys, self.listed_in.key] if self.listed_in else keys
-        return (len(declared), *declared, *self.arguments_with(longest_search))
+        if not (index := self.listed_in):
+            return (len(keys), *keys, *self.arguments_with(longest_search))
+        arguments = self.arguments_with(longest_search, index.for_script(keys))
+        return (len(keys) + 1, *keys, index.key, *arguments)
 
     @property
     def identity(self) -> tuple[bytes, ...]:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import AnyStr
 
 from keysweep.errors import RefusedError
@@ -25,6 +26,7 @@ class Glob:
     text: bytes
     regex: bytes
     prefix: bytes  # the literal start of every match
+    suffix: bytes
     is_literal: bool
     is_open_ended: bool  # requires no particular byte, like `*` or `?*`
     is_cheap: bool  # safe to send to a server as MATCH
@@ -53,16 +55,13 @@ class Glob:
         stars = tokens.count(None)
         if stars > MAX_STARS:
             raise RefusedError(f"a pattern may hold {MAX_STARS} stars at most; try {opt.REGEX}")
-        prefix = bytearray()
-        for token in tokens:
-            if token is None or len(token) != 1:
-                break
-            prefix.extend(token)
+        prefix = _literal_start(tokens)
         return cls(
             text=text,
             # Servers special-case a lone star: no other wildcard matches the empty key.
             regex=(b"(?=.)" if text not in (b"", b"*") else b"") + _regex(tokens),
-            prefix=bytes(prefix),
+            prefix=prefix,
+            suffix=_literal_start(tokens[::-1])[::-1],
             is_literal=len(prefix) == len(tokens),
             is_open_ended=stars > 0 and all(t is None or len(t) > 128 for t in tokens),
             is_cheap=stars <= _MAX_STARS_ON_SERVER,
@@ -87,6 +86,11 @@ def common_start(*texts: bytes) -> bytes:
 def any_of(globs: list[Glob]) -> re.Pattern[bytes]:
     """One expression whose `fullmatch` accepts what any of the globs matches."""
     return re.compile(b"|".join(glob.regex for glob in globs), re.DOTALL)
+
+
+def _literal_start(tokens: list[_Token]) -> bytes:
+    literal = takewhile(lambda token: token is not None and len(token) == 1, tokens)
+    return bytes(byte for token in literal for byte in token or ())
 
 
 def _tokens(text: bytes) -> list[_Token]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from keysweep.errors import RefusedError
 from keysweep.keys.conditions import Conditions
 from keysweep.keys.glob import Glob, any_of, common_start, escape
-from keysweep.keys.selection import Selection
+from keysweep.keys.selection import FEW_PATTERNS, Selection
 from keysweep.keys.shapes import around_ids, group_by_shape
 from keysweep.spec import options as opt
 from keysweep.spec.spelling import spelt
@@ -18,7 +18,6 @@ from keysweep.text import show
 _JAVA_STRING = b"\xac\xed\x00\x05t"  # followed by two bytes of length
 _MAX_GLOBS = 5
 _MAX_HINTS = 3
-_MAX_WATCHED = 10
 
 
 def as_argument(pattern: bytes) -> str:
@@ -32,7 +31,7 @@ def as_argument(pattern: bytes) -> str:
 def too_wide(selection: Selection, matches: Mapping[bytes, float], *, exact: bool) -> list[str]:
     """Warnings for patterns like `session*`, whose star starts in the middle of a word."""
     warnings = []
-    for glob in selection.globs[:_MAX_GLOBS]:
+    for glob in selection.named_globs[:_MAX_GLOBS]:
         stem = glob.prefix
         if glob.text != escape(stem) + b"*" or not stem[-1:].isalnum():
             continue
@@ -71,8 +70,9 @@ class RecordingSelection(Selection):
     def __init__(self, selection: Selection) -> None:
         self.__dict__.update(selection.__dict__)
         self.where = selection.where and selection.where.for_one_operation()
-        self._unmatched_patterns = self.globs[:_MAX_WATCHED] if len(self.globs) > 1 else []
-        self._unmatched_excludes = [Glob.parse(text) for text in self.excludes[:_MAX_WATCHED]]
+        self._unmatched_patterns = self.named_globs if len(self.globs) > 1 else []
+        named = self.excludes if len(self.excludes) <= FEW_PATTERNS else ()
+        self._unmatched_excludes = list(map(Glob.parse, named))
 
     def pick(self, keys: Iterable[bytes]) -> list[bytes]:
         if self._unmatched_patterns or self._unmatched_excludes:
@@ -111,7 +111,7 @@ def near_misses(selection: Selection, sample: list[bytes]) -> list[str]:
         )
         return [f"Keys match the pattern, but {narrowing} rules out all of those sampled."]
     hints: dict[bytes, str] = {}
-    for glob in selection.globs[:_MAX_GLOBS]:
+    for glob in selection.named_globs[:_MAX_GLOBS]:
         for pattern, why in _guesses(glob, sample):
             if pattern not in hints and _finds_any(pattern, sample):
                 hints[pattern] = f"Did you mean {as_argument(pattern)}? {why}"

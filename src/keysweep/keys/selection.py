@@ -3,15 +3,17 @@
 import os
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
 from typing import IO
 
 from keysweep.errors import RefusedError
+from keysweep.keys.ages import OldScores
 from keysweep.keys.conditions import FILTERS, Conditions
 from keysweep.keys.glob import Glob, any_of, common_start, escape
+from keysweep.keys.ids import IdPattern, Ids, summary
 from keysweep.keys.key_template import KeyTemplate
 from keysweep.keys.regexes import Compiled, TimedRegex, with_inline_flags
 from keysweep.keys.slots import ALL_SLOTS, hash_tag, slot_of
@@ -24,9 +26,16 @@ Text = str | bytes
 # A file's path, an open binary file, or the keys themselves.
 KeysFrom = str | os.PathLike[str] | IO[bytes] | Iterable[Text]
 
-SELECTION = (*opt.BY_NAME, *(each.option for each in FILTERS), *opt.BY_LIST, *opt.BY_INDEX)
+SELECTION = (
+    *opt.BY_NAME,
+    *(each.option for each in FILTERS),
+    *opt.BY_LIST,
+    *opt.BY_INDEX,
+    opt.ID_PATTERN,
+)
 
 MAX_PATTERNS = 1000
+FEW_PATTERNS = 10  # more are a list of ids in all but name, and only their digest is shown or kept
 _SERVER_URL = re.compile(
     rb"(rediss?|valkeys?|unix)(\+sentinel)?://|[\w.:-]+,(.*,)? *(?i:password)="
     rb"|(tcp|tls)://.*[?&]auth[=\[%]"
@@ -46,13 +55,16 @@ class Selection:
 
     With no pattern and no prefix it starts from every key. Changing such a selection, or one
     whose pattern matches everything, needs `all=True`. With `keys_from` or `index` it starts
-    from the keys listed there, and patterns only narrow them. A duration is a number of seconds
-    or a timedelta. It never changes, so calls can share one.
+    from the keys listed there, and patterns only narrow them. With `id_pattern`, what is listed
+    there are ids. A duration is a number of seconds or a timedelta. It never changes, so calls can
+    share one.
 
     `where` is your own test. It gets each key that the patterns select, as bytes, and returns True
     or False. It is called from keysweep's threads, one call at a time, and may see a key more than
     once. If it raises or returns anything else, the run fails: see `where_error`.
     """
+
+    ids: Ids | None = None  # for `id_pattern`, in one call's copy
 
     def __init__(
         self,
@@ -73,12 +85,16 @@ class Selection:
         keys_from: KeysFrom | None = None,
         column: str | int | None = None,
         index: Text | None = None,
-        index_template: Text | None = None,
+        index_template: Text | Iterable[Text] | None = None,
+        older_than: float | timedelta | None = None,
+        score_unit: str | None = None,
+        id_pattern: Text | Iterable[Text] = (),
         all: bool = False,
     ) -> None:
         self.text = KeyText()
         if isinstance(regex, re.Pattern):
             regex = with_inline_flags(regex, self.text.encode)
+        index_template = () if index_template is None else index_template
         passed = locals()
         named = {option.name: passed[option.name] for option in SELECTION}
         given = self.arguments = Arguments(SELECTION, named, "Selection()", self.text)
@@ -89,18 +105,21 @@ class Selection:
         self.keys_from: KeysFrom | None = given[opt.KEYS_FROM]
         self.list_use = ListUse()
         self.column, self.index = column, given[opt.INDEX]
-        template = given[opt.INDEX_TEMPLATE]
-        self.index_template = KeyTemplate.parse(opt.INDEX_TEMPLATE, template) if template else None
+        templates = given[opt.INDEX_TEMPLATE]
+        self.index_templates = [KeyTemplate.parse(opt.INDEX_TEMPLATE, text) for text in templates]
+        self.older_than, self.score_unit = given[opt.OLDER_THAN], given[opt.SCORE_UNIT]
+        self.id_patterns = list(map(IdPattern, given[opt.ID_PATTERN]))
         self._check()
         included = [*self.patterns, *(escape(literal) + b"*" for literal in self.prefixes)]
         self.globs = [Glob.parse(text) for text in included or [b"*"]]
+        self.named_globs = self.globs if len(self.globs) <= FEW_PATTERNS else []  # fit to be shown
         self._prefix = next((g.prefix for g in self.globs if g.is_prefix), b"")
         self._matches_all = any(glob.text == b"*" for glob in self.globs)
         self._excluded = any_of([Glob.parse(text) for text in self.excludes]).fullmatch
         self._searched = _compiled(self.regex) if self.regex else None
 
     def _check(self) -> None:
-        if len(self.patterns + self.prefixes + self.excludes) > MAX_PATTERNS:
+        if len([*self.patterns, *self.prefixes, *self.excludes, *self.id_patterns]) > MAX_PATTERNS:
             raise RefusedError(
                 f"a selection may hold {MAX_PATTERNS:,} patterns at most; "
                 f"use fewer, or list the keys with {opt.KEYS_FROM}"
@@ -121,14 +140,32 @@ class Selection:
             raise RefusedError(
                 f"{opt.COLUMN} picks a column of the CSV file given with {opt.KEYS_FROM}"
             )
-        if self.index_template and self.index is None:
-            raise RefusedError(
-                f"{opt.INDEX_TEMPLATE} makes keys of the ids in a set; name it with {opt.INDEX}"
-            )
+        self._check_ids()
         if any(_SERVER_URL.match(pattern) for pattern in self.patterns):
             raise RefusedError(
                 f"a pattern looks like a server's URL: put {opt.URL} before it, "
                 f"or use {opt.PREFIX} if your keys really start that way"
+            )
+
+    def _check_ids(self) -> None:
+        if self.index_templates and self.index is None:
+            raise RefusedError(
+                f"{opt.INDEX_TEMPLATE} makes keys of the ids in a set; name it with {opt.INDEX}"
+            )
+        if self.id_patterns and not self.is_listed:
+            raise opt.ID_PATTERN.refusal(f"needs the ids; give {opt.KEYS_FROM} or {opt.INDEX}")
+        if self.id_patterns and self.index_templates:
+            raise opt.ID_PATTERN.refusal(f"and {opt.INDEX_TEMPLATE} both make keys; keep one")
+        if self.older_than is not None and self.index is None:
+            raise opt.OLDER_THAN.refusal(
+                f"goes by the scores of a sorted set, since a server does not know how old a key "
+                f"is; name that set with {opt.INDEX}"
+            )
+        if self.older_than is not None:
+            OldScores.of(self.older_than, self.score_unit, 0)  # it may refuse
+        elif self.score_unit:
+            raise opt.SCORE_UNIT.refusal(
+                f"is for {opt.OLDER_THAN}, without which members of any age are selected; add that"
             )
 
     def require_filled(self) -> None:
@@ -183,7 +220,7 @@ class Selection:
 
     def pick(self, keys: Iterable[bytes]) -> list[bytes]:
         """The selected keys. Only the server can judge the conditions."""
-        picked = self.matching(keys)
+        picked = self.matching(self.ids.pick(list(keys)) if self.ids else keys)
         if self.excludes:
             picked = [key for key in picked if not self._excluded(key)]
         if self._searched:
@@ -193,9 +230,12 @@ class Selection:
     @property
     def server_pattern(self) -> bytes:
         """One cheap MATCH that lets every selected key through."""
-        if len(self.globs) == 1 and self.globs[0].is_cheap:
-            return self.globs[0].text
-        return escape(common_start(*(glob.prefix for glob in self.globs))) + b"*"
+        globs = self.globs
+        if self.id_patterns and self._matches_all:
+            globs = [pattern.any_id for pattern in self.id_patterns]
+        if len(globs) == 1 and globs[0].is_cheap:
+            return globs[0].text
+        return escape(common_start(*(glob.prefix for glob in globs))) + b"*"
 
     @property
     def slots(self) -> int:
@@ -217,20 +257,25 @@ class Selection:
         arguments = self.conditions.identity
         parts = (included, sorted(set(self.excludes)), self.regex, arguments, self.index)
         # Only if they are set, so that the checkpoints of other selections keep their names.
-        template = self.index_template and self.index_template.text
-        return repr((*parts, *filter(None, (template, self.where and self.where.name))))
+        templates = sorted({each.text for each in self.index_templates})
+        id_patterns = sorted({each.text for each in self.id_patterns})
+        others = (self.where and self.where.name, self.older_than, self.score_unit, id_patterns)
+        return repr((*parts, *filter(None, (*templates, *others))))
 
     def __str__(self) -> str:
         """Saved audits hold this text and `--since` compares it, so a change needs a migration."""
-        words = [" or ".join(show(glob.text) for glob in self.globs)]
+        words = [in_words([glob.text for glob in self.globs], "or")]
         if self.is_listed:
             where = "the list" if self.index is None else f"the index {show(self.index)}"
             keys = "the keys"
-            if self.index_template:
-                keys += f" {show(self.index_template.text)} for the ids"
+            if texts := self.arguments[opt.INDEX_TEMPLATE] or self.arguments[opt.ID_PATTERN]:
+                keys += f" {in_words(texts, 'and')} for the ids"
+            if self.older_than:
+                age = opt.OLDER_THAN.as_text(self.older_than)
+                where += f" that are older than {age} (scores in {self.score_unit})"
             words = [f"{keys} in {where}"] + (words if self.patterns + self.prefixes else [])
         if self.excludes:
-            words.append("except " + " and ".join(map(show, self.excludes)))
+            words.append(f"except {in_words(self.excludes, 'and')}")
         if self.regex:
             words.append(f"matching the regex {show(self.regex)}")
         if self.where:
@@ -239,6 +284,12 @@ class Selection:
 
     def __repr__(self) -> str:
         return f"<Selection {self}>"
+
+
+def in_words(patterns: Sequence[bytes], between: str) -> str:
+    if len(patterns) > FEW_PATTERNS:
+        return summary(patterns, "pattern")
+    return f" {between} ".join(map(show, patterns))
 
 
 def as_selection(selection: Text | Selection) -> Selection:

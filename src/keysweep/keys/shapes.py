@@ -4,7 +4,7 @@ Ids can be secrets, such as session tokens. Shapes are safe to show.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic
 
@@ -64,21 +64,27 @@ class Shape(Generic[T]):
 class Group:
     shape: Shape[list[bytes]]
     keys: list[bytes]
+    hidden: Callable[[bytes], bytes] = bytes
 
     def __str__(self) -> str:
         return str(self.shape)
 
     def masked(self, key: bytes) -> str:
-        return self.shape.masked(key)
+        return self.shape.masked(self.hidden(key))
 
 
-def group_by_shape(keys: Iterable[bytes], typed: Iterable[bytes] = ()) -> list[Group]:
-    """The keys in groups of one shape each, largest first. `typed` text is never masked."""
+def group_by_shape(
+    keys: Iterable[bytes], typed: Iterable[bytes] = (), hidden: Callable[[bytes], bytes] = bytes
+) -> list[Group]:
+    """The keys in groups of one shape each, largest first. `typed` text is never masked.
+
+    `hidden` rewrites a key whose ids are known, so that they are masked whatever they look like.
+    """
     keys = list(keys)
     tree = ShapeTree[list[bytes]](list, words=typed_words(typed, b":"))
-    for key, members in zip(keys, tree.place(keys), strict=True):
+    for key, members in zip(keys, tree.place(list(map(hidden, keys))), strict=True):
         members.append(key)
-    groups = [Group(shape, members) for shape, members in Shape.top(tree).leaves()]
+    groups = [Group(shape, members, hidden) for shape, members in Shape.top(tree).leaves()]
     return sorted(groups, key=lambda group: (-len(group.keys), group.shape.segments))
 
 

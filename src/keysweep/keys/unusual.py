@@ -10,13 +10,15 @@ from keysweep.text import show
 JAVA_HEADER = "the header of Java's serialiser"
 QUOTES = "quotes"
 BINARY = "bytes that are not text"
+PADDING = "a space or line break at one end"
+INVISIBLE = "an invisible character"
 _KINDS = {
     "a glob character or a bracket": re.compile(r"[*?\[\]()]"),
     QUOTES: re.compile("[\"'`\u2018-\u201f\xab\xbb]"),
     "a comma, semicolon or bar": re.compile("[,;|]"),
     "a backslash": re.compile(r"\\"),
     "a space": re.compile(r"(?<=\S) +(?=\S)"),
-    "a space or line break at one end": re.compile(r"\A[ \r\n]|[ \r\n]\Z"),
+    PADDING: re.compile(r"\A[ \r\n]|[ \r\n]\Z"),
 }
 _BLANK = re.compile("[\u034f\u2800\u3164\ufe00-\ufe0f]")  # which Python calls printable
 _PLAIN = bytes(range(0x21, 0x7F)).translate(None, b"*?[]()\"'`,;|\\")
@@ -40,7 +42,7 @@ def unusual_in(row: bytes) -> tuple[str, ...]:
         return (BINARY,)  # any other kind in them is chance
     kinds = [name for name, kind in _KINDS.items() if kind.search(text)]
     if not text.strip("\r\n").isprintable() or _BLANK.search(text):
-        kinds.append("an invisible character")
+        kinds.append(INVISIBLE)
     if not unicodedata.is_normalized("NFC", text):
         kinds.append("an accent that is a character of its own (not Unicode NFC)")
     return tuple(kinds)

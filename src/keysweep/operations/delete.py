@@ -8,7 +8,7 @@ from keysweep import units
 from keysweep.actions import Action
 from keysweep.actions.deleting import Unlink, UnlinkIf
 from keysweep.actions.indexing import Index, unindexing_at_once, unindexing_in_cluster
-from keysweep.actions.inspecting import Skip, inspecting
+from keysweep.actions.inspecting import Deliver, Inspect, Skip, inspecting
 from keysweep.actions.membership import IsListed
 from keysweep.actions.memory_goal import MemoryGoal, UntilMemory
 from keysweep.actions.modules import COMPACTION_NOTE, compaction_checks, may_have_time_series
@@ -20,7 +20,7 @@ from keysweep.client.probes import is_removed, may_run, stop_touching
 from keysweep.engine.events import Result
 from keysweep.engine.job import Job
 from keysweep.errors import RefusedError
-from keysweep.keys.conditions import IDLE_OVER, Conditions, Facts
+from keysweep.keys.conditions import IDLE_OVER, Conditions, Facts, Listing
 from keysweep.keys.selection import Selection
 from keysweep.keys.slots import slot_of
 from keysweep.preview.estimate import Preview
@@ -65,6 +65,7 @@ def delete(
     backup: FilePath | None = None,
     until_clean: bool = False,
     until_memory: int | str | None = None,
+    counts: FilePath | None = None,
     missing_ok: bool = False,
     trust_idle_time: bool = False,
     all_dbs: bool = False,
@@ -83,7 +84,7 @@ def delete(
 
 class Delete(FilteredChange):
     name = "delete"
-    options = (opt.UNTIL_CLEAN, opt.UNTIL_MEMORY, opt.BACKUP, *FilteredChange.options)
+    options = (opt.UNTIL_CLEAN, opt.UNTIL_MEMORY, opt.BACKUP, opt.COUNTS, *FilteredChange.options)
     would = "keys would be deleted"
     examples = {
         "Show a preview, ask, then delete the keys that match": (
@@ -117,13 +118,17 @@ class Delete(FilteredChange):
         self._index: Index | None = None  # if deleted keys are to be taken out of it
 
     def prepare(self) -> None:
-        self.refuse_if_protected(self.selection.index)
+        if not self.selection.id_patterns:
+            self.refuse_if_protected(self.selection.index)
         if self._goal:
             self._prepare_goal(self._goal)
         super().prepare()
-        if self.membership:
-            assert isinstance(self.source, IndexedKeys)
-            self._prepare_index(self.source, is_sorted=self.membership.index.is_sorted)
+        if self.membership and isinstance(self.source, IndexedKeys):
+            self._prepare_index(self.source, self.membership.index)
+        elif self.membership:
+            self.note(
+                "The ids stay in the index, so that a scan can show that their keys are gone."
+            )
         if self.backup_path:
             self._prepare_backup()
 
@@ -143,9 +148,9 @@ class Delete(FilteredChange):
                 )
             _require_reachable(goal, node)
 
-    def _prepare_index(self, source: IndexedKeys, *, is_sorted: bool) -> None:
+    def _prepare_index(self, source: IndexedKeys, listing: Listing) -> None:
         if source.holds_keys:
-            self._index = Index(source.members.key, is_sorted, source.template)
+            self._index = Index(listing, source.templates)
             self.changes_index = True
             if source.key_share < 1:
                 self.note(
@@ -221,24 +226,37 @@ class Delete(FilteredChange):
 
     def actions(self, node: Node) -> list[Action]:
         actions = [*self._until_memory(node), *super().actions(node)]
-        if self._index and not node.myself:
+        is_done_at_once = isinstance(actions[-1], UnlinkIf) and actions[-1].unindexes
+        if self._index and not (node.myself or is_done_at_once):
             actions += unindexing_at_once(replace(self._index, backup=self.backup))
         return actions
 
     def changing(self, node: Node, conditions: Conditions, is_listed: IsListed) -> list[Action]:
         if not self.backup:
+            if (index := self._index) and conditions.listed_in and len(index.templates.each) == 1:
+                return [UnlinkIf(conditions, index.removal)]
             return [UnlinkIf(conditions) if conditions.has_filters else Unlink()]
         settings = (conditions, self._limits.of(node), self.backup)
         checks = compaction_checks(node, dry_run=False)
         in_pieces = SaveInPieces(*settings, table_cursors(node), is_listed)
         return [*checks, SaveValues(*settings), UnlinkSaved(*settings), in_pieces]
 
-    def index_job(self) -> Job | None:
+    def index_jobs(self) -> list[Job]:
         """In a cluster, a restart can bring back keys and not their members. So those go last."""
-        topology = self.job.target.topology
+        topology, source, jobs = self.job.target.topology, self.source, []
         if not (self._index and self.membership and topology.is_cluster):
-            return None
+            return []
         index = replace(self._index, backup=self.backup, removed=self.membership.removed)
+        if isinstance(source, IndexedKeys) and source.id_of:
+            index = replace(index, kept=(kept := self.job.target.new_seen_keys()))
+            kept.expect_repeats()
+
+            def keep(keys: list[bytes]) -> None:
+                kept.fresh(index.templates.ids_of(keys))
+
+            finding = [Inspect(frozenset(), Conditions()), Deliver(keep)]
+            for keys in (source, source.passed_over):
+                jobs.append(self.job.side_job(keys, Selection(), lambda node: finding))
 
         def actions(node: Node) -> list[Action]:
             assert node.myself
@@ -246,7 +264,7 @@ class Delete(FilteredChange):
             unindexing = unindexing_in_cluster(index, holder, node.myself.importing)
             return [*self.prechecks.protecting(), *unindexing]
 
-        return self.job.side_job(self.source, self.selection, actions)
+        return [*jobs, self.job.side_job(source, self.selection, actions)]
 
     def conclude(self) -> None:
         if not (goal := self._goal):

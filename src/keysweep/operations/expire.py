@@ -86,6 +86,7 @@ def expire(
     when: Literal["nx", "xx", "gt", "lt", "xx gt", "xx lt", "always"] = "nx",
     spread: float | timedelta | Literal["auto"] | None = None,
     backup: FilePath | None = None,
+    counts: FilePath | None = None,
     missing_ok: bool = False,
     trust_idle_time: bool = False,
     all_dbs: bool = False,

@@ -96,6 +96,7 @@ def members(
     score_unit: Literal["seconds", "ms", "negative-seconds"] | None = None,
     members_from: KeysFrom | None = None,
     column: str | int | None = None,
+    expect_none: bool = False,
     **options: Unpack[RunOptions],
 ) -> Scan:
     """The selected fields of a hash, or members of a set or sorted set, each once.
@@ -225,7 +226,7 @@ class _OnMembers(Operation):
 
 class ListMembers(_OnMembers, ListKeys):
     name = "members"
-    options = (KEY, *_BY_PAGE)
+    options = (KEY, *_BY_PAGE, opt.EXPECT_NONE)
     examples = {
         "List the members of the set queue:seen that match a pattern": (
             "keysweep members queue:seen 'job:2024-*' -u redis://localhost"

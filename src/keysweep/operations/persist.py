@@ -34,6 +34,7 @@ def persist(
     selection: str | bytes | Selection,
     *,
     backup: FilePath | None = None,
+    counts: FilePath | None = None,
     missing_ok: bool = False,
     trust_idle_time: bool = False,
     all_dbs: bool = False,
@@ -48,7 +49,7 @@ class Persist(FilteredChange):
     """Also the base of any change of TTLs."""
 
     name = "persist"
-    options: ClassVar[Sequence[Option[Any]]] = (opt.BACKUP, *FilteredChange.options)
+    options: ClassVar[Sequence[Option[Any]]] = (opt.BACKUP, opt.COUNTS, *FilteredChange.options)
     would = "keys would lose their TTL"
     examples = {
         "Show a preview, ask, then remove the TTLs": (

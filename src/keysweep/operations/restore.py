@@ -326,11 +326,11 @@ class Restore(Change):
         in_pieces = RestoreInPieces(self.saved.file, self._temporaries, replace=self._replace)
         return [drop_expired, *self._fitting(node), SetBigAside(), whole, in_pieces]
 
-    def index_job(self) -> Job | None:
+    def index_jobs(self) -> list[Job]:
         if (index := self.saved.index) is None:
-            return None
+            return []
         entries = IndexEntries(self.saved, index)
-        return self.job.side_job(entries, self.selection, lambda node: [RestoreEntries(index)])
+        return [self.job.side_job(entries, self.selection, lambda node: [RestoreEntries(index)])]
 
     def _putting(self, node: Node, *, replace: bool, is_dry: bool) -> list[Action]:
         stop_touching(node.link)

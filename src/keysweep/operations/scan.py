@@ -7,14 +7,14 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Unpack
 
 from keysweep import units
 from keysweep.actions.inspecting import inspecting
 from keysweep.client.parallel import in_background
 from keysweep.engine.control import StopReason
-from keysweep.engine.events import LISTED, Progress, Result
+from keysweep.engine.events import LISTED, Progress, Result, matches_in
 from keysweep.engine.run import run
 from keysweep.keys.selection import Selection
 from keysweep.preview.sampling import why_nothing
@@ -37,27 +37,44 @@ class Page(NamedTuple):
     keys: list[bytes]
 
 
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Expectation(Result):
+    """The result of a listing with `expect_none`."""
+
+    passed: bool  # it was complete, and nothing matched
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+
 def scan(
     target: Targets,
     selection: str | bytes | Selection = "*",
     *,
+    counts: FilePath | None = None,
+    expect_none: bool = False,
     all_dbs: bool = False,
     targets: FilePath | None = None,
     **options: Unpack[RunOptions],
 ) -> "Scan":
-    """The selected keys, each once, as bytes."""
+    """The selected keys, each once, as bytes.
+
+    With `expect_none`, the result is true, and has `passed`, only if a complete scan found none.
+    """
     return Scan(Spec.of(ListKeys, locals()))
 
 
 class ListKeys(Operation):
     name = "scan"
-    options: ClassVar[Sequence[Option[Any]]] = (opt.ALL_DBS,)
+    options: ClassVar[Sequence[Option[Any]]] = (opt.COUNTS, opt.EXPECT_NONE, opt.ALL_DBS)
     examples = {
         "List the keys that match, each once": ("keysweep scan 'session:*' -u redis://localhost"),
         "Count the keys that have no TTL": ("keysweep scan --no-ttl --count -u redis://localhost"),
         "Find big hashes": ("keysweep scan --type hash --larger-than 10MB -u redis://localhost"),
     }
     common = "--url --db --count --json"
+
+    counts_ids = True
 
     deliver: Callable[[Page], None]  # called on the shards' threads
 
@@ -69,7 +86,10 @@ class ListKeys(Operation):
         counts = ending.counts
         self.ended(ending)
         self.counts = replace(counts, gone=0)  # a listed key that does not exist is no match
-        wants_hints = self.journal.is_watched and not self.is_several  # they take more scans
+        # They take more scans.
+        wants_hints = self.journal.is_watched and not (
+            self.is_several or self.spec[opt.EXPECT_NONE]
+        )
         if ending.is_complete and counts.matched == counts.gone and wants_hints:
             for hint in why_nothing(job, self.control, [], time.monotonic() + _HINTS_S):
                 self.note(hint)
@@ -77,7 +97,14 @@ class ListKeys(Operation):
             if why != LISTED:
                 self.note(f"Left out: {units.keys(count)} ({why}).")
 
+    def report(self, result: Result, journal: Journal) -> Result:
+        if not self.spec[opt.EXPECT_NONE]:
+            return result
+        return Expectation(**vars(result), passed=bool(result) and not matches_in(result))
+
     def _deliver(self, keys: list[bytes]) -> None:
+        if self.selection.ids:
+            self.selection.ids.count(keys)
         self.deliver(Page(self.database.access.name, self.database.access.db, keys))
 
 

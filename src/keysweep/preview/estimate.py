@@ -194,15 +194,16 @@ def preview(job: Job, control: Control, effect: Effect) -> Preview:
     source, selection, target = job.source, job.selection, job.target
     until = time.monotonic() + min(PREVIEW_S, (job.pace.max_time or float("inf")) / 5)
     sample = sample_of(job, control, until)
-    typed = [glob.prefix for glob in selection.globs]
-    groups = group_by_shape(sample.weights, typed)
+    typed = [glob.prefix for glob in selection.named_globs]
+    hidden = selection.ids.hidden if selection.ids else bytes
+    groups = group_by_shape(sample.weights, typed, hidden)
     rules = effect.rules_for(_fairly(groups), _left_s(until) * 0.7) if effect.rules_for else {}
     found, skipped, checked_share = _checked(job, control, effect, sample, groups, until)
     if rules:
         found, checked_share = _with_rules(sample, groups, rules)
     if len(found) < len(sample.weights):
         groups = [
-            Group(g.shape, keys) for g in groups if (keys := [k for k in g.keys if k in found])
+            replace(g, keys=keys) for g in groups if (keys := [k for k in g.keys if k in found])
         ]
     exact = sample.is_whole and checked_share == 1
     if job.prechecks:
@@ -251,7 +252,9 @@ def preview(job: Job, control: Control, effect: Effect) -> Preview:
         exact=exact,
         examined=int(examined * checked_share),
         shapes=shapes_of(groups, found, exact=exact),
-        big_keys=_big_keys(group_by_shape({*islice(found, 500), *big}, typed), big) if big else (),
+        big_keys=_big_keys(group_by_shape({*islice(found, 500), *big}, typed, hidden), big)
+        if big
+        else (),
         measured=sizes.measured,
         expected_seconds=expected_seconds(job, sample, changes, effect.cost, values),
         max_keys=job.pace.max_keys,

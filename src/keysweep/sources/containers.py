@@ -59,7 +59,7 @@ class MemberKeys(IndexedKeys):
     """The keys that members stand for: a fair sample, and enough of every shape to judge it."""
 
     def __init__(self, key: bytes, template: KeyTemplate, selection: Selection) -> None:
-        super().__init__(key, template)
+        super().__init__(key, [template])
         self.holds_keys = True
         self._pick = selection.pick
         self._forms: Counter[bytes] = Counter()

@@ -2,17 +2,19 @@
 
 import threading
 from bisect import bisect_left
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from itertools import accumulate
 from typing import Self
+from zlib import crc32
 
 from keysweep.client.link import Command, Reply
 from keysweep.client.node import Node
 from keysweep.keys.conditions import Fact
 from keysweep.keys.glob import Glob, any_of
-from keysweep.keys.key_template import APP_MARK, WHOLE_KEYS, KeyTemplate
+from keysweep.keys.key_template import APP_MARK, WHOLE_KEYS, KeyTemplate, Templates
 from keysweep.keys.selection import Selection
-from keysweep.keys.slots import each_slot, slot_ranges
+from keysweep.keys.slots import each_slot, slot_ranges, slots_of
 from keysweep.sources import Look, Reader, Sample, Source
 from keysweep.sources.members import Members
 from keysweep.storage.key_lists import KeyList, Row
@@ -32,15 +34,19 @@ class Listed(Source):
         self.grouped = RowGroups(template)
         self.given = self._selected = 0
 
-    def add(self, keys: list[bytes], selection: Selection, rows: list[Row]) -> None:
-        """`rows` are those that the keys were made of, and that must be shown to exist."""
+    def add(self, keys: list[bytes], selection: Selection, rows: list[Row]) -> list[bytes]:
+        """Returns the selected ones. They were made of `rows`, which must be shown to exist."""
         selected = selection.pick(keys)
         self.given, self._selected = self.given + len(keys), self._selected + len(selected)
-        self.spool.add(selected)
+        self.spool.add(selected, self._places(selected))
         if selection.excludes:  # a row that the user has left out need not be a key
             is_excluded = any_of([Glob.parse(text) for text in selection.excludes]).fullmatch
             rows = [row for row in rows if not is_excluded(row[1].join(self.grouped.template))]
         self.grouped.add(rows, set(selected))
+        return selected
+
+    def _places(self, keys: list[bytes]) -> list[int] | None:
+        return None
 
     def finish(self) -> None:
         self.spool.sort()
@@ -133,17 +139,49 @@ class IndexedKeys(Listed):
 
     whole = "the index"
 
-    def __init__(self, index: bytes, template: KeyTemplate | None = None) -> None:
-        self.template = template or WHOLE_KEYS
+    def __init__(self, index: bytes, templates: Iterable[KeyTemplate] = ()) -> None:
+        self.templates = Templates(templates)
+        self.template = self.templates.each[0]  # its keys must exist
         super().__init__(self.template)
         self.members = Members(index, (b"set", b"zset"))
+        self.id_of = self.templates.id_of if self.templates.each[1:] else None
+        self.passed_over = Listed()  # of ids with several keys, those that are not selected
+        self.is_cluster = False
+        self.is_split = False  # some id has keys in several slots of a cluster
+        self.lists_itself = False
         self.holds_keys = False  # else its members may be ids, and must not be removed
         self.hint = ""  # about a template that would fit better
         self.key_share = 1.0  # of the members, those that have a key; an estimate
 
     def add_members(self, members: list[bytes], selection: Selection) -> None:
         members = [member for member in members if member != APP_MARK]
-        self.add(self.template.keys_of(members), selection, [(0, each) for each in members])
+        self.templates.learn(members)
+        keys = self.templates.keys_of(members)
+        selected = set(self.add(keys, selection, [(0, each) for each in members]))
+        self.lists_itself |= self.members.key in selected
+        if self.id_of and self.is_cluster:
+            self.passed_over.spool.add([key for key in keys if key not in selected])
+
+    def _places(self, keys: list[bytes]) -> list[int] | None:
+        """One for all the keys of an id, as far as one script can reach them."""
+        if not self.id_of:
+            return None
+        places = []
+        first_slots: dict[bytes, int] = {}
+        for id, slot in zip(map(self.id_of, keys), slots_of(keys), strict=True):
+            first = first_slots.setdefault(id, slot)
+            self.is_split |= self.is_cluster and slot != first
+            places.append((slot if self.is_cluster else first) << SLOT_SHIFT | crc32(id))
+        return places
+
+    def finish(self) -> None:
+        super().finish()
+        if self.id_of and self.is_cluster:
+            self.passed_over.finish()
+
+    def close(self) -> None:
+        super().close()
+        self.passed_over.close()
 
     def reach(self, selection: Selection) -> int:
         return self.slots(selection) | self.members.slots(selection)

@@ -1,17 +1,20 @@
 """The members of one hash, set or sorted set."""
 
+import time
 from dataclasses import dataclass
 
 from keysweep.client.cursors import table_cursors
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
 from keysweep.client.node import Node
-from keysweep.client.probes import stop_touching
+from keysweep.client.probes import clock_offset_s, stop_touching
 from keysweep.errors import FailedError, RefusedError
+from keysweep.keys.ages import OldScores
 from keysweep.keys.hints import near_misses
 from keysweep.keys.selection import Selection
 from keysweep.keys.slots import slot_of
 from keysweep.sources import ListReader, Look, Reader, Source
 from keysweep.sources.keyspace import ScanReader
+from keysweep.spec import options as opt
 from keysweep.text import show
 
 
@@ -43,6 +46,7 @@ class Members(Source):
         self.key = key
         self.collection: Collection | None = None  # None: there is no such key
         self.size = 0
+        self.scores: tuple[float, float] | None = None  # only members between these are taken
         self._types = types
 
     def slots(self, selection: Selection) -> int:
@@ -57,7 +61,7 @@ class Members(Source):
     def why_nothing(self, selection: Selection, look: Look, elsewhere: list[str]) -> list[str]:
         return near_misses(selection, look(b"*", 2000))
 
-    def find(self, nodes: list[Node]) -> bool:
+    def find(self, nodes: list[Node], selection: Selection | None = None) -> bool:
         """Ask for the key's type and size. False if there is no such key."""
         holders = [node for node in nodes if node.held_slots >> slot_of(self.key) & 1]
         if not holders:
@@ -73,10 +77,30 @@ class Members(Source):
                     self.collection = self._collection(kind)
                     size = node.link.ask(*asking, (self.collection.size, self.key))[-1]
                     self.size = size if isinstance(size, int) else None
+                    if selection and selection.older_than:
+                        self._find_old(node, asking, selection.older_than, selection.score_unit)
                     return True
         except UnavailableError as error:
             raise FailedError(f"cannot inspect {show(self.key)}: {error}") from None
         return False
+
+    def _find_old(self, node: Node, asking: list[Command], older_than: float, unit: str) -> None:
+        if self.collection is not _COLLECTIONS[b"zset"]:
+            raise opt.OLDER_THAN.refusal(f"goes by scores, and {show(self.key)} is no sorted set")
+        old = OldScores.of(older_than, unit, time.time() + clock_offset_s(node.link))
+        ends: list[float] = []
+        for at in (0, -1):
+            end = node.link.ask(*asking, (b"ZRANGE", self.key, at, at, b"WITHSCORES"))[-1]
+            if isinstance(end, ErrorReply):
+                raise FailedError(f"cannot read the scores of {show(self.key)}: {end}")
+            ends += map(float, end[1:])
+        if ends and not old.are_times(min(ends), max(ends)):
+            raise RefusedError(
+                f"the scores of {show(self.key)}, from {min(ends):.16g} to {max(ends):.16g}, are "
+                f"not all Unix times in {unit}; check the key and {opt.SCORE_UNIT}"
+            )
+        least, most = old.plausible
+        self.scores = (old.limit, most + 1) if old.are_highest else (least - 1, old.limit)
 
     def _collection(self, kind: Reply) -> Collection:
         if isinstance(kind, ErrorReply):

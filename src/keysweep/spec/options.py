@@ -176,14 +176,34 @@ COLUMN = _Column(
 INDEX = Key(
     "index", "KEY", "Read the keys from the members of this set or sorted set, instead of scanning."
 )
-INDEX_TEMPLATE = Key(
+
+
+class _Templates(Keys):
+    """A plan has one as text, and several as a list."""
+
+    toml_types = (str, list)  # type: ignore[assignment]
+
+    def from_toml(self, value: Any, folder: Path) -> list[bytes]:
+        return super().from_toml([value] if isinstance(value, str) else value, folder)
+
+    def to_toml(self, value: Any, folder: Path) -> object:
+        return self.to_json(value) if value[1:] else self.to_json(value)[0]
+
+
+INDEX_TEMPLATE = _Templates(
     "index_template",
     "TEMPLATE",
-    "The members of --index are ids, and this makes keys of them: 'job:{}'.",
+    "The members of --index are ids, and this makes keys of them: 'job:{}'. Repeat it if an id has "
+    "several keys.",
+)
+ID_PATTERN = _Templates(
+    "id_pattern",
+    "GLOB",
+    "The rows of --keys-from or --index are ids. Select the keys that match this pattern with an "
+    "id in place of {}: 'user:{}:*'. Can be repeated.",
 )
 BY_NAME: tuple[Option[Any], ...] = (PATTERNS, PREFIX, EXCLUDE, REGEX, ALL)
 BY_LIST: tuple[Option[Any], ...] = (KEYS_FROM, COLUMN)
-BY_INDEX = (INDEX, INDEX_TEMPLATE)
 
 # Pace
 
@@ -350,6 +370,13 @@ SCORE_UNIT = Choice(
     "left alone.",
     choices=("seconds", "ms", "negative-seconds"),
 )
+BY_INDEX: tuple[Option[Any], ...] = (INDEX, INDEX_TEMPLATE, OLDER_THAN, SCORE_UNIT)
+COUNTS = File(
+    "counts",
+    "FILE",
+    "With --id-pattern, write how many keys each id has to this CSV file, before any change.",
+)
+EXPECT_NONE = Flag("expect_none", help="Exit with code 4 if anything matches.")
 FULL = Flag("full", help="Inspect every selected key, instead of a sample.")
 SUGGEST_POLICY = Flag(
     "suggest_policy",

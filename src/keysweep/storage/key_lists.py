@@ -110,6 +110,7 @@ class KeyList:
         self.json_line: bytes | None = None  # the whole file, if that could also be one key
         self.server: str | None = None  # that the keys were listed on, if the list says
         self._selection = selection
+        self._has_ids = bool(selection.id_patterns)  # which may be given as numbers
         self.text = KeyText()
         self._encode = self.text.encode
         self._databases: dict[int, int] = {}  # each with the first line that names it
@@ -163,7 +164,9 @@ class KeyList:
     def _of_items(self, items: Iterable[Text]) -> Iterator[Row]:
         if self._selection.column is not None:
             raise RefusedError("column picks a column of a CSV file, and keys_from is not a file")
-        yield from enumerate(map(self._encode, each_item(items, self._selection.list_use)), 1)
+        for line, item in enumerate(each_item(items, self._selection.list_use), 1):
+            is_number = self._has_ids and isinstance(item, int) and not isinstance(item, bool)
+            yield line, self._encode(str(item) if is_number else item)
 
     def _of_file(self, file: IO[bytes]) -> Iterator[Row]:
         text, column = io.TextIOWrapper(file, "utf-8-sig"), self._selection.column
@@ -184,7 +187,9 @@ class KeyList:
     def _of_json(self, head: str, rest: IO[str]) -> Iterator[Row]:
         if len(head) < _HEAD_CHARS and "\n" not in head.strip():
             self.json_line = head.strip().encode()
-        for line, text, is_from_scan in json_keys(head, rest, self._note_origin):
+        for line, text, is_from_scan in json_keys(
+            head, rest, self._note_origin, takes_numbers=self._has_ids
+        ):
             if not is_from_scan:
                 yield line, self._encode(text)
             elif text.startswith('"'):

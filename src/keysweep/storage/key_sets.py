@@ -12,7 +12,7 @@ from functools import cached_property
 from zlib import crc32
 
 from keysweep.errors import FailedError
-from keysweep.keys.slots import slot_of
+from keysweep.keys.slots import slots_of
 
 _MEMORY_BYTES = 1 << 20
 _SORTED_KEYS = 1 << 16
@@ -132,8 +132,9 @@ class Spool:
     def digest(self) -> str:
         return self._digest.hexdigest()
 
-    def add(self, keys: list[bytes]) -> None:
-        rows = [(_place(key), key) for key in keys]
+    def add(self, keys: list[bytes], places: list[int] | None = None) -> None:
+        """Keys that are given one place come side by side, in one page. `in` will not find them."""
+        rows = list(zip(places or _places(keys), keys, strict=True))
         with self._lock, scratch_errors():
             self.keys_by_slot.update(place >> SLOT_SHIFT for place, _ in rows)
             self._digest.update(b"".join([b"%d:%b" % row for row in rows]))
@@ -151,7 +152,7 @@ class Spool:
         assert isinstance(key, bytes)
         query = "SELECT 1 FROM keys WHERE place = ? AND name = ?"
         with self._lock, scratch_errors():
-            return bool(self._database.execute(query, (_place(key), key)).fetchone())
+            return bool(self._database.execute(query, (*_places([key]), key)).fetchone())
 
     def page(self, start: int, end: int, count: int) -> tuple[int, list[bytes]]:
         """About `count` keys, or fewer if they are long, and the place to go on from."""
@@ -185,5 +186,5 @@ class Spool:
         self._database.close()
 
 
-def _place(key: bytes) -> int:
-    return slot_of(key) << SLOT_SHIFT | crc32(key)
+def _places(keys: list[bytes]) -> list[int]:
+    return [slot << SLOT_SHIFT | crc32(key) for slot, key in zip(slots_of(keys), keys, strict=True)]

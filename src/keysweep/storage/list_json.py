@@ -40,21 +40,27 @@ def is_json(head: str) -> bool:
     return not head.lstrip()[end:].strip() and (isinstance(value, list) or "keys" in value)
 
 
-def json_keys(head: str, rest: IO[str], on_origin: OnOrigin) -> Iterator[JsonKey]:
+def json_keys(
+    head: str, rest: IO[str], on_origin: OnOrigin, *, takes_numbers: bool
+) -> Iterator[JsonKey]:
     """`on_origin` gets the line, name and value of a scan's `db` and `target`."""
     text = _JsonText(head, rest)
     if text.takes("{"):
         yield from _of_scan(text, on_origin)
     else:
-        yield from _of_array(text, is_from_scan=False)
+        yield from _of_array(text, is_from_scan=False, takes_numbers=takes_numbers)
     if not text.is_at_end:
         raise text.broken("more follows the end of its JSON")
 
 
-def _of_array(text: "_JsonText", *, is_from_scan: bool) -> Iterator[JsonKey]:
+def _of_array(
+    text: "_JsonText", *, is_from_scan: bool, takes_numbers: bool = False
+) -> Iterator[JsonKey]:
     text.require("[")
     for number, _ in enumerate(text.items_until("]"), 1):
         key = text.value()
+        if takes_numbers and type(key) is int:
+            key = str(key)
         if is_from_scan and isinstance(key, dict):
             raise RefusedError(
                 "the list is from a scan of several databases, and a list is for one; "

@@ -4,7 +4,7 @@ import hashlib
 import sqlite3
 import threading
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
@@ -14,7 +14,7 @@ from zlib import crc32
 from keysweep.keys.key_template import WHOLE_KEYS, KeyTemplate
 from keysweep.keys.shape_tree import ShapeTree
 from keysweep.keys.shapes import Shape
-from keysweep.keys.unusual import unusual_in
+from keysweep.keys.unusual import is_plain, unusual_in
 from keysweep.storage.key_sets import scratch_database, scratch_errors
 
 MANY_ROWS = 5
@@ -76,11 +76,14 @@ class RowGroups:
     def digest(self) -> str:
         return self._digest.hexdigest()
 
-    def add(self, rows: Iterable[tuple[int, bytes]], selected: Container[bytes]) -> None:
+    def add(self, rows: list[tuple[int, bytes]], selected: Container[bytes]) -> None:
         """Each row comes with its line. `selected` holds keys."""
-        by_unusual = defaultdict(list)
-        for line, row in rows:
-            by_unusual[unusual_in(row)].append((line, row))
+        by_unusual: dict[tuple[str, ...], list[tuple[int, bytes]]] = defaultdict(list)
+        if rows and is_plain(b"".join([row for _, row in rows])):
+            by_unusual[()] = rows
+        else:
+            for line, row in rows:
+                by_unusual[unusual_in(row)].append((line, row))
         with self._lock, scratch_errors():
             for unusual, alike in by_unusual.items():
                 keys, sample = self.template.keys_of([row for _, row in alike]), []

@@ -77,8 +77,12 @@ def prune(now: datetime) -> None:
     ids, oldest = all_ids(), f"{now - timedelta(days=KEPT_DAYS):{_ID_TIME}}"
     for at, id in enumerate(ids):
         if (at >= KEPT_RECORDS or id < oldest) and not is_running(id):
-            for path in (_path(id), _requests(id), _path(id).with_suffix(".json.draft")):
-                path.unlink(missing_ok=True)
+            remove(id)
+
+
+def remove(id: str) -> None:
+    for path in (_path(id), _requests(id), _path(id).with_suffix(".json.draft")):
+        path.unlink(missing_ok=True)
 
 
 def all_ids() -> list[str]:

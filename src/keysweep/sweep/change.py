@@ -10,14 +10,14 @@ from datetime import UTC, datetime
 from typing import Self
 
 from keysweep.actions import Action
-from keysweep.actions.inspecting import Skip, inspecting
+from keysweep.actions.inspecting import Notice, Skip, inspecting
 from keysweep.client.link import UnavailableError
 from keysweep.client.node import Info, Node, info_commands
 from keysweep.client.probes import hashes_with_field_ttls, is_info_denied, may_script
 from keysweep.engine.control import StopReason
 from keysweep.engine.deployment import connect
 from keysweep.engine.events import DRY_RUN, Counts, matches_in, total
-from keysweep.engine.job import Job
+from keysweep.engine.job import Actions, Job
 from keysweep.engine.reporting import Ending
 from keysweep.engine.run import Run, run
 from keysweep.errors import FailedError, IncompleteError, RefusedError
@@ -69,7 +69,7 @@ class Change(Operation):
 
     shared_options = (*opt.CHANGE, opt.METRICS_FILE)
     selects = opt.BY_NAME  # filters must be checked in the same script as the change
-    writes = True
+    writes = counts_ids = True
     common = "--url --db --dry-run --yes"
 
     wording: Wording
@@ -123,9 +123,9 @@ class Change(Operation):
     @abstractmethod
     def actions(self, node: Node) -> list[Action]: ...
 
-    def index_job(self) -> Job | None:
+    def index_jobs(self) -> list[Job]:
         """The work on an index, where that must wait until every key is done."""
-        return None
+        return []
 
     def conclude(self) -> None:
         """Add any evidence of its own, once every key has been covered."""
@@ -156,7 +156,9 @@ class Change(Operation):
         self.check(spec)
         if self.needs_all_flag(spec):
             spec.selection.require_narrow()
-        self.may_touch = not spec.changes_nothing and spec[opt.MAX_MATCHES] is None
+        self.may_touch = (
+            not (spec.changes_nothing or spec[opt.COUNTS]) and spec[opt.MAX_MATCHES] is None
+        )
         path = self.backup_path = spec[self.backup_option]
         self.folder = BackupFolder(path) if path and self.is_several else None
         self.on_counted: Callable[[list[bytes]], None] = lambda keys: None  # those to be changed
@@ -263,8 +265,32 @@ class Change(Operation):
 
     def _dry_job(self) -> Job:
         """The same job, with the change swapped for a count."""
-        job = replace(self.job, actions=self.dry_run_actions, listed_as=DRY_RUN)
+        job = replace(self.job, actions=self._noticing(self.dry_run_actions), listed_as=DRY_RUN)
         return replace(job.listing(self.on_counted), accounts_for_rows=self.selection.is_listed)
+
+    def _finding(self) -> list[Action]:
+        return inspecting(self.selection.conditions, self.source.unchecked(self.selection))
+
+    def _noticing(self, actions: Actions) -> Actions:
+        if not (ids := self.selection.ids):
+            return actions
+        return lambda node: [*self._finding(), Notice(ids.count), *actions(node)]
+
+    def count_ids(self) -> None:
+        """In a pass of its own, so that the counts are whole however the run ends."""
+        assert self.selection.ids
+        checks = self.prechecks.filter_checks
+        job = self.job.side_job(
+            self.source, self.selection, lambda node: [*checks(node), *self._finding()]
+        )
+        ending = run(
+            job.listing(self.selection.ids.count), self.control, on_progress=self.on_progress
+        )
+        if not ending.is_covered:
+            self.control.raise_if_stopped()
+            raise FailedError(
+                f"cannot count the keys of the ids, so nothing was changed: {ending.problem}"
+            )
 
     def count(self, quota: Quota | None) -> Ending:
         job = replace(self._dry_job(), quota=quota)
@@ -291,7 +317,7 @@ class Change(Operation):
         self._memory_before = {node.run_id: node.info for node in nodes}
         job = replace(
             self.job,
-            actions=self._admitted_actions,
+            actions=self._noticing(self._admitted_actions),
             until_clean=self.spec[opt.UNTIL_CLEAN],
             is_repeatable=self.is_repeatable,
             keeps_keys=not self.removes,
@@ -341,10 +367,11 @@ class Change(Operation):
             while scanning.cover():
                 if changed_before or scanning.counts.changed:
                     self._look_back()
-                if (job := self.index_job()) and not (index := run(job, self.control)).is_complete:
-                    kind = FailedError if index.failure else IncompleteError
-                    error = kind(f"the keys are done, but their index is not: {index.problem}")
-                    return replace(scanning.ending(), is_covered=False, error=error)
+                for job in self.index_jobs():
+                    if not (index := run(job, self.control)).is_complete:
+                        kind = FailedError if index.failure else IncompleteError
+                        error = kind(f"the keys are done, but their index is not: {index.problem}")
+                        return replace(scanning.ending(), is_covered=False, error=error)
         return scanning.ending()
 
     def _at_max_matches(self, ending: Ending) -> Ending:

@@ -13,11 +13,11 @@ from keysweep.pace.settings import Quota
 from keysweep.preview.estimate import Preview
 from keysweep.spec import options as opt
 from keysweep.storage.checkpoint import Checkpoint, id_of, remove_superseded
-from keysweep.sweep import planning
+from keysweep.sweep import ids, planning
 from keysweep.sweep.change import Change
 from keysweep.sweep.databases import Database, find_databases, only_database, why_keys_moved
 from keysweep.sweep.journal import Journal
-from keysweep.sweep.missing_keys import require_named_keys
+from keysweep.sweep.missing_keys import refuse_ids_with_no_key, require_named_keys
 from keysweep.sweep.operation import Operation, stopped_early
 from keysweep.sweep.several import each, missing, test_again, usable, whole_preview, whole_result
 from keysweep.sweep.spec import Spec, require_consent
@@ -31,6 +31,7 @@ def sweep(spec: Spec) -> Result:
 
 
 def drive(operation: Operation, journal: Journal) -> Result:
+    ids.check_counts(operation.spec)
     try:
         with ExitStack() as stack:
             if isinstance(operation, Change):
@@ -38,7 +39,8 @@ def drive(operation: Operation, journal: Journal) -> Result:
             else:
                 parts = _resolve(operation, journal, stack)
                 each(parts, _look)
-                result = _verified(parts)
+                if result := _verified(parts):
+                    ids.write_counts(parts)
     except StoppedError as error:
         fields = journal.judge(stopped_early(error))
         result = operation.result_type(**fields, dry_run=operation.spec.changes_nothing)
@@ -56,6 +58,7 @@ def _change(change: Change, journal: Journal, stack: ExitStack) -> Result:
     require_named_keys(usable(parts))
     if previews:
         journal.ask(spec.hooks.on_preview, whole_preview(parts, previews))
+    _count_ids(parts)
     if spec[opt.DRY_RUN]:
         _dry_run(parts)
         return _verified(parts)
@@ -161,6 +164,29 @@ def _dry_run(parts: list[Change]) -> None:
             part.conclude()
 
 
+def _count_ids(parts: list[Change]) -> None:
+    """A resumed run keeps the counts from before the first key went."""
+    path, spec = parts[0].spec[opt.COUNTS], parts[0].spec
+    if not path or spec[opt.PLAN] or (path.exists() and any(p.is_resumed for p in usable(parts))):
+        return
+    with parts[0].journal.counting():
+        each(parts, Change.count_ids)
+    parts[0].control.raise_if_stopped()
+    if missing(parts):
+        raise FailedError(
+            f"no counts were written, and nothing changed: {'; '.join(missing(parts))}"
+        )
+    _require_a_match(
+        parts, sum(len(part.selection.ids.found) for part in parts if part.selection.ids)
+    )
+    ids.write_counts(parts)
+
+
+def _require_a_match(parts: list[Change], matches: int) -> None:
+    if not matches and not parts[0].selection.conditions.has_filters:
+        refuse_ids_with_no_key(parts)
+
+
 class _CountingQuota(Quota):
     def set_limits(self, rate: float | None, max_keys: int | None) -> None:
         """Steering passes these on, but they are the run's. A count that they cut short fails."""
@@ -185,6 +211,7 @@ def _count(parts: list[Change], previews: dict[Change, Preview]) -> dict[Change,
             matches, changes = matches_in(counts[part]), counts[part].skipped.get(DRY_RUN, 0)
             previews[part] = replace(previews[part], matches=matches, changes=changes, exact=True)
     if spec[opt.PLAN]:
+        _require_a_match(parts, sum(found.matches for found in previews.values()))
         planning.write(previews, strays)
     return previews
 
@@ -272,4 +299,10 @@ def _verified(parts: list[Part]) -> Result:
     has_tested_each = first.writes and not first.spec[opt.DRY_RUN]
     databases = [part.database for part in parts]
     moved = why_keys_moved(databases, first.spec, first.control, has_tested_each=has_tested_each)
-    return whole_result(parts, moved) if moved else result
+    if moved:
+        return whole_result(parts, moved)
+    unselected = sum(sum(part.source.unselected.values()) for part in parts)
+    changes: list[Change] = [part for part in parts if isinstance(part, Change)]
+    if changes and result.matched == result.gone + unselected and not first.spec[opt.UNTIL_MEMORY]:
+        refuse_ids_with_no_key(changes)
+    return ids.with_ids(result, parts)

@@ -3,18 +3,21 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, ClassVar
 
 from keysweep.actions import Action
 from keysweep.actions.membership import IsListed, Membership, no_need_to_ask
 from keysweep.client.node import Node
 from keysweep.errors import RefusedError
-from keysweep.keys.conditions import IDLE_OVER, Conditions, Listing
+from keysweep.keys.conditions import IDLE_OVER, Conditions
 from keysweep.keys.selection import SELECTION
+from keysweep.sources.ids import ById
 from keysweep.sources.lists import IndexedKeys
 from keysweep.spec import options as opt
 from keysweep.spec.kinds import Option
 from keysweep.sweep.change import Change
+from keysweep.sweep.lists import listing_of
 from keysweep.sweep.spec import Spec
 from keysweep.text import show
 
@@ -71,19 +74,32 @@ class FilteredChange(Change):
 
     def _membership(self) -> Membership | None:
         source, target = self.source, self.job.target
-        if not (
-            isinstance(source, IndexedKeys) and source.members.collection and source.spool.count
-        ):
+        if not (index := listing_of(source)):
             return None
-        key, type = source.members.key, source.members.collection.type.decode()
-        if key in source.spool and self.selection.conditions.type in (None, type):
+        if isinstance(source, IndexedKeys):
+            some_keys = source.spool.sample(_PROBED_KEYS, _PROBED_BYTES)
+            lists_itself = source.lists_itself
+            if source.is_split:
+                self.note(
+                    "The keys of one id are in different slots, so they cannot change in one step. "
+                    "If an id leaves the index during the run, some of its keys may have changed."
+                )
+        else:
+            assert isinstance(source, ById)
+            some_ids = list(islice(source.ids.lines, _PROBED_KEYS))
+            some_keys = source.ids.patterns[0].around.keys_of(some_ids)
+            lists_itself = bool(self.selection.pick([index.key]))
+        if lists_itself and self.selection.conditions.type in (
+            None,
+            "zset" if index.is_sorted else "set",
+        ):
             raise RefusedError(
-                f"the index {show(key)} lists itself, and if it went before its keys, they would "
-                f"no longer be selected. Nothing was changed. Leave it out with {opt.EXCLUDE}, and "
-                "change it afterwards"
+                f"the index {show(index.key)} lists itself, and if it went before its keys, they "
+                "would no longer be selected. Nothing was changed. Leave it out with "
+                f"{opt.EXCLUDE}, and change it afterwards"
             )
-        index = Listing(key, type == "zset", source.template)
-        some_keys = source.spool.sample(_PROBED_KEYS, _PROBED_BYTES)
+        if not some_keys:
+            return None
         return Membership(index, target.topology, some_keys, target.new_seen_keys())
 
     def admit(self, node: Node) -> None:

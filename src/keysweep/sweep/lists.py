@@ -13,15 +13,17 @@ from functools import partial
 from zlib import crc32
 
 from keysweep.actions.inspecting import Deliver, Inspect
+from keysweep.actions.membership import WithinScores
 from keysweep.engine.control import Control
-from keysweep.engine.job import Job, no_actions
+from keysweep.engine.job import Job
 from keysweep.engine.run import run
 from keysweep.errors import FailedError, RefusedError
-from keysweep.keys.conditions import Conditions
+from keysweep.keys.conditions import Conditions, Facts, Listing
 from keysweep.keys.selection import Selection
 from keysweep.keys.unusual import BINARY, JAVA_HEADER, QUOTES, masked_row
 from keysweep.preview.sampling import facts_of, first_keys, run_briefly
 from keysweep.sources import Source
+from keysweep.sources.ids import ById
 from keysweep.sources.keyspace import Keyspace
 from keysweep.sources.lists import IndexedKeys, Listed, UserList
 from keysweep.sources.members import Members
@@ -41,16 +43,47 @@ _ENOUGH_KEYS = 50
 _MOST = 0.5
 
 
+def members_of(source: Source) -> Members | None:
+    """The one key that it is read from."""
+    members = source.members if isinstance(source, IndexedKeys | ById) else source
+    return members if isinstance(members, Members) else None
+
+
+def listing_of(source: Source) -> Listing | None:
+    """Its index, if it has one and that exists."""
+    if not (isinstance(source, IndexedKeys | ById) and source.members):
+        return None
+    members, naming = source.members, source.ids if isinstance(source, ById) else source.templates
+    if not members.collection:
+        return None
+    return Listing(members.key, members.collection.type == b"zset", naming, members.scores)
+
+
 def load(job: Job, control: Control, settled: dict[str, int]) -> None:
     source = job.source
-    members = source.members if isinstance(source, IndexedKeys) else source
-    if isinstance(members, Members) and not members.find(job.target.nodes):
+    if (members := members_of(source)) and not members.find(job.target.nodes, job.selection):
         job.target.note(f"There is no key {show(members.key)} in db {job.target.db}.")
     if isinstance(source, IndexedKeys):
         _read_index(job, control, source, settled)
+    elif isinstance(source, ById):
+        _read_ids(job, control, source)
     elif isinstance(source, UserList):
         with source.checking:
             _check_list(job, control, source)
+
+
+def _read_ids(job: Job, control: Control, source: ById) -> None:
+    source.rows.require_database(job.target.db)
+    if source.members:
+        _read_members(job, control, source, source.members)
+        source.finish_ids(job.selection)
+    for separator in {each.around.after for each in source.ids.patterns if not each.is_literal}:
+        if separator and len({id.count(separator) for id in source.ids.lines}) > 1:
+            job.target.note(
+                f"Some ids hold {show(separator)}, which also follows {{}} in a pattern. So an id "
+                "such as a takes the keys of any longer one that starts with "
+                f"{show(b'a' + separator)}, listed or not."
+            )
 
 
 def _check_list(job: Job, control: Control, source: UserList) -> None:
@@ -154,6 +187,8 @@ def describe(source: Listed, group: Group, key: str = "a key") -> str:
 
 def note_missing(job: Job) -> None:
     """A command that only looks is not refused: it may be the check that the keys have gone."""
+    if isinstance(job.source, ById) and (flaw := job.source.misread):
+        job.target.note(f"Check that the ids are as you meant them: {flaw}.")
     if isinstance(job.source, Listed):
         for source, group in missing_groups([job.source])[:1]:
             job.target.note(
@@ -162,9 +197,8 @@ def note_missing(job: Job) -> None:
 
 
 def refuse_pattern_as_key(sources: Sequence[Source], advice: str = "") -> None:
-    named = [each.members if isinstance(each, IndexedKeys) else each for each in sources]
-    absent = [each.key for each in named if isinstance(each, Members) and not each.collection]
-    if len(absent) == len(named) and re.search(rb"[*?\[]", absent[0]):
+    absent = [each.key for each in map(members_of, sources) if each and not each.collection]
+    if len(absent) == len(sources) and re.search(rb"[*?\[]", absent[0]):
         raise RefusedError(
             f"there is no key {show(absent[0])}, and this takes the name of one key, not a "
             f"pattern. Find the keys with {call('scan')}, and name each in turn; "
@@ -172,13 +206,20 @@ def refuse_pattern_as_key(sources: Sequence[Source], advice: str = "") -> None:
         )
 
 
-def _read_index(job: Job, control: Control, index: IndexedKeys, settled: dict[str, int]) -> None:
-    reading = job.side_job(index.members, Selection(), no_actions)
-    ending = run(reading.listing(partial(index.add_members, selection=job.selection)), control)
+def _read_members(job: Job, control: Control, into: IndexedKeys | ById, members: Members) -> None:
+    listing = listing_of(into)
+    checks = [WithinScores(listing)] if listing and listing.scores else []
+    reading = job.side_job(members, Selection(), lambda node: [*checks])
+    ending = run(reading.listing(partial(into.add_members, selection=job.selection)), control)
     if not ending.is_complete:
         if not ending.failure:
             control.raise_if_stopped()
-        raise FailedError(f"cannot read the index {show(index.members.key)}: {ending.problem}")
+        raise FailedError(f"cannot read the index {show(members.key)}: {ending.problem}")
+
+
+def _read_index(job: Job, control: Control, index: IndexedKeys, settled: dict[str, int]) -> None:
+    index.is_cluster = job.target.topology.is_cluster
+    _read_members(job, control, index, index.members)
     index.finish()
     look_for_rows(job, control, index.grouped)
     if index.spool.count:
@@ -190,7 +231,7 @@ def _holds_keys(job: Job, control: Control, index: IndexedKeys, settled: dict[st
     # A run that was stopped may have deleted all the keys, and not yet their members.
     if settled.get("index_prefix") in _prefixes(index.spool.sample(_ENOUGH_KEYS)):
         return True
-    keys, index.key_share = _members_that_are_keys(job, control)
+    keys, index.key_share = _members_that_are_keys(job, control, index)
     if index.key_share < _MOST and not any(map(is_wrapped, index.grouped.groups)):
         index.hint = template_hint(job, control, index, opt.INDEX_TEMPLATE)
         if index.hint:
@@ -205,14 +246,15 @@ def _prefixes(keys: list[bytes]) -> Counter[int]:
     return Counter(crc32(key.partition(b":")[0]) for key in keys if b":" in key)
 
 
-def _members_that_are_keys(job: Job, control: Control) -> tuple[list[bytes], float]:
+def _members_that_are_keys(
+    job: Job, control: Control, index: IndexedKeys
+) -> tuple[list[bytes], float]:
     """Some of them, and their share. It reads on until it has enough, which is mostly at once."""
     is_key: Counter[bool] = Counter()
-    inspect = Inspect(
-        frozenset(),
-        Conditions(),
-        lambda key, facts: is_key.update([True]),
-        gone=lambda key: is_key.update([False]),
-    )
+
+    def note(key: bytes, facts: Facts | None = None) -> None:
+        is_key[facts is not None] += index.templates.template_of(key) == index.template
+
+    inspect = Inspect(frozenset(), Conditions(), note, gone=note)
     found = first_keys(job, control, math.inf, at_most=_ENOUGH_KEYS, checks=lambda node: [inspect])
     return list(found.weights), is_key[True] / max(1, is_key.total())

@@ -4,7 +4,9 @@ from contextlib import closing, suppress
 
 from keysweep.client.link import UnavailableError
 from keysweep.errors import FailedError, RefusedError
+from keysweep.preview.sampling import other_databases
 from keysweep.sources.backup import Backup
+from keysweep.sources.ids import ById
 from keysweep.sources.lists import IndexedKeys, Listed, UserList
 from keysweep.spec import options as opt
 from keysweep.spec.spelling import backup_listing
@@ -32,7 +34,7 @@ def require_named_keys(parts: list[Change]) -> None:
     """Once every database is open, and has been asked for the rows."""
     spec, journal, sources = parts[0].spec, parts[0].journal, [part.source for part in parts]
     first = sources[0]
-    if isinstance(first, UserList) and first.rows.is_file and not spec.changes_nothing:
+    if isinstance(first, UserList | ById) and first.rows.is_file and not spec.changes_nothing:
         # However short the call is: only its record can tell the next one why the keys are gone.
         is_filtered = spec.selection.conditions.has_filters or spec.selection.where
         if not is_filtered and spec[opt.UNTIL_MEMORY] is None:  # else it may leave any key
@@ -42,6 +44,11 @@ def require_named_keys(parts: list[Change]) -> None:
     if spec[opt.MISSING_OK] or any(part.is_resumed for part in parts):
         return
     refuse_pattern_as_key(sources, f"; or {waive(parts[0])} if that is its name, and it is gone")
+    if isinstance(first, ById) and (flaw := first.misread):
+        raise RefusedError(
+            f"{flaw}, so its keys would be missed. Nothing was changed. Correct it, or "
+            f"{waive(parts[0])} if it is right"
+        )
     if isinstance(first, Backup):
         _require_saved(
             [each.listed for each in sources if isinstance(each, Backup) and each.listed]
@@ -61,6 +68,22 @@ def require_member_keys(sample: IndexedKeys, part: Change, *, may_all_dangle: bo
     for source, group in missing_groups([sample]):
         if group.selected and not (group.found or (may_all_dangle and not group.unusual)):
             raise RefusedError(_refusal(source, group, [part]))
+
+
+def refuse_ids_with_no_key(parts: list[Change]) -> None:
+    """Called when a whole pass has met no key, and so has changed nothing. That saves a scan."""
+    spec, first = parts[0].spec, parts[0].source
+    if not isinstance(first, ById) or spec[opt.MISSING_OK] or any(p.is_resumed for p in parts):
+        return
+    is_named = first.rows.is_file or (first.members and (spec.hooks.record or spec.applied))
+    has_ids = any(part.selection.ids and part.selection.ids.lines for part in parts)
+    if is_named and has_ids and not _was_completed(first, parts):
+        elsewhere = "".join(f" {hint}" for hint in other_databases(parts[0].job))
+        raise RefusedError(
+            f"none of the ids has a key that matches. Nothing was changed.{elsewhere} Check the "
+            f"ids and {opt.ID_PATTERN}; in a table, {opt.COLUMN} picks the ids. If they are right "
+            f"and their keys are gone, {waive(parts[0])}"
+        )
 
 
 def _refuse_chance_keys(part: Change) -> None:
@@ -94,7 +117,7 @@ def _place(part: Change) -> Record:
     return {**kept, "db": part.job.target.db}
 
 
-def _was_completed(source: UserList, parts: list[Change]) -> bool:
+def _was_completed(source: UserList | ById, parts: list[Change]) -> bool:
     """Whether an earlier delete of this list left none of its keys, which is why they are gone."""
     for record in records_with(source.digest):
         with suppress(KeyError, TypeError, AttributeError):  # a damaged record shows nothing

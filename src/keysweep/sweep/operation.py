@@ -22,6 +22,7 @@ from keysweep.keys.selection import SELECTION, Selection
 from keysweep.keys.slots import ALL_SLOTS
 from keysweep.pace.settings import with_default_stall
 from keysweep.sources import Source
+from keysweep.sources.ids import ById, by_id
 from keysweep.sources.keyspace import Keyspace
 from keysweep.sources.lists import IndexedKeys, UserList
 from keysweep.spec import options as opt
@@ -38,6 +39,7 @@ OPERATIONS: dict[str, type["Operation"]] = {}  # those whose modules have been i
 _NOT_THE_WORK = (
     opt.ALL_DBS,
     opt.BACKUP,
+    opt.COUNTS,
     opt.MISSING_OK,
     opt.TRUST_IDLE_TIME,
     opt.UNTIL_CLEAN,
@@ -64,6 +66,7 @@ class Operation(ABC):
 
     only_reads = False  # although it `writes`: what it changes is a file
     needs_every_node = False  # also those that can hold no selected key
+    counts_ids = False  # its run tells the selection's `ids` of every key
     may_touch = False  # it may reset idle times, where a filter cannot avoid that
 
     # In one database:
@@ -114,7 +117,11 @@ class Operation(ABC):
         part.evidence, part.counts, part.fields = Evidence(), Counts(), {}
         if database.problem:
             part.evidence = Evidence(error=database.problem)
-        elif earlier and isinstance(earlier.source, UserList):
+        elif (
+            earlier
+            and earlier.selection.keys_from is not None
+            and isinstance(earlier.source, UserList | ById)
+        ):
             part.source, part.selection = earlier.source, earlier.selection
         else:
             part.selection = RecordingSelection(self.spec.selection)
@@ -126,10 +133,12 @@ class Operation(ABC):
 
     def choose_source(self) -> Source:
         """By default the one that the selection names. A list is read now."""
+        if self.selection.id_patterns:
+            return by_id(self.selection)
         if self.selection.keys_from is not None:
             return UserList.read(self.selection)
         if self.selection.index is not None:
-            return IndexedKeys(self.selection.index, self.selection.index_template)
+            return IndexedKeys(self.selection.index, self.selection.index_templates)
         return Keyspace()
 
     @property
@@ -166,6 +175,8 @@ class Operation(ABC):
         for node in target.nodes:
             self._require_fit(node)
         lists.load(self.job, self.control, self.settled)
+        if isinstance(self.source, ById) and not (self.is_several and self.source.members):
+            self.journal.about["selection"] = self.source.describe(selection)
         if not (self.writes or access.is_one_of_all):  # a change judges all its databases
             lists.refuse_pattern_as_key([self.source])
             lists.note_missing(self.job)

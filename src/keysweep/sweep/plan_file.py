@@ -12,13 +12,15 @@ from typing import Any
 import tomli_w
 
 from keysweep.errors import RefusedError
-from keysweep.keys.selection import SELECTION, Selection
+from keysweep.keys.ids import summary
+from keysweep.keys.selection import FEW_PATTERNS, SELECTION, Selection
 from keysweep.pace.settings import Pace
 from keysweep.spec import options as opt
 from keysweep.spec.kinds import (
     Arguments,
     Choice,
     Count,
+    File,
     FilePath,
     Flag,
     Key,
@@ -76,7 +78,10 @@ class _Shapes(Option[dict[str, int]]):
         return value
 
 
-_DIGESTS = [Text(name) for name in ("policy", "keys", "whole_list")]
+_DIGESTS = [Text(name) for name in ("policy", "keys", "whole_list", "patterns")]
+# Long ones name customers, and a plan is passed round. So they go in a file beside it.
+_LISTS = (opt.PATTERNS, opt.PREFIX, opt.EXCLUDE)
+_PATTERNS_FILE = File("patterns_file")
 _TARGET: list[Option[Any]] = [
     *(Text(name) for name in ("server", "checksum")),
     *(Count(name) for name in ("db", "matches", "max_unlisted")),
@@ -110,21 +115,52 @@ def write_plan(plan: Plan) -> None:
     spec, now = plan.spec, datetime.now(UTC).replace(microsecond=0)
     top = {"version": VERSION, "operation": spec.operation.name, "made_at": now}
     targets = "\n".join(f"[[targets]]\n{_target_text(target)}" for target in plan.targets)
+    selected, digests = stored(spec.selection.arguments), dict(plan.digests)
+    files = {}
+    if long := {
+        o.name: selected.pop(o.name)
+        for o in _LISTS
+        if len(spec.selection.arguments[o]) > FEW_PATTERNS
+    }:
+        apart = plan.path.with_name(f"{plan.path.name}.patterns")
+        files[apart] = tomli_w.dumps(long)
+        selected[_PATTERNS_FILE.name] = show(os.fsencode(apart.name))
+        digests["patterns"] = _digest_of(long)
     sections = [
         f"{_FIRST_LINE}\n{tomli_w.dumps(top | stored([(opt.NOTE, plan.note)]))}",
-        table("selection", stored(spec.selection.arguments)),
+        table("selection", selected),
         table("options", stored(spec.kept)),
         table("pace", stored((option, getattr(spec.pace, option.name)) for option in opt.PACE)),
         table("limits", {"max_matches": plan.max_matches}),
-        table("digests", plan.digests),
+        table("digests", digests),
         _COMMENTS["targets"] + targets,
     ]
     # tomli_w gives each item of a list its own line, which only a long list needs.
     text = re.sub(r"(?m)\[\n((?: {4}.*,\n)+)\]$", _on_one_line, "\n".join(filter(None, sections)))
+    for path, content in (files | {plan.path: text}).items():
+        try:
+            replace_file(path, content)
+        except OSError as error:
+            raise RefusedError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _digest_of(lists: Mapping[str, Any]) -> str:
+    return summary((f"{name} {each}".encode() for name in lists for each in lists[name]), "pattern")
+
+
+def _selected(file: TomlFile, digest: str | None) -> dict[str, Any]:
+    """With the patterns that were too many to hold."""
+    selected = file.table("selection", (*SELECTION, _PATTERNS_FILE))
+    if not (path := selected.pop(_PATTERNS_FILE.name, None)):
+        return selected
     try:
-        replace_file(plan.path, text)
-    except OSError as error:
-        raise RefusedError(f"cannot write {plan.path}: {error.strerror}") from None
+        apart = TomlFile(path, VERSION, "plan again")
+        lists = apart.table("", _LISTS)
+        if _digest_of(apart.document) != digest:
+            raise RefusedError("it has changed since the plan was made; put it back, or plan again")
+    except RefusedError as error:
+        raise file.error("selection", _PATTERNS_FILE.name, str(error)) from None
+    return selected | {name: each + selected.get(name, ()) for name, each in lists.items()}
 
 
 def _on_one_line(found: re.Match[str]) -> str:
@@ -181,7 +217,8 @@ def _plan(file: TomlFile, changes: Mapping[str, type[Change]]) -> Plan:
     own = [*operation.options, opt.POLICY]
     needed = [each.name for each in own if not (each.all_flags or each.metavar.startswith("["))]
     arguments = file.table("options", own, *needed)
-    selection = file.build("selection", _selection, file.table("selection", SELECTION))
+    digests = file.table("digests", _DIGESTS, "policy")
+    selection = file.build("selection", _selection, _selected(file, digests.get("patterns")))
     if not operation.selects and selection.arguments.by_name() != {"all": True}:
         raise file.error("", "operation", f"a {operation.name} takes every key, and no selection")
     spec = Spec(
@@ -208,7 +245,7 @@ def _plan(file: TomlFile, changes: Mapping[str, type[Change]]) -> Plan:
         spec=spec,
         note=top.get("note"),
         max_matches=file.table("limits", [opt.MAX_MATCHES], "max_matches")["max_matches"],
-        digests=file.table("digests", _DIGESTS, "policy"),
+        digests=digests,
         targets=tuple(_target(file, at) for at in range(len(top["targets"]))),
         sha256=hashlib.sha256(file.text.encode()).hexdigest(),
     )

@@ -13,6 +13,7 @@ from keysweep.preview.estimate import Preview
 from keysweep.sources import Source
 from keysweep.sources.backup import Backup
 from keysweep.sources.containers import Containers
+from keysweep.sources.ids import ById
 from keysweep.sources.lists import UserList
 from keysweep.spec import options as opt
 from keysweep.storage.checkpoint import id_of
@@ -62,7 +63,9 @@ def is_sure(previews: Iterable[Preview]) -> bool:
 def _digests(parts: Sequence[Change]) -> dict[str, str]:
     """`keys` is of a list's selected keys. `whole_list` lets a reviewer change that selection."""
     found = {"policy": policy_digest(parts[0].spec[opt.POLICY])}
-    listed = _list_of(parts[0].source)
+    if isinstance(source := parts[0].source, ById) and not source.members:
+        found["keys"] = source.ids.summary
+    listed = _list_of(source)
     of_selected = listed.spool.digest if listed else None
     of_all = _digest_of_all_rows(listed, parts[0].selection) if listed else None
     for name, rows in {"keys": of_selected, "whole_list": of_all}.items():
@@ -104,7 +107,7 @@ def watch_shapes(
                 listed = _target_at(plan, part.database).shapes
             else:
                 listed = dict(shapes_in(previews[part]).most_common(_MOST_SHAPES))
-            strays[part] = Strays(listed, (glob.prefix for glob in part.selection.globs))
+            strays[part] = Strays(listed, (glob.prefix for glob in part.selection.named_globs))
             part.on_counted = strays[part].add
     return strays
 

@@ -37,9 +37,10 @@ _SEGMENTS = (re.compile(rb"[^:/|{}]+"), re.compile(rb"[^:/|{}_.#-]+"))
 def template_hint(job: Job, control: Control, source: Listed, option: object = None) -> str:
     """A sentence with a space before it, or nothing. `option` is the one that takes a template."""
     given, index = source.grouped.template, b""
+    naming = source.templates if isinstance(source, IndexedKeys) else given
     if isinstance(source, IndexedKeys):
         index = source.members.key
-    sample = given.ids_of(source.spool.sample(_TRIED_IDS, _TRIED_BYTES))
+    sample = naming.ids_of(source.spool.sample(_TRIED_IDS, _TRIED_BYTES))
     try:
         fitting = _fitting(job, control, sample, index, given)
     except FailedError:

@@ -21,6 +21,8 @@ def _run(given: Given) -> int:
                 "--count does not go with --delete; to count what --delete would remove, use "
                 "--dry-run"
             )
+        if given["expect_none"]:
+            raise opt.EXPECT_NONE.refusal("is for a listing; run it afterwards, without --delete")
         return run_change(read_spec(DeleteMembers, given), given)
     for option in (opt.BACKUP, opt.PLAN, opt.MAX_MATCHES):
         if given[option.name] is not None:
@@ -28,4 +30,4 @@ def _run(given: Given) -> int:
     return run_listing(read_spec(ListMembers, given), given)
 
 
-command = command_of(DeleteMembers, _run, [COUNT, _DELETE], shown_as=ListMembers)
+command = command_of(DeleteMembers, _run, [COUNT, opt.EXPECT_NONE, _DELETE], shown_as=ListMembers)

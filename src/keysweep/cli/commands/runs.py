@@ -1,4 +1,4 @@
-"""List running and past runs, show one's record, or pause, stop or slow one."""
+"""List running and past runs, show or remove a record, or pause, stop or slow one."""
 
 import time
 from contextlib import suppress
@@ -20,9 +20,9 @@ _POLL_S = 0.03
 _ACTION = Choice(
     "action",
     "[ACTION]",
-    "show, pause, continue, stop or set. Only the user who started a run can steer it.",
+    "show, remove, pause, continue, stop or set. Only the user who started a run can steer it.",
     flags="",
-    choices=("show", "pause", "continue", "stop", "set"),
+    choices=("show", "remove", "pause", "continue", "stop", "set"),
 )
 _ID = Text(
     "id",
@@ -43,6 +43,8 @@ def _run(given: Given) -> int:
         views.show_list(_listed(every), as_json=as_json)
     elif action == "show":
         views.show_record(records.read_record(_find(id, must_run=False)), as_json=as_json)
+    elif action == "remove":
+        views.show_removed(_remove(id), as_json=as_json)
     else:
         views.show_steered(
             _steer(_find(id, must_run=True), action, limits), action, as_json=as_json
@@ -94,6 +96,18 @@ def _find(given: str | None, *, must_run: bool) -> str:
     if must_run and found[0] not in running:
         raise RefusedError(f"the run {found[0]} has ended, so it cannot be steered")
     return found[0]
+
+
+def _remove(given: str | None) -> str:
+    if given is None:
+        raise RefusedError("say which record to remove; `keysweep runs --all` lists their ids")
+    if records.is_running(id := _find(given, must_run=False)):
+        raise RefusedError(f"the run {id} is going on; wait for it, or `keysweep runs stop {id}`")
+    try:
+        records.remove(id)
+    except OSError as error:
+        raise FailedError(f"cannot remove the record {id}: {error.strerror}") from None
+    return id
 
 
 def _steer(id: str, action: str, limits: dict[str, Any]) -> Record:

@@ -56,6 +56,10 @@ def show_record(record: Record, *, as_json: bool) -> None:
     out.out(json.dumps(_public(record)) if as_json else "\n".join(_markdown(record)))
 
 
+def show_removed(id: str, *, as_json: bool) -> None:
+    out.out(json.dumps({"removed": id}) if as_json else f"Removed the record {id}.")
+
+
 def _public(record: Record) -> Record:
     return {name: value for name, value in record.items() if name != "answers"}
 

@@ -90,16 +90,28 @@ if contents ~= '' then
   end
 end
 
--- ARGV[3] has the command that finds a member in an index, and the bytes that a key has before and
--- after its member: 'ZMSCORE 4 0'. The index is then the last of the KEYS.
+-- ARGV[3] has the command that finds members in an index, and the scores that they must lie between.
+-- Then come the bytes that each key has before and after its member; the last pair serves the
+-- rest: 'ZMSCORE - - 4 0'. The index is then the last of the KEYS.
+local members, is_listed, index = {}, {}
 if ARGV[3] ~= '' then
-  local command, before, after = ARGV[3]:match('(%a+) (%d+) (%d+)')
-  local index, excluded_by_state = table.remove(KEYS), excluded
+  local command, low, high, lengths = ARGV[3]:match('(%a+) (%S+) (%S+) (.*)')
+  local excluded_by_state, next_pair, first, last = excluded, lengths:gmatch('(%d+) (%d+)')
+  index, low, high = table.remove(KEYS), tonumber(low), tonumber(high)
+  for i, key in ipairs(KEYS) do
+    local before, after = next_pair()
+    if before then first, last = 1 + before, -1 - after end
+    members[i] = key:sub(first, last)
+  end
+  for at = 1, #members, 1000 do  -- Redis 6.2.6 crashes on about 8,000 arguments
+    local answers = redis.call(command, index, unpack(members, at, math.min(at + 999, #members)))
+    for i, found in ipairs(answers) do
+      is_listed[KEYS[at + i - 1]] = found and found ~= 0
+        and (not low or (low < tonumber(found) and tonumber(found) < high))
+    end
+  end
   excluded = function(key)
     local letter, ttl = excluded_by_state(key)
-    if letter then return letter end
-    local found = redis.call(command, index, key:sub(1 + before, -1 - after))[1]
-    if not found or found == 0 then return 'i' end
-    return false, ttl
+    return letter or (not is_listed[key] and 'i'), ttl
   end
 end

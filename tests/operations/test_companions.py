@@ -1,0 +1,133 @@
+"""`--index` with `--older-than`, and with several keys for each id."""
+
+import time
+
+import pytest
+import redis
+
+import keysweep
+from keysweep import Hooks, Pace, RefusedError, Selection
+from rig import Midway, cli, cli_json, one_line
+
+DAY_S = 86_400
+UNITS = {"seconds": 1, "ms": 1000, "negative-seconds": -1}
+
+
+class Queue:
+    def __init__(self, place, prefix):
+        kind = redis.RedisCluster if hasattr(place, "nodes") else redis.Redis
+        self.place, self.app, self.url = place, kind.from_url(place.url), place.url
+        self.prefix, self.index = prefix, f"{prefix}done"
+        self.templates = [f"{prefix}{{}}:logs", f"{prefix}{{}}"]
+
+    def keys_of(self, ids):
+        return {
+            template.replace("{}", str(id)).encode() for id in ids for template in self.templates
+        }
+
+    def finish(self, ids, days_ago, unit="ms"):
+        self.place.put(*map(bytes.decode, self.keys_of(ids)))
+        self.app.zadd(
+            self.index, dict.fromkeys(ids, (time.time() - days_ago * DAY_S) * UNITS[unit])
+        )
+
+    def old(self, unit="ms", **more):
+        by_age = {"older_than": 7 * DAY_S, "score_unit": unit}
+        return Selection(index=self.index, index_template=self.templates, **by_age, **more)
+
+    def ids(self):
+        return set(map(bytes.decode, self.app.zrange(self.index, 0, -1)))
+
+    def keys(self):
+        return self.place.keys() - {self.index.encode()}
+
+
+@pytest.fixture(params=["server", "cluster"])
+def queue(program, request):
+    return Queue(request.getfixturevalue(request.param.replace("cluster", "emptied_cluster")), "q:")
+
+
+@pytest.fixture
+def in_one_slot(queue):
+    return Queue(queue.place, "{q}:") if hasattr(queue.place, "nodes") else queue
+
+
+def test_old_jobs_go_with_their_companions_and_come_back(queue, tmp_path):
+    queue.finish([*range(40), "odd:logs"], 8)
+    queue.finish(range(40, 50), 6)
+    queue.app.delete("q:3:logs", "q:4")
+    before, scores = queue.keys(), queue.app.zrange(queue.index, 0, -1, withscores=True)
+    plan, backup, at = tmp_path / "p.toml", tmp_path / "b.ksb", ("-u", queue.url)
+    old = ("--index", queue.index, "--older-than", "7d", "--score-unit", "ms")
+    templates = [f"--index-template={each}" for each in queue.templates]
+    cli("delete", *old, *templates, "--backup", backup, "--plan", plan, *at)
+    assert cli_json("apply", plan, "-y", *at)["changed"] == 80
+    assert (queue.keys(), len(queue.ids())) == (queue.keys_of(range(40, 50)), 10)
+    cli("restore", backup, "-y", *at)
+    assert (queue.keys(), queue.app.zrange(queue.index, 0, -1, withscores=True)) == (before, scores)
+
+
+def test_an_id_stays_while_one_of_its_keys_does(queue, tmp_path):
+    queue.finish(range(30), 8)
+    queue.app.delete("q:3:logs")
+    queue.app.expire("q:5", 1000)
+    policy = tmp_path / "policy.toml"
+    policy.write_text('version = 1\nprotected = ["q:4:logs"]\n')
+    assert keysweep.delete(queue.url, queue.old(exclude="q:[23]:logs", no_ttl=True), policy=policy)
+    assert (queue.ids(), queue.keys()) == ({"2", "4", "5"}, {b"q:2:logs", b"q:4:logs", b"q:5"})
+
+
+@pytest.mark.parametrize("backup", [False, True])
+def test_a_job_that_is_requeued_keeps_all_its_keys(in_one_slot, tmp_path, backup):
+    queue = in_one_slot
+    queue.finish(range(200), 8)
+    options = {"backup": tmp_path / "b.ksb"} if backup else {}
+    seen = []
+
+    def requeue():
+        seen.append(queue.keys())
+        queue.app.delete(queue.index)
+
+    midway = Midway(40, requeue)
+    assert keysweep.delete(
+        queue.url, queue.old(), pace=Pace(rate=301), hooks=midway.hooks, **options
+    )
+    for keys in (*seen, queue.keys()):
+        whole = [id for id in range(200) if queue.keys_of([id]) <= keys]
+        assert keys == queue.keys_of(whole) != set()
+
+
+def test_a_run_stops_between_jobs_and_resumes(in_one_slot):
+    queue = in_one_slot
+    queue.finish(range(50), 8)
+    stopped = keysweep.delete(
+        queue.url, queue.old(), pace=Pace(max_keys=7), hooks=Hooks(record=True)
+    )
+    assert (stopped.status, stopped.changed) == ("incomplete", 8)
+    assert keysweep.delete(queue.url, queue.old(), resume=True).changed == 92
+    assert queue.place.keys() == set()
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_a_job_that_has_finished_again_is_no_longer_old(queue, unit):
+    queue.finish(range(10), 8, unit)
+
+    def finish_again(preview):
+        queue.finish([1, 2], 0, unit)
+        queue.app.delete("q:2", "q:2:logs")
+
+    assert keysweep.delete(queue.url, queue.old(unit), hooks=Hooks(on_preview=finish_again))
+    assert (queue.ids(), queue.keys()) == ({"1", "2"}, queue.keys_of([1]))
+
+
+def test_scores_that_are_not_known_to_be_times_are_refused(server):
+    queue = Queue(server, "q:")
+    queue.finish(range(10), 1, "seconds")
+    with pytest.raises(RefusedError, match="not all Unix times in ms"):
+        keysweep.delete(server.url, queue.old("ms"))
+    server.redis.sadd("set", "q:1")
+    deleting = ("delete", "-y", "-u", server.url, "--older-than", "1s")
+    assert "--score-unit" in one_line(*deleting, "--index", "q:done", code=2)
+    assert "no sorted set" in one_line(*deleting, "--index", "set", "--score-unit", "ms", code=2)
+    assert "--index" in one_line(*deleting, "q:*", code=2)
+    assert len(server.keys()) == 22
