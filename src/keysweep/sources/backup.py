@@ -110,9 +110,10 @@ class Backup(Source):
         saved = self.file.header.kind.replace("ttls", "TTLs")
         if self.container:
             saved += f" of {show(self.container.key)}"
+        names = str(selection)
         if renaming := self.renaming:
-            saved = f"{saved} of {show(renaming.old)}* as {show(renaming.new)}*,"
-        return f"{selection}, from the {saved} saved on {self.created:%Y-%m-%d %H:%M} UTC"
+            names += f", with the prefix {show(renaming.new)} in place of {show(renaming.old)}"
+        return f"{names}, from the {saved} saved on {self.created:%Y-%m-%d %H:%M} UTC"
 
     def reader(self, node: Node, slots: int, selection: Selection) -> Reader:
         if self.has_keys:
