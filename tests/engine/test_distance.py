@@ -33,8 +33,8 @@ def in_flight(monkeypatch):
     """By command, the most writes that were on their way on one connection as it was sent."""
     most, send = Counter(), PacedConnection.send
 
-    async def counting(self, batches, give_up):
-        await send(self, batches, give_up)
+    async def counting(self, batches, give_up, **options):
+        await send(self, batches, give_up, **options)
         for batch in batches:
             name = batch.packed.split(b"\r\n", 3)[2].decode()
             most[name] = max(most[name], len(self._in_flight))

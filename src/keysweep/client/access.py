@@ -55,6 +55,7 @@ class Access:
         return f"{show(to_bytes(self.sentinel_name))} at {sentinels}"
 
     def for_call(self, patience: Patience, *, keeps: bool) -> "Access":
+        patience.silent_since.update(self.dialer.patience.silent_since)  # as its check found
         own = partial(replace, patience=patience, keeps=keeps)
         sentinels = tuple((own(dialer), address) for dialer, address in self.sentinels)
         return replace(self, dialer=own(self.dialer), sentinels=sentinels)
@@ -206,12 +207,15 @@ async def _of_cluster(client: Any, pace: Pace | None) -> tuple[Dialer, float | N
     dialer, timeout_s, failures = _dialer_of(pool), _timeout_of(pool), []
     until = time.monotonic() + _wait_s(pace, timeout_s)
     for node_client in node_clients:
+        began_at = time.monotonic()
         try:
             await borrowed.require_same_database(
                 node_client, max(_GLANCE_S, until - time.monotonic())
             )
         except FailedError as failure:  # a run can wait for one node to come back
             failures.append(failure)
+            address = borrowed.address_of(borrowed.pool_of(node_client))
+            dialer.patience.note_silence(str(address), time.monotonic() - began_at)
     if len(failures) == len(node_clients):
         raise failures[0]
     await borrowed.require_same_keys(client, node_clients)

@@ -108,6 +108,8 @@ class ErrorReply(Exception):
 
 
 class Link:
+    is_open = False  # for __del__, if __init__ was interrupted
+
     def __init__(self, sock: socket.socket, address: Address, patience: Patience) -> None:
         self.patience = patience
         self.address = address
