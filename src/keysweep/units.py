@@ -148,9 +148,9 @@ def exact_duration(seconds: float) -> str:
     return f"{nanoseconds // _NANOSECONDS[unit]}{unit}" if nanoseconds else "0"
 
 
-def whole_units(seconds: float) -> tuple[int, float]:
+def whole_units(seconds: float, least: int = 7) -> tuple[int, float]:
     """Rounded down as people would, as a count and the seconds in its unit: 27 days, 50 minutes."""
-    unit = next((unit for unit in (86_400, 3600, 60) if seconds >= 7 * unit), 1)
+    unit = next((unit for unit in (86_400, 3600, 60) if seconds >= least * unit), 1)
     return int(seconds // unit), unit
 
 

@@ -5,6 +5,7 @@ import random
 import re
 import shlex
 import string
+import time
 
 import pytest
 
@@ -94,6 +95,16 @@ def test_the_answer_is_on_the_last_screen(shop, options):
         "\n".join(rows[-22:]),
     )
     assert " ".join(shown.split()).count("nothing will ever remove them") == 1
+
+
+def test_the_next_storm_is_the_first_thing_to_do(server):
+    pipe, now = server.redis.pipeline(transaction=False), int(time.time())
+    for n in range(9000):
+        name, wait = ("soon", 3600) if n < 4000 else ("later", 7200)
+        pipe.set(f"{name}:{n}", 1, exat=now + wait)
+    pipe.execute()
+    first = cli("audit", "-u", server.url).stdout.partition("\n1. An expiry storm")[2]
+    assert re.search(r"expire 'soon:\*' --ttl-over \d+m ", first)
 
 
 def test_keys_to_delete_get_no_other_advice(shop):

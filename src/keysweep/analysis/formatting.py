@@ -111,11 +111,11 @@ def to_do(finding: Finding) -> str:
 
 
 def first_to_do(findings: Iterable[Finding]) -> list[Finding]:
-    """The most costly of each kind. A storm cannot wait, and a flawed name can."""
+    """The most costly of each kind. The next storm cannot wait, and a flawed name can."""
 
-    def rank(each: Finding) -> tuple[bool, ...]:
-        is_storm = each.kind == "expiry-storm"
-        return not is_storm, each.severity == "naming", not (each.command and each.cost_bytes)
+    def rank(each: Finding) -> tuple[bool, str, bool, bool]:
+        due = each.title.rpartition(" at ")[2] if each.kind == "expiry-storm" else ""
+        return not due, due, each.severity == "naming", not (each.command and each.cost_bytes)
 
     by_kind: dict[str, Finding] = {}
     for each in sorted(findings, key=lambda each: (rank(each), -each.cost_bytes)):

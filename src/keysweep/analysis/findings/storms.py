@@ -53,7 +53,8 @@ def _storm(context: AuditContext, storm: Storm) -> Finding:
         options = ("--at", utc_text(moment), "--gt", "--spread", "auto")
         keys = patterns_for([shape for shape, _ in parts])
         # Keys that are written later with a much shorter TTL must not be kept until the storm.
-        narrowed = Conditions(ttl_over=math.prod(units.whole_units(max(0, storm.first_s // 2))))
+        half_s = math.prod(units.whole_units(max(0, storm.first_s // 2), least=2))
+        narrowed = Conditions(ttl_over=half_s)
         advice, command = context.commands.advise("expire", keys, options, narrowed, doubt=None)
         if command and not advice:
             advice = (

@@ -151,7 +151,7 @@ def _expiry(expiry: Expiry, keys: int) -> Text:
     is_storm = expiry.peak_per_second > 2 * EXPIRIES_PER_SECOND
     spread = f"spread over {units.duration(expiry.window_seconds)}"
     if keys < _CURVE_WIDTH:  # too few to make a curve, or a load
-        return Text(f"{first}, {spread}" if expiry.window_seconds else first)
+        return Text(f"{first}, {spread}" if expiry.window_seconds >= 1 else first)
     text = Text(f"{spread if expiry.window_seconds else 'not spread'}, at most about ")
     rate = f"{units.rounded(max(1, round(expiry.peak_per_second)))} a second on a node"
     if is_storm:
