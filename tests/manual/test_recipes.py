@@ -1,10 +1,12 @@
-"""The recipes, as the manual prints them, on data that the real Django, RQ and Celery wrote."""
+"""The recipes, as the manual prints them, on data that the real libraries wrote if possible."""
 
 import json
 import re
 import shlex
 import subprocess
 import sys
+import time
+from base64 import b64decode
 from pathlib import Path
 
 import pytest
@@ -20,7 +22,10 @@ from django.conf import settings
 settings.configure(
     CACHES={"default": {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": url}},
     SESSION_ENGINE="django.contrib.sessions.backends.cache",
-    INSTALLED_APPS=["django.contrib.auth", "django.contrib.contenttypes"],
+    INSTALLED_APPS=["django.contrib.auth", "django.contrib.contenttypes", "cacheops"],
+    DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}},
+    CACHEOPS_REDIS=url,
+    CACHEOPS={"contenttypes.*": {"ops": "all", "timeout": 3600}},
     SECRET_KEY="k",
 )
 django.setup()
@@ -39,6 +44,16 @@ for n in range(20):
     request.session.save()
     if not n % 2:
         made["guests"].append(":1:" + request.session.cache_key)
+
+from django.contrib.contenttypes.models import ContentType
+from django.db import connection
+with connection.schema_editor() as editor:
+    editor.create_model(ContentType)
+for n in range(12):
+    list(ContentType.objects.filter(app_label=f"app{n % 3}", pk__gt=n))
+cached = redis.Redis.from_url(url)
+made["expired"] = [key.decode() for key in cached.keys("q:*")[:5]]
+cached.delete(*made["expired"])
 
 from celery import Celery
 backend = Celery(broker=url, backend=url).backend
@@ -88,7 +103,7 @@ def follow(heading, place):
         elif output:
             Path(output).write_text(cli(*words).stdout)
         else:
-            cli(*words, "--yes")
+            cli(*words, *["--yes"] * (words[0] != "scan"))
 
 
 @pytest.mark.parametrize("topology", ["server", pytest.param("cluster", marks=pytest.mark.slow)])
@@ -104,10 +119,16 @@ def test_each_recipe(request, written, tmp_path, monkeypatch, topology):
         follow(heading, place)
         return before - place.keys()
 
+    def in_conjs():
+        return set().union(*map(app.smembers, place.keys("conj:*")))
+
     def finished():
         return {b"rq:job:" + id for id in app.zrange("rq:finished:default", 0, -1)}
 
     assert deleted_by("Django: sessions with no user") == made["guests"]
+    assert made["expired"] < (before := in_conjs())
+    follow("django-cacheops: entries that have expired", place)
+    assert in_conjs() == before - made["expired"]
     assert deleted_by("Celery: results of the tasks that succeeded") == made["succeeded"]
     assert deleted_by("RQ: the jobs that failed") == made["failed"] | {b"rq:failed:default"}
     assert deleted_by("RQ: what is left of deleted jobs") == made["remains"]
@@ -123,3 +144,53 @@ def test_each_recipe(request, written, tmp_path, monkeypatch, topology):
         cli("restore", backup, "--yes", "-u", place.url)
     assert (place.keys(), finished()) == (dumps.keys(), made["finished"] | made["evicted"])
     assert app.zcard("rq:failed:default") == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("topology", ["server", "cluster"])
+def test_the_recipes_for_other_languages(request, tmp_path, monkeypatch, topology):
+    place, now, day = request.getfixturevalue(topology), time.time(), 86_400
+    app = (redis.RedisCluster if topology == "cluster" else redis.Redis).from_url(place.url)
+    bullmq = json.loads(Path(__file__).with_name("bullmq.json").read_text())
+    monkeypatch.chdir(tmp_path)
+
+    def deleted_by(heading):
+        before = place.keys()
+        follow(heading, place)
+        return set(map(bytes.decode, before - place.keys()))
+
+    for key, dump in bullmq["dumps"].items():
+        app.restore(key, 0, b64decode(dump))
+    for id in app.zrange("bull:mail:completed", 0, -1):
+        app.zincrby("bull:mail:completed", int(now - bullmq["at"]) * 1000, id)
+    assert deleted_by("BullMQ: old completed jobs") == set(bullmq["cleaned"])
+    assert (app.zcard("bull:mail:completed"), app.xlen("bull:mail:events") > 50) == (6, True)
+    follow("BullMQ: long event streams", place)
+    assert app.xlen("bull:mail:events") == 50
+
+    dead = {
+        (name, days): f'{{"class":"{name}Job","jid":"{days}"}}'
+        for name in ("Report", "Mail")
+        for days in (1, 40)
+    }
+    app.zadd("dead", {job: now - days * day for (_, days), job in dead.items()})
+    follow("Sidekiq: the dead set", place)
+    assert app.zrange("dead", 0, -1) == [dead["Mail", 1].encode()]
+
+    sets = ("laravel_horizon:failed_jobs", "laravel_horizon:recent_failed_jobs")
+    for days in (1, 2, 5):
+        app.hset(f"laravel_horizon:{days}", "status", "failed")
+        for name in sets:
+            app.zadd(name, {days: -(now - days * day)})
+    assert deleted_by("Laravel Horizon: old failed jobs") == {"laravel_horizon:5"}
+    assert [app.zrange(name, 0, -1) for name in sets] == [[b"1", b"2"]] * 2
+
+    app.hset("spring:session:sessions:a", mapping={"creationTime": 1, "lastAccessedTime": 1})
+    app.set("spring:session:sessions:expires:a", "")
+    app.hset("spring:session:sessions:b", "lastAccessedTime", 1)
+    assert deleted_by("Spring Session: broken sessions") == {"spring:session:sessions:b"}
+
+    place.put("user:42:name", "cart:42", "user:420:name")
+    Path("ids.csv").write_text("id\n42\n7\n")
+    assert deleted_by("An erasure request") == {"user:42:name", "cart:42"}
+    assert Path("erased.csv").read_text() == "id,keys\n42,2\n7,0\n"
