@@ -32,6 +32,8 @@ from keysweep.storage.backup_entries import END_ENTRIES, Entry, list_entries
 NO_TIMES_IN_LISTS = "lists, whose entries have no time"
 HELD_BACK = "a consumer group has not read or not acknowledged them"
 _FREED_BYTES_PER_UNIT = 2048
+# Streams and lists are freed by the node, so beside their entries a key costs much.
+_UNITS_PER_KEY = {b"stream": 400, b"list": 60, b"zset": 30}
 _SLACK = 200  # so that a key's last batch also takes what was appended just before it
 _LONGEST_COUNTED = 5000  # of a stream, in a preview
 
@@ -172,6 +174,10 @@ class _OnType(OnEntries):
 
 class _Cut(_OnType):
     writes = is_limited = True
+
+    def __init__(self, measure: _Measure, type: bytes) -> None:
+        super().__init__(measure, type)
+        self.units_per_key = _UNITS_PER_KEY[type]
 
     def commands(self, keys: list[bytes]) -> list[Command]:
         allowed = [part.allowed for part in as_parts(keys, Part)]

@@ -20,6 +20,7 @@ from keysweep.pace.settings import Quota
 
 PAGE = "page"  # the kind of a batch that fetches keys
 _SINGLY_UNITS = 4  # a command for each key costs about this many times more
+_LEAST_ENTRIES = 16
 _SYNC_EVERY_S = 0.1  # one fsync serves all that was saved in this time
 
 
@@ -226,7 +227,9 @@ class Backlog:
 
     def _cut_entries(self, queue: _Queue, action: OnEntries, now: float) -> Batch | None:
         is_singly, waiting = bool(queue.singly), queue.singly or queue.keys
-        entries = fitting = self._fitting(action) if action.sends else MAX_SIZE**2
+        # A batch that is nearly all overhead would make entries look expensive, and stay as small.
+        least = 2 * action.units_per_key + _LEAST_ENTRIES
+        entries = fitting = max(self._fitting(action), least) if action.sends else MAX_SIZE**2
         granted = 0
         if action.is_limited:
             entries = granted = self._quota.take(fitting, now)
