@@ -209,16 +209,15 @@ def test_with_the_full_acl_nothing_is_denied(server, stack):
     assert {entry["object"] for entry in server.redis.acl_log()} <= {"client|setinfo", "client"}
 
 
-@pytest.mark.parametrize("page", ["cron.md", "permissions.md"])
+@pytest.mark.parametrize("page", ["policy.md", "permissions.md"])
 def test_the_example_users_run_the_examples(server, tmp_path, monkeypatch, page):
     text = (DOCS / page).read_text()
     words = shlex.split(re.search(r"(?m)^ACL SETUSER .*", text)[0])
-    if server.version < (7,):
-        words = [rule for word in words for rule in word.strip("()").split() if rule != "~tmp:*"]
     server.call(*words)
     server.fill(tmp=KEYS, session=KEYS)
     (tmp_path / "password").write_text("PASSWORD\n")
-    (tmp_path / "policy.toml").write_text('version = 1\nmax_size = "1MB"')
+    rules = '[[rule]]\nmatch = "tmp:*"\ndelete = true\n[[rule]]\nmatch = "s*"\nmax_ttl = "1d"'
+    (tmp_path / "policy.toml").write_text(f'version = 1\nmax_size = "1MB"\n{rules}')
     monkeypatch.setenv("KEYSWEEP_URL", f"redis://sweeper:@{server.address}")
     lines = re.findall(r"(?m)^\d+ 3 \* \* \* keysweep (.*)", text)
     for line in lines or ["delete session:* -y --password-file ~/.sweeper"]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import shlex
+import time
 
 import pytest
 
@@ -218,3 +219,117 @@ def test_a_suggested_policy_gives_enforce_nothing_to_do(server, tmp_path):
     server.redis.set("session:101", 1, ex=86_400)  # "remember me"
     done = keysweep.enforce(server.url, policy)
     assert (done.changed, [each.kind for each in done.violations]) == (0, ["missing-ttl"])
+
+
+ENTRY_RULES = """\
+[[rule]]
+match = "events:*"
+max_age = "1d"
+score_unit = "seconds"
+
+[[rule]]
+match = "log:*"
+max_length = 10
+keep = "head"
+max_size = "5KB"
+max_ttl = "1h"
+
+[[rule]]
+match = "index:*"
+dangling = "job:{}"
+
+[[rule]]
+match = "job:1??"
+delete = true
+"""
+
+
+def with_entries(put, redis_of):
+    now = int(time.time())
+    put(*(f"job:{n}" for n in range(200)))
+    for n in range(20):
+        redis_of(f"index:{n}").sadd(f"index:{n}", *range(n, 220, 20))
+        redis_of(f"log:{n}").lpush(f"log:{n}", *(f"{at:0100}" for at in range(110)))
+    scores = {"old": now - 200_000, "nearly": now - 86_000, "new": now}
+    redis_of("events:z").zadd("events:z", scores)
+    for at in scores.values():
+        redis_of("events:s").xadd("events:s", {"at": at}, id=f"{at * 1000}-0")
+
+
+ENTRY_ROWS = {
+    "events:*": (2, 2, 0),
+    "log:*": (40, 2000, 0),  # each is trimmed, and gets a TTL
+    "index:*": (20, 120, 0),  # 100 of them only once their keys have been deleted
+    "job:1??": (100, 0, 0),
+}
+
+
+@pytest.mark.promise(2)
+def test_entries_are_trimmed_and_pruned_and_all_but_a_streams_come_back(server, write, tmp_path):
+    with_entries(server.put, lambda key: server.redis)
+    policy, before = write(ENTRY_RULES), state(server)
+    checked = keysweep.check(server.url, policy)
+    assert sorted((each.kind, each.keys) for each in checked.violations) == [
+        ("dangling", 20),
+        ("missing-ttl", 20),
+        ("to-delete", 100),
+        ("too-large", 20),
+        ("untrimmed", 2),
+        ("untrimmed", 20),
+    ]
+    assert checked.matched == len(before)
+    assert keysweep.enforce(server.url, policy, dry_run=True).would_change == 2142
+    assert state(server) == before
+
+    done = keysweep.enforce(server.url, policy, backup=tmp_path / "undo")
+    assert (rows(done), done.changed, done.passed) == (ENTRY_ROWS, 2242, True)
+    assert any("stream cannot be brought back" in note for note in done.notes)
+    assert server.redis.lrange("log:0", 0, 0) == [b"%0100d" % 109]
+    assert keysweep.check(server.url, policy)
+    assert keysweep.restore(server.url, tmp_path / "undo")
+    assert state(server) == before | {b"events:s": (2, False, False)}
+
+
+@pytest.mark.promise(2)
+def test_every_kind_of_rule_in_a_cluster(cluster, write, tmp_path):
+    with_entries(cluster.put, lambda key: cluster.owner_of(key).redis)
+    url, policy = cluster.primaries[0].url, write(ENTRY_RULES)
+    done = keysweep.enforce(url, policy, backup=tmp_path / "undo")
+    assert (rows(done), done.passed) == (ENTRY_ROWS, True)
+    assert keysweep.check(url, policy)
+    assert keysweep.restore(url, tmp_path / "undo").changed == 2241
+
+
+def test_check_allows_for_entries_that_have_only_just_grown_too_old(server, write):
+    server.redis.zadd("events:z", {"just": time.time() - 86_500})
+    policy = write(ENTRY_RULES)
+    assert keysweep.check(server.url, policy)
+    assert keysweep.enforce(server.url, policy).changed == 1
+
+
+def test_entries_that_must_stay_are_violations(server, write):
+    policy = write('[[rule]]\nmatch = "q:*"\nmax_length = 1\n' + ENTRY_RULES)
+    server.redis.rpush("q:list", 1, 2)
+    server.redis.zadd("events:leaders", {"ann": 5})
+    for _ in range(3):
+        server.redis.xadd("q:stream", {"a": 1})
+    server.redis.xgroup_create("q:stream", "mailers", 0)
+    before = state(server)
+    for call in (keysweep.enforce, keysweep.check):
+        verdict = call(server.url, policy)
+        assert (verdict.status, verdict.passed, state(server)) == ("complete", False, before)
+        assert (rows(verdict)["q:*"], rows(verdict)["events:*"]) == ((0, 0, 2), (0, 0, 1))
+        assert any("mailers" in each.reason for each in verdict.violations)
+
+
+def test_a_wrong_template_refuses_every_rule_and_a_plan_counts_entries(server, write, tmp_path):
+    with_entries(server.put, lambda key: server.redis)
+    before, plan = state(server), tmp_path / "plan.toml"
+    words = ("enforce", "-y", "-u", server.url, "--policy")
+    refused = cli(*words, write(ENTRY_RULES.replace("job:{}", "jbo:{}")), code=2)
+    assert "the rule for index:*, at line 15" in refused.stderr
+    cli(*words, write(ENTRY_RULES), "--plan", plan)
+    assert state(server) == before
+    first = cli_json("apply", plan, "-y", "--max-keys", 500, "-u", server.url, code=3)
+    rest = cli_json("apply", plan, "-y", "--resume", "-u", server.url)
+    assert (first["changed"], rest["changed"]) == (500, 1742)

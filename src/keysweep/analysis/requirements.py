@@ -1,6 +1,7 @@
 """A policy as a list of requirements, each of which a key can violate."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from keysweep import units
 from keysweep.analysis.commands import NO_NAMESPACE, KeyPatterns, anchored
@@ -116,11 +117,22 @@ def _of_rule(rule: Rule, separator: bytes) -> list[Requirement]:
         )
     if rule.max_bytes is not None:
         requirements.append(_size_limit(name, keys, rule.max_bytes))
+    mended = partial(Requirement, keys=keys, conditions=Conditions(), fix=("enforce",))
+    limits = [f"older than {units.duration(rule.max_age_s)}"] if rule.max_age_s else []
+    limits += [f"beyond {rule.max_length:,}"] if rule.max_length else []
+    if limits:
+        title, reason = (
+            f"{name} with entries {' or '.join(limits)}",
+            "The policy wants them trimmed.",
+        )
+        requirements.append(mended("untrimmed", title, reason, types=("stream", "zset", "list")))
+    if rule.dangling:
+        title = f"{name} with members that have no key {show(rule.dangling)}"
+        reason = "The policy wants those members removed."
+        requirements.append(mended("dangling", title, reason, types=("hash", "set", "zset")))
     if rule.delete:
         title, reason = f"{name}, which are to be deleted", "The policy wants no such keys."
-        requirements.append(
-            Requirement("to-delete", title, reason, keys, Conditions(), ("enforce",))
-        )
+        requirements.append(mended("to-delete", title, reason))
     return requirements
 
 

@@ -5,11 +5,13 @@ A step is another operation, whose actions are a branch of this one's job.
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from keysweep.actions import Action, Branch, Held, Outcome
+from keysweep.actions.entries import EntryWork, Watch
 from keysweep.actions.inspecting import PROTECTED, Inspecting
 from keysweep.analysis.commands import Commands
 from keysweep.analysis.findings.context import finding, largest_first
@@ -27,17 +29,27 @@ from keysweep.keys.policy import matcher, timed_pick
 from keysweep.keys.selection import Selection
 from keysweep.keys.shape_tree import ShapeTree
 from keysweep.keys.shapes import Shape
+from keysweep.operations.delete import Delete
+from keysweep.operations.expire import Expire
+from keysweep.operations.members import DeleteMembers
+from keysweep.operations.trim import Trim
 from keysweep.spec import options as opt
 from keysweep.spec.kinds import FilePath
 from keysweep.spec.spelling import call
 from keysweep.storage.policy_file import read_policy
 from keysweep.sweep.change import Change
+from keysweep.sweep.entries import EntryChange
 from keysweep.sweep.journal import Journal
 from keysweep.sweep.operation import Operation
-from keysweep.sweep.spec import Spec
+from keysweep.sweep.spec import Hooks, Spec
+from keysweep.sweep.verdict import first_few
 from keysweep.text import show
 
 Steps = Mapping[Requirement, Change]
+
+# Entries keep growing older, and `check` must pass after an `enforce` that took a while.
+_GRACE_SHARE, _LEAST_GRACE_S = 0.1, 600
+_MOST_OVERSIZED, _MOST_WHYS = 10_000, 100
 
 
 class Rules:
@@ -61,7 +73,7 @@ class Rules:
         self._tests = [(timed_pick(regex), same) for regex, same in by_regex.items()]
         self._has_seen_keys = False
         # A typo in a pattern would go unnoticed for ever.
-        patterns = [*(rule.match for rule in policy.rules), *policy.protected]
+        patterns = [*(rule.match for rule in policy.rules if not rule.delete), *policy.protected]
         self._unused = {pattern.text: matcher([pattern]) for pattern in patterns}
 
     def needs(self, job: Job) -> frozenset[Fact]:
@@ -122,27 +134,50 @@ def _has_passed(verdict: Verdict) -> bool:
     return verdict.status == "complete" and not verdict.violations
 
 
-def step(
-    owner: Operation, requirement: Requirement, kind: type[Change], **arguments: Any
-) -> Change:
-    """The operation that mends the requirement, on its owner's connections."""
-    keys, conditions = requirement.keys, requirement.conditions
-    filters: dict[str, Any] = {each.option.name: value for each, value in conditions.given}
-    regex = keys.regex if keys.needs_regex else None
-    selection = Selection(*keys.globs, regex=regex, all=not requirement.removes, **filters)
-    call: dict[str, Any] = {
-        "target": owner.spec.target,
-        "selection": selection,
-        "pace": owner.spec.pace,
-    }
-    call |= {
-        "resume": owner.spec[opt.RESUME],
-        "dry_run": owner.spec.changes_nothing or not owner.writes,
-    }
-    change = kind(Spec.of(kind, call | arguments)).in_database(owner.database, owner.journal, None)
-    change.job = replace(owner.job, selection=change.selection)
-    change.prechecks = owner.prechecks
-    return change
+def steps_of(owner: Operation, rules: Rules) -> dict[Requirement, Change]:
+    """The operation that mends each requirement, on its owner's connections."""
+    steps, spec = {}, owner.spec
+    shared = {"target": spec.target, "pace": spec.pace, "hooks": Hooks(record=spec.hooks.record)}
+    flags = {"resume": spec[opt.RESUME], "dry_run": spec.changes_nothing or not owner.writes}
+    for each in rules.requirements:
+        if (each.types or owner.writes) and (mending := _mending(each, owner)):
+            kind, arguments = mending
+            with naming(each):
+                change = kind(Spec.of(kind, {**shared, **flags, **arguments}))
+            steps[each] = change = change.in_database(owner.database, owner.journal, None)
+            change.job = replace(owner.job, selection=change.selection)
+            change.prechecks = owner.prechecks
+    return steps
+
+
+def _mending(each: Requirement, owner: Operation) -> tuple[type[Change], dict[str, Any]] | None:
+    """A step takes whatever keys it is sent, so its selection is only there for its filters."""
+    filters: dict[str, Any] = {one.option.name: value for one, value in each.conditions.given}
+    rule, every = each.rule, {"selection": Selection(all=True, **filters)}
+    if each.max_ttl_s:
+        when = "nx" if each.conditions.no_ttl else "lt"
+        return Expire, {**every, "ttl": each.max_ttl_s, "when": when}
+    if not (rule and each.removes):
+        return None
+    if each.kind == "to-delete":
+        return Delete, every
+    if each.kind == "dangling":
+        pruning = {"keys": each.keys.globs, "dangling": rule.dangling, "missing_ok": True}
+        return DeleteMembers, {"selection": Selection(all=owner.spec.selection.all), **pruning}
+    if (age_s := rule.max_age_s) and not owner.writes:
+        age_s += max(age_s * _GRACE_SHARE, _LEAST_GRACE_S)
+    limits = {"older_than": age_s, "score_unit": rule.score_unit, "max_length": rule.max_length}
+    return Trim, {**every, **limits, "keep": rule.keep}
+
+
+@contextmanager
+def naming(requirement: Requirement) -> Iterator[None]:
+    try:
+        yield
+    except RefusedError as error:
+        raise RefusedError(
+            "the rule for {}, at line {}: {}".format(*requirement.row, error)
+        ) from None
 
 
 class _Routed(Held):
@@ -163,20 +198,28 @@ class Pass:
         self.needs = needs
         self.changed: Counter[Requirement] = Counter()  # keys
         self.entries: Counter[Requirement] = Counter()
+        self.changed_later = 0  # by a second look, which the engine counts apart
+        self.may_estimate = self.has_estimated = False
+        self.oversized: dict[bytes, tuple[int, list[Requirement]]] = {}  # until they are trimmed
+        self.whys: dict[Requirement, set[str]] = defaultdict(set)  # for entries that stay
         self.on_look: Callable[[list[bytes]], None] = lambda keys: None
         self.on_change: Callable[[bytes, Requirement], None] = lambda key, step: None
+        self.noted = job.target.new_seen_keys()  # each after its step, which names it many times
+        self.noted.expect_repeats()
         self._tree = ShapeTree(Usage, rules.policy.separator, [])
         self._commands = Commands(owner.spec.selection)
         self._lock = threading.Lock()
 
-    def actions(self, node: Node, *, is_dry: bool) -> list[Action]:
+    def actions(self, node: Node, *, is_dry: bool, is_second: bool = False) -> list[Action]:
+        """`is_second` is for keys that it has looked at already."""
         branches: dict[Requirement, Branch] = {}
         for each, change in self.steps.items():
-            if not is_dry:
-                branches[each] = _Step(change._admitted_actions(node), self, each, branches)
-            elif each.types:
-                branches[each] = _Step(change.dry_run_actions(node), self, each, branches)
-        look = _Look(self, self._job.selection.conditions, branches)
+            if isinstance(change, EntryChange):
+                step = _OnEntries(self, each, branches, is_second=is_second)
+                branches[each] = step.begin(change, node, is_dry=is_dry)
+            elif not is_dry:
+                branches[each] = _OnKeys(change._admitted_actions(node), self, each)
+        look = _Look(self, self._job.selection.conditions, branches, is_second=is_second)
         return [look, *(action for branch in branches.values() for action in branch.actions)]
 
     def route(self, broken: list[Requirement]) -> tuple[list[Requirement], list[Requirement]]:
@@ -212,6 +255,7 @@ class Pass:
 
     def fields(self) -> dict[str, Any]:
         """Of a Verdict."""
+        self.record(list(self.oversized), self.oversized)
         leaves, violations = Shape.top(self._tree).leaves(), []
         rows: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
         for each in self.rules.requirements:
@@ -228,6 +272,8 @@ class Pass:
         (operation, *options), reason = broken.fix, broken.reason
         if self.mends and broken in self.steps and not broken.types:
             reason = "They are protected. If that is meant, name them in the rule's except."
+        if whys := first_few(sorted(self.whys[broken]), "; "):
+            reason = f"{reason} These cannot be: {whys}."
         if self.mends:
             operation, options = "scan", []
         command = self._commands.write(operation, broken.keys, options, broken.conditions)
@@ -239,22 +285,32 @@ class _Look(Inspecting):
     """Sends each key to its first step. For `check`, every key counts as listed."""
 
     def __init__(
-        self, of: Pass, conditions: Conditions, branches: Mapping[Requirement, Branch]
+        self,
+        of: Pass,
+        conditions: Conditions,
+        branches: Mapping[Requirement, Branch],
+        *,
+        is_second: bool,
     ) -> None:
         super().__init__(of.needs, conditions)
-        self._pass, self._branches = of, branches
+        self._pass, self._branches, self._is_second = of, branches, is_second
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         of, (found, gone) = self._pass, self.read(keys, replies)
         of.on_look(keys)
         # After a pause, the keys that were waiting for a step come here again.
-        fresh = of.seen.fresh([key for key in found.keys if type(key) is not _Routed])
+        new = [] if self._is_second else [key for key in found.keys if type(key) is not _Routed]
+        fresh = of.seen.fresh(new)
         outcome, left, is_fresh = Outcome(skipped=Counter(), failed=Counter()), {}, set(fresh)
         for key, (facts, broken) in of.rules.broken(found).items():
             steps, unmended = of.route(broken)
             if of.is_protected(key):  # it is meant to stay whole, so that is no violation
                 outcome.skipped[PROTECTED] += bool(of.mends and steps and key in is_fresh)
                 steps, unmended = [], [b for b in broken if b.is_binding and not b.removes]
+            sizes = [each for each in unmended if each.kind == "too-large"]
+            if sizes and steps and steps[0].types and len(of.oversized) < _MOST_OVERSIZED:
+                of.oversized[key] = facts.size, sizes
+                unmended = [each for each in unmended if each not in sizes]
             left[key] = facts.size, unmended
             if steps and steps[-1] not in self._branches:  # a dry run needs no second look
                 last = steps.pop()
@@ -278,18 +334,75 @@ class _Look(Inspecting):
             self._pass.on_change(key, step)
 
 
-class _Step(Branch):
-    def __init__(
-        self,
-        actions: list[Action],
-        of: Pass,
-        own: Requirement,
-        others: Mapping[Requirement, Branch],
-    ) -> None:
+class _OnKeys(Branch):
+    """A key's last step."""
+
+    def __init__(self, actions: list[Action], of: Pass, own: Requirement) -> None:
         super().__init__(actions)
-        self._pass, self._own, self._others = of, own, others
+        self._pass, self._own = of, own
 
     def settled(self, action: Action, keys: list[bytes], outcome: Outcome) -> Outcome:
-        if not self._own.types:
-            self._pass.count(self._own, outcome.changed)
+        self._pass.count(self._own, outcome.changed)
+        for key in keys if outcome.changed else ():
+            self._pass.on_change(key, self._own)
         return outcome
+
+
+class _OnEntries(Branch, Watch):
+    """Once its first action has cut a key into parts, the key goes on to its next step."""
+
+    def __init__(
+        self, of: Pass, own: Requirement, others: Mapping[Requirement, Branch], *, is_second: bool
+    ) -> None:
+        self._pass, self._own, self._others, self._is_second = of, own, others, is_second
+        self._tag = b"%d " % id(own)
+
+    def begin(self, change: EntryChange, node: Node, *, is_dry: bool) -> Self:
+        of = self._pass
+        if not is_dry:
+            change.admit(node)
+        work = EntryWork(
+            watch=self,
+            fresh=self._fresh if of.mends else list,
+            is_dry=is_dry,
+            may_estimate=of.may_estimate,
+            backup=None if is_dry else change.backup,
+        )
+        super().__init__(change.entry_actions(node, work))
+        return self
+
+    def _fresh(self, keys: list[bytes]) -> list[bytes]:
+        tagged = {self._tag + key: key for key in keys}
+        return [tagged[each] for each in self._pass.seen.fresh(list(tagged))]
+
+    def settled(self, action: Action, keys: list[bytes], outcome: Outcome) -> Outcome:
+        if action is self.actions[0]:
+            outcome.skipped, outcome.failed = {}, {}  # `left` has made violations of them
+            for key in cast(list[_Routed], keys):
+                if key.steps:
+                    outcome.branched.setdefault(self._others[key.steps.pop(0)], []).append(key)
+        if self._is_second:
+            self._pass.changed_later += outcome.changed
+        return outcome if self._pass.mends else replace(outcome, listed=0, gone=0, skipped={})
+
+    def took(self, key: bytes, entries: int) -> None:
+        of = self._pass
+        if entries and not of.mends:
+            self._violated_by(key)
+        elif entries:
+            is_new = bool(of.noted.fresh([b"took " + self._tag + key]))
+            of.count(self._own, is_new, entries)
+            if is_new:
+                of.on_change(key, self._own)
+
+    def left(self, key: bytes, why: str, entries: int) -> None:
+        self._violated_by(key)
+        if len(whys := self._pass.whys[self._own]) < _MOST_WHYS:
+            whys.add(f"entries that {why} has not read or not acknowledged" if entries else why)
+
+    def _violated_by(self, key: bytes) -> None:
+        if self._pass.noted.fresh([self._tag + key]):
+            self._pass.record([key], {key: (getattr(key, "memory", 0), [self._own])})
+
+    def estimated(self) -> None:
+        self._pass.has_estimated = True

@@ -8,7 +8,7 @@ from keysweep.analysis.report import MEASURED, Verdict, unjudged_in
 from keysweep.engine.events import Result
 from keysweep.engine.run import run
 from keysweep.keys.selection import Selection
-from keysweep.operations._rules import Pass, Rules
+from keysweep.operations._rules import Pass, Rules, steps_of
 from keysweep.preview.sampling import other_databases
 from keysweep.spec import options as opt
 from keysweep.spec.kinds import File, FilePath
@@ -57,7 +57,12 @@ class Check(Operation):
     def run(self) -> None:
         if any(each.removes for each in self._rules.requirements):
             self.protection = protection_in_force(self.spec[POLICY])
-        scan = Pass(self, self._rules, {}, self._rules.needs(self.job))
+        steps = steps_of(self, self._rules)
+        for change in steps.values():
+            change.prepare()
+            for node in self.job.target.nodes:
+                change.admit(node)
+        scan = Pass(self, self._rules, steps, self._rules.needs(self.job))
         actions = partial(scan.actions, is_dry=True)
         job = replace(self.job, actions=actions, listed=scan.seen, listed_as=MEASURED)
         self.ended(ending := run(job, self.control, on_progress=self.on_progress))

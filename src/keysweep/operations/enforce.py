@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import filterfalse
 from typing import Unpack, cast
 
 from keysweep.actions import Action
@@ -12,16 +13,20 @@ from keysweep.analysis.report import Verdict
 from keysweep.analysis.requirements import Requirement
 from keysweep.client.node import Node
 from keysweep.engine.events import DRY_RUN, Result
-from keysweep.engine.job import Job
+from keysweep.engine.job import Job, no_actions
 from keysweep.engine.reporting import Ending
+from keysweep.errors import FailedError
 from keysweep.keys.expiry import EXPIRIES_PER_SECOND
+from keysweep.keys.key_template import KeyTemplate
+from keysweep.keys.policy import timed_pick
 from keysweep.keys.selection import Selection
-from keysweep.operations._rules import Pass, Rules, step
-from keysweep.operations.delete import Delete
+from keysweep.operations._rules import Pass, Rules, naming, steps_of
 from keysweep.operations.expire import Expire
+from keysweep.operations.members import PruneMembers
+from keysweep.operations.trim import Trim
 from keysweep.pace.settings import Quota
 from keysweep.preview.estimate import Effect, Preview, preview
-from keysweep.preview.sampling import run_briefly
+from keysweep.preview.sampling import facts_of, first_keys, run_briefly
 from keysweep.spec import options as opt
 from keysweep.spec.kinds import FilePath
 from keysweep.storage.backup_folder import BackupFolder
@@ -32,6 +37,7 @@ from keysweep.sweep.journal import Journal
 from keysweep.sweep.spec import RunOptions, Spec, Targets
 
 _LEAST_SPREAD, _MOST_SPREAD = 0.1, 0.5  # of max_ttl
+_MEASURING_S = 30
 # What is saved for which requirement, in the order for `restore`: a key first, and its TTL last.
 _KINDS: dict[str, Callable[[Requirement], object]] = {
     "values": lambda each: each.kind == "to-delete",
@@ -54,6 +60,7 @@ def enforce(
     selection: str | bytes | Selection = "*",
     *,
     backup: FilePath | None = None,
+    missing_ok: bool = False,
     all_dbs: bool = False,
     targets: FilePath | None = None,
     **options: Unpack[EnforceOptions],
@@ -68,7 +75,7 @@ def enforce(
 class Enforce(Change):
     name = "enforce"
     would = "keys and entries would change"
-    options = (opt.BACKUP, opt.ALL_DBS)
+    options = (opt.BACKUP, opt.MISSING_OK, opt.ALL_DBS)
     result_type = Verdict
     examples = {
         "Show what each rule would change, ask, then change it": (
@@ -79,7 +86,8 @@ class Enforce(Change):
         ),
     }
     common = "--policy --url --db --dry-run --backup --yes"
-    cost = 6  # of a look at a key
+    _may_dangle = False
+    cost = 14  # of a look at a key
 
     @classmethod
     def needs_all_flag(cls, spec: Spec) -> bool:
@@ -123,25 +131,42 @@ class Enforce(Change):
     def prepare(self) -> None:
         # A protected key must still be looked at, since `check` would.
         self.job = replace(self.job, prechecks=None)
-        steps = ((each, self._step(each)) for each in self._rules.requirements)
-        self._steps = {each: change for each, change in steps if change}
+        self._steps = steps_of(self, self._rules)
         for change in self._steps.values():
             change.folder, change.checkpoint = self.folder, self.checkpoint
             change.backup_path = self._files.get(change.backup_kind)
+            if isinstance(change, Trim):
+                change.trims_streams_unsaved = True
+                if self.backup_path:
+                    self.note("Entries that are trimmed from a stream cannot be brought back.")
             change.prepare()
+        self._pruning = {e: s for e, s in self._steps.items() if isinstance(s, PruneMembers)}
+        if self._pruning and not self.spec[opt.MISSING_OK]:
+            self._check_templates()
         self._new_pass = partial(Pass, self, self._rules, self._steps, self._rules.needs(self.job))
         if self.backup_path and self.needs_preview:
             self.note(
                 "The backup holds the old TTLs, but cannot bring back a key that has expired."
             )
 
-    def _step(self, each: Requirement) -> Change | None:
-        if each.kind == "to-delete":
-            return step(self, each, Delete)
-        if each.max_ttl_s:
-            when = "nx" if each.conditions.no_ttl else "lt"
-            return step(self, each, Expire, ttl=each.max_ttl_s, when=when)
-        return None
+    def _check_templates(self) -> None:
+        """The check that `members` makes. One scan of names finds the keys of all such rules."""
+        found = first_keys(self._on_indexes(), self.control, math.inf)
+        self.control.raise_if_stopped()
+        if not found.is_whole:
+            raise FailedError("cannot reach every primary to check the dangling rules; try again")
+        for each, change in self._pruning.items():
+            keys = timed_pick(each.keys.regex)(filterfalse(self.protection.covers, found.weights))
+            change.job = self.job.on_keys(keys, no_actions)
+            with naming(each):
+                change.check_template()
+
+    def _on_indexes(self) -> Job:
+        globs = (glob for each in self._pruning for glob in each.keys.globs)
+        within = (
+            None if self.selection.is_everything else lambda key: bool(self.selection.pick([key]))
+        )
+        return replace(self.job, selection=Selection(*globs, where=within), listed=None)
 
     def admit(self, node: Node) -> None:
         for change in self._steps.values():
@@ -150,13 +175,13 @@ class Enforce(Change):
     def preview(self) -> Preview:
         trial, rules = self._new_pass(), dict[bytes, set[str]]()
         # Protected keys are tried too, so that the preview can say how many are skipped.
-        trial.is_protected = lambda key: False
+        trial.is_protected, trial.may_estimate = lambda key: False, True
         trial.on_look = lambda keys: rules.update((key, set()) for key in keys)
         trial.on_change = lambda key, step: rules[key].add(_label(step))
 
         def tried(keys: list[bytes], seconds: float) -> dict[bytes, set[str]]:
             job = self.job.on_keys(keys, partial(trial.actions, is_dry=True))
-            run_briefly(job, self.control, seconds)
+            trial.has_estimated |= not run_briefly(job, self.control, seconds).is_covered
             return rules
 
         effect = Effect(frozenset(), self.skips, self.cost, rules_for=tried)
@@ -167,10 +192,14 @@ class Enforce(Change):
             found,
             selection=f"the rules of {self.spec[opt.POLICY]}{within}",
             rules={_label(each): found.rules.get(_label(each), 0) for each in self._steps},
-            exact=found.exact and not any(each.types for each in self._steps),
+            exact=found.exact and not trial.has_estimated,
             target=self.database.access.name,
         )
-        return replace(self._spread(found), notes=self.job.target.notes)
+        found = replace(self._spread(found), notes=self.job.target.notes)
+        has_ceiling = self.spec[opt.PLAN] or self.spec[opt.MAX_MATCHES] is not None
+        if has_ceiling and self.wording.unit != "key":  # that is for entries, so it needs a count
+            return replace(found, exact=False, examined=0)
+        return found
 
     def _spread(self, found: Preview) -> Preview:
         """A window ends at its limit. If its keys need over half of that, the run is slower."""
@@ -213,9 +242,29 @@ class Enforce(Change):
     def run(self) -> None:
         self._pass = self._new_pass()
         self.job = replace(self.job, listed=self._pass.seen)
-        for each, change in self._steps.items():
-            change.admits = None if each.types else self.admits
+        for change in self._steps.values():
+            change.admits = self.admits
+        texts = (each.rule.dangling or b"" for each in self._pruning if each.rule)
+        templates = [KeyTemplate.parse(opt.DANGLING, text) for text in texts]
+
+        def on_change(key: bytes, step: Requirement) -> None:
+            if step.removes and step.kind != "dangling":
+                self._may_dangle |= any(key.startswith(a) and key.endswith(z) for a, z in templates)
+
+        self._pass.on_change = on_change
         super().run()
+
+    def index_jobs(self) -> list[Job]:
+        """A set may have been pruned before a key that it names was removed."""
+        actions = partial(self._pass.actions, is_dry=False, is_second=True)
+        return [replace(self._on_indexes(), actions=actions)] if self._may_dangle else []
+
+    def _at_max_matches(self, ending: Ending) -> Ending:
+        """What it finds beyond the limit has not been changed."""
+        done = self._pass.changed.copy(), self._pass.entries.copy()
+        ending = super()._at_max_matches(ending)
+        self._pass.changed, self._pass.entries = done
+        return ending
 
     def actions(self, node: Node) -> list[Action]:
         return self._pass.actions(node, is_dry=False)
@@ -235,7 +284,18 @@ class Enforce(Change):
             yield
 
     def ended(self, ending: Ending) -> None:
-        super().ended(ending)
+        scan, counts = self._pass, ending.counts
+        super().ended(
+            replace(ending, counts=replace(counts, changed=counts.changed + scan.changed_later))
+        )
+        if counts.changed and ending.is_covered:
+            now = facts_of(self.job, self.control, list(scan.oversized), scan.needs, _MEASURING_S)
+            for key, facts in now.items():
+                size, limits = scan.oversized[key]
+                scan.oversized[key] = (
+                    size,
+                    [each for each in limits if facts and each.is_broken_by(facts)],
+                )
         self.fields |= self._pass.fields()
 
     def report(self, result: Result, journal: Journal) -> Result:
