@@ -23,6 +23,7 @@ import pty
 import random
 import re
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -38,7 +39,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from keysweep.client.throwaway import find_server
 from keysweep.lab.topologies import until
 from keysweep.storage.run_records import read_record, running_ids
-from rig import Server
+from rig import Server, snapshot_loader
 from scene import start_sentinels
 
 ROOT = Path(__file__).parents[1]
@@ -150,6 +151,12 @@ def _prepare(text, server, stack):
     if "jobs:done" in text:
         server.redis.zadd("jobs:done", {number: number for number in range(100, 140)})
         server.put(*(f"job:{number}" for number in range(110, 150)))
+    if text.startswith("# Snapshots"):
+        server.call("SAVE")
+        shutil.copy(server.folder / "dump.rdb", ".")
+        Path("bin").mkdir()
+        Path("bin/redis-server").symlink_to(snapshot_loader(server.program))
+        os.environ["PATH"] = f"{Path('bin').absolute()}{os.pathsep}{os.environ['PATH']}"
     if "manage.py" in text:
         Path("manage.py").write_text(_MANAGE_PY)
         os.environ["DJANGO_SETTINGS_MODULE"] = "settings"

@@ -89,6 +89,6 @@ def test_an_audit_of_a_replica_suggests_changes_for_its_primary(server, stack):
 
 
 def test_a_snapshot_is_not_taken_for_a_pattern(server):
-    assert "running server" in one_line("audit", "dump.rdb", "-u", server.url, code=2)
-    assert "running server" in one_line("audit", "/backups/dump.rdb", code=2)
+    assert "put --snapshot" in one_line("audit", "dump.rdb", "-u", server.url, code=2)
+    assert "put --snapshot" in one_line("audit", "/backups/dump.rdb", code=2)
     cli("audit", "file:*.rdb", "-u", server.url)

@@ -3,12 +3,15 @@
 import json
 import os
 import pty
+import re
 import shutil
 import subprocess
 import sys
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 
+import pytest
 import redis
 from playwright.sync_api import sync_playwright
 from redis.backoff import NoBackoff
@@ -93,6 +96,19 @@ def chromium():
     path = os.environ.get("KEYSWEEP_TEST_BROWSER") or next(found)
     with sync_playwright() as driver, driver.chromium.launch(executable_path=path) as browser:
         yield browser
+
+
+def major_version(program):
+    return int(re.search(rb"v=(\d+)", subprocess.check_output([program, "--version"]))[1])
+
+
+def snapshot_loader(program):
+    """The tested server if it can show expired keys, and else one that reads its files."""
+    if major_version(program) >= 8:
+        return program
+    getting = [Path(__file__).parents[2] / "scripts" / "get-server", "redis-server=8.8"]
+    found = subprocess.run(getting, capture_output=True, text=True, check=False)
+    return found.stdout.strip() or pytest.skip("there is no Redis 8 to load an RDB file with")
 
 
 def preview_of(target, selection, **options):

@@ -19,6 +19,8 @@ _ASKING_FOR: dict[Fact, Callable[[bytes], Command]] = {
     "idle_s": lambda key: (b"OBJECT", b"IDLETIME", key),
     "size": size_command,
 }
+_ASKING_A_SNAPSHOT = _ASKING_FOR.copy()
+_ASKING_A_SNAPSHOT["ttl_ms"] = lambda key: (b"PEXPIRETIME", key)
 _GONE = {"type": b"none", "ttl_ms": -2, "idle_s": None, "size": None}
 _EMPTY = b"$0\r\n\r\n"
 _CACHED_LENGTHS = 1024
@@ -92,7 +94,8 @@ class Inspecting(Action):
 
     def __init__(self, needs: frozenset[Fact], conditions: Conditions) -> None:
         self._needs = [fact for fact in _ASKING_FOR if fact in needs] or ["type"]
-        self._asking = [_ASKING_FOR[fact] for fact in self._needs]
+        asking_for = _ASKING_A_SNAPSHOT if conditions.as_of_ms else _ASKING_FOR
+        self._asking = [asking_for[fact] for fact in self._needs]
         self.commands_per_key = len(self._asking)
         between = pack([asking(b"") for asking in self._asking]).split(_EMPTY)
         self._around = lru_cache(_CACHED_LENGTHS)(partial(_around_key, between))
@@ -117,6 +120,8 @@ class Inspecting(Action):
         is_any_gone = any(_GONE[fact] in column for fact, column in asked.items())
         if "type" in asked:
             asked["type"] = list(map(_type_name, asked["type"]))
+        if (then := self._conditions.as_of_ms) and "ttl_ms" in asked:
+            asked["ttl_ms"] = [at if at < 0 else max(0, at - then) for at in asked["ttl_ms"]]
         found = Columns(keys, *(asked.get(fact) or [usual] * len(keys) for fact, usual in _USUAL))
         if not (is_any_gone or self._has_conditions):
             return found, []
@@ -222,10 +227,10 @@ class MeasureWithFieldTtls(Measure):
         return f"{super().kind} field TTLs"
 
     def commands(self, keys: list[bytes]) -> list[Command]:
-        return [*_asking_for_field_ttls(keys), *super().commands(keys)]
+        return [*self._asking_for_field_ttls(keys), *super().commands(keys)]
 
     def packed(self, keys: list[bytes]) -> bytes:
-        return pack(_asking_for_field_ttls(keys)) + super().packed(keys)
+        return pack(self._asking_for_field_ttls(keys)) + super().packed(keys)
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         """The keys of each slot have their own script, whose reply says how many they are."""
@@ -240,7 +245,7 @@ class MeasureWithFieldTtls(Measure):
         self._of_batch = {key: ttl for key, ttl in zip(keys, ttls, strict=True) if ttl >= 0}
         return super().settle(keys, others)
 
-
-def _asking_for_field_ttls(keys: list[bytes]) -> list[Command]:
-    # NO-TOUCH goes with each batch, since a batch may go to a replica or over a new connection.
-    return [(b"CLIENT", b"NO-TOUCH", b"ON"), (b"EVAL_RO", _SCRIPT, len(keys), *keys)]
+    def _asking_for_field_ttls(self, keys: list[bytes]) -> list[Command]:
+        looking = (b"EVAL_RO", _SCRIPT, len(keys), *keys, self._conditions.as_of_ms or b"")
+        # NO-TOUCH goes with each batch, which may go to a replica or over a new connection.
+        return [(b"CLIENT", b"NO-TOUCH", b"ON"), looking]

@@ -76,9 +76,10 @@ class Measurer:
         self._reads_field_ttls = reads_field_ttls
         # Expiry times are counted in seconds from here, in Unix time. Many fall on a whole second,
         # so it is a half: the delay of a reply then does not move them into the next one.
-        self.started_at = time.time() - control.elapsed_s
-        self.origin = math.floor(self.started_at - 0.5) + 0.5
         self._conditions = job.selection.conditions
+        as_of_ms = self._conditions.as_of_ms
+        self.started_at = as_of_ms / 1000 if as_of_ms else time.time() - control.elapsed_s
+        self.origin = math.floor(self.started_at - 0.5) + 0.5
         self._needs: frozenset[Fact] = self._conditions.needs | {"type", "ttl_ms"}
         if has_sizes:
             self._needs |= {"size"}
@@ -98,6 +99,8 @@ class Measurer:
 
     def fairly(self) -> Measured:
         """A sample; or everything, where that turns out to fit in the time."""
+        if self._conditions.as_of_ms:  # nobody is disturbed, and loading took longer
+            return self.everything()
         job, control = self._job, self._control
         seconds = min(_SAMPLING_S, (job.pace.max_time or _SAMPLING_S) * 0.8)
         until = time.monotonic() - control.elapsed_s + seconds
@@ -171,7 +174,8 @@ class Measurer:
         return _COUNTING_S_PER_KEY + (time.monotonic() - started_at) / (len(keys) or 1)
 
     def _now_ms(self) -> int:
-        return int((self.started_at - self.origin + self._control.elapsed_s) * 1000)
+        elapsed_s = 0 if self._conditions.as_of_ms else self._control.elapsed_s
+        return int((self.started_at - self.origin + elapsed_s) * 1000)
 
 
 def _add_sample(

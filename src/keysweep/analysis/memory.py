@@ -2,16 +2,21 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from keysweep.client.link import UnavailableError
 from keysweep.client.node import Info, Node, counted_memory, info_commands
 from keysweep.client.probes import settings
+from keysweep.client.snapshot import SnapshotAddress
 from keysweep.engine.deployment import Deployment
 from keysweep.keys.conditions import BIG_KEY_BYTES
 
 _LAZY_SETTINGS = ("lazyfree-lazy-expire", "lazyfree-lazy-eviction", "lazyfree-lazy-user-del")
 _MANY_ITEMS = 1 << 16
+# The ids and settings of a throwaway server say nothing of the one that saved the file.
+_OF_SNAPSHOT: dict[str, Any] = dict.fromkeys(("run_id", "replication_id", "max_bytes", "policy"))
+_OF_SNAPSHOT |= {"role": "snapshot", "lazy_freeing_off": ()}
 _POWERS = {"": 0, "K": 10, "M": 20, "G": 30, "T": 40}
 
 
@@ -107,7 +112,7 @@ def _memory(now: Reading, before: Info, db: int) -> ServerMemory:
     reaped = min(rise("expired_keys"), _count(before, "expires") - _count(after, "expires"))
     percent = re.match(r"[0-9]+", before.get("expired_stale_perc", ""))
     stale = _count(before, "expires") * int(percent[0]) // 100 if percent else 0
-    return ServerMemory(
+    memory = ServerMemory(
         address=str(node.address),
         product=node.product,
         role="primary" if node.is_primary else "replica",
@@ -124,6 +129,7 @@ def _memory(now: Reading, before: Info, db: int) -> ServerMemory:
         lazy_freeing_off=now.lazy_freeing_off,
         big_keys=_big_keys(after, db),
     )
+    return replace(memory, **_OF_SNAPSHOT) if isinstance(node.address, SnapshotAddress) else memory
 
 
 def _count(info: Info, name: str) -> int:

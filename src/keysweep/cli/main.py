@@ -22,6 +22,7 @@ from keysweep.cli.views import terminal
 from keysweep.cli.views.outcome import outcome
 from keysweep.client.urls import mask_passwords
 from keysweep.errors import FailedError, KeysweepError, RefusedError, unforeseen
+from keysweep.spec import options as opt
 from keysweep.spec.spelling import reader
 from keysweep.sweep.verdict import EXIT_CODES, Evidence, verdict
 
@@ -150,6 +151,8 @@ def _exit_code_of(run: Callable[[], int]) -> int:
 def _explained(error: BaseException) -> KeysweepError:
     if isinstance(error, click.NoSuchOption) and error.option_name in ("-f", "--force"):
         return RefusedError(f"there is no {error.option_name}; --yes goes ahead without a question")
+    if isinstance(error, click.NoSuchOption) and error.option_name == opt.SNAPSHOT.flag:
+        return opt.SNAPSHOT.refusal(opt.ONLY_FOR_READING)
     if isinstance(error, click.ClickException):
         return RefusedError(f"{error.format_message()} (see --help)")
     if isinstance(error, KeysweepError):

@@ -47,9 +47,9 @@ def command_of(
 ) -> Command:
     """With all that the operation declares. A change needs no `run` of its own."""
     shown_as = shown_as or operation
-    options = [
-        each for each in (*operation.options, *operation.shared_options) if each not in opt.METRICS
-    ]
+    grouped = (*opt.METRICS, *opt.OF_SNAPSHOT)
+    options = [o for o in (*operation.options, *operation.shared_options) if o not in grouped]
+    of_snapshot = [o for o in (opt.SNAPSHOT, opt.SERVER_PROGRAM) if o in shown_as.shared_options]
     counts = f"Count exactly how many {operation.would}, and change nothing."
     dry_run = replace(opt.DRY_RUN, help=counts)
     own = [dry_run if each is opt.DRY_RUN else each for each in options if each is not opt.ALL_DBS]
@@ -62,7 +62,7 @@ def command_of(
         options=[*own, *more, *((YES, SHOW_KEYS) if operation.writes else ()), JSON],
         groups={
             "Selection options": selects,
-            "Target options": opt.TARGET,
+            "Target options": (*opt.TARGET, *of_snapshot),
             "Options for several databases": opt.SEVERAL if opt.ALL_DBS in options else (),
             "Pace options": opt.PACE,
             "Monitoring options": MONITORING,
@@ -73,6 +73,10 @@ def command_of(
 def read_spec(operation: type[Operation], given: Given) -> Spec:
     call = {"selection": read_selection(operation.selects, given)} if operation.selects else {}
     call |= values((*operation.options, *operation.shared_options), given)
+    if given.get("snapshot"):
+        call["snapshot"] = given["snapshot"]
+    else:
+        call.pop("db", None)  # the target has it
     pace = Pace(**values(opt.PACE, given))
     return Spec.of(operation, {**call, "target": read_targets(given), "pace": pace})
 

@@ -19,6 +19,7 @@ from keysweep.client.access import access_to
 from keysweep.client.address import Address
 from keysweep.client.password_file import read_password_file
 from keysweep.client.target import DEFAULT_PORT, DEFAULT_SENTINEL_PORT, Login, Sentinel, Target, Tls
+from keysweep.client.throwaway import find_server
 from keysweep.client.urls import Url, mask_passwords
 from keysweep.errors import RefusedError
 from keysweep.spec import options as opt
@@ -29,9 +30,14 @@ from keysweep.sweep.spec import Targets
 _urls: list[tuple[Target, str]] = []  # of --targets, for the commands that are printed for one
 
 
-def read_targets(given: Given) -> Target | list[Target]:
+def read_targets(given: Given) -> Target | list[Target] | None:
     if given.get("all_dbs") and given["db"] is not None:
         raise RefusedError("-n names one database and --all-dbs every one; keep one of the two")
+    if given.get("snapshot"):
+        for option in (*opt.TARGET, opt.TARGETS):
+            if option is not opt.DB and given.get(option.name):
+                raise option.refusal("is for a server, and --snapshot reads a file; keep one")
+        return None
     if given.get("targets") is None:
         return read_target(given)
     if _names_server(given):
@@ -186,6 +192,8 @@ def with_server(
 ) -> "tuple[keysweep.Finding, ...]":
     """Add the server to each finding's command. One that changes keys also gets the policy."""
     to_change = primary or server
+    if "--snapshot" in server:  # a file does not say which server has saved it
+        to_change = ["-u", "SERVER_URL", *server[-2:]]
     if policy:
         to_change = [*to_change, "--policy", os.path.join(os.getcwd(), policy)]
 
@@ -201,6 +209,8 @@ def changes_keys(command: str | None) -> bool:
 
 def part_words(given: Given, part: "keysweep.Result") -> list[str]:
     """The same as `target_words`, for one of several databases."""
+    if given.get("snapshot"):
+        return target_words({**given, "db": part.db}, None)
     url = next((url for each, url in _urls if access_to(each).name == part.target), None)
     if not any(given[option.name] for option in opt.SERVER[1:]):
         url = _without_database(url or given["url"] or url_from_environment())
@@ -218,6 +228,10 @@ def _without_database(text: str) -> str:
 
 def target_words(given: Given, target: Targets) -> list[str]:
     """The options that name the server and the database. They hold no password."""
+    if given.get("snapshot"):
+        files = [w for path in given["snapshot"] for w in ("--snapshot", os.path.abspath(path))]
+        program = ["--server", find_server(given["server"])] if given["server"] else []
+        return [*files, *program, "-n", str(given["db"] or 0)]
     if isinstance(target, list):
         return ["--targets", str(Path(given["targets"]).absolute()), *_words(given)]
     if not _names_server(given):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from keysweep.client.link import Command, ErrorReply, Link, Reply
 from keysweep.client.node import Info, Node, info_commands, text_of
+from keysweep.client.snapshot import SnapshotAddress
 from keysweep.keys.slots import slot_of
 
 # What a server says of a command that it would have run, given proper arguments, memory and disk.
@@ -53,6 +54,8 @@ def setting(link: Link, name: str) -> str | None:
 
 
 def server_time_s(link: Link) -> float | None:
+    if isinstance(link.address, SnapshotAddress):
+        return link.address.saved_at_s
     (reply,) = link.ask((b"TIME",))
     return int(reply[0]) + int(reply[1]) / 1e6 if isinstance(reply, list) else None
 

@@ -1,4 +1,4 @@
-"""A temporary server on a free loopback port. It and its files go when the block ends."""
+"""A temporary server on a loopback port or a Unix socket. It and its files go with the block."""
 
 import shutil
 import socket
@@ -19,6 +19,12 @@ from keysweep.errors import FailedError, RefusedError
 
 Ask = Callable[..., Reply]
 
+SERVERS = ("redis-server", "valkey-server")
+GET_ONE = (
+    "get one with `brew install valkey`, `apt install redis-server` or "
+    "`micromamba install -c conda-forge valkey-server`, or name one with --server"
+)
+_LONGEST_FOLDER = 70  # a socket's path has about 100 bytes at most
 _START_S = 30.0
 _PORT_TRIES = 5
 # The watchdog's input closes when this process ends, even by kill -9. It then cleans up.
@@ -26,16 +32,13 @@ _WATCHDOG = 'read -r _; kill -9 "$1"; rm -rf "$2"'
 
 
 def find_server(given: str | None = None) -> str:
-    for name in [given] if given else ["redis-server", "valkey-server"]:
+    for name in [given] if given else SERVERS:
         if path := shutil.which(name):
             return str(Path(path).absolute())
     problem = "neither redis-server nor valkey-server is on PATH"
     if given:
         problem = f"{given} is not a program"
-    raise RefusedError(
-        f"{problem}; get one with `brew install valkey`, `apt install redis-server` or "
-        "`micromamba install -c conda-forge valkey-server`, or name one with --server"
-    )
+    raise RefusedError(f"{problem}; {GET_ONE}")
 
 
 def free_port() -> int:
@@ -44,11 +47,14 @@ def free_port() -> int:
 
 
 class Throwaway:
-    def __init__(self, program: str, *settings: str, port: int | None = None) -> None:
-        """Each setting is a line of the server's configuration file."""
+    def __init__(
+        self, program: str, *settings: str, port: int | None = None, is_private: bool = False
+    ) -> None:
+        """Each setting is a line of its configuration file. A private one has only a socket."""
+        self._is_private = is_private
         self.program = program
         self.port = port or 0  # 0: a free one is chosen at the start
-        self._settings = settings
+        self._settings = ("unixsocket socket", *settings) if is_private else settings
         self.process: subprocess.Popen[bytes] | None = None
         self._watchdog: subprocess.Popen[bytes] | None = None
 
@@ -56,10 +62,17 @@ class Throwaway:
     def url(self) -> str:
         return f"redis://127.0.0.1:{self.port}"
 
+    @property
+    def endpoint(self) -> Address:
+        if self._is_private:
+            return Address(str(self.folder / "socket"), None)
+        return Address("127.0.0.1", self.port)
+
     def __enter__(self) -> Self:
         may_change_port = not self.port
-        self.port = self.port or free_port()
-        self._folder = tempfile.TemporaryDirectory(prefix="keysweep-")
+        self.port = 0 if self._is_private else self.port or free_port()
+        is_too_long = self._is_private and len(tempfile.gettempdirb()) > _LONGEST_FOLDER
+        self._folder = tempfile.TemporaryDirectory("", "keysweep-", "/tmp" if is_too_long else None)
         self.folder = Path(self._folder.name)
         try:
             for tries_left in reversed(range(_PORT_TRIES)):
@@ -69,7 +82,7 @@ class Throwaway:
                     self.start()
                     break
                 except FailedError:
-                    if not (tries_left and may_change_port and "already in use" in self._log()):
+                    if not (tries_left and may_change_port and "already in use" in self.log):
                         raise
                     self.port = free_port()  # someone took it between our probe and the start
         except BaseException:
@@ -92,6 +105,7 @@ class Throwaway:
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
+                    start_new_session=self._is_private,  # Ctrl-C must first stop its reader
                 )
         except OSError as error:
             raise FailedError(f"cannot run {self.program}: {error.strerror}") from None
@@ -104,9 +118,9 @@ class Throwaway:
         )
         # Wait for its log, not for a connection: another process could be on that port.
         deadline = time.monotonic() + _START_S
-        while not any(line in self._log() for line in ("eady to accept", "Sentinel ID")):
+        while not any(line in self.log for line in ("eady to accept", "Sentinel ID")):
             if self.process.poll() is not None or time.monotonic() > deadline:
-                log_tail = " ".join(self._log().splitlines()[-2:])
+                log_tail = " ".join(self.log.splitlines()[-2:])
                 raise FailedError(f"{self.program} did not start as a server: {log_tail}")
             time.sleep(0.005)
 
@@ -118,7 +132,7 @@ class Throwaway:
 
     def connect(self) -> Link:
         try:
-            return Dialer.of(Login(), None, 0).dial(Address("127.0.0.1", self.port))
+            return Dialer.of(Login(), None, 0).dial(self.endpoint)
         except UnavailableError as error:
             raise FailedError(f"the throwaway server is gone: {error}") from None
 
@@ -152,5 +166,6 @@ class Throwaway:
             with watchdog:
                 watchdog.kill()
 
-    def _log(self) -> str:
+    @property
+    def log(self) -> str:
         return (self.folder / "log").read_text(errors="replace")

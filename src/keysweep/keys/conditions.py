@@ -179,6 +179,7 @@ class Conditions:
     value_lacks: tuple[bytes, ...] = _filter(VALUE_LACKS, "not containing {}")
 
     listed_in: Listing | None = None  # for a change, where one script can reach index and key
+    as_of_ms: int | None = None  # for a snapshot: the Unix time from which TTLs count
 
     @classmethod
     def of(cls, arguments: Arguments) -> Self:
@@ -271,6 +272,7 @@ class Conditions:
     def _script_arguments(self) -> tuple[bytes, bytes]:
         simple = [(each.option, value) for each, value in self.given if not each.option.repeats]
         filters = " ".join(f"{option.name}={_for_lua(value)}" for option, value in simple).encode()
+        filters += b" as_of_ms=%d" % self.as_of_ms if self.as_of_ms else b""
         contents = b"".join(
             b" %b%d:%b" % (b"-" if "lacks" in name else b"+", len(text), text)
             for name, text in sorted({(option.name, text) for option, text in self.contents})

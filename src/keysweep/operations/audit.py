@@ -94,6 +94,7 @@ class Auditing(Operation):
         "Inspect every session key, and also write the report as a web page": (
             "keysweep audit 'session:*' --full --html audit.html -u redis://localhost"
         ),
+        "Audit an RDB file, with no server of yours": "keysweep audit --snapshot dump.rdb",
         "See what has grown since an audit that was saved with --json": (
             "keysweep audit --since last-week.json -u redis://localhost"
         ),

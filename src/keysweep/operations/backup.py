@@ -24,13 +24,17 @@ from keysweep.storage.backup_contents import Contents
 from keysweep.storage.backup_reader import BackupFile
 from keysweep.sweep.change import Change, Wording, require_scripting
 from keysweep.sweep.driver import sweep
-from keysweep.sweep.spec import ChangeOptions, Spec, Targets
+from keysweep.sweep.spec import ChangeOptions, RunOptions, Spec, Targets
 
 TOUCH_OK = Flag(
     "touch_ok",
     help="Go ahead on a server with no CLIENT NO-TOUCH (before Redis 7.2), where reading a key "
     "resets its idle time.",
 )
+
+
+class _Options(ChangeOptions, RunOptions):
+    pass
 
 
 def backup(
@@ -42,7 +46,7 @@ def backup(
     touch_ok: bool = False,
     all_dbs: bool = False,
     targets: FilePath | None = None,
-    **options: Unpack[ChangeOptions],
+    **options: Unpack[_Options],
 ) -> Result:
     """Save the selected keys in the new file `output`. The result counts them as `changed`.
 
@@ -55,6 +59,7 @@ class BackUp(Change):
     name = "backup"
     would = "keys would be saved"
     options = (opt.OUTPUT, opt.MISSING_OK, TOUCH_OK, opt.ALL_DBS)
+    shared_options = (*Change.shared_options, *opt.OF_SNAPSHOT)
     selects = SELECTION
     examples = {
         "Save one tenant's keys, while they stay in use": (
@@ -94,13 +99,17 @@ class BackUp(Change):
         self._limits = SizeLimits(self.spec.pace.max_latency, restores=False)
         self._limit = self._limits.of(nodes[0])
         self.needs = self._limit.needs
+        if self.spec[opt.SNAPSHOT]:
+            self.note(
+                "Keys keep their expiry times, so restore skips those that have expired since."
+            )
         if any(map(may_have_time_series, nodes)):
             self.note(COMPACTION_NOTE)
 
     def admit(self, node: Node) -> None:
         require_scripting(node, "a backup")
         require_dumps(node)
-        if stop_touching(node.link):
+        if stop_touching(node.link) or self.spec[opt.SNAPSHOT]:
             return
         why = (
             "saving a key resets its idle time without CLIENT NO-TOUCH (Redis 7.2 or later, and "

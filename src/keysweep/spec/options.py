@@ -119,6 +119,39 @@ TARGETS = File(
 )
 SEVERAL = (ALL_DBS, TARGETS)
 
+# An RDB file in place of a target
+
+
+class _Files(File):
+    """The library takes one, or a list."""
+
+    repeats = True
+
+    def check(self, value: Any, text: KeyText) -> Any:
+        paths = value if isinstance(value, list | tuple) else [value]
+        return tuple(File.check(self, path, text) for path in paths)
+
+
+class _Program(Text):
+    def check(self, value: Any, text: KeyText) -> str:
+        return super().check(os.fspath(value) if isinstance(value, os.PathLike) else value, text)
+
+
+SNAPSHOT: Option[Any] = _Files(
+    "snapshot",
+    "FILE",
+    "Read this RDB file instead of a server. Repeat it for the shards of a cluster.",
+    default=(),
+)
+SERVER_PROGRAM = _Program(
+    "server", "PATH", "Load the file with this redis-server or valkey-server, not one on the PATH."
+)
+OF_SNAPSHOT: tuple[Option[Any], ...] = (SNAPSHOT, SERVER_PROGRAM, DB)
+ONLY_FOR_READING = (
+    "is only for audit, check, scan, backup and listing members, since keysweep never changes an "
+    "RDB file; to change keys, name their server"
+)
+
 # Selection
 
 

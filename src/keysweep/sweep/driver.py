@@ -20,6 +20,7 @@ from keysweep.sweep.journal import Journal
 from keysweep.sweep.missing_keys import refuse_ids_with_no_key, require_named_keys
 from keysweep.sweep.operation import Operation, stopped_early
 from keysweep.sweep.several import each, missing, test_again, usable, whole_preview, whole_result
+from keysweep.sweep.snapshots import loaded
 from keysweep.sweep.spec import Spec, require_consent
 
 Part = TypeVar("Part", bound=Operation)
@@ -34,6 +35,8 @@ def drive(operation: Operation, journal: Journal) -> Result:
     ids.check_counts(operation.spec)
     try:
         with ExitStack() as stack:
+            if operation.spec[opt.SNAPSHOT]:
+                operation.spec = stack.enter_context(loaded(operation.spec, journal))
             if isinstance(operation, Change):
                 result = _change(operation, journal, stack)
             else:

@@ -66,6 +66,7 @@ class Journal:
         cap = cap if cap is None else cap + spec[opt.DRY_RUN]
         self.quota = Quota(pace.rate, pace.max_keys, time.monotonic(), cap)
         self.about = _about(spec)  # fields of the result
+        self.notes: list[str] = []  # on the whole call
         self.for_record: dict[str, Any] = {}  # those that only the record has
         # Otherwise its record, lock and checkpoint wait until it has proved long.
         is_deliberate = spec[opt.RESUME] or spec[opt.NOTE] or spec.applied or self.about["backup"]
@@ -169,6 +170,7 @@ class Journal:
         result = replace(
             result,
             **self.about,
+            notes=(*self.notes, *result.notes),
             run=self._files.record_id if keeps_record else None,
             ended_at=utc_text(datetime.now(UTC)),
             steering=self.control.steering.orders.history,

@@ -55,7 +55,7 @@ class Operation(ABC):
 
     name: ClassVar[str]  # of its public call
     options: ClassVar[Sequence[Option[Any]]] = ()  # its own, as that call's signature has them
-    shared_options: ClassVar[Sequence[Option[Any]]] = opt.METRICS
+    shared_options: ClassVar[Sequence[Option[Any]]] = (*opt.METRICS, *opt.OF_SNAPSHOT)
     selects: ClassVar[Sequence[Option[Any]]] = SELECTION
     writes: ClassVar[bool] = False
     result_type: ClassVar[type[Result]] = Result
@@ -161,8 +161,9 @@ class Operation(ABC):
         target = self._opened.enter_context(connecting)
         self.on_connected(target)
         protection = self.protection if self.source.unit == "key" else Protection([])
+        may_touch = self.may_touch or bool(spec[opt.SNAPSHOT])
         self.prechecks = Prechecks(
-            target.topology, selection.conditions, protection, pace, target.note, self.may_touch
+            target.topology, selection.conditions, protection, pace, target.note, may_touch
         )
         self.job = Job(
             target=target,

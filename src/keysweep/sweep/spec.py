@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from keysweep.sweep.plan_file import Plan
 
 T = TypeVar("T")
-Targets = AnyTarget | Sequence[AnyTarget] | None  # None goes with `targets`
+Targets = AnyTarget | Sequence[AnyTarget] | None  # None goes with `targets` or `snapshot`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,14 +59,22 @@ class Hooks:
                 )
 
 
-class RunOptions(TypedDict, total=False):
+class _CommonOptions(TypedDict, total=False):
     pace: Pace | None
     hooks: Hooks | None
     metrics_file: FilePath | None
     pushgateway: str | None
 
 
-class ChangeOptions(RunOptions, total=False):
+class RunOptions(_CommonOptions, total=False):
+    """Of a call that changes no key."""
+
+    snapshot: FilePath | Sequence[FilePath]
+    server: FilePath | None
+    db: int | None
+
+
+class ChangeOptions(_CommonOptions, total=False):
     dry_run: bool
     resume: bool
     policy: FilePath | None
@@ -106,6 +114,11 @@ class Spec:
             hooks.require_only("on_progress", "cancel", "steering")
         require_selects(operation, selection)
         options = (*operation.options, *operation.shared_options)
+        if given.get("snapshot") and opt.SNAPSHOT not in options:
+            raise opt.SNAPSHOT.refusal(opt.ONLY_FOR_READING)
+        for option in () if given.get("snapshot") else opt.OF_SNAPSHOT[1:]:
+            if option in options and given.get(option.name) is not None:
+                raise option.refusal(f"goes with {opt.SNAPSHOT}; add that, or leave it out")
         return cls(
             operation=operation,
             target=target,

@@ -87,9 +87,8 @@ def _refuse_snapshot_file(selection: keysweep.Selection) -> None:
         is_snapshot = glob.text.lower().endswith((b".rdb", b".aof", b".rdb.gz"))
         if glob.is_literal and is_snapshot and (b":" not in glob.text or os.path.isfile(glob.text)):
             raise keysweep.RefusedError(
-                "audit reads a running server, not an RDB or AOF file, and its argument is a key "
-                "pattern. Audit the server or a replica of it; "
-                "if keys start with that text, use --prefix"
+                "the argument of audit is a key pattern; to audit an RDB file, put --snapshot "
+                "before it, or if keys start with that text, use --prefix"
             )
 
 

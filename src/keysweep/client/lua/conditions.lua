@@ -12,6 +12,18 @@ for name, quote, value in ARGV[1]:gmatch("(%S+)=('?)(%S*)") do
     or value:gsub('..', function(hex) return string.char(tonumber(hex, 16)) end)
 end
 
+-- For a snapshot, the rest of the script sees a clock that has stopped when the file was saved.
+local redis = redis
+if filter.as_of_ms then
+  local call = redis.call
+  redis = {pcall = redis.pcall, call = function(command, ...)
+    if command == 'TIME' then return {filter.as_of_ms / 1000, 0} end
+    local reply = call(command, ...)
+    if command ~= 'PTTL' or reply < 0 then return reply end
+    return math.max(0, call('PEXPIRETIME', ...) - filter.as_of_ms)
+  end}
+end
+
 -- The one way to measure a key, as in client/sizes.py.
 local function size_of(key)
   return redis.call('MEMORY', 'USAGE', key, 'SAMPLES', '256')
