@@ -156,3 +156,14 @@ def test_a_small_run_has_no_chart_and_no_memory_figures(server):
     server.redis.mset({f"a:{n}": "x" * 100_000 for n in range(4)})
     assert "▁" not in cli("expire", "a:1", "--ttl", "1h", "-y", "-u", server.url).stderr
     assert "RSS" not in cli("delete", "a:*", "-y", "-u", server.url).stdout
+
+
+def test_a_violation_has_no_regex_where_globs_will_do(server, tmp_path):
+    server.put("cart:1", "cart:total", "events:orders")
+    policy = tmp_path / "policy.toml"
+    rule = '[[rule]]\nmatch = "cart:*"\nexcept = ["cart:total"]\nrequire_ttl = true\n'
+    policy.write_text(f'version = 1\nnamespaces = ["cart"]\n{rule}')
+    assert {each.command for each in keysweep.check(server.url, policy).violations} == {
+        "keysweep scan events:orders",
+        "keysweep scan 'cart:*' --exclude=cart:total --no-ttl",
+    }

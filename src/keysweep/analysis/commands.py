@@ -42,6 +42,7 @@ class KeyPatterns:
     needs_regex: bool = True  # False: the globs alone select the same keys
     separator: bytes = b":"
     shapes: tuple[Shape[Usage], ...] = ()  # if it stands for just these
+    excludes: Sequence[bytes] = ()  # from the globs, where they need no regex
 
     @property
     def namespace(self) -> bytes | None:
@@ -141,7 +142,9 @@ class Commands:
         elif self._needs_backup(operation):  # the file must be new, in each database
             backup = f"{operation}-{secrets.token_hex(4)}.ksb"
             options = [*options, *self._trust(operation), "--backup", backup]
-        excludes = self._excludes(keys, narrowed or Conditions()) if keys.needs_regex else []
+        excludes = (
+            self._excludes(keys, narrowed or Conditions()) if keys.needs_regex else keys.excludes
+        )
         globs, regex = keys.globs, keys.regex if excludes is None else b""
         if not all(map(self._is_audited, globs)):
             if all(glob.prefix.startswith(namespace or b"") for glob in audited.globs):

@@ -87,8 +87,11 @@ def _explained(requirement: Requirement) -> Requirement:
 
 def _of_rule(rule: Rule, separator: bytes) -> list[Requirement]:
     name = show(rule.match.text)
-    is_glob = rule.match.glob == rule.match.text and not rule.excepted
-    keys = KeyPatterns((rule.match.glob,), anchored(rule.regex), not is_glob, separator)
+    are_globs = all(each.glob == each.text for each in (rule.match, *rule.excepted))
+    excludes = [each.glob for each in rule.excepted]
+    keys = KeyPatterns(
+        (rule.match.glob,), anchored(rule.regex), not are_globs, separator, excludes=excludes
+    )
     requirements = []
     # --spread adds to the TTL, and the sum must stay under the maximum.
     ttl = () if rule.max_ttl_s is None else _spread_under(rule.max_ttl_s)

@@ -161,7 +161,8 @@ def _regex(tokens: list[_Token]) -> bytes:
         elif token == _ANY_BYTE:
             runs[-1].append(b".")
         else:
-            runs[-1].append(b"[%s]" % re.escape(bytes(sorted(token))))
+            text = re.escape(bytes(sorted(token)))
+            runs[-1].append(text if len(token) == 1 else b"[%s]" % text)
     first, *others = (b"".join(run) for run in runs)
     if not others:
         return first

@@ -13,7 +13,7 @@ from typing import Any, Self, cast
 from keysweep.actions import Action, Branch, Held, Outcome
 from keysweep.actions.entries import EntryWork, Watch
 from keysweep.actions.inspecting import PROTECTED, Inspecting
-from keysweep.analysis.commands import Commands
+from keysweep.analysis.commands import Commands, patterns_for
 from keysweep.analysis.findings.context import finding, largest_first
 from keysweep.analysis.key_stats import Amount, Usage
 from keysweep.analysis.measuring import can_measure_sizes
@@ -276,7 +276,10 @@ class Pass:
             reason = f"{reason} These cannot be: {whys}."
         if self.mends:
             operation, options = "scan", []
-        command = self._commands.write(operation, broken.keys, options, broken.conditions)
+        keys, named = broken.keys, patterns_for([shape for shape, _ in parts])
+        if operation == "scan" and keys.needs_regex and named and not named.needs_regex:
+            keys = named
+        command = self._commands.write(operation, keys, options, broken.conditions)
         fields = {"kind": broken.kind, "title": broken.title, "reason": reason}
         return finding(parts, severity="risk", command=command, **fields)
 
