@@ -49,7 +49,7 @@ def night(program, tmp_path_factory):
         client, now = server.redis, int(time.time())
         client.mset({f"user:{n}": f"name {n}" for n in range(100, 130)})
         client.hset("big", mapping=BIG)
-        client.sadd("ids", 100, 101, 999)
+        client.zadd("ids", {100: now - 3 * DAY_S, 101: now - 1.5 * DAY_S})
         client.set("report:1", "x", exat=now + DAY_S)
         server.client(db=8).set("thumbnail:1", "x")
         if major_version(program) > 6:
@@ -87,6 +87,20 @@ def test_ttls_count_from_the_files_time_also_of_keys_that_have_expired_since(sou
     assert found(ttl_over=1.1 * DAY_S, value_contains="admin") == []
 
 
+def test_ages_and_previews_go_by_the_files_time_too(source, tmp_path):
+    old = keysweep.members(None, "ids", older_than=DAY_S, score_unit="seconds", **source)
+    assert list(old) == [b"100"]
+    (policy := tmp_path / "policy.toml").write_text(
+        'version = 1\n[[rule]]\nmatch = "ids"\nmax_age = "60h"\nscore_unit = "seconds"\n'
+    )
+    assert keysweep.check(None, policy, **source).passed
+    seen, long_lived = [], Selection(ttl_over=0.9 * DAY_S)
+    hooks = Hooks(on_preview=seen.append)
+    result = keysweep.backup(None, long_lived, output=tmp_path / "b", hooks=hooks, **source)
+    assert result.changed == 11
+    assert seen[0].matches == 11 or not seen[0].exact  # a busy machine may leave it no time
+
+
 def test_an_audit_names_the_file_and_the_measuring_server_but_never_its_socket(
     flags, night, tmp_path, own_tmp
 ):
@@ -108,6 +122,7 @@ def test_an_audit_names_the_file_and_the_measuring_server_but_never_its_socket(
     for text in (done.stdout, done.stderr, page.read_text(), metrics.read_text()):
         assert str(own_tmp) not in text
     assert list(own_tmp.iterdir()) == []
+    assert "no maxmemory" not in cli("audit", *flags).stdout
 
     (tmp_path / "then.json").write_text(done.stdout)
     later = cli_json("audit", *flags, "--since", tmp_path / "then.json")

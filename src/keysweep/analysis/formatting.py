@@ -140,7 +140,7 @@ def fullness(memory: ServerMemory) -> str:
         return "The server does not say how much it uses."
     used = units.size(memory.used_bytes)
     if not memory.max_bytes:
-        return f"{used} used, with no maxmemory."
+        return f"{used} used{', with no maxmemory' * (memory.role != 'snapshot')}."
     evicted = f" It has evicted {units.keys(memory.evicted_keys)}." if memory.evicted_keys else ""
     share = f"{memory.fullness:.0%} full: {used} of {units.size(memory.max_bytes)}."
     return f"{share} {when_full(memory)}".rstrip() + evicted
@@ -150,7 +150,7 @@ def server(memory: ServerMemory) -> str:
     text = f"{memory.address}  {memory.product}, {memory.role}"
     if memory.used_bytes is None:
         return text
-    limit = "no maxmemory"
+    limit = "once loaded" if memory.role == "snapshot" else "no maxmemory"
     if memory.max_bytes:
         limit = f"maxmemory {units.size(memory.max_bytes)}, {memory.policy}"
     return f"{text}; {units.size(memory.used_bytes)} used, {limit}"

@@ -78,7 +78,8 @@ def facts_of(
     def gone(key: bytes) -> None:
         found.setdefault(key, None)  # both nodes of a half-moved slot answer, and one has the key
 
-    inspect = Inspect(needs, Conditions(), found.__setitem__, gone=gone)
+    unfiltered = Conditions(as_of_ms=job.selection.conditions.as_of_ms)
+    inspect = Inspect(needs, unfiltered, found.__setitem__, gone=gone)
     if keys:
         run_briefly(job.on_keys(keys, lambda node: [inspect]), control, seconds)
     return found
