@@ -375,3 +375,76 @@ def test_a_lost_server_and_a_closed_lab_show_on_the_page(program, stack, page):
     assert lab.act("names/match", pattern="cache:*")["matched"]
     lab.process.terminate()
     expect(page.locator("#offline")).to_contain_text("does not answer", timeout=60_000)
+
+
+def test_a_reply_is_beside_its_button_on_a_phone(visit, page):
+    page.set_viewport_size({"width": 360, "height": 640})
+    card, _ = visit("scan", "cursor")
+    send(card, "Start again", "restart")
+    button(card, "Step").evaluate("step => step.scrollIntoView()")
+    for _ in range(4):
+        send(card, "Step", "step")
+    expect(last_line(card)).to_be_in_viewport(ratio=0.9, timeout=5000)
+
+
+def test_a_verdict_goes_when_the_next_text_gets_no_answer(visit, page):
+    card, _ = visit("names", "names")
+    for failure in ("refused", "offline"):
+        card.get_by_label("Pattern").fill("session:*")
+        expect(meaning(card)).to_contain_text("is safe")
+        if failure == "offline":
+            page.route("**/names/*", lambda route: route.abort())
+        card.get_by_label("Pattern").fill("*a" * 7)
+        expect(page.locator(".error:visible")).to_have_count(1)
+        assert (meaning(card).inner_text(), card.locator(".matched").count()) == ("", 0)
+    page.get_by_label("Key", exact=True).fill("no prefix")
+    expect(page.locator(".findings")).to_be_empty()
+
+
+def test_patterns_count_the_sample_whatever_another_client_does(visit):
+    card, server = visit("names", "names")
+    server.mset({"session:new": 1, b"x\xff": 1})
+    card.get_by_label("Pattern").fill("*")
+    expect(meaning(card)).to_contain_text("matches 12 of 12 keys", timeout=5000)
+    expect(meaning(card)).to_contain_text("also matches 2 keys that another client added")
+    card.get_by_label("Pattern").fill("session:*")
+    expect(meaning(card)).to_contain_text("also matches 1 key that")
+    assert "is safe" not in meaning(card).inner_text()
+    server.flushall()
+    card.get_by_label("Pattern").fill("user:*")
+    expect(meaning(card)).to_contain_text("matches 4 of 12 keys")
+    expect(meaning(card)).to_contain_text("put back 12 keys")
+
+
+def test_a_cursor_knows_which_keys_another_client_changed(visit, lab):
+    card, server = visit("scan", "cursor")
+    lab.act("cursor/restart")
+    lab.act("cursor/step")
+    server.delete(server.keys("cart:*")[0])
+    server.mset({"cart:5000": 1, b"cart:\xff": 1})
+    while not lab.act("cursor/step")["over"]:
+        pass
+    expect(meaning(card)).to_contain_text("returned 5 of the 5")
+    expect(meaning(card)).to_contain_text("Another client deleted 1 key")
+    server.mset(dict.fromkeys(range(500), 1))
+    expect(card.get_by_role("alert")).to_contain_text("press Start again")
+    send(card, "Start again", "restart")
+    expect(card.get_by_role("alert")).to_be_empty()
+
+
+def test_a_flush_is_neither_expiry_nor_eviction(visit, lab):
+    card, server = visit("expiry", "expired")
+    lab.act("expired/write")
+    server.flushall()
+    server.set("report:99", 1)
+    expect(card.locator(".reports")).to_contain_text("deleted by a client", timeout=5000)
+    expect(card.locator(".figures dd")).to_contain_text(["0", "0"])
+    assert (lab.act("expired/write")["held"], server.dbsize() > 100_000) == (8, True)
+
+    card, server = visit("eviction", "eviction")
+    lab.act("eviction/restart", policy="allkeys-lru")
+    server.flushall()
+    server.set(b"\xff", 1)
+    expect(meaning(card)).to_contain_text("Another client deleted 32 keys")
+    assert card.locator(".tile.evicted").count() == 0
+    lab.act("eviction/restart", policy="allkeys-lru")

@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import re
 import signal
 from contextlib import contextmanager
 
@@ -185,3 +186,38 @@ def test_labels_sit_on_their_values_even_when_crowded(width, visit, lab, page):
     boxes = sorted((label.bounding_box() for label in labels.all()), key=lambda box: box["x"])
     assert all(a["x"] + a["width"] < b["x"] for a, b in itertools.pairwise(boxes))
     assert page.evaluate(MISPLACED) == []
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_no_label_hides_another_when_a_row_is_full(width, visit, lab, page):
+    runs = {f"scan:{count}": finished(9, 9, 11.1, count) for count in (100, 1000, 10**4, 10**5)}
+    show_listings(page, lab, runs | dict.fromkeys(("keys", "keysweep"), finished(9, 9, 11.2)))
+    page.set_viewport_size({"width": width, "height": 900})
+    card, _ = visit("scan", "listing")
+    expect(card.locator(".peak rect")).to_have_count(6)
+    boxes = [label.bounding_box() for label in card.locator(".peak rect").all()]
+    for a, b in itertools.combinations(boxes, 2):
+        left, right = sorted((a, b), key=lambda box: box["x"])
+        assert left["x"] + left["width"] < right["x"] or abs(a["y"] - b["y"]) >= a["height"]
+    assert page.evaluate(MISPLACED) == []
+
+
+def test_nothing_is_running_once_the_lab_has_stopped(visit, lab, page):
+    state = lab.act("listing/state") | {
+        "runs": {"keys": finished(9, 9) | {"phase": "running"}, "keysweep": finished(9, 9)},
+        "busy": {"title": "the listing", "stopping": False},
+    }
+    page.route("**/listing/state", lambda route: route.fulfill(json=state))
+    card, _ = visit("scan", "listing")
+    expect(card.locator(".notice")).to_contain_text("Running")
+    page.route("**/state", lambda route: route.abort())
+    expect(card).not_to_contain_text(re.compile("[Rr]unning|Real server"), timeout=5000)
+    expect(card.locator("[data-run=keysweep]")).to_have_attribute("data-phase", "done")
+
+
+def test_a_storm_ends_although_another_client_has_added_a_key(lab):
+    server = lab.server_of("storm")
+    lab.act("storm/run", method="storm")
+    until(lambda: server.dbsize() or not lab.act("storm/state")["busy"])
+    server.set("mine", 1)
+    assert lab.wait_for_run("storm", "storm")["expired"] == STORM_KEYS

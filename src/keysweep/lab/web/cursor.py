@@ -14,11 +14,13 @@ from keysweep.client.throwaway import Ask
 from keysweep.errors import RefusedError
 from keysweep.lab.web.lesson import Actions, Lesson, State, one_of
 from keysweep.lab.workload import fill
+from keysweep.text import show
 
 _PATTERN = "cart:*"
 _CARTS, _USERS = 6, 50  # fewer matches than pages, so that some pages are empty
 _COUNT = 3
 _MAX_CREATED = 8
+_MAX_SHOWN = 200
 _PADDING = 4000
 _SHRINK_S = 0.5
 _NAME_TRIES = 900
@@ -98,14 +100,17 @@ class ScanCursor(Lesson):
 
     def state(self) -> State:
         with self.server.talking() as ask:
+            if ask("DBSIZE") > _MAX_SHOWN:
+                raise RefusedError("another client has added too many keys; press Start again")
             ahead = [] if self._is_over else _remaining_keys(ask, self._cursor)
             behind = [name for name in _remaining_keys(ask, b"0") if name not in ahead]
         keys = [
-            {"name": name.decode(), "returned": self._returned[name], "new": name in self._created}
+            {"name": show(name), "returned": self._returned[name], "new": name not in self._old}
             for name in behind + ahead
         ]
         return {
             "table": keys,
+            "deleted": len(self._old.difference(behind, ahead)),
             "passed": len(behind),
             "cursor": self._cursor.decode(),
             "over": self._is_over,
@@ -116,6 +121,7 @@ class ScanCursor(Lesson):
 
     def _begin_scan(self) -> None:
         self._cursor, self._is_over = b"0", False
+        self._old = set(self.server.call("KEYS", "*"))
         self._returned: Counter[bytes] = Counter()
         self._created: list[bytes] = []
         self._empty_pages, self._has_shrunk = 0, False
@@ -149,7 +155,7 @@ class ScanCursor(Lesson):
         return list(page)
 
     def _reply(self, page: list[bytes]) -> str:
-        return f"cursor {self._cursor.decode()}, [{b', '.join(page).decode()}]"
+        return f"cursor {self._cursor.decode()}, [{', '.join(map(show, page))}]"
 
     def _add_to_log(self, command: str, reply: str, note: str) -> None:
         self._log.append({"command": command, "reply": reply, "note": note})

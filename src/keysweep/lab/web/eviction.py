@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from keysweep.errors import RefusedError
 from keysweep.lab.web.lesson import Actions, Lesson, State, format_reply, info_number, one_of
+from keysweep.text import show
 
 _POLICIES = ("allkeys-lru", "allkeys-lfu", "volatile-lru", "volatile-ttl", "noeviction")
 _VALUE_BYTES = 250_000  # large, so that a connection's buffers hardly count
@@ -54,14 +55,14 @@ class Eviction(Lesson):
         call("CONFIG", "SET", "maxmemory-policy", policy)
         call("CONFIG", "RESETSTAT")
         self._policy = policy
-        self._old: list[str] = []
-        self._written: dict[str, bool] = {}  # whether the server accepted it
+        self._statuses: dict[str, str] = {}
+        self._writes = 0
         self._log: list[State] = []
         for group, number in itertools.product(_GROUPS, range(1, _GROUP_SIZE + 1)):
             name = f"{group.prefix}:{number}"
             history = ("FREQ", group.frequency) if "lfu" in policy else ("IDLETIME", group.idle_s)
             call("RESTORE", name, group.ttl_days * _DAY_MS, payload, *history)
-            self._old.append(name)
+            self._statuses[name] = "kept"
         self.state()  # a command's first use takes memory for its statistics
         call(
             "CONFIG",
@@ -71,14 +72,15 @@ class Eviction(Lesson):
         )
 
     def write(self) -> None:
-        if len(self._written) == _MAX_WRITES:
+        if self._writes == _MAX_WRITES:
             raise RefusedError(f"{_MAX_WRITES} new keys fill the picture; press Start again")
-        name = f"new:{len(self._written) + 1}"
+        self._writes += 1
+        name = f"new:{self._writes}"
         with self.server.talking() as ask:
             before = {*ask("KEYS", "*")}
             reply = ask("SETRANGE", name, _VALUE_BYTES - 1, "x")
-            evicted = b", ".join(before - {*ask("KEYS", "*")}).decode()
-        self._written[name] = not isinstance(reply, Exception)
+            evicted = ", ".join(map(show, before - {*ask("KEYS", "*")}))
+        self._statuses[name] = "refused" if isinstance(reply, Exception) else "kept"
         self._log.append(
             {
                 "command": f"SETRANGE {name} {_VALUE_BYTES - 1} x",
@@ -89,18 +91,18 @@ class Eviction(Lesson):
 
     def state(self) -> State:
         with self.server.talking() as ask:
-            present = {name.decode() for name in ask("KEYS", "*")}  # this counts as no use
-            statuses = {
-                name: "kept" if name in present else "evicted" if was_accepted else "refused"
-                for name, was_accepted in (dict.fromkeys(self._old, True) | self._written).items()
-            }
+            present = set(map(show, ask("KEYS", "*")))  # this counts as no use
+            statuses, evicted = self._statuses, info_number(ask, "stats", "evicted_keys")
+            gone = [name for name in statuses if statuses[name] == "kept" and name not in present]
+            is_eviction = evicted >= len(gone) + [*statuses.values()].count("evicted")
+            statuses |= dict.fromkeys(gone, "evicted" if is_eviction else "deleted")
             return {
                 "policy": self._policy,
                 "table": [{"name": name, "status": status} for name, status in statuses.items()],
-                "writesLeft": _MAX_WRITES - len(self._written),
+                "writesLeft": _MAX_WRITES - self._writes,
                 "used": info_number(ask, "memory", "used_memory"),
                 "limit": info_number(ask, "memory", "maxmemory"),
-                "evicted": info_number(ask, "stats", "evicted_keys"),
+                "evicted": evicted,
                 "expired": info_number(ask, "stats", "expired_keys"),
                 "log": self._log.copy(),
             }

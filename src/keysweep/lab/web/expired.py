@@ -8,6 +8,7 @@ from keysweep.client.node import Info
 from keysweep.errors import RefusedError
 from keysweep.lab.web.lesson import Actions, Lesson, State, whole_number
 from keysweep.lab.workload import fill, set_expiry_times
+from keysweep.text import show
 
 # Active expiry stays on, but at 200 keys a second it rarely finds a report among this many.
 _OTHER_KEYS = 100_000
@@ -25,7 +26,7 @@ class ExpiredKeys(Lesson):
         self._log: list[State] = []
 
     def write(self) -> None:
-        if self._expires_at is None:
+        if self.server.call("DBSIZE") < _OTHER_KEYS:
             fill(self.server, "session:", _OTHER_KEYS)
             set_expiry_times(self.server, "session:", _OTHER_KEYS, _OTHER_TTL_S)
         self._in_one_transaction(
@@ -35,7 +36,7 @@ class ExpiredKeys(Lesson):
         )
         self._expires_at = time.monotonic() + _REPORT_TTL_S
         self._any_alive = True
-        self._freed_by_get: set[str] = set()
+        self._gone: dict[str, str] = {}  # each with its status
         self._log = []
 
     def read(self, number: int) -> None:
@@ -46,7 +47,7 @@ class ExpiredKeys(Lesson):
         if value:
             reply, note = f"({len(value):,} bytes)", "It has not expired yet."
         elif size:
-            self._freed_by_get.add(name)
+            self._gone[name] = "freed-by-get"
             reply, note = "(nil)", "It was still in memory; this read freed it."
         else:
             reply, note = "(nil)", "It had been freed already."
@@ -66,24 +67,29 @@ class ExpiredKeys(Lesson):
             *(("MEMORY", "USAGE", name) for name in _REPORTS),
             *([("KEYS", "report:*")] if self._any_alive else []),
         )
-        alive = {name.decode() for name in replies.pop()} if self._any_alive else set()
+        alive = set(map(show, replies.pop() if self._any_alive else ())).intersection(_REPORTS)
         self._any_alive = bool(alive)
+        left = max(0, self._expires_at - time.monotonic())
+        is_by_client = left > _REPORT_TTL_S / 2 or count < _OTHER_KEYS / 2
+        for name, size in zip(_REPORTS, replies, strict=True):
+            if not size:
+                self._gone.setdefault(name, "deleted" if is_by_client else "freed-by-cycle")
         reports = [
             {"name": name, "bytes": size or 0, "status": self._status(name, size, alive)}
             for name, size in zip(_REPORTS, replies, strict=True)
         ]
         return state | {
             "reports": reports,
-            "left": max(0, self._expires_at - time.monotonic()),
+            "left": left,
             "visible": len(alive),
-            "held": count - _OTHER_KEYS,
+            "held": sum(map(bool, replies)),
             "memory": int(Info([memory])["used_memory"]),
         }
 
     def _status(self, name: str, size: int | None, alive: set[str]) -> str:
         if size:
             return "alive" if name in alive else "expired"
-        return "freed-by-get" if name in self._freed_by_get else "freed-by-cycle"
+        return self._gone[name]
 
     def _in_one_transaction(self, *commands: tuple[str | int, ...]) -> list[Reply]:
         """No expiry cycle can run between the commands, so their replies agree."""

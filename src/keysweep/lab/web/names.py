@@ -29,7 +29,11 @@ class Names(Lesson):
     actions: ClassVar[Actions] = {"inspect": {"name": text(2000)}, "match": {"pattern": text(100)}}
 
     def prepare(self) -> None:
-        self.server.call("MSET", *(word for name in _SAMPLE for word in (name, "x")))
+        self._write_missing()
+
+    def _write_missing(self) -> int:
+        with self.server.talking() as ask:
+            return sum(ask("SETNX", name, "x") for name in _SAMPLE)
 
     def state(self) -> State:
         return {"sample": _SAMPLE}
@@ -46,9 +50,10 @@ class Names(Lesson):
     def match(self, pattern: str) -> State:
         if pattern.count("*") > _MAX_STARS:
             raise RefusedError(f"a pattern may hold {_MAX_STARS} stars at most here; remove some")
-        cursor, matched = None, set()
+        cursor, found, restored = None, set[str](), self._write_missing()
         with self.server.talking() as ask:
             while cursor != b"0":
                 cursor, page = ask("SCAN", cursor or 0, "MATCH", pattern.encode(errors="replace"))
-                matched |= {name.decode() for name in page}
-        return {"matched": sorted(matched)}
+                found.update(map(show, page))
+        matched = sorted(found.intersection(_SAMPLE))
+        return {"matched": matched, "added": len(found) - len(matched), "restored": restored}

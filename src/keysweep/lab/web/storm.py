@@ -3,6 +3,8 @@
 import time
 from typing import ClassVar
 
+from keysweep.client.node import Info
+from keysweep.client.throwaway import Ask
 from keysweep.lab.web.lesson import Actions, State, info_number, one_of
 from keysweep.lab.web.recording import IDLE_S, Recording
 from keysweep.lab.web.timed import TimedLesson
@@ -53,13 +55,19 @@ class Storm(TimedLesson):
             set_expiry_times(self.server, "cache:", _KEYS, _LEAD_S, window_s)
             recording.pause(first_at - IDLE_S - time.monotonic())
 
+        self.server.call("FLUSHALL", "SYNC")
         self.server.call("EVAL", _FILL, 0, "cache:", _KEYS, _FIELDS)
         with self.server.talking() as ask:
             before = {name: info_number(ask, "stats", field) for name, field in _COUNTERS.items()}
             with recording.measuring(get_ready=count_down):
-                while left := ask("DBSIZE"):
+                while left := _keys_with_a_ttl(ask):
                     recording.record_keys_left(left)
                     recording.pause(_SAMPLE_S)
                 recording.record_keys_left(0)
             for name, field in _COUNTERS.items():
                 recording.results[name] = info_number(ask, "stats", field) - before[name]
+
+
+def _keys_with_a_ttl(ask: Ask) -> int:
+    """Not DBSIZE, which a key from another client would keep from reaching 0."""
+    return int(Info([ask("INFO", "keyspace")]).record("db0").get("expires", 0))

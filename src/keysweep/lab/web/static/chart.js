@@ -5,7 +5,7 @@ import { count, duration } from "./units.js";
 
 const MARGIN = { left: 58, right: 12, top: 34, bottom: 40 };
 const NARROW = 500; // below this width, a label has room only for its value
-const LABEL = { gap: 9, height: 18, padding: 4 };
+const LABEL = { gap: 9, height: 18, pitch: 22, padding: 4 };
 
 export function roundTicks(most, wanted) {
   const power = 10 ** Math.floor(Math.log10(most / wanted));
@@ -59,7 +59,7 @@ export function drawChart(picture, { title, height, axis, seconds, lines, empty 
       "g",
       { class: `peak ${tone}` },
       svg("circle", { class: "dot", cx: x(time), cy: y(value), r: 4 }),
-      svg("rect", { y: y(value) - LABEL.height / 2, height: LABEL.height, rx: 4 }),
+      svg("rect", { height: LABEL.height, rx: 4 }),
       text("value level", x(time), y(value), words),
     );
   }
@@ -67,7 +67,7 @@ export function drawChart(picture, { title, height, axis, seconds, lines, empty 
   const peaked = shown.filter((line) => line.peak);
   const labels = peaked.map(label);
   const leaders = peaked.map(({ tone, peak: { time, value } }) =>
-    svg("line", { class: `leader ${tone}`, x1: x(time), y1: y(value), y2: y(value) }),
+    svg("line", { class: `leader ${tone}`, x1: x(time), y1: y(value) }),
   );
   set(picture, { height, role: "img", "aria-label": title }).replaceChildren(
     text("title", 0, 14, title),
@@ -81,27 +81,32 @@ export function drawChart(picture, { title, height, axis, seconds, lines, empty 
     ...labels,
     text("middle", middle, (MARGIN.top + floor) / 2 - 4, shown.length || dotted.length ? "" : empty),
   );
-  placeLabels(labels, leaders, x(0), right);
+  placeLabels(labels, leaders, x(0), right, floor);
 }
 
-// A label's height is its value. So it gives way to other labels and dots only sideways.
-function placeLabels(labels, leaders, left, right) {
+// A label's height is its value. So it gives way to other labels and dots sideways, and goes up or
+// down only if there is no room beside them.
+function placeLabels(labels, leaders, left, right, floor) {
   const taken = labels.map(({ children: [dot] }) => {
     const [x, y] = [dot.cx.baseVal.value, dot.cy.baseVal.value];
     return { from: x, to: x, y };
   });
   labels.forEach(({ children: [, plate, text] }, at) => {
-    const { from: x, y } = taken[at];
+    const { from: x, y: level } = taken[at];
     const length = text.getComputedTextLength() + 2 * LABEL.padding;
-    const near = taken.filter((other) => Math.abs(other.y - y) < LABEL.height);
-    const isFree = (from) =>
-      from >= left && from + length <= right && near.every((other) => from > other.to || from + length < other.from);
     const distance = (from) => (from > x ? from - x : x - from - length + 1); // the right side wins a tie
-    const places = near.flatMap((other) => [other.to + LABEL.gap, other.from - LABEL.gap - length]);
-    const from = places.filter(isFree).sort((a, b) => distance(a) - distance(b))[0] ?? places[0];
-    set(plate, { x: from, width: length });
-    set(text, { x: from + LABEL.padding });
-    set(leaders[at], { x2: from > x ? from : from + length });
+    function placesAt(y) {
+      const near = taken.filter((other) => Math.abs(other.y - y) < LABEL.pitch - 1);
+      const isFree = (from) =>
+        from >= left && from + length <= right && near.every((other) => from > other.to || from + length < other.from);
+      const places = [taken[at], ...near].flatMap((other) => [other.to + LABEL.gap, other.from - LABEL.gap - length]);
+      return places.filter(isFree).sort((a, b) => distance(a) - distance(b)).map((from) => [from, y]);
+    }
+    const rows = [...taken.keys()].flatMap((step) => [level - step * LABEL.pitch, level + step * LABEL.pitch]);
+    const [from, y] = rows.filter((y) => y >= MARGIN.top && y <= floor).flatMap(placesAt)[0] ?? [left, level];
+    set(plate, { x: from, y: y - LABEL.height / 2, width: length });
+    set(text, { x: from + LABEL.padding, y });
+    set(leaders[at], { x2: from > x ? from : from + length, y2: y });
     taken.push({ from, to: from + length, y });
   });
 }

@@ -18,19 +18,20 @@ function toneOf({ name, returned }, isPassed) {
   return isPassed ? "faded" : "plain";
 }
 
-function explain({ table, passed, cursor, over, emptyPages, shrunk }) {
+function explain({ table, passed, cursor, over, emptyPages, shrunk, deleted }) {
   const namesOf = (keys) => keys.map(({ name }) => name).join(", ");
-  const behind = namesOf(table.filter((key, at) => key.new && !key.returned && at < passed));
+  const behind = namesOf(table.filter((key, at) => key.new && key.name.startsWith("cart:") && !key.returned && at < passed));
   const repeated = namesOf(table.filter((key) => key.returned > 1));
   const old = table.filter((key) => key.name.startsWith("cart:") && !key.new);
   showSteps(card, over || cursor !== "0", table.some((key) => key.new), shrunk, over);
   showMeaning(
     card,
+    deleted && `Another client deleted ${plural(deleted, "key")}. SCAN promises nothing about those. Press Start again for a new set.`,
     emptyPages && `${plural(emptyPages, "step")} returned no key, although the scan was not over. So an empty page does not mean the end.`,
     behind && `The cursor had already passed the bucket of ${behind}. A scan can miss a key that is created while it runs.`,
     repeated && `The scan returned ${repeated} more than once. When the keyspace shrank, the server merged buckets that the scan had visited with ones that it had not. To miss nothing, the scan read the whole merged bucket. So what you do with each key must be safe to do twice.`,
     shrunk && !repeated && noEffect("A key comes twice only if the keyspace shrinks just after that key was returned, and the scan reached its end first. Press Grow and shrink the keyspace again, for a new scan."),
-    over && `Cursor 0 ended the scan. It returned ${old.filter((key) => key.returned).length} of the ${old.length} matching keys that were there from start to end. That is all that SCAN promises.`,
+    over && old.length && `Cursor 0 ended the scan. It returned ${old.filter((key) => key.returned).length} of the ${old.length} matching keys that were there from start to end. That is all that SCAN promises.`,
   );
 }
 

@@ -52,6 +52,7 @@ function drawGroup(group, keys) {
     const [tone, face] = {
       kept: [group === "new" ? "green" : "blue", name?.split(":")[1]],
       evicted: ["evicted", "×"],
+      deleted: ["hollow", "DEL"],
       refused: ["red", "OOM"],
       unwritten: ["unwritten", ""],
     }[status];
@@ -68,10 +69,12 @@ function explain({ policy, table, used, limit }, refused) {
   const isFull = evicted.length || refused;
   const evictions = `To make room, ${policy} evicted ${plural(evicted.length, "key")} that had not expired: ${losses.join(", ")}.`;
   const accepted = table.filter(({ name, status }) => name.startsWith("new:") && status !== "refused").length;
+  const deleted = table.filter(({ status }) => status === "deleted").length;
   if (isFull) tried.add(policy);
   showSteps(card, tried.size, tried.size > 1, tried.has("noeviction"));
   showMeaning(
     card,
+    deleted && `Another client deleted ${plural(deleted, "key")}, which is not eviction. Press Start again for a new set.`,
     accepted && !isFull && used <= limit && `Nothing was evicted yet, because the server is still ${kilobytes(limit - used)} under its limit. Write more keys.`,
     evicted.length && (countIn(first)
       ? `${evictions} It starts with ${first}:*, because ${why}.`

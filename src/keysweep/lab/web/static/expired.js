@@ -38,6 +38,7 @@ function draw(state) {
       expired: ["amber", "expired, in memory"],
       "freed-by-get": ["hollow", "freed by your GET"],
       "freed-by-cycle": ["hollow", "freed by the cycle"],
+      deleted: ["hollow", "deleted by a client"],
     }[status];
     set(tiles.children[at], { class: `tile ${tone}` }).textContent = `${name}\n${face}`;
   });

@@ -1,6 +1,6 @@
 // Connects a card to its lesson on the server: it sends actions, and gets the whole state back.
 
-import { hasChanged, html, onPress, setText } from "./dom.js";
+import { hasChanged, html, onPress, set, setText } from "./dom.js";
 import { count } from "./units.js";
 
 const OFFLINE = "The lab does not answer. Run keysweep lab again, and open the address it prints.";
@@ -31,7 +31,8 @@ const hasNewLog = (state, before) => JSON.stringify(state.log) !== JSON.stringif
 
 // `pause(state)` is the time in ms until the next poll; without it the card never polls.
 // An error stays until the next press, or until `endsError(state, stateBefore)`.
-export function connect(card, draw, { pause, endsError = hasNewLog } = {}) {
+// `stillTrue(state, isOffline)` is what may stay on the card after a request has failed.
+export function connect(card, draw, { pause, endsError = hasNewLog, stillTrue = (state) => state } = {}) {
   const source = html("span", { class: "source green" }, "Real server");
   const error = html("p", { class: "error", role: "alert" });
   const log = card.querySelector(".log");
@@ -43,6 +44,12 @@ export function connect(card, draw, { pause, endsError = hasNewLog } = {}) {
   let state, timer, failedAction;
   let queue = Promise.resolve();
 
+  function fail(isOffline) {
+    state &&= stillTrue(state, isOffline);
+    if (state && card.checkVisibility()) draw(state);
+    return false;
+  }
+
   async function send(action, given) {
     let answer;
     try {
@@ -50,17 +57,18 @@ export function connect(card, draw, { pause, endsError = hasNewLog } = {}) {
       answer = await (await fetch(`${card.dataset.lesson}/${action}`, request)).json();
     } catch {
       setText(offline, OFFLINE);
-      return false;
+      setText(set(source, { class: "source red" }), "The lab has stopped");
+      return fail(true);
     }
     setText(offline, "");
     if (answer.error) {
       failedAction = action;
       setText(error, `${answer.error}.`);
-      return false;
+      return fail(false);
     }
     if (action !== "state" || failedAction === "state" || endsError(answer, state)) setText(error, "");
     state = answer;
-    setText(source, card.dataset.source ?? `Real server: ${state.server}, port ${state.port}`);
+    setText(set(source, { class: "source green" }), card.dataset.source ?? `Real server: ${state.server}, port ${state.port}`);
     for (const slot of card.querySelectorAll("[data-show]")) {
       setText(slot, count(state[slot.dataset.show]));
     }

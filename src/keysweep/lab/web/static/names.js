@@ -34,6 +34,10 @@ function explainShape(shape) {
 function drawName({ segments, bytes, shape, flaws }) {
   const pieces = nameCard.querySelector(".segments");
   if (!hasChanged(pieces, segments)) return;
+  if (!segments) {
+    nameCard.querySelectorAll(".segments, .findings").forEach((part) => part.replaceChildren());
+    return showMeaning(nameCard);
+  }
   const shown = [...pieces.children].map((piece) => piece.textContent);
   pieces.replaceChildren(
     ...segments.flatMap((segment, at) => {
@@ -69,7 +73,7 @@ function nodesOf(sample) {
   return [...nodes.values()];
 }
 
-function drawTree({ sample, matched }) {
+function drawTree({ sample, matched, added, restored }) {
   const width = tree.clientWidth;
   const hasRoomForNames = width > 560;
   const pitch = (hasRoomForNames ? width - 200 : width + 24) / 3;
@@ -100,8 +104,9 @@ function drawTree({ sample, matched }) {
   }
   const keysOfEach = [...children, ...nodes].map((node) => node.keys).concat(sample.map((name) => [name]));
   keysOfEach.forEach((keys, at) => {
-    tree.children[at].classList.toggle("matched", keys.some((name) => matched.includes(name)));
+    tree.children[at].classList.toggle("matched", keys.some((name) => matched?.includes(name)));
   });
+  if (!matched) return showMeaning(patternCard);
   const isSession = (name) => name.startsWith("session:");
   const others = matched.filter((name) => !isSession(name));
   const missed = sample.filter((name) => isSession(name) && !matched.includes(name));
@@ -109,14 +114,16 @@ function drawTree({ sample, matched }) {
   showMeaning(
     patternCard,
     `It matches ${matched.length} of ${sample.length} keys${names}`,
+    added && `It also matches ${plural(added, "key")} that another client added, which the picture leaves out.`,
+    restored && `The lab has put back ${plural(restored, "key")} that another client deleted.`,
     missed.length && `It misses ${missed.length} of the 3 sessions: ${missed.join(", ")}.`,
     others.length && `If you deleted the sessions with this pattern, you would ${missed.length ? "" : "also "}lose ${others.join(", ")}.`,
-    !missed.length && !others.length && "Those are all the sessions and nothing else, so this pattern is safe for deleting them.",
+    !missed.length && !others.length && !added && "Those are all the sessions and nothing else, so this pattern is safe for deleting them.",
   );
 }
 
 for (const [card, action, draw] of [[nameCard, "inspect", drawName], [patternCard, "match", drawTree]]) {
-  const act = connect(card, draw);
+  const act = connect(card, draw, { stillTrue: ({ sample }) => ({ sample }) });
   const input = card.querySelector("input");
   const ask = () => card.checkVisibility() && act(action, { [input.name]: input.value });
   input.addEventListener("input", ask);

@@ -29,6 +29,11 @@ function noticeOf(busy, rows) {
   return `Running ${busy.title}. The other runs wait until it ends.`;
 }
 
+function withRunsStopped(state) {
+  const stopped = ([name, run]) => [name, isRunning(run) ? { ...run, phase: "stopped" } : run];
+  return { ...state, busy: null, runs: Object.fromEntries(Object.entries(state.runs).map(stopped)) };
+}
+
 function drawTable(results, columns, rows) {
   const headings = Object.keys(columns);
   function row({ method, tone, name, run }) {
@@ -96,6 +101,7 @@ export function connectTimed(card, { methods, columns, explain, height = 260, gi
   const act = connect(card, draw, {
     pause: (state) => (state.busy ? 300 : 500), // drawing more often would disturb the measurement
     endsError: (state) => !state.busy, // another tab may have started a run just before this one
+    stillTrue: (state, isOffline) => (isOffline ? withRunsStopped(state) : state),
   });
   onPress(card, "[data-method]", async ({ method }) => {
     isStarting = true;
