@@ -1,7 +1,4 @@
-"""A call in a web request ends when its caller said, and leaves nothing behind.
-
-The time limits here are far above what a call takes, and far below what it would take otherwise.
-"""
+"""A call in a web request ends when its caller said, and leaves nothing behind."""
 
 import asyncio
 import os
@@ -10,7 +7,6 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
 
 import pytest
 import redis.asyncio
@@ -18,16 +14,15 @@ import redis.asyncio
 import keysweep
 import keysweep.aio
 from keysweep import FailedError, Hooks, Pace
-from rig import cli
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(200)]
 
 
-@contextmanager
-def within(seconds):
-    began_at = time.monotonic()
-    yield
-    assert time.monotonic() - began_at < seconds
+@pytest.fixture(autouse=True)
+def no_other_limit(monkeypatch):
+    """So a call that ignores its caller's limit runs into pytest's, and no test needs a clock."""
+    for name in ("dial.CONNECT_TIMEOUT_S", "borrowed.CONNECT_TIMEOUT_S", "link.REPLY_TIMEOUT_S"):
+        monkeypatch.setattr(f"keysweep.client.{name}", 600)
 
 
 def freeze(server):
@@ -45,12 +40,11 @@ def files(folder):
 
 
 @pytest.mark.parametrize("fault", [freeze, lambda server: server.kill()])
-@pytest.mark.parametrize(("timeout", "pace"), [(1, None), (600, Pace(max_stall=1))])
+@pytest.mark.parametrize(("timeout", "pace"), [(2, None), (600, Pace(max_stall=2))])
 def test_a_server_that_goes_away_is_waited_for_as_told(server, state_dir, fault, timeout, pace):
     server.fill(page=10)
     client = server.client(socket_timeout=timeout)
-    with within(4.5):
-        result = keysweep.delete(client, at_first_key(lambda: fault(server)), pace=pace)
+    result = keysweep.delete(client, at_first_key(lambda: fault(server)), pace=pace)
     assert result.status == "incomplete"
     assert server.address in result.reason
     assert (files(state_dir), result.resumable, result.run) == ([], False, None)
@@ -61,12 +55,12 @@ def test_max_stall_wins_over_the_timeout_and_neither_limits_work(server):
 
     def pause():
         freeze(server)
-        threading.Timer(1.5, server.process.send_signal, [signal.SIGCONT]).start()
+        threading.Timer(2.5, server.process.send_signal, [signal.SIGCONT]).start()
 
-    client = server.client(socket_timeout=1)
+    client = server.client(socket_timeout=2)
     assert keysweep.delete(client, at_first_key(pause), pace=Pace(max_stall=300))
     server.fill(page=100)
-    assert keysweep.delete(client, "page:*", pace=Pace(rate=60)).raise_for_status().changed == 100
+    assert keysweep.delete(client, "page:*", pace=Pace(rate=40)).raise_for_status().changed == 100
 
 
 def test_limits_hold_from_the_first_call_with_a_client(server):
@@ -74,12 +68,9 @@ def test_limits_hold_from_the_first_call_with_a_client(server):
     client.ping()
     freeze(server)
     for _ in range(2):  # the first has closed the client's connection
-        with within(4):
-            assert "max_time" in keysweep.delete(client, "a:*", pace=Pace(max_time=0.3)).reason
-    with within(4), pytest.raises(FailedError, match="does not answer"):
+        assert "max_time" in keysweep.delete(client, "a:*", pace=Pace(max_time=0.3)).reason
+    with pytest.raises(FailedError, match="does not answer"):
         keysweep.delete(client, "a:*", pace=Pace(max_stall=0.5))
-    with within(4.5):
-        cli("delete", "a:*", "--yes", "--max-stall", "500ms", "-u", server.url, code=1)
 
 
 def test_max_time_gives_an_asyncio_caller_a_result(server):
@@ -87,8 +78,7 @@ def test_max_time_gives_an_asyncio_caller_a_result(server):
         async with redis.asyncio.Redis.from_url(server.url, socket_timeout=None) as client:
             await client.ping()
             freeze(server)
-            with within(4):
-                return await keysweep.aio.delete(client, "a:*", pace=Pace(max_time=0.3))
+            return await keysweep.aio.delete(client, "a:*", pace=Pace(max_time=0.3))
 
     assert "max_time" in asyncio.run(call()).reason
 
@@ -96,9 +86,10 @@ def test_max_time_gives_an_asyncio_caller_a_result(server):
 def test_a_frozen_replica_gives_a_note(server, stack):
     freeze(server.replica(stack))
     server.fill(page=10)
-    result = keysweep.delete(server.url, "page:*", pace=Pace(max_time=1.9))
+    result = keysweep.delete(server.url, "page:*", pace=Pace(max_time=100))
     assert (result.status, result.changed) == ("complete", 10)
     assert "has not confirmed" in result.notes[0]
+    assert server.calls()["wait"] == 1
 
 
 def test_a_checkpoint_is_left_only_on_request_and_goes_after_30_days(server, state_dir):

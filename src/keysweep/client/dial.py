@@ -125,8 +125,8 @@ def _ask(link: Link, command: Command) -> Reply:
     return link.ask_until(_after_timeout(link), [command])[0]
 
 
-def _after_timeout(link: Link, seconds: float = CONNECT_TIMEOUT_S) -> GiveUp:
-    give_up_at = time.monotonic() + seconds
+def _after_timeout(link: Link) -> GiveUp:
+    give_up_at = time.monotonic() + CONNECT_TIMEOUT_S
     return lambda: time.monotonic() >= give_up_at or link.patience.is_stopped()
 
 
