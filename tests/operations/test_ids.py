@@ -144,7 +144,7 @@ def test_no_output_or_file_holds_an_id(server, state_dir, caplog):
     said.append(cli("delete", *BY_ID, "--max-keys", 1, "-y", "--progress", "json", *at, code=3))
     kept = [path.read_text() for path in (Path("p.toml"), *state_dir.glob("*/*.json"))]
     write_ids(*ids, "carol")
-    assert "list does not give the same" in one_line("apply", "p.toml", "-y", *at, code=2)
+    assert "same ids" in one_line("apply", "p.toml", "-y", *at, code=2)
     write_ids(*ids[::-1])
     said += [cli("apply", "p.toml", "-y", *at), cli("runs", "show")]
     with caplog.at_level(logging.DEBUG, "keysweep"):
@@ -205,6 +205,22 @@ def test_an_index_gives_ids_for_as_long_as_it_lists_them(place, patterns):
     assert done.changed == done.skipped["no longer in the index"] == 2 * len(patterns) - 1
     assert (app.smembers("erase"), len(place.keys("*:2*"))) == ({b"1", b"9"}, 3)
     assert keysweep.scan(place.url, selection, expect_none=True).count()
+
+
+def test_a_plan_holds_an_index_to_its_ids(server):
+    server.put(*keys_of(1, 2))
+    server.redis.sadd("erase", 1)
+    cli("delete", "--index", "erase", "--id-pattern=cart:{}", "--plan", "p.toml", "-u", server.url)
+    server.redis.sadd("erase", 2)
+    assert "same ids" in one_line("apply", "p.toml", "-y", "-u", server.url, code=2)
+    server.redis.srem("erase", 2)
+    assert cli_json("apply", "p.toml", "-y", "-u", server.url)["changed"] == 1
+
+
+def test_no_ids_are_no_proof(server):
+    write_ids()
+    for ids in (BY_ID, ("--index", "typo", "--id-pattern=cart:{}")):
+        assert "no ids" in cli("scan", *ids, "--expect-none", "-u", server.url, code=2).stderr
 
 
 def test_expect_none_needs_a_whole_scan_that_finds_nothing(server):

@@ -11,6 +11,7 @@ from dataclasses import replace
 from keysweep import units
 from keysweep.engine.events import Result
 from keysweep.errors import FailedError
+from keysweep.keys.ids import summary
 from keysweep.keys.unusual import unusual_in
 from keysweep.sources.ids import ById
 from keysweep.spec import options as opt
@@ -33,6 +34,10 @@ def _keys_by_id(parts: Sequence[Operation]) -> Counter[bytes]:
         keys.update(dict.fromkeys(source.ids.lines, 0))
         keys.update(source.ids.found)
     return keys
+
+
+def ids_summary(parts: Sequence[Operation]) -> str | None:
+    return summary(_keys_by_id(parts), "id") if _sources(parts) else None
 
 
 def check_counts(spec: Spec) -> None:
@@ -68,7 +73,8 @@ def with_ids(result: Result, parts: Sequence[Operation]) -> Result:
     is_partial = result.resumed or parts[0].spec[opt.UNTIL_MEMORY] or not parts[0].counts_ids
     if is_partial or not (sources := _sources(parts)):
         return result
-    keys = _keys_by_id(parts)
+    if not (keys := _keys_by_id(parts)) and parts[0].spec[opt.EXPECT_NONE]:
+        raise opt.EXPECT_NONE.refusal("would prove nothing with no ids; check the list or index")
     without = [id for id, count in keys.items() if not count]
     notes = [f"Found keys for {len(keys) - len(without):,} of {units.keys(len(keys), 'id')}."]
     if odd := [id for id in without if unusual_in(id)]:

@@ -15,6 +15,7 @@ from keysweep.storage.row_groups import CHANCE, Group
 from keysweep.storage.run_records import Record, records_with
 from keysweep.sweep.change import Change
 from keysweep.sweep.databases import fingerprint_of
+from keysweep.sweep.ids import ids_summary
 from keysweep.sweep.lists import (
     WRAPPED,
     describe,
@@ -34,6 +35,11 @@ def require_named_keys(parts: list[Change]) -> None:
     """Once every database is open, and has been asked for the rows."""
     spec, journal, sources = parts[0].spec, parts[0].journal, [part.source for part in parts]
     first = sources[0]
+    if spec.applied and (ids := ids_summary(parts)) != (planned := spec.applied.digests.get("ids")):
+        raise RefusedError(
+            f"the plan is for {planned or 'no ids'}, and there are now {ids or 'none'}; nothing "
+            "was changed. Give the same ids, or make a new plan"
+        )
     if isinstance(first, UserList | ById) and first.rows.is_file and not spec.changes_nothing:
         # However short the call is: only its record can tell the next one why the keys are gone.
         is_filtered = spec.selection.conditions.has_filters or spec.selection.where

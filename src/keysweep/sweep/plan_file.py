@@ -78,7 +78,7 @@ class _Shapes(Option[dict[str, int]]):
         return value
 
 
-_DIGESTS = [Text(name) for name in ("policy", "keys", "whole_list", "patterns")]
+_DIGESTS = [Text(name) for name in ("policy", "keys", "whole_list", "ids", "patterns")]
 # Long ones name customers, and a plan is passed round. So they go in a file beside it.
 _LISTS = (opt.PATTERNS, opt.PREFIX, opt.EXCLUDE)
 _PATTERNS_FILE = File("patterns_file")

@@ -13,7 +13,6 @@ from keysweep.preview.estimate import Preview
 from keysweep.sources import Source
 from keysweep.sources.backup import Backup
 from keysweep.sources.containers import Containers
-from keysweep.sources.ids import ById
 from keysweep.sources.lists import UserList
 from keysweep.spec import options as opt
 from keysweep.storage.checkpoint import id_of
@@ -21,6 +20,7 @@ from keysweep.storage.fingerprint import Likeness, is_still, recognize
 from keysweep.storage.policy_file import policy_digest
 from keysweep.sweep.change import Change
 from keysweep.sweep.databases import Database
+from keysweep.sweep.ids import ids_summary
 from keysweep.sweep.plan_file import Plan, PlannedTarget, check_plan_path, write_plan
 from keysweep.sweep.planned_shapes import (
     Strays,
@@ -63,9 +63,9 @@ def is_sure(previews: Iterable[Preview]) -> bool:
 def _digests(parts: Sequence[Change]) -> dict[str, str]:
     """`keys` is of a list's selected keys. `whole_list` lets a reviewer change that selection."""
     found = {"policy": policy_digest(parts[0].spec[opt.POLICY])}
-    if isinstance(source := parts[0].source, ById) and not source.members:
-        found["keys"] = source.ids.summary
-    listed = _list_of(source)
+    if ids := ids_summary(parts):
+        found["ids"] = ids
+    listed = _list_of(parts[0].source)
     of_selected = listed.spool.digest if listed else None
     of_all = _digest_of_all_rows(listed, parts[0].selection) if listed else None
     for name, rows in {"keys": of_selected, "whole_list": of_all}.items():
