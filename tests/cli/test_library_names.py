@@ -22,6 +22,7 @@ FOR_A_SHELL = re.compile(r"cli/|lab/|django/management/|spec/|analysis/(findings
 FLAG = re.compile(r"(?<![\w-])(?<!ulimit )(?:--[a-z][a-z-]*|-[nu]\b)")
 # Of redis-cli; and what only the command line writes.
 ALWAYS_FLAGS = {"--raw", "--bigkeys", "--memkeys", "--hotkeys", "--json"}
+ALWAYS_FLAGS |= {"--rdb", "--version", "--loadmodule", "--databases"}  # and of redis-server
 
 
 def messages_in(node):

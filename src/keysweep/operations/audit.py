@@ -91,10 +91,9 @@ class Auditing(Operation):
         "Audit a sample of the database, in about ten seconds at most": (
             "keysweep audit -u redis://localhost"
         ),
-        "Inspect every session key, and also write the report as a web page": (
-            "keysweep audit 'session:*' --full --html audit.html -u redis://localhost"
+        "Inspect every session key in an RDB file, and also write a web page": (
+            "keysweep audit 'session:*' --snapshot dump.rdb --html audit.html"
         ),
-        "Audit an RDB file, with no server of yours": "keysweep audit --snapshot dump.rdb",
         "See what has grown since an audit that was saved with --json": (
             "keysweep audit --since last-week.json -u redis://localhost"
         ),

@@ -1,6 +1,6 @@
 """RDB files in place of a target. A throwaway server loads them, and the call then reads that.
 
-A replica drops no expired key as it loads. Afterwards, Redis 8 and Valkey can be told to show them.
+A replica drops no expired key as it loads. Afterwards, Redis 8 and Valkey 9 can be made to show them.
 """
 
 import copy
@@ -57,7 +57,7 @@ def loaded(spec: Spec, journal: Journal) -> Iterator[Spec]:
     problems = []
     for program in _programs(spec[opt.SERVER_PROGRAM], files[0].product):
         product, version = _version_of(program)
-        is_importing = product == "Valkey" and version >= (8, 1)
+        is_importing = product == "Valkey" and version >= (9,)
         # Redis 6.2 has no PEXPIRETIME. It gets only keys with no TTL, for which TTL says the same.
         by_age = "enable-debug-command yes" if version >= (7,) else "rename-command TTL PEXPIRETIME"
         settings = (*_SETTINGS, by_age, "import-mode yes" if is_importing else "")
@@ -82,7 +82,7 @@ def loaded(spec: Spec, journal: Journal) -> Iterator[Spec]:
     raise RefusedError(
         f"cannot load {name}, which {files[0].product} {files[0].version} saved: "
         f"{', and '.join(problems)}. Use the product and version that saved it, and at least "
-        f"Redis 8 or Valkey 8.1; {GET_ONE}"
+        f"Redis 8 or Valkey 9; {GET_ONE}"
     )
 
 
