@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -80,9 +79,9 @@ def test_after_a_failover_the_address_leads_to_the_new_primary(server, start):
         delete_one(successor, name.url)
 
 
-def test_a_connection_whose_state_has_changed_is_not_kept(server, tmp_path):
-    server.put("page:1")
-    assert keysweep.delete(server.url, "page:*", backup=tmp_path / "saved.ksb")
+def test_a_connection_whose_state_may_have_changed_is_not_kept(server):
+    server.call("SADD", "set", "a")
+    assert list(keysweep.members(server.url, "set")) == [b"a"]  # after CLIENT NO-TOUCH
     until(lambda: not ours(server), 20)
 
 
@@ -100,7 +99,7 @@ def test_a_forked_child_leaves_its_parents_connection_alone(server):
         assert os.wait()[1] == 0
         assert call() >= parents
     """
-    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ)
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.slow

@@ -55,7 +55,7 @@ def connect(
         target = Deployment(topology, snapshot, slots, pace, cleanup)
         del snapshot  # this frame would keep it as long as the command lasts
         yield target
-        if not target.is_taking_snapshot:
+        if not (target.is_taking_snapshot or control.stop_reason()):
             topology.release()
 
 

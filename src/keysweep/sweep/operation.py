@@ -155,9 +155,9 @@ class Operation(ABC):
         for text in self.texts:
             text.require_same_in(encoding, "use ? or * for such text in the policy's patterns")
         slots = ALL_SLOTS if self.needs_every_node else self.source.reach(selection)
-        # Where a server has been identified, or will be again, that must be the one to work on.
-        is_named = self.is_several or spec.applied or spec[opt.PLAN] or spec.hooks.confirm
-        connecting = connect(access, slots, pace, self.control, keeps=not is_named)
+        # Not where a server is identified beforehand: that must be the one to work on.
+        keeps = not (self.journal.is_watched or self.is_several or spec.applied or spec[opt.PLAN])
+        connecting = connect(access, slots, pace, self.control, keeps=keeps)
         target = self._opened.enter_context(connecting)
         self.on_connected(target)
         protection = self.protection if self.source.unit == "key" else Protection([])
