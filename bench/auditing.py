@@ -72,7 +72,7 @@ def enforce(setup: Setup) -> None:
                 server.call("DEL", f"events:{number}")
                 server.call("XADD", f"events:{number}", "1-1", "field", "value")
                 server.call("LPUSH", f"recent:{number}", *range(101))
-                server.call("SADD", f"index:{number}", "gone", *range(20))
+                server.call("SADD", f"index:{number}", each + number, *range(20))
             line = f"{KEYSWEEP} {command} --policy {policy} -u {server.url}"
             return measure_work([server], partial(run, line, codes=[code]))
 

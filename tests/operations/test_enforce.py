@@ -294,6 +294,7 @@ def test_entries_are_trimmed_and_pruned_and_all_but_a_streams_come_back(server, 
 def test_every_kind_of_rule_in_a_cluster(cluster, write, tmp_path):
     with_entries(cluster.put, lambda key: cluster.owner_of(key).redis)
     url, policy = cluster.primaries[0].url, write(ENTRY_RULES)
+    assert keysweep.enforce(url, policy, "index:3", dry_run=True).would_change == 1
     done = keysweep.enforce(url, policy, backup=tmp_path / "undo")
     assert (rows(done), done.passed) == (ENTRY_ROWS, True)
     assert keysweep.check(url, policy)
@@ -326,7 +327,7 @@ def test_a_wrong_template_refuses_every_rule_and_a_plan_counts_entries(server, w
     with_entries(server.put, lambda key: server.redis)
     before, plan = state(server), tmp_path / "plan.toml"
     words = ("enforce", "-y", "-u", server.url, "--policy")
-    refused = cli(*words, write(ENTRY_RULES.replace("job:{}", "jbo:{}")), code=2)
+    refused = cli(*words, write(ENTRY_RULES.replace("job:{}", "jbo:{}")), "--all", code=2)
     assert "the rule for index:*, at line 15" in refused.stderr
     cli(*words, write(ENTRY_RULES), "--plan", plan)
     assert state(server) == before

@@ -62,6 +62,13 @@ class Place:
         options = {"from_prefix": "k:", "to_prefix": "", "backup": self.backup}
         return partial(keysweep.rename, self.url, **options), self.existing
 
+    def enforce_with_backup(self):
+        policy = self.backup.with_name("rules.toml")
+        rules = 'match = "k:*"\nmax_ttl = "1h"', 'match = "k:*[05]"\ndelete = true'
+        policy.write_text("\n[[rule]]\n".join(["version = 1", *rules]))
+        run = partial(keysweep.enforce, self.url, policy, backup=self.backup)
+        return run, lambda: self.existing() - self.with_ttl()
+
     def restore(self):
         keysweep.delete(self.url, "k:*", backup=self.backup)
         return partial(keysweep.restore, self.url, self.backup), lambda: COUNT - self.existing()
@@ -131,7 +138,7 @@ def test_one_run_in_many_pieces(program, request, tmp_path, state_dir, command, 
 
 
 @pytest.mark.parametrize(
-    "command", [name for name in COMMANDS if not name.startswith(("members", "trim"))]
+    "command", [name for name in COMMANDS if not name.startswith(("members", "trim", "enforce"))]
 )
 def test_no_protected_key_is_touched(server, tmp_path, command):
     run, left = getattr(Place(server, tmp_path), command)()

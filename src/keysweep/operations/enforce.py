@@ -98,6 +98,7 @@ class Enforce(Change):
         spec.selection.require_filled()
         self._rules = Rules(spec[opt.POLICY])
         wanted = self._rules.requirements
+        self.needs_every_node = any(each.kind == "dangling" for each in wanted)
         self.folder = BackupFolder(self.backup_path) if self.backup_path else None
         self.needs_preview = any(each.max_ttl_s for each in wanted)  # to size their spread
         self.wording = Wording(
@@ -158,6 +159,7 @@ class Enforce(Change):
         for each, change in self._pruning.items():
             keys = timed_pick(each.keys.regex)(filterfalse(self.protection.covers, found.weights))
             change.job = self.job.on_keys(keys, no_actions)
+            change._is_wide = True  # so that --all, which here is about keys, waives nothing
             with naming(each):
                 change.check_template()
 

@@ -322,7 +322,7 @@ POLICY = File(
     "Never change the keys that this policy file protects, or the one that KEYSWEEP_POLICY names. "
     "enforce also applies its rules.",
 )
-CHANGE: tuple[Option[Any], ...] = (DRY_RUN, PLAN, MAX_MATCHES, NOTE, RESUME, POLICY, PUSHGATEWAY)
+CHANGE: tuple[Option[Any], ...] = (DRY_RUN, PLAN, MAX_MATCHES, NOTE, RESUME, POLICY)
 
 # Some operations
 

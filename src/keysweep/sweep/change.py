@@ -67,7 +67,7 @@ class Wording:
 class Change(Operation):
     """A new one needs a `name`, a `wording` and `actions`. The defaults of the rest are safe."""
 
-    shared_options = (*opt.CHANGE, opt.METRICS_FILE)
+    shared_options = (*opt.CHANGE, *opt.METRICS)
     selects = opt.BY_NAME  # filters must be checked in the same script as the change
     writes = counts_ids = True
     common = "--url --db --dry-run --yes"
