@@ -1,6 +1,6 @@
 """RDB files in place of a target. A throwaway server loads them, and the call then reads that.
 
-A replica drops no expired key as it loads. Afterwards, Redis 8 and Valkey 9 can be made to show them.
+A replica drops no expired key as it loads. Redis 8 and Valkey 9 can then be made to show them.
 """
 
 import copy
