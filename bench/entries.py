@@ -26,9 +26,9 @@ _TIME = "(ARGV[4] + i - (i < tonumber(ARGV[3]) and 1e10 or 0))"
 _ADD = {
     "zset": f"redis.call('ZADD', 'big', {_TIME}, 'member:' .. i)",
     "stream": f"redis.call('XADD', 'big', string.format('%d-0', {_TIME}), 'id', i)",
-    # ARGV[3] is the size of a set. Every other member has its key.
+    # ARGV[3] is the size of a set. Three members in five have their key.
     "set": """redis.call('SADD', 'tag:' .. math.floor(i / ARGV[3]), 'id' .. i)
-        if i % 2 == 0 then redis.call('SET', 'job:id' .. i, 1) end""",
+        if i % 5 < 3 then redis.call('SET', 'job:id' .. i, 1) end""",
 }
 
 
@@ -78,7 +78,7 @@ def _prune(setup: Setup, sets: int, size: int, at_least: float) -> None:
         with Throwaway(setup.program) as server:
             _fill(server, "set", sets * size, size)
             figures = measure_work([server], partial(work, server))
-            if {server.call("SCARD", f"tag:{n}") for n in (0, sets - 1)} != {size // 2}:
+            if {server.call("SCARD", f"tag:{n}") for n in (0, sets - 1)} != {size * 3 // 5}:
                 raise SystemExit("the wrong number of members is left")
             return figures
 
@@ -102,4 +102,4 @@ def prune_many(setup: Setup) -> None:
 
 
 def prune_big(setup: Setup) -> None:
-    _prune(setup, 1, setup.keys * 5 // 8 * 2, 3)
+    _prune(setup, 1, setup.keys // 4 * 5, 3)

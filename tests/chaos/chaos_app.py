@@ -69,6 +69,11 @@ _READ = """
       list = function(key) return redis.call('LRANGE', key, 0, -1) end,
       set = function(key) return redis.call('SMEMBERS', key) end,
       zset = function(key) return redis.call('ZRANGE', key, 0, -1, 'WITHSCORES') end,
+      stream = function(key)
+        local ids = redis.call('XRANGE', key, '-', '+')
+        for i = 1, #ids do ids[i] = ids[i][1] end
+        return ids
+      end,
     }
     local rows = {}
     for i = 3, #ARGV do

@@ -22,6 +22,7 @@ from chaos_commands import (
     Rename,
     Restore,
 )
+from chaos_entries import InsideKeys, PruneSets, RestoreEntries, Trim, TrimWithBackup
 from chaos_faults import (
     UNDO_CHANGES,
     draw_faults,
@@ -44,9 +45,13 @@ COMMANDS = {
     "plan": [Delete, Delete, Expire, DeleteIndexed],
     "rename": [Rename],
     "enforce": [Enforce],
+    "trim": [Trim],
+    "trim with backup": [TrimWithBackup],
+    "members": [PruneSets],
 }
 OPERATIONS = list(COMMANDS)
 BACKUP_CHANCES = {"delete": 0, "backup": 1, "expire": 1, "index": 0.8}  # else a half
+BACKUP_CHANCES |= {"trim": 0, "trim with backup": 1}
 # Against 2 for one server and 1 for Sentinel. Less is promised, or can be judged, in a cluster.
 CLUSTER_WEIGHTS = {"all-dbs": 0, "until-memory": 3, "changing index": 3}  # else 7
 OWN_FAULTS = {"all-dbs": [move_keys], "changing index": [take_keys_out_of_the_index]}
@@ -211,7 +216,15 @@ def test_the_promises_hold_through_random_faults(program, stack, tmp_path, reque
     saves = dice.random() < BACKUP_CHANCES.get(operation, 0.5)
     backup = tmp_path / ("undo" if has_dbs or operation == "enforce" else "undo.ksb")
     stops = dice.randint(1, 2) if operation == "resume" else 0
-    if operation in ("until-memory", "all-dbs", "changing index", "rename", "enforce", "plan"):
+    is_inside = isinstance(command, InsideKeys)
+    if is_inside or operation in (
+        "until-memory",
+        "all-dbs",
+        "changing index",
+        "rename",
+        "enforce",
+        "plan",
+    ):
         stops = dice.choice([0, 0, 1])
 
     trial = Trial(stack, servers, record, tmp_path / "plan.toml" if operation == "plan" else None)
@@ -226,7 +239,8 @@ def test_the_promises_hold_through_random_faults(program, stack, tmp_path, reque
             for primary in servers.primaries:
                 app.set_ttls(dice, primary, share=0.1)
             servers.settle()
-        trial.see_through(Restore(command, backup), [], undo_dice, stops=min(stops, 1))
+        undo = (RestoreEntries if is_inside else Restore)(command, backup)
+        trial.see_through(undo, [], undo_dice, stops=min(stops, 1))
     if trial.broken:
         pytest.fail(
             "\n".join([*trial.broken, f"({operation}, {servers.name}, {network})"]), pytrace=False

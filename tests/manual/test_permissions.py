@@ -35,6 +35,8 @@ RENAME = row("`rename`")
 STREAMS = row("for big streams")
 CONTENTS, MEMBERS = row("for filters on"), row("`members`")
 SAVED_MEMBERS = [MEMBERS, row("for `members --dangling`"), FIELD_TTLS]
+TRIM = row("`trim`")
+SAVED_TRIM = [TRIM, row("for `trim --backup`")]
 # Each job's commands in order: the rows that it needs, its arguments, and how many keys it matches.
 JOBS = {
     "scan": [
@@ -101,6 +103,17 @@ JOBS = {
             (SAVED_MEMBERS, f"members session-{kind} --dangling {{}}x --all --delete -y", 2),
         )
     ],
+    "many sets": [
+        (SAVED_MEMBERS, "members --keys session-* --dangling {}x --all --delete --backup a -y", 6),
+        (SAVED_MEMBERS, "restore a -y", 6),
+        (SAVED_MEMBERS, "members --keys session-z* --older-than 1d --score-unit ms --delete -y", 1),
+    ],
+    "trim": [
+        (SAVED_TRIM, "trim session-big:[lz]* --max-length 1990 --keep head --backup a -y", 20),
+        (SAVED_TRIM, "restore a -y", 20),
+        ([TRIM], "trim session-big:* --max-length 30 --keep tail -y", 2 * 1970 + 5),
+        ([TRIM], "trim session-big:z* --older-than 1d --score-unit ms -y", 1),
+    ],
     "flush": [([row("`flush`")], "flush -n 0 -y", KEYS + 3)],
 }
 
@@ -145,7 +158,7 @@ def test_each_job(program, request, tmp_path, monkeypatch, job, topology):
     app = (redis.RedisCluster if is_cluster else redis.Redis).from_url(place.url)
     stock(place, app, tmp_path)
     monkeypatch.chdir(tmp_path)
-    if job == "big values":
+    if job in ("big values", "trim"):
         stock_big_values(app)
     if job == "idle":
         until(lambda: app.object("idletime", "session-zset") > 2)  # the last to be written

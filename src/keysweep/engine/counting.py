@@ -17,6 +17,7 @@ class CountedKeys:
         self.keys = keys
         self.notes_all = notes_all
         self._in_doubt: dict[bytes, str] = {}  # each with the id of its node
+        self.lost_entries: Counter[str] = Counter()  # by node. No later batch can tell their fate
 
     def lose(self, keys: list[bytes], node_id: str) -> None:
         """Their change was sent, and no reply came."""
@@ -29,7 +30,7 @@ class CountedKeys:
                 self._in_doubt.pop(key, None)
 
     def unknown_by_node(self) -> Counter[str]:
-        return Counter(list(self._in_doubt.values()))
+        return Counter(list(self._in_doubt.values())) + self.lost_entries.copy()
 
 
 class Tally:

@@ -7,8 +7,9 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
+from typing import cast
 
-from keysweep.actions import Action
+from keysweep.actions import Action, Part
 from keysweep.client.link import UnavailableError, pack
 from keysweep.client.node import Node
 from keysweep.engine.backlog import PAGE, Backlog, Batch
@@ -108,7 +109,10 @@ class Pipeline:
             is_change = batch.action and batch.action.writes and not batch.action.is_follow_up
             if is_change and not self.backlog.drop_if_stale(batch):
                 self.backlog.lose(batch)
-                if not batch.is_repeat:
+                if batch.granted:
+                    entries = sum(part.allowed for part in cast(list[Part], batch.keys))
+                    self.tally.counted.lost_entries[node_id] += entries
+                elif not batch.is_repeat:
                     self.tally.counted.lose(batch.keys, node_id)
 
     def prepare(self, now: float, *, is_stopping: bool = False) -> bool:
