@@ -151,6 +151,11 @@ def _prepare(text, server, stack):
     if "jobs:done" in text:
         server.redis.zadd("jobs:done", {number: number for number in range(100, 140)})
         server.put(*(f"job:{number}" for number in range(110, 150)))
+    if text.startswith("# Trim"):
+        for number in range(300):
+            server.redis.xadd("events:orders", {"n": number}, id=f"{1_700_000_000_000 + number}-0")
+        server.redis.xgroup_create("events:orders", "billing", "1700000000249-0")
+        server.redis.rpush("log:web", *range(300))
     if text.startswith("# Snapshots"):
         server.call("SAVE")
         shutil.copy(server.folder / "dump.rdb", ".")

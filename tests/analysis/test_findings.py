@@ -184,11 +184,25 @@ def test_an_index_gets_no_ttl_advice(server, index, template):
     for n in range(5):
         server.redis.sadd(index.format(n), "session:1")
     (found,) = findings(server).values()
-    assert f"keysweep members KEY --dangling {template}" in found.reason
+    server.redis.sadd(index.format(0), "gone")
+    advised = re.search(r"`keysweep (members --keys .*?)`", found.reason)[1]
+    assert advised.endswith(f"--dangling {template}")
+    server.put("session:session:1")
+    assert cli(*shlex.split(advised), "-u", server.url).stdout == f"{index.format(0)}\tgone\n"
     assert len(run(server, found)["keys"]) == 5
     assert (
         index.format("<int>")
         not in keysweep.audit(server.url, suggest_policy=True).suggested_policy
+    )
+
+
+def test_a_big_list_leads_to_a_dry_run_of_trim(server):
+    server.redis.rpush("log:1", *["x" * 1000] * 3000)
+    found = findings(server)["big-keys"]
+    _, _, *selection = shlex.split(found.command)
+    options = re.search(r"`(--type .*?)`", found.reason)[1].split()
+    assert (
+        "would remove 2,000 entries" in cli("trim", *selection, *options, "-u", server.url).stdout
     )
 
 

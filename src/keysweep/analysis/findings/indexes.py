@@ -5,7 +5,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 
-from keysweep.analysis.commands import patterns_for
+from keysweep.analysis.commands import KeyPatterns, patterns_for
 from keysweep.analysis.findings.context import (
     AuditContext,
     Leaf,
@@ -52,13 +52,22 @@ def indexes(context: AuditContext) -> Iterator[Finding]:
             title="Sets that look like an index may hold dead members",
             reason="These sets seem to list other keys, as a cache's tags do. An index must "
             "outlive the keys in it, so do not make it expire. But it keeps a member after that "
-            "key has gone. The command lists the sets. To list the members of one that name no "
-            f"key, run `keysweep members KEY --dangling {template}`, where {{}} stands for a "
-            "member. That template is a guess: if it is wrong, live members are listed too.",
+            "key has gone. The command lists the sets. To list their members that name no key, "
+            f"run `keysweep members {_as_option(keys)} --dangling {template}`, where {{}} stands "
+            "for a member. That template is a guess: if it is wrong, live members are listed too. "
+            "If the listing is right, add `--delete --backup FILE`.",
             cost_bytes=0,  # how much of it is dead is not known
             cost_error=0,
             command=context.commands.write("scan", keys, narrowed=only),
         )
+
+
+def _as_option(keys: KeyPatterns | None) -> str:
+    """Only for globs within one namespace, which can be typed as they are."""
+    globs = [show(glob) for glob in keys.globs] if keys and keys.namespace is not None else []
+    if not globs or any(glob.startswith(('"', "-")) for glob in globs):
+        return "KEY"
+    return " ".join(f"--keys {shlex.quote(glob)}" for glob in globs)
 
 
 def _template(context: AuditContext, index: Shape[Usage]) -> str:

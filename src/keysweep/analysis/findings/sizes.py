@@ -20,6 +20,22 @@ _SLOW_TO_FREE_BYTES = {
     "list": 10**7,
     "stream": 10**7,
 }
+_TRIMS = {
+    "stream": "--older-than 30d",
+    "zset": "--older-than 30d --score-unit seconds",
+    "list": "--max-length 1000 --keep head",
+}
+
+
+def _advice(type: str) -> str:
+    if type in _TRIMS:
+        return (
+            "To see what its old entries come to, run the command with `trim` in place of `scan`, "
+            f"and add options such as `--type {type} {_TRIMS[type]} --dry-run`."
+        )
+    if type in ("hash", "set"):
+        return "`keysweep members KEY PATTERN --delete` removes members in small batches."
+    return "Split it up."
 
 
 def big_keys(context: AuditContext) -> Iterator[Finding]:
@@ -33,8 +49,7 @@ def big_keys(context: AuditContext) -> Iterator[Finding]:
             severity="risk",
             title="Big keys",
             reason=f"The largest is {largest.name}, a {largest.type} of "
-            f"{units.size(largest.memory_bytes)}. {_WHY} Split it up; `keysweep members` "
-            "removes members from a hash, set or sorted set in small batches.",
+            f"{units.size(largest.memory_bytes)}. {_WHY} {_advice(largest.type)}",
             command=context.commands.write("scan", patterns_for([shape]), narrowed=only),
         )
     counted = sum(server.big_keys or 0 for server in context.servers)
