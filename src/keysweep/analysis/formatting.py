@@ -114,7 +114,7 @@ def first_to_do(findings: Iterable[Finding]) -> list[Finding]:
     """The most costly of each kind. The next storm cannot wait, and a flawed name can."""
 
     def rank(each: Finding) -> tuple[bool, str, bool, bool]:
-        due = each.title.rpartition(" at ")[2] if each.kind == "expiry-storm" else ""
+        due = each.at or ""
         return not due, due, each.severity == "naming", not (each.command and each.cost_bytes)
 
     by_kind: dict[str, Finding] = {}
@@ -222,6 +222,19 @@ def other_databases(audit: Audit) -> str:
     return f"Not audited: {', '.join(parts)}. {advice}."
 
 
+def summary(part: Audit) -> list[str]:
+    """One of several databases: its server, db, keys, memory, findings and status."""
+    keys = memory = ""
+    is_partial = part.status != "complete" or bool(part.unjudged)
+    if (tree := part.tree) and (tree.keys or not is_partial):
+        is_estimate = bool(tree.keys_error) or not (part.exact or is_partial)
+        mark = ("at least " if is_partial else "") + ("~" if is_estimate else "")
+        keys = mark + (units.rounded(tree.keys) if is_estimate else f"{tree.keys:,}")
+        memory = mark + units.size(tree.memory_bytes) if part.has_sizes else ""
+    db = "?" if part.db is None else str(part.db)
+    return [part.target, db, keys, memory, str(len(part.findings)), part.status]
+
+
 def since(audit: Audit) -> str:
     then = moment(audit.since or "")
     if audit.since_server:
@@ -237,6 +250,14 @@ def keys_change(growth: Growth) -> str:
 def memory_change(growth: Growth) -> str:
     difference = growth.memory_bytes - growth.memory_bytes_before
     return _signed(difference, memory(abs(difference), growth.memory_error))
+
+
+def change(growth: Growth) -> str:
+    keys = keys_change(growth)
+    memory = (
+        f"{memory_change(growth)}, " if growth.memory_bytes + growth.memory_bytes_before else ""
+    )
+    return f"{memory}{keys} {'key' if keys in ('+1', '-1') else 'keys'}"
 
 
 def _signed(difference: int, amount: str) -> str:

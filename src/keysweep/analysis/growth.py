@@ -2,16 +2,19 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from statistics import NormalDist
 
 from keysweep import units
 from keysweep.analysis.key_stats import Z_95
-from keysweep.analysis.matching import match_shapes
+from keysweep.analysis.matching import Match, as_bytes, match_shapes
 from keysweep.analysis.report import Audit, Growth
 from keysweep.analysis.saved import SavedAudit
+from keysweep.keys.folding import MAX_SEGMENTS
 from keysweep.storage.fingerprint import Likeness
+from keysweep.text import show
 
 # The chance that sampling alone makes any shape at all look changed. A 95% interval for each
 # would report one unchanged shape in twenty.
@@ -55,13 +58,15 @@ def compared(audit: Audit, old: SavedAudit) -> Audit:
         )
     if new.has_sizes and not old.has_sizes:
         notes.append("The earlier audit could not measure memory, so only keys are compared.")
+    tree = _growth(old, new, audit.separator)
     return replace(
         audit,
         since=old.taken_at,
         since_server=other,
         since_exact=old.exact,
         since_unjudged=old.unjudged,
-        growth=_growth(old, new, audit.separator),
+        growth=tuple(sorted(_shapes_below(tree), key=_largest_first)),
+        growth_tree=tree,
         notes=(*audit.notes, *notes),
     )
 
@@ -73,35 +78,57 @@ def _addresses(audit: SavedAudit) -> str:
     )
 
 
-def _growth(old: SavedAudit, new: SavedAudit, separator: str) -> tuple[Growth, ...]:
+def _growth(old: SavedAudit, new: SavedAudit, separator: str) -> Growth:
+    """A prefix is judged as a whole, so it shows growth that is spread too thin to show below."""
     matches = list(match_shapes(old.shapes, new.shapes, separator))
     # Two tests for each shape, keys and memory, and each in two directions.
     z = -NormalDist().inv_cdf(_FALSE_ALARM / 4 / max(1, len(matches)))
     has_sizes = old.has_sizes and new.has_sizes
-    bunching = _bunching(old, new)
-    changes = []
-    for match in matches:
-        before, now = _count(old, match.old, has_sizes, z), _count(new, match.new, has_sizes, z)
-        if not (before.keys or now.keys):
-            continue
-        is_new, is_gone = _had_none(before), _had_none(now)
-        widening = math.sqrt(max(map(bunching, match.old + match.new)))
-        if is_new or is_gone or _is_beyond_chance(before, now, z * widening):
-            keys_error = math.hypot(before.keys_error, now.keys_error)
-            memory_error = math.hypot(before.memory_error, now.memory_error)
-            changes.append(
-                Growth(
-                    shape=match.shape,
-                    state="new" if is_new else "gone" if is_gone else "changed",
-                    keys_before=before.keys,
-                    keys=now.keys,
-                    keys_error=math.ceil(widening * keys_error),
-                    memory_bytes_before=before.memory,
-                    memory_bytes=now.memory,
-                    memory_error=math.ceil(widening * memory_error),
-                )
-            )
-    return tuple(sorted(changes, key=_largest_first))
+    bunching, between = _bunching(old, new), as_bytes(separator)
+
+    def judge(shape: str, group: list[Match], below: list[Growth]) -> tuple[Growth, bool]:
+        olds, news = [s for m in group for s in m.old], [s for m in group for s in m.new]
+        before, now = _count(old, olds, has_sizes, z), _count(new, news, has_sizes, z)
+        is_new, is_gone = now.keys and _had_none(before), before.keys and _had_none(now)
+        widening = math.sqrt(max(map(bunching, olds + news), default=1))
+        keys_error = widening * math.hypot(before.keys_error, now.keys_error)
+        growth = Growth(
+            shape=shape,
+            state="new" if is_new else "gone" if is_gone else "changed",
+            keys_before=before.keys,
+            keys=now.keys,
+            keys_error=before.keys + now.keys if math.isinf(keys_error) else math.ceil(keys_error),
+            memory_bytes_before=before.memory,
+            memory_bytes=now.memory,
+            memory_error=math.ceil(widening * math.hypot(before.memory_error, now.memory_error)),
+            children=tuple(sorted(below, key=_largest_first)),
+        )
+        is_real = (before.keys or now.keys) and _is_beyond_chance(before, now, z * widening)
+        return growth, bool(is_new or is_gone or is_real)
+
+    def changes(group: list[Match], depth: int) -> Iterator[Growth]:
+        by_start = defaultdict(list)
+        for match in group:
+            segments = as_bytes(match.shape).split(between, MAX_SEGMENTS - 1)
+            is_last = len(segments) == depth
+            by_start[between.join(segments[:depth] + [b"*"] * (not is_last)), is_last].append(match)
+        for (start, is_last), part in by_start.items():
+            below = [] if is_last else list(changes(part, depth + 1))
+            growth, is_proved = judge(show(start), part, below)
+            if len(below) == 1 and _largest_first(below[0])[:2] == _largest_first(growth)[:2]:
+                yield below[0]  # the prefix would say the same
+            elif is_proved or len(below) > 1:
+                yield growth
+            else:
+                yield from below
+
+    return judge("*", matches, list(changes(matches, 1)))[0]
+
+
+def _shapes_below(prefix: Growth) -> Iterator[Growth]:
+    """And the prefixes under which no shape has changed enough by itself."""
+    for child in prefix.children:
+        yield from _shapes_below(child) if child.children else [child]
 
 
 def _bunching(old: SavedAudit, new: SavedAudit) -> Callable[[str], float]:

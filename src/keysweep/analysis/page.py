@@ -2,20 +2,23 @@
 
 import base64
 import hashlib
+import os
 import re
 from importlib.resources import files
 from typing import Any
+from urllib.parse import quote
 
 import jinja2
 
 from keysweep import units
 from keysweep.analysis import formatting
-from keysweep.analysis.report import Audit, Finding, Growth, ShapeReport
+from keysweep.analysis.matching import as_bytes
+from keysweep.analysis.report import Audit, Growth, ShapeReport
 from keysweep.errors import RefusedError
-from keysweep.keys import folding
+from keysweep.keys.folding import MAX_SEGMENTS
 
-_SCRIPTS = ("elements", "view", "treemap", "table", "charts", "explore", "page")
-_LARGEST_SHAPES = 5
+_SCRIPTS = ("elements", "view", "patterns", "treemap", "table", "charts", "explore", "page")
+_LARGEST_PREFIXES = 5
 _COMMAND = re.compile(r"`(keysweep [^`]*)`")  # within a finding's reason
 _PLACEHOLDERS = {
     "<int>": "a number",
@@ -33,38 +36,46 @@ _PLACEHOLDERS = {
 
 def audit_page(audit: Audit) -> str:
     """HTML that loads nothing, and runs no script but its own."""
+    if audit.parts:
+        return index_page(audit, [""] * len(audit.parts))
+    return report_page(audit, "Commands leave out the server: add -u and its URL.")
+
+
+def index_page(audit: Audit, pages: list[str]) -> str:
+    """Several databases, the largest first. `pages` names the page of each, if it has one."""
+    rows = sorted(
+        zip(audit.parts, map(_link, pages), strict=True),
+        key=lambda row: (-row[0].tree.memory_bytes, -row[0].tree.keys) if row[0].tree else (1, 0),
+    )
+    taken_at = min(filter(None, (part.taken_at for part in audit.parts)), default="")
+    return _render("index.html", audit=audit, rows=rows, taken_at=taken_at, script="")
+
+
+def report_page(audit: Audit, left_out: str, index: str = "") -> str:
+    """`left_out` says what the commands lack. `index` names the page of all databases."""
     if audit.tree is None:
         raise RefusedError(
             "the audit was stopped before it reached the server; run it again for a page"
         )
-    folder = files(__package__) / "templates"
-
-    def read(name: str) -> str:
-        return (folder / name).read_text("utf-8")
-
-    script = "".join(read(f"{name}.js") for name in _SCRIPTS)
-    environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(read), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    environment.globals |= {"formatting": formatting, "units": units, "commands_in": _COMMAND.split}
-    leaves = audit.tree.leaves()
-    shapes = "".join([leaf.shape for leaf in leaves] + [each.shape for each in audit.growth])
-    return environment.get_template("page.html").render(
+    shapes = "".join([leaf.shape for leaf in audit.tree.leaves()] + [g.shape for g in audit.growth])
+    return _render(
+        "page.html",
         audit=audit,
+        taken_at=audit.taken_at,
+        left_out=left_out,
+        index=_link(index),
         servers=sorted(audit.servers, key=lambda s: (-s.fullness, -(s.used_bytes or 0))),
-        largest=_largest(leaves, has_sizes=audit.has_sizes),
-        first_findings=_first(audit.findings),
+        largest=_largest(audit.tree, has_sizes=audit.has_sizes),
         placeholders={text: meaning for text, meaning in _PLACEHOLDERS.items() if text in shapes},
         has_estimates=audit.tree.keys_error or any(each.keys_error for each in audit.growth),
-        style=read("page.css"),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        script="".join(_read(f"{name}.js") for name in _SCRIPTS),
         data={
             "tree": _node(audit.tree),
+            "takenAt": audit.taken_at,
             "timeline": [vars(expiries) for expiries in audit.timeline],
-            "changes": [_change(growth) for growth in audit.growth],
-            "separator": audit.separator,
-            "placeholders": _placeholder_regexes(),
+            "changes": list(map(_change, audit.growth_tree.children if audit.growth_tree else ())),
+            "separator": _bytes(audit.separator),
+            "maxSegments": MAX_SEGMENTS,
             "hasSizes": audit.has_sizes,
             "isExact": not audit.tree.keys_error,
             "keysPerMeasured": audit.keys_per_measured,
@@ -72,18 +83,33 @@ def audit_page(audit: Audit) -> str:
     )
 
 
-def _placeholder_regexes() -> dict[str, str]:
-    """For the filter. `<id>` depends on the separator, so the script has its own."""
-    regexes = {kind: regex for kind, (regex, _) in folding.KINDS.items() if kind != folding.ID}
-    regexes[folding.IP] += b"|" + regexes.pop(folding.IP6)  # both are shown as <ip>
-    return {kind.decode(): regex.decode() for kind, regex in regexes.items()}
+def _read(name: str) -> str:
+    return (files(__package__) / "templates" / name).read_text("utf-8")
 
 
-def _largest(leaves: list[ShapeReport], *, has_sizes: bool) -> list[dict[str, Any]]:
+def _render(template: str, *, script: str, **values: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_read), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.globals |= {"formatting": formatting, "units": units, "commands_in": _COMMAND.split}
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    page = environment.get_template(template)
+    return page.render(values, style=_read("page.css"), script=script, script_hash=digest)
+
+
+def _link(file: str) -> str:
+    return quote(os.fsencode(file))
+
+
+def _bytes(shown: str) -> str:
+    """A character for each byte, since patterns match bytes."""
+    return as_bytes(shown).decode("latin-1")
+
+
+def _largest(tree: ShapeReport, *, has_sizes: bool) -> list[dict[str, Any]]:
     """By memory, or by keys where memory is not known. The widths of the bars are in percent."""
     amount, permanent = ("memory", "noTtlMemory") if has_sizes else ("keys", "noTtlKeys")
-    ranked = sorted(leaves, key=lambda leaf: (-leaf.memory_bytes, -leaf.keys))
-    nodes = [_node(leaf) for leaf in ranked[:_LARGEST_SHAPES]]
+    nodes = [_node(prefix) for prefix in formatting.prefixes(tree)[:_LARGEST_PREFIXES]]
     return [
         {
             "shape": node["shape"],
@@ -96,19 +122,13 @@ def _largest(leaves: list[ShapeReport], *, has_sizes: bool) -> list[dict[str, An
     ]
 
 
-def _first(findings: tuple[Finding, ...]) -> list[Finding]:
-    """The most costly; and if that has no command to run, also the first that has one."""
-    if not findings or findings[0].command:
-        return list(findings[:1])
-    return [findings[0], *[finding for finding in findings if finding.command][:1]]
-
-
 def _change(growth: Growth) -> dict[str, Any]:
     return {
         "shape": growth.shape,
         "state": formatting.state(growth),
         "keys": _with_margin(formatting.keys_change(growth)),
         "memory": _with_margin(formatting.memory_change(growth)),
+        "children": [_change(child) for child in growth.children],
     }
 
 
@@ -132,6 +152,7 @@ def _node(shape: ShapeReport) -> dict[str, Any]:
     no_ttl_memory = formatting.memory(shape.no_ttl_bytes, shape.memory_error)
     return {
         "shape": shape.shape,
+        "bytes": _bytes(shape.shape),
         "keys": shape.keys,
         "memory": shape.memory_bytes,
         "noTtlKeys": shape.no_ttl,

@@ -61,6 +61,8 @@ class Finding:
     cost_bytes: int = 0  # the memory that is wasted or at risk
     cost_error: int = 0
     command: str | None = None  # selects just these keys; it names no server
+    at: str | None = None  # when a storm begins
+    run_before: str | None = None  # from then on, the command selects none of these keys
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +83,7 @@ class Growth:
     memory_bytes_before: int
     memory_bytes: int
     memory_error: int
+    children: tuple["Growth", ...] = ()  # of a prefix, the largest change first
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -98,12 +101,13 @@ class Audit(Result):
     other_databases: tuple[Database, ...] = ()  # those with keys, the largest first
     tree: ShapeReport | None = None  # None if it was stopped before it reached the server
     timeline: tuple[Expiries, ...] = ()
-    findings: tuple[Finding, ...] = ()  # the highest cost first
+    findings: tuple[Finding, ...] = ()  # storms by their time, then the highest cost first
     since: str | None = None  # when the audit that `growth` compares with was taken
     since_server: str | None = None  # its address, if it is of another server
     since_exact: bool = False  # whether it counted every key
     since_unjudged: int = 0  # the keys that its filters could not judge
     growth: tuple[Growth, ...] = ()  # what both audits can prove, the largest change first
+    growth_tree: Growth | None = None  # the total, proved or not, and below it sums by prefix
     suggested_separator: str | None = None
     suggested_policy: str | None = None
 

@@ -177,10 +177,16 @@ def on_target(words: list[str], given: Given, target: Targets) -> str:
     """The command with its server, and a word on the password if that has been left out."""
     server = target_words(given, target)
     command = join([*words, *server])
-    has_password = isinstance(target, Target) and target.login.password
-    if (has_password or given["password"]) and not {"--askpass", "--password-file"} & set(server):
+    if leaves_out_password(given, target):
         return f"{command}\n(the password is left out: give it as you did now, or add --askpass)"
     return command
+
+
+def leaves_out_password(given: Given, target: Targets) -> bool:
+    targets = target if isinstance(target, list) else [target]
+    has_password = any(isinstance(each, Target) and each.login.password for each in targets)
+    is_asked_for = {"--askpass", "--password-file"} & set(_words(given))
+    return bool(has_password or given["password"]) and not is_asked_for
 
 
 def with_server(

@@ -1,4 +1,4 @@
-"""Runs every check, and sorts the findings by cost."""
+"""Runs every check, and sorts the findings by urgency and cost."""
 
 from collections import Counter
 from dataclasses import replace
@@ -37,6 +37,7 @@ def ranked_findings(context: AuditContext) -> tuple[list[Finding], int]:
     rest = replace(context, leaves=others)
     findings = [finding for finding, _ in old] + [f for check in _CHECKS for f in check(rest)]
     findings.sort(key=lambda f: (-f.cost_bytes, f.severity == "naming", -f.keys))
+    findings.sort(key=lambda f: (not f.at, f.at or ""))
     seen: Counter[str] = Counter()
     kept = []
     for finding in findings:

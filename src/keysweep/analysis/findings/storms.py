@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from keysweep import units
 from keysweep.analysis.commands import patterns_for
 from keysweep.analysis.findings.context import AuditContext, finding, largest_first
+from keysweep.analysis.formatting import moment
 from keysweep.analysis.key_stats import ALL_FIELDS_EXPIRE, Amount, total
 from keysweep.analysis.report import Finding
 from keysweep.analysis.timeline import Storm
@@ -37,32 +38,34 @@ def _storm(context: AuditContext, storm: Storm) -> Finding:
         and ALL_FIELDS_EXPIRE not in usage.marked
     ]
     parts = largest_first((shape, usage.amount(has_ttl=True)) for shape, usage in due)
-    start = datetime.fromtimestamp(math.ceil(context.origin + storm.first_s), UTC)
+
+    def time_of(second: float) -> str:
+        return utc_text(datetime.fromtimestamp(math.ceil(context.origin + second), UTC))
+
     fields = {
         "kind": "expiry-storm",
         "severity": "risk",
-        "title": f"An expiry storm is coming in {units.duration(max(1, storm.first_s))}, "
-        f"at {start:%Y-%m-%d %H:%M:%S} UTC",
+        "title": f"An expiry storm at {moment(time_of(storm.first_s))}",
+        "at": time_of(storm.first_s),
         "reason": f"About {units.rounded(round(storm.keys))} keys will expire within "
         f"{storm.last_s + 1 - storm.first_s:,} s. The server then spends up to 25 ms "
         "at a time on them, and every client waits. Make the application add a random part to "
         "each TTL.",
     }
     if sum(amount.keys for _, amount in parts) >= 0.9 * storm.keys:
-        moment = datetime.fromtimestamp(math.ceil(context.origin + last_ms / 1000), UTC)
-        options = ("--at", utc_text(moment), "--gt", "--spread", "auto")
+        options = ("--at", time_of(last_ms / 1000), "--gt", "--spread", "auto")
         keys = patterns_for([shape for shape, _ in parts])
         # Keys that are written later with a much shorter TTL must not be kept until the storm.
         half_s = math.prod(units.whole_units(max(0, storm.first_s // 2), least=2))
-        narrowed = Conditions(ttl_over=half_s)
+        narrowed, deadline = Conditions(ttl_over=half_s), time_of(storm.first_s - half_s - 1)
         advice, command = context.commands.advise("expire", keys, options, narrowed, doubt=None)
         if command and not advice:
             advice = (
                 " Unless they must end at exactly that time, spread them out: run the command "
-                f"within {units.duration(max(1, storm.first_s // 2))}."
+                f"before {moment(deadline)}."
             )
         fields["reason"] += advice
-        return finding(parts, **fields, command=command)
+        return finding(parts, **fields, command=command, run_before=command and deadline)
     # These shapes have other expiry times too, and no filter selects a period, so no command.
     suspects = largest_first(
         (shape, usage.amount(has_ttl=True))

@@ -6,6 +6,11 @@ function duration(seconds) {
   return `${Math.round(seconds / size)}${unit}`;
 }
 
+function roughly(seconds) {
+  const [size, unit] = [[86400, "day"], [3600, "hour"], [60, "minute"]].find(([size]) => seconds >= 2 * size) ?? [1, "second"];
+  return plural(Math.floor(seconds / size), unit);
+}
+
 // Each bar is { keys, title, kind }. Each tick is [place from 0 to 1, text].
 function drawBars(id, bars, ticks, unit, keysPerMeasured) {
   const [width, height, left, top, bottom] = [byId(id).clientWidth, 210, 42, 24, 186];
@@ -27,7 +32,7 @@ function drawBars(id, bars, ticks, unit, keysPerMeasured) {
     parts.push(svgElement("rect", { ...place, class: kind }, svgElement("title", {}, text)));
   });
   for (const [place, text] of ticks) {
-    parts.push(svgElement("text", { x: left + span * place, y: bottom + 16, "text-anchor": "middle" }, text));
+    parts.push(svgElement("text", { x: left + span * place, y: bottom + 16, "text-anchor": place > 0.96 ? "end" : "middle" }, text));
   }
   byId(id).replaceChildren(svgElement("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": unit }, ...parts));
 }
@@ -42,8 +47,14 @@ function drawHistogram(node, keysPerMeasured) {
 
 function drawTimeline({ span_seconds: span, keys }, keysPerMeasured) {
   const each = span / keys.length;
-  const bars = keys.map((keys, at) => ({ keys, title: `after ${duration(at * each)}` }));
-  const ticks = [0, 1, 2, 3, 4, 5, 6].map((at) => [at / 6, at ? duration((span * at) / 6) : "0"]);
+  const start = Date.parse(audit.takenAt) / 1000;
+  const clock = (time, from, to) => new Date(time * 1000).toISOString().replace("T", " ").slice(from, to);
+  const bars = keys.map((keys, at) => ({ keys, title: `from ${clock(start + at * each, 0, 19)} UTC` }));
+  const [step, from, to] = span > 86400 ? [span / 3, 0, 10] : [span / 4, 11, span > 60 ? 16 : 19];
+  const ticks = [];
+  for (let time = Math.ceil(start / step) * step; time < start + span; time += step) {
+    ticks.push([(time - start) / span, clock(time, from, to)]);
+  }
   const unit = `keys that expire in each ${duration(each)}${estimated(keysPerMeasured)}`;
   drawBars("timeline", bars, ticks, unit, keysPerMeasured);
 }
@@ -55,8 +66,10 @@ function showTimeline({ timeline, keysPerMeasured }) {
     byId("timeline").append(element("p", {}, `No key that was measured expires within ${duration(timeline.at(-1).span_seconds)}.`));
     return () => {};
   }
-  // At first, the shortest span in which most of the keys expire.
-  let chosen = expiring.findIndex((keys) => keys >= 0.8 * expiring.at(-1));
+  // At first, the shortest span that has the next storm, or else in which most of the keys expire.
+  const stormMs = Date.parse(document.querySelector("#first [data-at]:not([hidden])")?.dataset.at) - Date.parse(audit.takenAt);
+  let chosen = timeline.findIndex(({ span_seconds }) => span_seconds * 1000 > stormMs);
+  if (chosen < 0) chosen = expiring.findIndex((keys) => keys >= 0.8 * expiring.at(-1));
   const mark = chooser("span", timeline.map(({ span_seconds }) => duration(span_seconds)), (at) => ((chosen = at), draw()));
   function draw() {
     mark(chosen);

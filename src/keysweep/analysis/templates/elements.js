@@ -16,6 +16,7 @@ const byId = (id) => document.getElementById(id);
 const audit = JSON.parse(byId("data").textContent);
 const code = (text) => element("code", {}, text);
 const whole = (number) => number.toLocaleString("en");
+const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 // Returns a function that marks one of the buttons as chosen.
 function chooser(id, labels, onChoice) {

@@ -9,76 +9,78 @@ const COLUMNS = [
   { label: "Type", field: "types", isWide: true, isText: true },
 ];
 const FIRST_ROWS = 40; // groups start open while the table is shorter than this
+const FIRST_CHANGES = 15;
 const SMALL_SHARE = 0.02; // smaller groups start closed
 
 const cell = ([value, aside], kind) => element("td", { class: kind }, value, element("small", {}, aside));
 
-function groupsToOpen(top) {
+// The shapes of the groups that start open.
+function groupsToOpen(nodes, mostRows, isSmall = () => false) {
   const open = new Set();
-  for (let rows = top.children.length, queue = [...top.children]; queue.length; ) {
+  for (let rows = nodes.length, queue = [...nodes]; queue.length; ) {
     const node = queue.shift();
-    const isSmall = node.keys < SMALL_SHARE * top.keys && node.memory <= SMALL_SHARE * top.memory;
-    if (isSmall || rows + node.children.length > FIRST_ROWS) continue;
+    if (isSmall(node) || rows + node.children.length > mostRows) continue;
     rows += node.children.length;
-    open.add(node);
+    open.add(node.shape);
     queue.push(...node.children);
   }
   return open;
 }
 
-// Returns a function that shows what is under a node.
+// Fills the table `id` with groups that open and close. It keeps `place`, { open, count }, up to date.
+function drawTree(id, nodes, place, { order = () => 0, nameOf, cellsOf }) {
+  const visible = (nodes, depth) => nodes.toSorted(order).flatMap((node) =>
+    [{ node, depth }, ...(place.open.has(node.shape) ? visible(node.children, depth + 1) : [])]);
+  const draw = () => drawRows(id, visible(nodes, 0), rowOf, place.count, (upTo) => ((place.count = upTo), draw()));
+
+  function toggle({ shape }, at) {
+    if (!place.open.delete(shape)) place.open.add(shape);
+    place.count = Math.max(place.count, at + FIRST_ROWS);
+    draw();
+    byId(id).tBodies[0].rows[at].querySelector("button").focus();
+  }
+
+  function rowOf({ node, depth }) {
+    const isOpen = place.open.has(node.shape);
+    const expander = node.children.length
+      ? element("button", {
+        class: "expander",
+        "aria-expanded": isOpen,
+        "aria-label": `Shapes in ${node.shape}`,
+        onclick: () => toggle(node, row.sectionRowIndex),
+      }, isOpen ? "▾" : "▸")
+      : element("span", { class: "expander" });
+    const name = element("div", { class: "name", style: `--depth:${depth}` }, expander, nameOf(node));
+    const row = element("tr", {}, element("td", {}, name), ...cellsOf(node));
+    return row;
+  }
+
+  draw();
+}
+
+// `show` draws what is under a node, afresh or as it was when `place` was called.
 function makeTable(hasSizes, onChoice) {
   const columns = COLUMNS.filter((column) => hasSizes || !column.needsSizes);
   const classOf = ({ field, isWide, isText }) =>
     [field === "shape" || isText ? "" : "number", isWide && hasSizes ? "wide" : ""].join(" ");
-  let [sortedBy, direction] = [columns[1].field, -1];
-  let top, open, count;
-
-  function order(a, b) {
-    const [x, y] = [a[sortedBy], b[sortedBy]];
-    return direction * (x < y ? -1 : x > y ? 1 : 0);
-  }
-
-  const visible = (nodes, depth) => nodes.toSorted(order).flatMap((node) =>
-    [{ node, depth }, ...(open.has(node) ? visible(node.children, depth + 1) : [])]);
-
-  function toggle(node, row) {
-    if (!open.delete(node)) open.add(node);
-    const at = row.sectionRowIndex;
-    count = Math.max(count, at + FIRST_ROWS);
-    draw();
-    byId("tree").tBodies[0].rows[at].querySelector("button").focus();
-  }
-
-  function rowOf({ node, depth }) {
-    const expander = node.children.length
-      ? element("button", {
-        class: "expander",
-        "aria-expanded": open.has(node),
-        "aria-label": `Shapes in ${node.shape}`,
-        onclick: () => toggle(node, row),
-      }, open.has(node) ? "▾" : "▸")
-      : element("span", { class: "expander" });
-    const name = element("button", { onclick: () => onChoice(node) }, code(node.shape));
-    const row = element("tr", {},
-      element("td", {}, element("div", { class: "name", style: `--depth:${depth}` }, expander, name)),
-      ...columns.slice(1).map((column) => cell(node.cells[column.field], classOf(column))),
-    );
-    return row;
-  }
+  let [nodes, place] = [[], { sortedBy: columns[1].field, direction: -1 }];
 
   function draw() {
+    const { sortedBy, direction } = place;
     columns.forEach(({ field }, at) => {
       const state = field !== sortedBy ? "none" : direction > 0 ? "ascending" : "descending";
       headings[at].setAttribute("aria-sort", state);
     });
-    const rows = visible(top.children.length ? top.children : [top], 0);
-    drawRows("tree", rows, rowOf, count, (upTo) => ((count = upTo), draw()));
+    drawTree("tree", nodes, place, {
+      order: ({ [sortedBy]: x }, { [sortedBy]: y }) => direction * (x < y ? -1 : x > y ? 1 : 0),
+      nameOf: (node) => element("button", { onclick: () => onChoice(node) }, code(node.shape)),
+      cellsOf: (node) => columns.slice(1).map((column) => cell(node.cells[column.field], classOf(column))),
+    });
   }
 
   function sortBy(field) {
-    direction = field === sortedBy ? -direction : field === "shape" ? 1 : -1;
-    sortedBy = field;
+    place.direction = field === place.sortedBy ? -place.direction : field === "shape" ? 1 : -1;
+    place.sortedBy = field;
     draw();
   }
 
@@ -86,17 +88,18 @@ function makeTable(hasSizes, onChoice) {
     column.isText ? column.label : element("button", { onclick: () => sortBy(column.field) }, column.label)));
   byId("tree").tHead.append(element("tr", {}, ...headings));
 
-  return (node) => {
-    [top, open, count] = [node, groupsToOpen(node), FIRST_ROWS];
+  function show(top, earlier) {
+    const isSmall = (node) => node.keys < SMALL_SHARE * top.keys && node.memory <= SMALL_SHARE * top.memory;
+    nodes = top.children.length ? top.children : [top];
+    place = earlier ?? { ...place, open: groupsToOpen(top.children, FIRST_ROWS, isSmall), count: FIRST_ROWS };
     draw();
-  };
+  }
+  return { show, place: () => place };
 }
 
-function drawChanges(changes, count = 15) {
-  const rowOf = ({ shape, state, keys, memory }) => element("tr", {},
-    element("td", {}, code(shape), " ", element("span", { class: "quiet" }, state)),
-    cell(keys, "number"),
-    cell(memory, "number"),
-  );
-  drawRows("changes", changes, rowOf, count, (upTo) => drawChanges(changes, upTo));
+function showChanges(changes) {
+  drawTree("changes", changes, { open: groupsToOpen(changes, FIRST_CHANGES), count: FIRST_CHANGES }, {
+    nameOf: ({ shape, state }) => element("span", {}, code(shape), " ", element("span", { class: "quiet" }, state)),
+    cellsOf: ({ keys, memory }) => [cell(keys, "number"), cell(memory, "number")],
+  });
 }

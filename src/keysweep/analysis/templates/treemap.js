@@ -52,22 +52,22 @@ function drawTreemap(top, measure, onChoice) {
   const map = byId("treemap");
   const nodes = top.children.length ? top.children : [top];
   const [boxes, buttons] = [document.createDocumentFragment(), []];
+  const byPointer = (node) => ({ onclick: () => onChoice(node), onpointerenter: () => pointAt(node) });
   for (const [node, place] of squarify(nodes, measure, [0, 0, map.clientWidth, map.clientHeight])) {
     const [x, y, width, height] = place;
     const isOpen = node.children.length > 0 && width > 70 && height > 50;
     const button = fill(box("button", node, place, measure, isOpen && "group"), {
       "aria-label": `${node.shape}: ${describe(node)}`,
       tabindex: buttons.length ? -1 : 0,
-      onclick: () => onChoice(node),
+      ...byPointer(node),
       onfocus: () => pointAt(node),
-      onpointerenter: () => pointAt(node),
       onkeydown: (event) => moveAmong(buttons, event),
     }, []);
     buttons.push(button);
     boxes.append(button);
     if (!isOpen) continue;
     const inside = squarify(node.children, measure, [x + 4, y + 24, width - 8, height - 28]);
-    for (const [child, its] of inside) boxes.append(box("div", child, its, measure));
+    for (const [child, its] of inside) boxes.append(fill(box("div", child, its, measure), byPointer(child), []));
   }
   map.replaceChildren(boxes);
   byId("pointed").replaceChildren(element("span", { class: "quiet" }, "Point at a box, or choose it, for its full name and figures."));

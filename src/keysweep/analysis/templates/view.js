@@ -22,30 +22,10 @@ function pathTo(node, shape) {
 
 const leavesOf = (node) => (node.children.length ? node.children.flatMap(leavesOf) : [node]);
 
-const literal = (text) => text.replace(/[^\w\s]/g, "\\$&");
-
-// Whether a key of this shape can be the text, or start with it. A bare word must be the whole
-// key, or every word would find the shapes that start with <id>.
-function fitsKey(shape, text) {
-  const regexes = { ...audit.placeholders, "<id>": `(?:(?!${literal(audit.separator)}).)+` };
-  const orEnd = text.includes(audit.separator.toLowerCase()) ? "|$" : "";
-  const pieces = shape.replace(/^"(.*)"$/, "$1").match(new RegExp(`${Object.keys(regexes).join("|")}|.`, "gs")) ?? [];
-  const regex = pieces.map((piece) => `(?:${regexes[piece] ?? literal(piece)}${orEnd})`).join("");
-  return new RegExp(`^${regex}$`, "i").test(text);
-}
-
-// A group of the shapes that contain the text, or else of those that it fits as a key.
-// `user:*` and `user:42` both find `user:<int>`.
-function matching(tree, filter) {
-  const text = filter.trim().toLowerCase().replace(/^\*+|\*+$/g, "");
-  const texts = [text, text.replace(/\b\d+\b/g, "<int>")];
-  const containing = leavesOf(tree).filter(({ shape }) => texts.some((each) => shape.toLowerCase().includes(each)));
-  const children = containing.length ? containing : leavesOf(tree).filter(({ shape }) => fitsKey(shape, text));
+function groupOf(tree, children) {
   const sum = (valueOf) => children.reduce((total, child) => total + valueOf(child), 0);
   const [keys, memory] = [sum((child) => child.keys), sum((child) => child.memory)];
   return {
-    isMatches: true,
-    shape: filter,
     children,
     keys,
     memory,
@@ -66,10 +46,11 @@ function percent(part, total) {
   return share > 0 && share < 1 ? "<1%" : share > 99 && share < 100 ? ">99%" : `${Math.round(share)}%`;
 }
 
+const about = audit.isExact ? "" : "~";
+const count = (keys) => about + plural(about ? Number(keys.toPrecision(3)) : keys, "key");
+
 function describe({ keys, memory, noTtlKeys, noTtlMemory }) {
-  const about = audit.isExact ? "" : "~";
-  const count = `${about}${whole(about ? Number(keys.toPrecision(3)) : keys)} ${keys === 1 ? "key" : "keys"}`;
   const ofKeys = `${about}${percent(noTtlKeys, keys)} of the keys`;
-  if (!memory) return `${count}. No TTL: ${ofKeys}.`;
-  return `${count} in ${about}${size(memory)}. No TTL: ${about}${percent(noTtlMemory, memory)} of the memory, ${ofKeys}.`;
+  if (!memory) return `${count(keys)}. No TTL: ${ofKeys}.`;
+  return `${count(keys)} in ${about}${size(memory)}. No TTL: ${about}${percent(noTtlMemory, memory)} of the memory, ${ofKeys}.`;
 }

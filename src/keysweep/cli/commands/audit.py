@@ -6,9 +6,16 @@ from pathlib import Path
 from typing import cast
 
 import keysweep
+from keysweep.analysis.page import index_page, report_page
 from keysweep.cli.command import value
 from keysweep.cli.runs import command_of, exit_code, read_selection, read_spec, run_inspection
-from keysweep.cli.target import changes_keys, part_words, target_words, with_server
+from keysweep.cli.target import (
+    changes_keys,
+    leaves_out_password,
+    part_words,
+    target_words,
+    with_server,
+)
 from keysweep.cli.views.audit import (
     about,
     show_answer,
@@ -27,11 +34,12 @@ _ON_A_REPLICA = (
     "This server is a replica, so its keys must be changed on its primary. "
     "Put the primary's URL in place of PRIMARY_URL in the commands."
 )
+_NO_PASSWORD = "Commands leave out the password: add --askpass, or set REDISCLI_AUTH."
 _HTML = File(
     "html",
     "FILE",
     "Also write the report to this file, as a web page that works offline. With several "
-    "databases, each gets a file, named after this one.",
+    "databases, it links to a file for each, named after it.",
 )
 
 
@@ -56,9 +64,12 @@ def _run(given: Given) -> int:
         show_suggested_policy(report)
     elif not as_json:
         notes = show_audits(report)
-    for each in report.parts or [report]:
-        if html and each.tree and each.status != "failed":
-            _save_page(each, _page_path(html, each) if report.parts else html)
+    missing = _NO_PASSWORD if leaves_out_password(given, target) else ""
+    if html:
+        _save_pages(report, html, missing)
+    has_commands = any(f.command for each in report.parts or [report] for f in each.findings)
+    if missing and has_commands and not (suggest_policy or as_json):
+        notes = (*notes, missing)
     for text in notes:
         note(text)
     if not (suggest_policy or as_json):
@@ -72,14 +83,30 @@ def _page_path(html: Path, part: keysweep.Audit) -> Path:
     return html.with_name(f"{html.stem}-{server}-db{part.db}.html")
 
 
-def _save_page(report: keysweep.Audit, path: Path) -> None:
+def _save_pages(report: keysweep.Audit, html: Path, missing: str) -> None:
+    def has_page(each: keysweep.Audit) -> bool:
+        return each.tree is not None and each.status != "failed"
+
+    if report.parts:
+        names = [_page_path(html, part).name if has_page(part) else "" for part in report.parts]
+        for part, name in zip(report.parts, names, strict=True):
+            if name:
+                _save_page(html.with_name(name), report_page(part, missing, index=html.name))
+        _save_page(html, index_page(report, names))
+    elif has_page(report):
+        _save_page(html, report_page(report, missing))
+    else:
+        return
+    show_page_path(html)
+
+
+def _save_page(path: Path, page: str) -> None:
     try:
-        _write_page(path, keysweep.audit_page(report))
+        _write_page(path, page)
     except OSError as error:
         raise keysweep.FailedError(
             f"the audit is done, but --html cannot write {path}: {error.strerror}"
         ) from None
-    show_page_path(path)
 
 
 def _refuse_snapshot_file(selection: keysweep.Selection) -> None:

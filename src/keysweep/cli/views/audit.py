@@ -2,7 +2,9 @@
 
 import heapq
 import textwrap
+import time
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 
 from rich.cells import cell_len
@@ -35,8 +37,8 @@ def show_audits(audit: Audit) -> tuple[str, ...]:
         _show_audit(audit)
         return audit.notes
     shown = set()
-    rows = [["server", "db", "keys", "memory", "findings", "status"], *map(_summary, audit.parts)]
-    table(out, rows, 0, right=range(1, 5))
+    heads = ["server", "db", "keys", "memory", "findings", "status"]
+    table(out, [heads, *map(formatting.summary, audit.parts)], 0, right=range(1, 5))
     for part in audit.parts:
         if part.tree and part.status != "failed":
             out.print()
@@ -51,18 +53,6 @@ def show_audits(audit: Audit) -> tuple[str, ...]:
 def about(part: Audit) -> str:
     """How a note starts that is about just this database."""
     return f"db {part.db} of {part.target}: "
-
-
-def _summary(part: Audit) -> list[str]:
-    keys = memory = ""
-    is_partial = part.status != "complete" or bool(part.unjudged)
-    if (tree := part.tree) and (tree.keys or not is_partial):
-        is_estimate = bool(tree.keys_error) or not (part.exact or is_partial)
-        mark = ("at least " if is_partial else "") + ("~" if is_estimate else "")
-        keys = mark + (units.rounded(tree.keys) if is_estimate else f"{tree.keys:,}")
-        memory = mark + units.size(tree.memory_bytes) if part.has_sizes else ""
-    db = "?" if part.db is None else str(part.db)
-    return [part.target, db, keys, memory, str(len(part.findings)), part.status]
 
 
 def _show_audit(audit: Audit) -> None:
@@ -114,9 +104,8 @@ def show_answer(audit: Audit) -> None:
     if elsewhere := sum(other.keys for other in audit.other_databases):
         text += f"; {elsewhere:,} more in other databases"
     _line("Keys", Text(text))
-    for growth in audit.growth[:1]:
-        change = f"{formatting.memory_change(growth)}, {formatting.keys_change(growth)} keys in "
-        _line("Changed", Text.assemble(change, (growth.shape, "cyan")))
+    for growth in audit.growth_tree.children[:1] if audit.growth_tree else ():
+        _line("Changed", Text.assemble(formatting.change(growth), " in ", (growth.shape, "cyan")))
 
     ranked = [(prefix, part) for part, tree in trees for prefix in formatting.prefixes(tree)]
     ranked.sort(key=lambda each: (-each[0].memory_bytes, -each[0].keys))
@@ -130,7 +119,9 @@ def show_answer(audit: Audit) -> None:
     owners = {id(finding): part for part in parts for finding in part.findings}
     first = formatting.first_to_do(finding for part in parts for finding in part.findings)
     for number, finding in enumerate(first[:_MAX_TO_DO], 1):
-        out.print(f"{number}. {formatting.to_do(finding)}", style="bold")
+        left_s = datetime.fromisoformat(finding.at).timestamp() - time.time() if finding.at else 0
+        when = f", in {units.duration(left_s)}" if left_s >= 1 else ""
+        out.print(f"{number}. {formatting.to_do(finding)}{when}", style="bold")
         _line(None, Text.assemble("   ", place(owners[id(finding)]), subject(finding, 1)))
         if finding.command and len(finding.command) <= 2 * _width() - 5:
             out.print(Text.assemble(("   $ ", "dim"), finding.command))
@@ -268,6 +259,8 @@ def _show_growth(audit: Audit) -> None:
     out.print(f"\n{formatting.since(audit)}", style="bold")
     if not audit.growth:
         out.print(formatting.no_growth(audit))
+    elif audit.growth_tree:
+        out.print(f"In all: {formatting.change(audit.growth_tree)}")
     for growth in audit.growth[:_MAX_GROWTH]:
         keys, memory = formatting.keys_change(growth), formatting.memory_change(growth)
         state = formatting.state(growth)
