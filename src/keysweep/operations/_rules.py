@@ -163,7 +163,7 @@ def _mending(each: Requirement, owner: Operation) -> tuple[type[Change], dict[st
         return Delete, every
     if each.kind == "dangling":
         pruning = {"keys": each.keys.globs, "dangling": rule.dangling, "missing_ok": True}
-        return DeleteMembers, {"selection": Selection(all=owner.spec.selection.all), **pruning}
+        return DeleteMembers, {"selection": Selection(), **pruning}
     if (age_s := rule.max_age_s) and not owner.writes:
         age_s += max(age_s * _GRACE_SHARE, _LEAST_GRACE_S)
     limits = {"older_than": age_s, "score_unit": rule.score_unit, "max_length": rule.max_length}
