@@ -34,7 +34,7 @@ from keysweep.storage.backup_writer import check_backup_path
 from keysweep.sweep.change import Change, Wording
 from keysweep.sweep.driver import sweep
 from keysweep.sweep.journal import Journal
-from keysweep.sweep.spec import RunOptions, Spec, Targets
+from keysweep.sweep.spec import CommonOptions, Spec, Targets
 
 _LEAST_SPREAD, _MOST_SPREAD = 0.1, 0.5  # of max_ttl
 _MEASURING_S = 30
@@ -46,7 +46,7 @@ _KINDS: dict[str, Callable[[Requirement], object]] = {
 }
 
 
-class EnforceOptions(RunOptions, total=False):
+class EnforceOptions(CommonOptions, total=False):
     dry_run: bool
     resume: bool
     plan: FilePath | None

@@ -59,14 +59,14 @@ class Hooks:
                 )
 
 
-class _CommonOptions(TypedDict, total=False):
+class CommonOptions(TypedDict, total=False):
     pace: Pace | None
     hooks: Hooks | None
     metrics_file: FilePath | None
     pushgateway: str | None
 
 
-class RunOptions(_CommonOptions, total=False):
+class RunOptions(CommonOptions, total=False):
     """Of a call that changes no key."""
 
     snapshot: FilePath | Sequence[FilePath]
@@ -74,7 +74,7 @@ class RunOptions(_CommonOptions, total=False):
     db: int | None
 
 
-class ChangeOptions(_CommonOptions, total=False):
+class ChangeOptions(CommonOptions, total=False):
     dry_run: bool
     resume: bool
     policy: FilePath | None
