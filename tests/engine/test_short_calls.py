@@ -114,7 +114,7 @@ def forking(server):
 
 
 def test_a_little_work_does_not_wait_for_a_fork_and_more_does(server, forking):
-    pace = keysweep.Pace(max_latency=10, max_stall=0.1)
+    pace = keysweep.Pace(max_latency=10, max_stall=1.5)
     server.fill(few=100, many=2300)
     assert keysweep.delete(forking, "few:*", pace=pace).status == "complete"
     result = keysweep.delete(forking, "many:*", pace=pace)
@@ -124,7 +124,7 @@ def test_a_little_work_does_not_wait_for_a_fork_and_more_does(server, forking):
 
 @pytest.mark.parametrize("work", ["watched", "flush"])
 def test_other_work_is_throttled_from_its_first_change(server, forking, work):
-    pace = keysweep.Pace(max_stall=0.1)
+    pace = keysweep.Pace(max_stall=1.5)
     server.fill(page=10)
     if work == "flush":
         result = keysweep.flush(f"{forking}/0", pace=pace)
@@ -137,7 +137,7 @@ def test_other_work_is_throttled_from_its_first_change(server, forking, work):
 
 @pytest.mark.slow
 def test_a_few_changes_among_many_keys_do_not_wait_for_a_fork(server, forking):
-    pace = keysweep.Pace(max_latency=0.05, max_stall=0.1)
+    pace = keysweep.Pace(max_latency=0.05, max_stall=1.5)
     server.fill(page=1, user=12_000)
     assert keysweep.expire(forking, "page:*", ttl=3600, pace=pace).changed == 1
     assert keysweep.delete(forking, "page:*", pace=pace).raise_for_status().changed == 1

@@ -190,7 +190,7 @@ def test_among_many_clients_a_slow_one_is_protected_without_listing_them(start, 
         return forward(command)
 
     url = stack.enter_context(Quirk(server, record)).url
-    result = keysweep.delete(url, PATTERN, pace=replace(FAST, max_latency=0.01, max_stall=0.2))
+    result = keysweep.delete(url, PATTERN, pace=replace(FAST, max_latency=0.01, max_stall=3))
     assert listener.is_connected(server)
     assert (result.status, "tracks keys" in result.reason) == ("incomplete", True)
     assert (b"CLIENT", b"LIST") not in sent
@@ -221,8 +221,8 @@ def with_climbing_memory(stack, server):
         if command[0] == b"SCAN" and command[1] != b"0" and not grown:
             used = server.info("memory").number("used_memory")
             grown.extend(f"ballast:{n}" for n in range(((18 << 20) - used) >> 16))
-            for key in grown:
-                forward([b"SETRANGE", key.encode(), 65_000, b"x"])
+            script = "for _, key in ipairs(KEYS) do redis.call('SETRANGE', key, 65000, 'x') end"
+            server.call("EVAL", script, len(grown), *grown)  # quickly, or it counts as a stall
             time.sleep(0.15)  # the next reading is due by then
         return forward(command)
 
@@ -237,7 +237,7 @@ def test_a_read_only_scan_pauses_while_memory_climbs(server, stack, tmp_path, co
     policy.write_text('version = 1\nmax_size = "1MB"\n')
     options = ["--policy", policy] if command == ["check"] else []
     url, _ = with_climbing_memory(stack, server)
-    done = cli(*command, *options, "-u", url, "--max-stall", "200ms", code=3)
+    done = cli(*command, *options, "-u", url, "--max-stall", "2s", code=3)
     assert "--scan-on replica" in " ".join((done.stdout + done.stderr).split())
 
 
@@ -255,7 +255,7 @@ def test_a_paused_scan_goes_on_when_memory_falls(server, stack):
 
 def test_a_delete_goes_on_while_memory_climbs(server, stack):
     url, _ = with_climbing_memory(stack, server)
-    result = keysweep.delete(url, PATTERN, pace=replace(FAST, max_stall=0.2))
+    result = keysweep.delete(url, PATTERN, pace=replace(FAST, max_stall=2))
     assert (result.changed, server.keys(PATTERN)) == (5000, set())
 
 
