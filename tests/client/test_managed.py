@@ -153,6 +153,20 @@ def test_tls_options_in_a_url(needs_tls, start, pem):
         assert "not trusted" in one_line("scan", "-u", *way, code=1)
 
 
+def test_a_tls_connection_is_kept_until_a_certificate_file_changes(needs_tls, start, pem):
+    port = free_port()
+    server = start(*tls_settings(pem, port), "tls-auth-clients no")
+    url = f"rediss://localhost:{port}?ssl_ca_certs={pem['ca']}"
+    targets = (url, redis.Redis.from_url(url))
+    for target in targets * 3:
+        assert keysweep.delete(target, "a:*")
+    assert server.call("CLIENT", "LIST").count(b" name=keysweep ") == 2
+    trustme.CA().cert_pem.write_to_path(pem["ca"])
+    for target in targets:
+        with pytest.raises(keysweep.FailedError, match="not trusted"):
+            keysweep.delete(target, "a:*")
+
+
 def test_the_tls_checks_of_a_client_are_applied(needs_tls, start, pem):
     port = free_port()
     start(*tls_settings(pem, port)).put("a:1")
