@@ -53,7 +53,7 @@ def test_a_new_command_has_help_plans_and_safe_defaults(server, package, tmp_pat
 def add_filter(package, declaration, test=None):
     """One that is named `new`."""
     conditions = package / "keys/conditions.py"
-    add_before(conditions, "    is_absent: bool", f"    new: Any = _filter({declaration})\n")
+    add_before(conditions, "    listed_in: Listing", f"    new: Any = _filter({declaration})\n")
     add_before(package / "keys/selection.py", "        keys_from: Keys", "        new=None,\n")
     if test:
         line = f"    or (filter.new and {test})\n"

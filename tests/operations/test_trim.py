@@ -12,6 +12,7 @@ from rig import cli, cli_json, one_line
 
 DAY = 86_400
 NOW = int(time.time())
+QUICK = {"max_load": 100, "max_latency": 0.02}  # each batch with a backup waits for the disk
 
 
 def write_stream(app, key, old, new):
@@ -145,6 +146,7 @@ def test_filters_lists_and_indexes_select_the_keys(anywhere):
     assert [app.llen(key) for key in "abcd"] == [1, 1, 3, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("saved", [False, True])
 def test_a_list_loses_only_its_old_end_while_others_push_and_pop(server, tmp_path, saved):
     app, stop, popped = server.client(), threading.Event(), []
@@ -159,7 +161,9 @@ def test_a_list_loses_only_its_old_end_while_others_push_and_pop(server, tmp_pat
     (worker := threading.Thread(target=work)).start()
     try:
         undo = tmp_path / "undo" if saved else None
-        result = keysweep.trim(server.url, "q", max_length=500, keep="tail", backup=undo)
+        result = keysweep.trim(
+            server.url, "q", max_length=500, keep="tail", backup=undo, pace=Pace(**QUICK)
+        )
     finally:
         stop.set()
         worker.join()
@@ -186,8 +190,8 @@ def test_a_backup_puts_entries_back_in_order_and_once(anywhere, tmp_path, keep):
         )
 
     before, options = held(), {"max_length": 10, "keep": keep, "backup": undo, "resume": True}
-    first = keysweep.trim(url, "k:*", pace=Pace(max_keys=1234), **options)
-    removed = first.changed + keysweep.trim(url, "k:*", **options).changed
+    first = keysweep.trim(url, "k:*", pace=Pace(max_keys=1234, **QUICK), **options)
+    removed = first.changed + keysweep.trim(url, "k:*", pace=Pace(**QUICK), **options).changed
     assert (first.changed, removed) == (1234, 2990 + 40 + 26 + 1990)
     assert len(list(keysweep.list_backup(undo))) == 4
     assert keysweep.restore(url, undo, dry_run=True).would_change == removed
@@ -218,14 +222,29 @@ def test_a_lost_reply_neither_doubles_nor_loses_a_lists_entries(
         return forward(command)
 
     url = stack.enter_context(Quirk(server, dropping)).url
-    pace = Pace(max_load=100, max_latency=0.05)  # through the proxy, every batch looks expensive
-    assert keysweep.trim(url, "q", max_length=0, keep="head", backup=undo, pace=pace)
+    assert keysweep.trim(url, "q", max_length=0, keep="head", backup=undo, pace=Pace(**QUICK))
     assert (len(cuts) > 3, server.keys()) == (True, set())
     assert "Restored 2,000 entries" in cli("restore", undo, "-y", "-u", server.url).stdout
     assert (list(map(int, app.lrange("q", 0, -1))), app.ttl("q") > 4000) == (
         list(range(2000)),
         True,
     )
+
+
+def test_several_databases_are_trimmed_and_restored(server, tmp_path):
+    clients, options = [server.client(db=db) for db in (0, 2)], {"all_dbs": True}
+    for client in clients:
+        client.rpush("log", *range(10))
+    result = keysweep.trim(
+        server.url, "log", max_length=4, keep="tail", backup=tmp_path / "undo", **options
+    )
+    assert (result.changed, result.in_keys, [each.llen("log") for each in clients]) == (
+        12,
+        2,
+        [4, 4],
+    )
+    assert keysweep.restore(server.url, tmp_path / "undo").changed == 12
+    assert [list(map(int, each.lrange("log", 0, -1))) for each in clients] == [list(range(10))] * 2
 
 
 def test_a_plan_and_a_policy_hold(server, tmp_path):

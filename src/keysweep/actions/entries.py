@@ -49,7 +49,7 @@ class EntryWork:
     is_dry: bool
     may_estimate: bool = False  # for a preview
     backup: BackupWriter | None = None
-    is_of_one_key: bool = False  # its backup's records are named after the members
+    is_of_one_key: bool = False  # then a backup's records are named after the members
 
     def save(self, part: "Entries") -> None:
         if not self.backup:

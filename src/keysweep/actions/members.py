@@ -58,13 +58,16 @@ class _Page(Restored):
     members: list[bytes]
     # Of the part that scans the key:
     cursor = b"0"
+    looked_at = 0
     unread = math.inf  # until a preview has enough
     recent: tuple[set[bytes], set[bytes]] | None = None
 
     def with_members(self, members: list[bytes]) -> Self:
-        page = self.copy(len(members))
-        page.members, page.entries, page.weight = members, [], 1
-        return page
+        return self.copy(0).take(members)
+
+    def take(self, members: list[bytes]) -> Self:
+        self.members, self.due, self.entries, self.weight = members, len(members), [], 1
+        return self
 
     def with_entries(self, entries: list[Entry]) -> Self:
         page = self.holding(entries)
@@ -191,6 +194,8 @@ class _Scan(_Step):
     def __init__(self, work: MemberWork, *, has_no_values: bool) -> None:
         super().__init__(work)
         self._drops_repeats = work.entries.is_dry and work.lists_once
+        self._takes_all, self._fraction = work.rule.selection.is_everything, 0.0
+        self.may_block = bool(work.rule.selection.where)
         pattern = work.rule.selection.server_pattern
         is_filtered = pattern != b"*" and not work.entries.may_estimate  # that counts all it reads
         match: Command = (b"MATCH", pattern) if is_filtered else ()
@@ -198,6 +203,10 @@ class _Scan(_Step):
         self._paired = (b"zset",) if has_no_values else (b"zset", b"hash")
         if has_no_values:
             self._options[b"hash"] = (*match, b"NOVALUES")
+
+    @property
+    def fraction(self) -> float:
+        return self._fraction if self._work.entries.is_of_one_key else 0.0
 
     def commands(self, keys: list[bytes]) -> list[Command]:
         return [
@@ -224,9 +233,15 @@ class _Scan(_Step):
                 members = list(filter(rule.is_listed, members))
             if self._drops_repeats and (scan.recent or scan.cursor != b"0"):
                 members = _not_recent(scan, members)
-            self._pass(scan.with_members(rule.selection.pick(members)), outcome)
+            if not self._takes_all:
+                members = rule.selection.pick(members)
             if scan.cursor != b"0" and scan.unread > 0:
+                self._pass(scan.with_members(members), outcome)
+                scan.looked_at += scan.allowed
                 outcome.parts[self].append(scan)
+                self._fraction = min(0.99, scan.looked_at / scan.due)
+            else:
+                self._pass(scan.take(members), outcome)
         self._work.entries.watch.read(read)
         return outcome
 

@@ -35,7 +35,7 @@ _FREED_BYTES_PER_UNIT = 2048
 # Streams and lists are freed by the node, so beside their entries a key costs much.
 _UNITS_PER_KEY = {b"stream": 400, b"list": 60, b"zset": 30}
 _SLACK = 200  # so that a key's last batch also takes what was appended just before it
-_LONGEST_COUNTED = 5000  # of a stream, in a preview
+_LONG = 5000  # entries. A preview estimates those of a longer stream
 
 _Id = tuple[int, int]
 
@@ -93,6 +93,7 @@ class _Measure(Scripted):
     """It also decides where a key goes after each later batch."""
 
     needs_primary = True
+    _to_go = 0  # of a key that takes several batches
 
     def __init__(self, work: EntryWork, rule: Trimming, conditions: Conditions) -> None:
         source = script("conditions", "trim_due", "trim_measure")
@@ -110,6 +111,10 @@ class _Measure(Scripted):
             else:
                 self._cutting[type] = _Cut(self, type)
                 self.others.append(self._cutting[type])
+
+    @property
+    def progress(self) -> str | None:
+        return f"a big key has {self._to_go:,} entries to go" if self._to_go > _LONG else None
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         work, rule, outcome = self.work, self.rule, new_outcome()
@@ -130,7 +135,7 @@ class _Measure(Scripted):
                 part = _Trimmed.of(key, type, due)
                 is_read = work.backup or type == b"stream"
                 part.weight = weight_of(size, length, *([] if is_read else [_FREED_BYTES_PER_UNIT]))
-                if type == b"stream" and work.may_estimate and length > _LONGEST_COUNTED:
+                if type == b"stream" and work.may_estimate and length > _LONG:
                     self.walk.estimate(part, state, _id(edge), outcome)
                     continue
                 if type == b"zset" and edge:
@@ -141,7 +146,7 @@ class _Measure(Scripted):
 
     def route(self, part: _Trimmed, state: list[Any], outcome: Outcome, slack: int = 0) -> None:
         type, _, due, *of_stream = state
-        part.due = due + slack
+        part.due, self._to_go = due + slack, due if slack and type != b"stream" else 0
         if due < 0:
             assert self.rule.scores
             self.work.pass_over(part.key, self.rule.scores.why_not_times, outcome.skipped)

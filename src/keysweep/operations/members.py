@@ -253,7 +253,9 @@ class ListMembers(_OnMembers, ListKeys):
             self._is_wide = False
             self._judge_template(_CHECKED_MEMBERS)
         found, listed = Findings(), self.job.target.new_seen_keys()
-        work = EntryWork(watch=found, fresh=listed.fresh, is_dry=True)
+        work = EntryWork(
+            watch=found, fresh=listed.fresh, is_dry=True, is_of_one_key=not self.spec[KEYS]
+        )
         job = replace(
             self.job,
             actions=lambda node: member_actions(self.job, node, work, self.rule, self._of_key),

@@ -63,22 +63,27 @@ class MemberKeys(IndexedKeys):
         self.holds_keys = True
         self._pick = selection.pick
         self._forms: Counter[bytes] = Counter()
+        self._waiting: list[bytes] = []  # those of small sets are taken in together
         self._sample: list[bytes] = []
         self._stride, self._next = 1, 0
         self._lock = threading.Lock()
 
     def see(self, members: list[bytes]) -> None:
-        if APP_MARK in members:
-            members = [member for member in members if member != APP_MARK]
         with self._lock:
-            picked = self._pick(members)
-            self._sample += picked[self._next :: self._stride]
-            self._next = (self._next - len(picked)) % self._stride
-            if len(self._sample) > 2 * _SAMPLE:
-                self._sample, self._stride = self._sample[::2], 2 * self._stride
-            if rows := self._rare(members):
-                selected = set(self.template.keys_of(self._pick(rows)))
-                self.grouped.add([(0, row) for row in rows], selected)
+            self._waiting += members
+            if len(self._waiting) > _SAMPLE:
+                self._take_in()
+
+    def _take_in(self) -> None:
+        members, self._waiting = list(filter(APP_MARK.__ne__, self._waiting)), []
+        picked = self._pick(members)
+        self._sample += picked[self._next :: self._stride]
+        self._next = (self._next - len(picked)) % self._stride
+        if len(self._sample) > 2 * _SAMPLE:
+            self._sample, self._stride = self._sample[::2], 2 * self._stride
+        if rows := self._rare(members):
+            selected = set(self.template.keys_of(self._pick(rows)))
+            self.grouped.add([(0, row) for row in rows], selected)
 
     def _rare(self, members: list[bytes]) -> list[bytes]:
         """Grouping is slow, so it is spared those that differ only in digits from many before."""
@@ -91,5 +96,6 @@ class MemberKeys(IndexedKeys):
         return list(compress(members, map(rare.__contains__, forms)))
 
     def finish(self) -> None:
+        self._take_in()
         self.spool.add(self.template.keys_of(self._sample))
         super().finish()
