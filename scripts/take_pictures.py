@@ -69,7 +69,7 @@ def page_of_an_audit(server):
         commands.append((b"SET", b"session:%032x" % rng.getrandbits(128), b"x" * 100, *ttl))
     with closing(server.connect()) as link:
         link.ask(*commands)
-    return keysweep.audit_page(keysweep.audit(server.url))
+    return keysweep.audit_page(keysweep.audit(server.url, full=True))
 
 
 def photograph_the_lab(browser, program):

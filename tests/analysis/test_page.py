@@ -64,7 +64,7 @@ def test_names_stay_text(shown):
     assert r'"\x1b[<id>:c"' in shapes(shown)
     assert "</script><script>alert(<int>)</script>:a" in shown.inner_text("#findings")
     shown.goto(f"{shown.url}#filter={HOSTILE[1][:26]}&shape=<b>&by=constructor")
-    wait_for_view(shown, "may match")
+    wait_for_view(shown, "Matching")
     shown.fill("#filter", HOSTILE[0])
     shown.fill("#filter", "<img src=y onerror=alert(3)>")
     assert (shown.locator("img").count(), "<img src=y" in shown.inner_text("#totals")) == (0, True)

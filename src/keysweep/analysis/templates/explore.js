@@ -38,7 +38,7 @@ function explore({ tree, hasSizes, keysPerMeasured }) {
     const wider = [typed, `${typed}*`, `*${typed}*`].find((each) => matching(tree, each).found.all.length);
     const offer = wider ? [" Try ", element("button", { onclick: () => adjust({ filter: wider }) }, code(wider))] : [];
     if (some.length) return ["No shape matches as a whole.", ...doubt, ...offer];
-    return ["No key matches ", code(pattern), ". As on the command line, a pattern must match the whole key, and case matters.", ...offer];
+    return [`No key ${audit.isExact ? "" : "in the sample "}matches `, code(pattern), ". As on the command line, a pattern must match the whole key, and case matters.", ...offer];
   }
 
   function details({ cells, largest, largestName }) {
@@ -54,7 +54,7 @@ function explore({ tree, hasSizes, keysPerMeasured }) {
     const path = [top, ...(below || [])];
     const node = path.at(-1);
     const measure = measures.includes(by) ? by : measures[0];
-    const topName = !top.found ? "All keys" : top.found.all.length ? "Matching shapes" : "Shapes that may match";
+    const topName = !top.found ? "All keys" : top.keys && !top.found.all.length ? "Shapes that may match" : "Matching shapes";
 
     if (byId("filter").value !== filter) byId("filter").value = filter;
     markMeasure(measures.indexOf(measure));
