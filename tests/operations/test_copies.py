@@ -176,6 +176,19 @@ def test_a_tenant_is_copied_under_another_prefix(server, anywhere, tmp_path):
     assert contents(anywhere.app, "{old}t:2:") == contents(source, "t:2:")
 
 
+def test_a_backup_cannot_be_piped(server):
+    assert "standard output" in cli("backup", "--output", "-", "-u", server.url, code=2).stderr
+
+
+def test_the_preview_says_what_becomes_of_the_names(server, tmp_path):
+    server.put("a")
+    back_up(server.url, output=tmp_path / "copy")
+    words = ("restore", tmp_path / "copy", "--from", "", "--to", "b:*", "--dry-run")
+    preview = cli(*words, "-u", server.url).stderr
+    assert "with the prefix b:* added" in preview
+    assert "The * in b:* is no wildcard" in preview
+
+
 def test_new_names_stay_out_of_indexes_and_containers(server, tmp_path):
     server.put("job:1")
     server.redis.sadd("index", "job:1")

@@ -32,6 +32,7 @@ def test_values_and_ttls_stay_and_nothing_is_overwritten(server, tmp_path):
 
     dry = cli(*words, "--dry-run", code=3)
     assert "with the prefix b: in place of a*:" in dry.stderr
+    assert "The * in a*: is no wildcard" in dry.stderr
     assert f"1 key: {TAKEN}" in dry.stderr
     assert server.expiry_times() == before
 
@@ -57,7 +58,7 @@ def test_values_and_ttls_stay_and_nothing_is_overwritten(server, tmp_path):
 
 def test_a_key_that_could_be_renamed_twice_refuses_the_run_and_the_way_out_works(server):
     server.put("a", "ns:a", "ns:b")
-    with pytest.raises(RefusedError, match=r"'ns:\*'.* first, .* from ns: to ns:ns:"):
+    with pytest.raises(RefusedError, match=r"'ns:\*'.* first, .* only them, from ns: to ns:ns:"):
         rename(server, "", "ns:", Selection(all=True))
     assert names(server) == {"a", "ns:a", "ns:b"}
     assert rename(server, "ns:", "ns:ns:")
@@ -178,8 +179,10 @@ def test_arguments_that_cannot_be_meant(server):
 def test_in_a_cluster_no_key_may_change_its_slot(cluster, tmp_path):
     tagged = {f"a:{{{n % 20}}}:{n}" for n in range(400)}
     cluster.put(*tagged, "a:untagged")
-    with pytest.raises(RefusedError, match=r"another slot.*backup.*restore"):
+    with pytest.raises(RefusedError, match=r"another slot.*backup.*restore.*only if it skips none"):
         rename(cluster, "a:", "b:")
+    with pytest.raises(RefusedError, match=r"another slot.*spare the copies.*'a:b:\*'"):
+        rename(cluster, "a:", "a:b:")
     assert names(cluster) == {*tagged, "a:untagged"}
 
     slot, backup = slot_of(b"{1}"), tmp_path / "undo"

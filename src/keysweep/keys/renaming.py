@@ -28,6 +28,20 @@ class Renaming:
             )
         return cls(old, new)
 
+    def __str__(self) -> str:
+        old, new = show(self.old), show(self.new)
+        if not self.old:
+            return f"with the prefix {new} added"
+        return "with the prefix " + (f"{new} in place of {old}" if self.new else f"{old} stripped")
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"The * in {show(prefix)} is no wildcard: {option} takes exact text."
+            for option, prefix in ((opt.FROM_PREFIX, self.old), (opt.TO_PREFIX, self.new))
+            if b"*" in prefix
+        ]
+
     def __call__(self, key: bytes) -> bytes:
         """The new name of a key that starts with the old prefix."""
         return self.new + key[len(self.old) :]

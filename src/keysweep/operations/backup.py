@@ -84,6 +84,8 @@ class BackUp(Change):
         spec.selection.require_filled()
         if not (spec[opt.OUTPUT] or spec[opt.DRY_RUN]):
             raise RefusedError(f"name the file to save the keys in, with {opt.OUTPUT}")
+        if str(spec[opt.OUTPUT]) == "-":
+            raise RefusedError(f"a backup cannot go to standard output; give {opt.OUTPUT} a file")
 
     @property
     def identity(self) -> str:

@@ -151,6 +151,8 @@ class Rename(FilteredChange):
 
     def prepare(self) -> None:
         super().prepare()
+        for note in self._renaming.notes:
+            self.note(note)
         old, stem, selection = self._renaming.old, self._stem, self.spec.selection
         starts = [max(glob.prefix, old, key=len) for glob in selection.globs]
         self._may_change_slot = self.job.target.topology.is_cluster and not all(
@@ -190,11 +192,15 @@ class Rename(FilteredChange):
 
     def _refusal(self, key: bytes) -> RefusedError:
         if self._judge(key) is _OTHER_SLOT or not (stem := self._stem):
+            copies = f"{opt.EXCLUDE} {as_argument(escape(self._renaming.new) + b'*')}"
+            is_nested = self._stem == self._renaming.new
             return RefusedError(
                 "some keys would get a name in another slot, and a cluster cannot rename those, so "
-                f"nothing was changed. Copy them instead: save them with {call('backup')}, put "
-                f"them back with {call('restore')} and this {opt.FROM_PREFIX} and "
-                f"{opt.TO_PREFIX}, and then delete the old ones"
+                f"nothing was changed. Copy them instead: stop their writers, save them with "
+                f"{call('backup')}, and put them back with {call('restore')} and this "
+                f"{opt.FROM_PREFIX} and {opt.TO_PREFIX}. That skips a key whose new name is taken, "
+                "so delete the old ones only if it skips none"
+                + (f", and spare the copies with {copies}" if is_nested else "")
             )
         why, when = "would still be selected under their new names", "afterwards"
         if stem == self._renaming.new and self.checkpoint.has_earlier:
@@ -208,7 +214,7 @@ class Rename(FilteredChange):
             f"some keys start with {show(stem)} and {why}, so a key could be "
             f"renamed twice. Nothing was changed. Leave them as they are with {opt.EXCLUDE} "
             f"{as_argument(escape(stem) + b'*')}. If they need renaming too, do that {when}, in "
-            f"a run of their own, from {show(stem)} to {show(self._renaming(stem))}"
+            f"a run that selects only them, from {show(stem)} to {show(self._renaming(stem))}"
         )
 
     def admit(self, node: Node) -> None:
@@ -219,10 +225,7 @@ class Rename(FilteredChange):
 
     def complete_preview(self, found: Preview) -> Preview:
         """Try the first keys, to say how many of the new names are not to be had."""
-        old, new = self._renaming.old, self._renaming.new
-        change = f"{show(new)} in place of {show(old)}" if new else f"{show(old)} stripped"
-        change = change if old else f"{show(new)} added"
-        found = replace(found, selection=f"{found.selection}, with the prefix {change}")
+        found = replace(found, selection=f"{found.selection}, {self._renaming}")
         job = self._trial(self.job.selection, self.dry_run_actions).listing(lambda keys: None)
         with suppress(FailedError):
             ending = run_briefly(job, self.control, _SAMPLE_S)

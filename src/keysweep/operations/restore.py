@@ -187,6 +187,8 @@ class Restore(Change):
         for node in self.job.target.nodes:  # here, so that a dry run and a plan are refused too
             self._must_rewrite(node)
         self.refuse_if_protected(backup.container.key if backup.container else None)
+        for note in self._renaming.notes if self._renaming else ():
+            self.note(note)
         if backup.index is not None and self._renaming:
             self.note(f"Keys with new names do not go back into the index {show(backup.index)}.")
             backup.index = None

@@ -110,9 +110,7 @@ class Backup(Source):
         saved = self.file.header.kind.replace("ttls", "TTLs")
         if self.container:
             saved += f" of {show(self.container.key)}"
-        names = str(selection)
-        if renaming := self.renaming:
-            names += f", with the prefix {show(renaming.new)} in place of {show(renaming.old)}"
+        names = f"{selection}, {self.renaming}" if self.renaming else selection
         return f"{names}, from the {saved} saved on {self.created:%Y-%m-%d %H:%M} UTC"
 
     def reader(self, node: Node, slots: int, selection: Selection) -> Reader:
