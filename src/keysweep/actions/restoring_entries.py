@@ -8,11 +8,20 @@ from keysweep.actions.entries import Entries, answers, as_parts, new_outcome
 from keysweep.actions.restoring import EXPIRED, exists_again
 from keysweep.client.link import Command, Reply
 from keysweep.client.scripts import script
-from keysweep.storage.backup_entries import END_ENTRIES, Entry, SavedEntries, is_from_head
+from keysweep.spec import options as opt
+from keysweep.storage.backup_entries import (
+    AFTER_ALL,
+    END_ENTRIES,
+    SEARCHED_ENTRIES,
+    Entry,
+    SavedEntries,
+    is_from_head,
+)
 from keysweep.storage.backup_format import Container
 
 OTHER_TYPE = "their key now has another type; rename or delete it"
 NO_FIELD_TTLS = "fields with a TTL, which this server does not have"
+BACK_ALREADY = "back in their list already"
 _MEMBER_BYTES = 128  # of memory, besides its text
 
 
@@ -73,31 +82,37 @@ class OpenSaved(Action):
 
     needs_primary = True
 
-    def __init__(self, saved: SavedEntries, put: PutEntries, *, replace: bool) -> None:
-        self._saved, self._put, self._replace = saved, put, replace
+    def __init__(self, saved: SavedEntries, put: PutEntries, *, pushes_unsure: bool) -> None:
+        self._saved, self._put, self._pushes_unsure = saved, put, pushes_unsure
 
     def commands(self, keys: list[bytes]) -> list[Command]:
-        ranks: list[bytes | int] = []
+        arguments: list[bytes | int] = [END_ENTRIES, SEARCHED_ENTRIES]
         for container, entry in map(self._saved.last, keys):
-            if container.type != b"list" or self._replace:
-                ranks += (b"", b"")
-            else:
-                ranks += (0, END_ENTRIES - 1) if is_from_head(entry) else (-END_ENTRIES, -1)
-        return [(b"EVAL", script("list_ends"), len(keys), *keys, *ranks)]
+            is_list = container.type == b"list"
+            arguments += (1 if is_from_head(entry) else -1, entry.member) if is_list else (b"", b"")
+        return [(b"EVAL", script("list_ends"), len(keys), *keys, *arguments)]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        outcome = new_outcome()
-        for key, (length, end) in answers(keys, replies, Part):
-            (container, entry), before = self._saved.last(key), None
-            if end:
+        outcome, saved = new_outcome(), self._saved
+        for key, (length, end, has_last) in answers(keys, replies, Part):
+            container, entry = saved.last(key)
+            back: int | None = AFTER_ALL
+            if container.type == b"list":
                 inwards = end if is_from_head(entry) else end[::-1]
-                before, present = self._saved.missing_from(key, length, inwards)
-                outcome.skipped[exists_again()] += present
+                back = saved.first_back(key, length, inwards, has_last)
+                # Only once, since after a lost reply some of them may be back.
+                if self._pushes_unsure and (not self._put.writes or saved.visit(key)):
+                    back = back or AFTER_ALL
+            if back is None:
+                outcome.failed[
+                    "cannot tell whether they are back in their list; look at it, and if none is, "
+                    f"restore that key with {opt.REPLACE}"
+                ] += saved.count(key)
+                continue
+            if back != AFTER_ALL:
+                outcome.skipped[BACK_ALREADY] += saved.count(key, back)
             part = Restored.of(key, container.type, 0)
-            part.expires_at_ms, part.pages = (
-                container.expires_at_ms,
-                self._saved.entries(key, before),
-            )
+            part.expires_at_ms, part.pages = container.expires_at_ms, saved.entries(key, back)
             self._put.go_on(part, [], outcome)
         return outcome
 

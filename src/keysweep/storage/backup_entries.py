@@ -2,7 +2,8 @@
 
 A list has no names for its entries, and `restore` keeps no state on the server. So each entry is
 saved with a checksum of what the list's end looked like while it was there, and once it was gone.
-The end of the live list then shows how many are back already.
+The end of the live list then shows how many are back already. Where it could mean two things, that
+is reported and not guessed.
 """
 
 import sqlite3
@@ -18,9 +19,11 @@ from keysweep.storage.backup_format import Container, Frame, Record, member_valu
 from keysweep.storage.key_sets import scratch_database, scratch_errors
 
 END_ENTRIES = 8  # that a list's end is known by
+SEARCHED_ENTRIES = 5000  # from a list's end, for saved entries that newer ones hide
 # From the head; first of its key since the run connected; the list's length; the two checksums.
 _PLACE = struct.Struct("<??QII")
 _SIGN = 1 << 63  # SQLite's integers are signed, and record ids are not
+AFTER_ALL = _SIGN - 1  # a row beyond the last
 _PAGE_ENTRIES, _PAGE_BYTES = 2000, 1 << 20
 
 
@@ -29,6 +32,14 @@ class Entry(NamedTuple):
     value: bytes = b""  # or a score, or the element's place
     expires_at_ms: int = -1  # of a field
     record_id: int = 0
+
+
+class _Fit(NamedTuple):
+    """A list as it was with the saved entries from the row `start` on."""
+
+    start: int
+    length: int
+    end: int
 
 
 def _marks(elements: list[bytes]) -> bytes:
@@ -60,8 +71,10 @@ class SavedEntries:
     @cached_property
     def _database(self) -> sqlite3.Connection:
         database = scratch_database()
-        columns = "key, member, id, payload, expiry, length, with_it, without_it"
+        columns = "key, member, id, payload, expiry, mark, length, with_it, without_it"
         database.execute(f"CREATE TABLE saved ({columns})")
+        database.execute("CREATE TABLE doubtful (key PRIMARY KEY)")  # may hold entries twice
+        database.execute("CREATE TABLE visited (key PRIMARY KEY)")
         database.execute("CREATE INDEX by_key ON saved (key)")
         database.execute("CREATE INDEX by_id ON saved (id)")
         return database
@@ -73,7 +86,7 @@ class SavedEntries:
     def add(self, frame: Frame) -> None:
         """In the file's order."""
         rows: list[tuple[object, ...]] = []
-        insert = "INSERT INTO saved VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+        insert = "INSERT INTO saved VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
         with scratch_errors():
             for are_saved, records in groupby(frame, lambda record: bool(record.payload)):
                 if not are_saved:
@@ -85,13 +98,23 @@ class SavedEntries:
                     if is_first:  # a run that was cut short may have saved these, and left them
                         self._database.executemany(insert, rows)
                         rows.clear()
-                        if start := self._first_present(record.key, place[0], place[1:2]):
-                            drop = "DELETE FROM saved WHERE key = ? AND rowid >= ?"
-                            self._query(drop, record.key, start)
+                        self._drop_unremoved(record.key, *place[1:3])
                     key, payload, expires_at_ms, id = record
                     rows.append((key, member, id - _SIGN, payload, expires_at_ms, *place))
                 self._database.executemany(insert, rows)
                 rows.clear()
+
+    def _drop_unremoved(self, key: bytes, length: int, end: int) -> None:
+        """Those that a later run found at the list's end again."""
+        fits = self._fits(key, length, [end])
+        if not fits:
+            return
+        query = "SELECT mark FROM saved WHERE key = ? AND rowid >= ? ORDER BY rowid LIMIT ?"
+        marks = self._query(query, key, fits[0].start, END_ENTRIES)
+        if len(fits) == 1 and (fits[0].length == length or len(set(marks)) == len(marks)):
+            self._query("DELETE FROM saved WHERE key = ? AND rowid >= ?", key, fits[0].start)
+        else:
+            self._query("INSERT OR IGNORE INTO doubtful VALUES (?)", key)
 
     def finish(self) -> None:
         """Of a member that was saved twice, the last counts."""
@@ -111,34 +134,57 @@ class SavedEntries:
         ((payload, expires_at_ms),) = self._query(query, key)
         return Container.decode(payload)._replace(key=key), _entry(payload, expires_at_ms)
 
-    def missing_from(self, key: bytes, length: int, end: list[bytes]) -> tuple[int | None, int]:
-        """Where the entries that a list lacks end, for `entries`, and how many others it has."""
+    def count(self, key: bytes, start: int = 0) -> int:
+        query = "SELECT count(*) FROM saved WHERE key = ? AND rowid >= ?"
+        return int(self._query(query, key, start)[0][0])
+
+    def visit(self, key: bytes) -> bool:
+        """Says whether it is the first time."""
+        is_first = not self._query("SELECT 1 FROM visited WHERE key = ?", key)
+        self._query("INSERT OR IGNORE INTO visited VALUES (?)", key)
+        return is_first
+
+    def first_back(self, key: bytes, length: int, end: list[bytes], has_last: bool) -> int | None:
+        """The row from which on a list's entries are back, or None if that cannot be known.
+
+        The last saved entry goes back first, and `has_last` says that the search has found it.
+        """
+        if self._query("SELECT 1 FROM doubtful WHERE key = ?", key):
+            return None
+        if not end:
+            return AFTER_ALL
         marks = _marks(end)  # a short list was known by fewer, and may have grown
         ends = [crc32(marks[: 4 * count]) for count in range(1, len(end) + 1)]
-        if not (start := self._first_present(key, length, ends)):
-            return None, 0
-        query = "SELECT count(*) FROM saved WHERE key = ? AND rowid >= ?"
-        return start, self._query(query, key, start)[0][0]
+        if fits := self._fits(key, length, ends):
+            (start, its_length, its_end), *others = fits
+            # An end with few different entries may have come about again by chance.
+            is_distinct = its_end == ends[-1] and len(set(end)) == END_ENTRIES
+            is_sure = start == AFTER_ALL or its_length == length or is_distinct
+            return start if is_sure and not others else None
+        # That end has been popped or pushed since, so some could be anywhere.
+        if self._query("SELECT 1 FROM saved WHERE key = ? AND mark = ? LIMIT 1", key, ends[0]):
+            return None
+        is_absent = not has_last and length <= SEARCHED_ENTRIES
+        return AFTER_ALL if is_absent or length <= self._as_left(key).length else None
 
-    def _first_present(self, key: bytes, length: int, ends: list[int]) -> int | None:
-        """Where the end fits in several places, the length decides, or else the fewest count."""
-        among = ", ".join(map(str, ends))
-        found = self._query(
-            f"""SELECT rowid AS start, length = ?2 AS fits FROM saved
-                WHERE key = ?1 AND with_it IN ({among})
-            UNION ALL SELECT rowid + 1, length - 1 = ?2 FROM saved
-                WHERE key = ?1 AND without_it IN ({among})
-            ORDER BY fits DESC, start DESC LIMIT 1""",
-            key,
-            length,
-        )
-        return found[0][0] if found else None
+    def _as_left(self, key: bytes) -> _Fit:
+        query = "SELECT length - 1, without_it FROM saved WHERE key = ? ORDER BY rowid DESC LIMIT 1"
+        return _Fit(AFTER_ALL, *(self._query(query, key) or [(0, None)])[0])
 
-    def entries(self, key: bytes, before: int | None) -> Iterator[tuple[bytes, list[Entry]]]:
+    def _fits(self, key: bytes, length: int, ends: list[int]) -> list[_Fit]:
+        """The places at which the list had such an end: none, the only one, or some of several."""
+        left = [fit for fit in [self._as_left(key)] if fit.end in ends]
+        if left and length <= left[0].length:  # it has no room for any
+            return left
+        query = f"""SELECT rowid, length, with_it FROM saved
+            WHERE key = ? AND with_it IN ({", ".join(map(str, ends))}) LIMIT 2"""
+        return left + [_Fit(*row) for row in self._query(query, key)]
+
+    def entries(self, key: bytes, before: int) -> Iterator[tuple[bytes, list[Entry]]]:
         """Page by page, each with the key's type at the time. The last saved come first."""
         query = """SELECT rowid, payload, expiry FROM saved WHERE key = ? AND rowid < ?
             ORDER BY rowid DESC"""
-        rows = [(before or _SIGN - 1, b"", 0)]
+        rows = [(before, b"", 0)]
         while rows:
             last, rows, size = rows[-1][0], [], 0
             with self._lock, scratch_errors():
@@ -161,5 +207,6 @@ def _entry(payload: bytes, expires_at_ms: int) -> Entry:
 def _place_of(record: Record) -> tuple[Any, ...]:
     """A member has only its name, and a list's entry only the rest."""
     if (saved := Container.decode(record.payload)).type != b"list":
-        return saved.key, None, None, None, None
-    return None, *_PLACE.unpack(member_value(record.payload))[1:]
+        return saved.key, None, None, None, None, None
+    _, is_first, *place = _PLACE.unpack(member_value(record.payload))
+    return None, is_first, crc32(_marks([saved.key])), *place

@@ -1,0 +1,78 @@
+"""The restore of a trimmed list is exact, or leaves the list alone and says so."""
+
+import pytest
+
+import keysweep
+from keysweep import Pace
+from quirks import Quirk
+from rig import cli
+
+
+@pytest.fixture
+def trimmed(server, tmp_path):
+    def trim(entries, **options):
+        if entries:
+            server.redis.rpush("q", *entries)
+        keysweep.trim(
+            server.url, "q", max_length=10, keep="tail", backup=tmp_path / "undo", **options
+        )
+        return tmp_path / "undo"
+
+    return trim
+
+
+def restored(url, undo, **options):
+    """Whether it claims to be complete."""
+    try:
+        return keysweep.restore(url, undo, **options).status == "complete"
+    except keysweep.IncompleteError:
+        return False
+
+
+def test_new_entries_that_look_like_the_saved_ones_are_not_taken_for_them(server, trimmed):
+    undo = trimmed(["x"] * 50)
+    server.redis.rpush("q", *["x"] * 40)
+    done = cli("restore", undo, "-y", "-u", server.url, code=3)
+    assert "cannot tell" in done.stdout + done.stderr
+    assert server.redis.llen("q") == 50
+    assert restored(server.url, undo, replace=True)
+    assert server.redis.llen("q") == 90
+
+
+def test_entries_behind_a_newer_one_are_not_pushed_again(server, trimmed):
+    undo = trimmed(range(50))
+    assert restored(server.url, undo)
+    assert restored(server.url, undo, replace=True)
+    server.redis.lpush("q", "requeued")
+    assert not restored(server.url, undo)
+    assert server.redis.llen("q") == 51
+
+
+def test_a_queue_that_has_moved_on_gets_its_entries(server, trimmed):
+    undo = trimmed(range(50))
+    server.redis.pipeline().lpop("q", 5).rpush("q", *range(50, 99)).execute()
+    assert restored(server.url, undo)
+    assert list(map(int, server.redis.lrange("q", 0, -1))) == [*range(40), *range(45, 99)]
+
+
+def test_a_resumed_trim_does_not_forget_what_it_removed(server, trimmed):
+    trimmed(["x"] * 50, resume=True, pace=Pace(max_keys=20))
+    undo = trimmed(["x"] * 20, resume=True)
+    assert not restored(server.url, undo)
+    assert restored(server.url, undo, replace=True)
+    assert server.redis.llen("q") == 70
+
+
+def test_a_lost_reply_does_not_make_replace_push_twice(server, stack, trimmed):
+    undo, pushes = trimmed(["x"] * 50), []
+    server.redis.rpush("q", "x")
+
+    def dropping(command, forward):
+        reply = forward(command)
+        if not pushes and server.redis.llen("q") > 11:
+            pushes.append(server.redis.llen("q"))
+            raise ConnectionError
+        return reply
+
+    assert not restored(stack.enter_context(Quirk(server, dropping)).url, undo, replace=True)
+    assert [server.redis.llen("q")] == pushes
