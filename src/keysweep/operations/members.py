@@ -231,10 +231,7 @@ class ListMembers(_OnMembers, ListKeys):
         "List the members of the set queue:seen that match a pattern": (
             "keysweep members queue:seen 'job:2024-*' -u redis://localhost"
         ),
-        "Show a preview, ask, then delete those members": (
-            "keysweep members queue:seen 'job:2024-*' --delete -u redis://localhost"
-        ),
-        "Remove the ids whose key no longer exists": (
+        "Show a preview, ask, then remove the ids whose key no longer exists": (
             "keysweep members jobs --dangling 'job:{}' --delete -u redis://localhost"
         ),
         "Remove the names of expired keys from every tag set": (
