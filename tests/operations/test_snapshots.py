@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import pytest
+from redis.crc import key_slot
 
 import keysweep
 from keysweep import Hooks, RefusedError, Selection
@@ -301,3 +302,67 @@ def test_a_server_that_is_killed_while_it_loads_gives_no_answer(slowly, tmp_path
 
     with pytest.raises(RefusedError, match="lack of memory"):
         keysweep.audit(None, hooks=Hooks(on_progress=kill), **slowly)
+
+
+@pytest.mark.slow
+def test_a_missing_shard_is_noticed_by_its_empty_slots(loader, tmp_path):
+    files = []
+    with Server(loader) as server:
+        for shard in range(3):
+            server.call("FLUSHALL")
+            keys = (f"job:{n}" for n in range(12_000))
+            server.redis.mset({k: 1 for k in keys if key_slot(k.encode()) * 3 // 16384 == shard})
+            if shard == 0:
+                server.redis.sadd("jobs", *range(100))
+            files += ["--snapshot", save(server, tmp_path / f"{shard}.rdb")]
+    dangling = ("members", "jobs", "--dangling", "job:{}", "--server", loader)
+    whole = cli(*dangling, *files)
+    assert (whole.stdout, "shard" in whole.stderr) == ("", False)
+    refused = cli(*dangling, *files[:4], code=2)
+    assert (refused.stdout, "shard's file" in refused.stderr) == ("", True)
+    assert cli(*dangling, *files[:4], "--all").stdout
+    assert "shard's file" in cli("scan", "--count", "--server", loader, *files[2:4]).stderr
+
+
+@pytest.mark.slow
+def test_a_storm_that_is_over_has_no_command_and_does_not_come_first(loader, tmp_path):
+    now = int(time.time())
+    with Server(loader, "enable-debug-command yes") as server:
+        server.call("DEBUG", "SET-ACTIVE-EXPIRE", 0)
+        script = "for n = 1, 7000 do redis.call('SET', ARGV[1] .. n, 1, 'PX', ARGV[2]) end"
+        server.redis.eval(script, 0, "over:", 1)
+        server.redis.eval(script, 0, "late:", 3_600_000)
+        server.redis.eval(script, 0, "next:", 3 * DAY_S * 1000)
+        saved = save(server, tmp_path / "now.rdb")
+    path = with_header(saved, b"ctime", now - DAY_S, tmp_path / "dump.rdb")
+    until(lambda: time.time() > now + 2)
+    storms = {
+        each.shapes: each
+        for each in keysweep.audit(None, snapshot=path, server=loader).findings
+        if each.at
+    }
+    assert "were due to expire" in storms["over:<int>",].reason
+    assert [shapes for shapes, each in storms.items() if each.command] == [("next:<int>",)]
+    said = cli("audit", "--snapshot", path, "--server", loader).stdout
+    assert re.search(r"\n1\. An expiry storm .*, in .*\n.* late:<int>\n", said)
+
+
+def test_reports_say_that_it_is_a_file_and_how_to_change_keys(night, loader, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(night, tmp_path / "dump.rdb")
+    (tmp_path / "policy.toml").write_text('version = 1\n[[rule]]\nmatch = "user:*"\nmax_size = 1\n')
+    flags = ("--snapshot", "dump.rdb", "--server", loader)
+    done = cli("check", "--policy", "policy.toml", *flags, code=4)
+    assert "in place of --snapshot" in done.stderr
+    assert "--snapshot dump.rdb" in done.stdout  # a page is shared, and a full path names its user
+    done = cli("backup", "user:*", "--output", "users.ksb", *flags)
+    assert ", snapshot\n" in done.stdout + done.stderr
+
+
+def test_check_says_that_its_commands_leave_out_the_password(server, tmp_path):
+    server.redis.set("user:1", "x")
+    server.call("ACL", "SETUSER", "ops", "on", ">secret", "~*", "+@all")
+    (tmp_path / "policy.toml").write_text('version = 1\n[[rule]]\nmatch = "user:*"\nmax_size = 1\n')
+    check = ("check", "--policy", tmp_path / "policy.toml", "-u", server.url)
+    assert "leave out the password" in cli(*check, "--user", "ops", "-a", "secret", code=4).stderr
+    assert "password" not in cli(*check, code=4).stderr

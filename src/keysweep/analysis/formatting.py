@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 
 from keysweep import units
 from keysweep.analysis.memory import ServerMemory
@@ -112,9 +113,10 @@ def to_do(finding: Finding) -> str:
 
 def first_to_do(findings: Iterable[Finding]) -> list[Finding]:
     """The most costly of each kind. The next storm cannot wait, and a flawed name can."""
+    now = units.utc_text(datetime.now(UTC))
 
     def rank(each: Finding) -> tuple[bool, str, bool, bool]:
-        due = each.at or ""
+        due = each.at if each.at and each.at >= now else ""  # a snapshot's may be over
         return not due, due, each.severity == "naming", not (each.command and each.cost_bytes)
 
     by_kind: dict[str, Finding] = {}

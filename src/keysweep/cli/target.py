@@ -177,12 +177,24 @@ def on_target(words: list[str], given: Given, target: Targets) -> str:
     """The command with its server, and a word on the password if that has been left out."""
     server = target_words(given, target)
     command = join([*words, *server])
-    if leaves_out_password(given, target):
+    if _leaves_out_password(given, target):
         return f"{command}\n(the password is left out: give it as you did now, or add --askpass)"
     return command
 
 
-def leaves_out_password(given: Given, target: Targets) -> bool:
+def what_commands_lack(given: Given, target: Targets) -> str:
+    """A note for the commands of findings, or nothing."""
+    if given.get("snapshot"):
+        return (
+            "To change keys, name their server: put -u and its URL in place of --snapshot and its "
+            "file, or the URL in place of SERVER_URL."
+        )
+    if _leaves_out_password(given, target):
+        return "Commands leave out the password: add --askpass, or set REDISCLI_AUTH."
+    return ""
+
+
+def _leaves_out_password(given: Given, target: Targets) -> bool:
     targets = target if isinstance(target, list) else [target]
     has_password = any(isinstance(each, Target) and each.login.password for each in targets)
     is_asked_for = {"--askpass", "--password-file"} & set(_words(given))
@@ -234,8 +246,8 @@ def _without_database(text: str) -> str:
 
 def target_words(given: Given, target: Targets) -> list[str]:
     """The options that name the server and the database. They hold no password."""
-    if given.get("snapshot"):
-        files = [w for path in given["snapshot"] for w in ("--snapshot", os.path.abspath(path))]
+    if given.get("snapshot"):  # as typed: a page is shared, and a full path may name its user
+        files = [w for path in given["snapshot"] for w in ("--snapshot", str(path))]
         program = ["--server", find_server(given["server"])] if given["server"] else []
         return [*files, *program, "-n", str(given["db"] or 0)]
     if isinstance(target, list):

@@ -14,6 +14,7 @@ from keysweep.actions.inspecting import PROTECTED, Judge, inspecting
 from keysweep.actions.saving import DUMP_S_PER_BYTE
 from keysweep.client.cursors import table_cursors
 from keysweep.client.node import Node
+from keysweep.client.snapshot import SnapshotAddress
 from keysweep.engine.backlog import PAGE
 from keysweep.engine.connection import PacedConnection
 from keysweep.engine.control import Control
@@ -266,6 +267,8 @@ def preview(job: Job, control: Control, effect: Effect) -> Preview:
 
 def _summary(node: Node) -> ServerSummary:
     role = "primary" if node.is_primary else "replica"
+    if isinstance(node.address, SnapshotAddress):
+        role = "snapshot"
     return ServerSummary(address=str(node.address), product=node.product, role=role, keys=node.keys)
 
 

@@ -13,7 +13,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
+from typing import cast
 
 from keysweep import units
 from keysweep.client.access import Access
@@ -24,6 +26,7 @@ from keysweep.client.throwaway import GET_ONE, SERVERS, Throwaway, find_server
 from keysweep.engine.events import Progress
 from keysweep.errors import FailedError, RefusedError
 from keysweep.keys.conditions import IDLE_OVER
+from keysweep.keys.slots import SLOT_COUNT, slots_of
 from keysweep.pace.settings import USUAL_PACE
 from keysweep.spec import options as opt
 from keysweep.storage.rdb_file import RdbFile
@@ -33,6 +36,7 @@ from keysweep.text import show
 
 _POLL_S = 0.05
 _BATCH_S = 0.05  # nobody else waits for this server, but Ctrl-C waits for a batch
+_SAMPLED_KEYS = 5000
 _TTLS = ("expires", "subexpiry")  # in INFO keyspace
 _SETTINGS = (
     "replicaof 127.0.0.1 0",  # nothing can listen on port 0
@@ -72,6 +76,7 @@ def loaded(spec: Spec, journal: Journal) -> Iterator[Spec]:
                 problems.append(f"{measurer} {why}")
                 continue
             server.call("REPLICAOF", "NO", "ONE")
+            _notice_missing_shard(server, spec, journal, is_cluster=len(files) > 1)
             # The end of that second, so that no TTL seems longer than it was.
             saved_at_s = max(file.saved_at_s for file in files) + 1
             address = SnapshotAddress(server.endpoint.host, None, name, saved_at_s)
@@ -107,6 +112,30 @@ def _require_possible(spec: Spec) -> None:
     if spec[opt.PLAN] or spec[opt.RESUME]:
         later = opt.PLAN if spec[opt.PLAN] else opt.RESUME
         raise later.refusal("is for a live server; save a snapshot's keys in one run")
+
+
+def _notice_missing_shard(
+    server: Throwaway, spec: Spec, journal: Journal, *, is_cluster: bool
+) -> None:
+    """No file says which slots its server owned. But keys fall evenly over the slots."""
+    _, page = cast(tuple[bytes, list[bytes]], server.call("SCAN", 0, "COUNT", _SAMPLED_KEYS))
+    keys = [key for key in page if b"{" not in key]
+    # A few hundred numbered keys can miss half of the slots by chance, since CRC16 is linear.
+    if len(keys) < (1 if is_cluster else _SAMPLED_KEYS // 2):
+        return
+    slots = sorted(set(slots_of(keys)))
+    gap = max(b - a - 1 for a, b in pairwise([*slots, slots[0] + SLOT_COUNT]))
+    if len(slots) * (1 - gap / SLOT_COUNT) ** (len(slots) - 1) > 1e-9:  # the chance of such a gap
+        return
+    why = f"about {gap / SLOT_COUNT:.0%} of a cluster's slots, in one range, hold no key"
+    if spec[opt.DANGLING] is not None and not spec.selection.all:
+        raise opt.DANGLING.refusal(
+            f"would list members whose keys exist, if a shard's file is missing: {why}; give "
+            f"{opt.SNAPSHOT} for each shard, or add {opt.ALL} if no key can be on another"
+        )
+    journal.notes.append(
+        f"A shard's file seems to be missing: {why}. Give {opt.SNAPSHOT} for each shard."
+    )
 
 
 def _require_memory(name: str, needed: int) -> None:

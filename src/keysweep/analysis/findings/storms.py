@@ -1,6 +1,7 @@
 """Expiry storms: many keys that expire at the same time."""
 
 import math
+import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -42,12 +43,16 @@ def _storm(context: AuditContext, storm: Storm) -> Finding:
     def time_of(second: float) -> str:
         return utc_text(datetime.fromtimestamp(math.ceil(context.origin + second), UTC))
 
+    # Only a snapshot's times count from long ago.
+    is_snapshot = any(server.role == "snapshot" for server in context.servers)
+    age_s = time.time() - context.origin if is_snapshot else -math.inf
+    will = "were due to" if storm.first_s < age_s else "will"
     fields = {
         "kind": "expiry-storm",
         "severity": "risk",
         "title": f"An expiry storm at {moment(time_of(storm.first_s))}",
         "at": time_of(storm.first_s),
-        "reason": f"About {units.rounded(round(storm.keys))} keys will expire within "
+        "reason": f"About {units.rounded(round(storm.keys))} keys {will} expire within "
         f"{storm.last_s + 1 - storm.first_s:,} s. The server then spends up to 25 ms "
         "at a time on them, and every client waits. Make the application add a random part to "
         "each TTL.",
@@ -59,7 +64,10 @@ def _storm(context: AuditContext, storm: Storm) -> Finding:
         half_s = math.prod(units.whole_units(max(0, storm.first_s // 2), least=2))
         narrowed, deadline = Conditions(ttl_over=half_s), time_of(storm.first_s - half_s - 1)
         advice, command = context.commands.advise("expire", keys, options, narrowed, doubt=None)
-        if command and not advice:
+        if age_s >= storm.first_s - half_s - 1:
+            command = None
+            advice = " To spread such keys out, audit the server itself or a newer file."
+        elif command and not advice:
             advice = (
                 " Unless they must end at exactly that time, spread them out: run the command "
                 f"before {moment(deadline)}."

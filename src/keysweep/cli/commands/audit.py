@@ -11,9 +11,9 @@ from keysweep.cli.command import value
 from keysweep.cli.runs import command_of, exit_code, read_selection, read_spec, run_inspection
 from keysweep.cli.target import (
     changes_keys,
-    leaves_out_password,
     part_words,
     target_words,
+    what_commands_lack,
     with_server,
 )
 from keysweep.cli.views.audit import (
@@ -34,7 +34,6 @@ _ON_A_REPLICA = (
     "This server is a replica, so its keys must be changed on its primary. "
     "Put the primary's URL in place of PRIMARY_URL in the commands."
 )
-_NO_PASSWORD = "Commands leave out the password: add --askpass, or set REDISCLI_AUTH."
 _HTML = File(
     "html",
     "FILE",
@@ -64,7 +63,7 @@ def _run(given: Given) -> int:
         show_suggested_policy(report)
     elif not as_json:
         notes = show_audits(report)
-    missing = _NO_PASSWORD if leaves_out_password(given, target) else ""
+    missing = what_commands_lack(given, target)
     if html:
         _save_pages(report, html, missing)
     has_commands = any(f.command for each in report.parts or [report] for f in each.findings)

@@ -4,10 +4,11 @@ from typing import cast
 
 import keysweep
 from keysweep.cli.runs import VIOLATIONS, command_of, exit_code, read_spec, run_inspection
-from keysweep.cli.target import part_words, target_words, with_server
+from keysweep.cli.target import part_words, target_words, what_commands_lack, with_server
 from keysweep.cli.views.findings import show_rules, show_verdict
 from keysweep.cli.views.outcome import outcome
 from keysweep.cli.views.result import show_notes
+from keysweep.cli.views.terminal import note
 from keysweep.errors import RefusedError
 from keysweep.operations.check import Check
 from keysweep.spec.kinds import Given
@@ -41,6 +42,9 @@ def conclude(spec: Spec, given: Given, result: keysweep.Result) -> int:
     outcome.keep(verdict)
     if not as_json:
         (show_rules if spec.operation.writes else show_verdict)(verdict)
+        missing = what_commands_lack(given, target)
+        if missing and any(each.command for each in verdict.violations):
+            note(missing)
     show_notes(verdict)
     # That a change has been left half done matters more than what it could not have mended.
     is_cut_short = verdict.status != "complete" if spec.operation.writes else verdict.cancelled

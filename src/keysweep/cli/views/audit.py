@@ -218,7 +218,7 @@ def _show_tree(tree: ShapeReport, *, has_sizes: bool) -> None:
     for lead, under, shape in rows:
         if isinstance(shape, int):
             out.print(
-                f"{lead}{units.keys(shape, 'smaller shape')}, in --json and --html", style="dim"
+                f"{lead}{units.keys(shape, 'other shape')}, in --json and --html", style="dim"
             )
             continue
         line = Text.assemble(
