@@ -94,9 +94,8 @@ class Trim(EntryChange, FilteredChange):
         "Remove stream entries older than a week, if every group has acknowledged them": (
             "keysweep trim 'events:*' --older-than 7d -u redis://localhost"
         ),
-        "The same for sorted sets whose scores are Unix times, with an undo": (
-            "keysweep trim 'seen:*' --older-than 7d --score-unit seconds --backup seen.ksb "
-            "-u redis://localhost"
+        "The same for sorted sets whose scores are Unix times": (
+            "keysweep trim 'seen:*' --older-than 7d --score-unit seconds -u redis://localhost"
         ),
         "Keep the newest 1,000 entries of lists that are written with LPUSH": (
             "keysweep trim 'log:*' --max-length 1000 --keep head -u redis://localhost"
