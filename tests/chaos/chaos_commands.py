@@ -25,6 +25,12 @@ def matches(key):
     return key.startswith(b"session:") and not key.startswith(KEPT)
 
 
+def enforcing(text):
+    policy = Path(os.environ["KEYSWEEP_STATE_DIR"]).with_name("policy.toml")
+    policy.write_text(text)
+    return ["enforce", "--policy", policy]
+
+
 class Command:
     is_undo = False
     scans = True
@@ -252,9 +258,7 @@ delete = true
 
     def __init__(self, app, dice):
         super().__init__(app)
-        policy = Path(os.environ["KEYSWEEP_STATE_DIR"]).with_name("policy.toml")
-        policy.write_text(self.POLICY)
-        self.words = ["enforce", "--policy", policy]
+        self.words = enforcing(self.POLICY)
 
     def left(self, ttls):
         due = self.selected() & ttls.keys()

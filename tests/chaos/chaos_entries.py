@@ -3,7 +3,7 @@
 import time
 
 from chaos_app import NO_TTL, Entry
-from chaos_commands import Command
+from chaos_commands import Command, enforcing
 from chaos_servers import patiently
 
 BOX = b"box:"
@@ -54,9 +54,10 @@ class InsideKeys(Command):
 
 class Trim(InsideKeys):
     TYPES = (b"list", b"zset", b"stream")
+    LENGTHS = (1, 3)
 
     def __init__(self, app, dice):
-        self._length = dice.choice([0, 2] if b"stream" not in self.TYPES else [1, 3])
+        self._length = dice.choice(self.LENGTHS)
         self.words = ["trim", "box:*", "--max-length", self._length, "--keep", "tail"]
         self.words += ["--older-than", "1d", "--score-unit", "seconds"]
         super().__init__(app, dice)
@@ -79,6 +80,32 @@ class Trim(InsideKeys):
 
 class TrimWithBackup(Trim):
     TYPES = (b"list", b"list", b"zset")
+    LENGTHS = (0, 2)
+
+
+class EnforceTrim(Trim):
+    """Every key is under two rules, which trim it together."""
+
+    POLICY = """version = 1
+[[rule]]
+match = "box:*"
+max_length = 5
+keep = "tail"
+max_age = "1d"
+score_unit = "seconds"
+[[rule]]
+match = "box:?*"
+max_length = {}
+keep = "tail"
+"""
+
+    def __init__(self, app, dice):
+        super().__init__(app, dice)
+        self.words = enforcing(self.POLICY.format(self._length))
+
+
+class EnforceTrimWithBackup(EnforceTrim):
+    TYPES = TrimWithBackup.TYPES
 
 
 class PruneSets(InsideKeys):
@@ -94,6 +121,13 @@ class PruneSets(InsideKeys):
         value = {member: dice.uniform(-1e12, 1e12) for member in dead + live}
         pairs = [each for member, score in value.items() for each in (repr(score), member)]
         return b"zset", value, dead, [["ZADD", key, *pairs]]
+
+
+class EnforceDangling(PruneSets):
+    def __init__(self, app, dice):
+        super().__init__(app, dice)
+        policy = 'version = 1\n[[rule]]\nmatch = "box:*"\ndangling = "{}"'
+        self.words = [*enforcing(policy), "--missing-ok"]
 
 
 class RestoreEntries(Command):

@@ -22,7 +22,16 @@ from chaos_commands import (
     Rename,
     Restore,
 )
-from chaos_entries import InsideKeys, PruneSets, RestoreEntries, Trim, TrimWithBackup
+from chaos_entries import (
+    EnforceDangling,
+    EnforceTrim,
+    EnforceTrimWithBackup,
+    InsideKeys,
+    PruneSets,
+    RestoreEntries,
+    Trim,
+    TrimWithBackup,
+)
 from chaos_faults import (
     UNDO_CHANGES,
     draw_faults,
@@ -45,9 +54,9 @@ COMMANDS = {
     "plan": [Delete, Delete, Expire, DeleteIndexed],
     "rename": [Rename],
     "enforce": [Enforce],
-    "trim": [Trim],
-    "trim with backup": [TrimWithBackup],
-    "members": [PruneSets],
+    "trim": [Trim, EnforceTrim],
+    "trim with backup": [TrimWithBackup, EnforceTrimWithBackup],
+    "members": [PruneSets, EnforceDangling],
 }
 OPERATIONS = list(COMMANDS)
 BACKUP_CHANCES = {"delete": 0, "backup": 1, "expire": 1, "index": 0.8}  # else a half
@@ -214,7 +223,7 @@ def test_the_promises_hold_through_random_faults(program, stack, tmp_path, reque
     command = dice.choice(COMMANDS[operation])(app, dice)
     servers.settle()
     saves = dice.random() < BACKUP_CHANCES.get(operation, 0.5)
-    backup = tmp_path / ("undo" if has_dbs or operation == "enforce" else "undo.ksb")
+    backup = tmp_path / ("undo" if has_dbs or command.words[0] == "enforce" else "undo.ksb")
     stops = dice.randint(1, 2) if operation == "resume" else 0
     is_inside = isinstance(command, InsideKeys)
     if is_inside or operation in (
