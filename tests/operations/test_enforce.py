@@ -75,7 +75,7 @@ def test_the_keys_obey_after_one_scan_and_check_passes(server, write):
     }
 
     done = keysweep.enforce(server.url, policy, hooks=Hooks(on_preview=previews.append))
-    assert previews[0].rules == {"session:* (line 3)": 301, "tmp:* (line 8)": 200}
+    assert previews[0].rules == {"session:* (line 3: max_ttl)": 301, "tmp:* (line 8: delete)": 200}
     assert (previews[0].matches, done.changed, done.passed) == (501, 501, True)
     assert rows(done) == rows(dry) == {"session:*": (301, 0, 0), "tmp:*": (200, 0, 0)}
     assert [node.walks for node in done.nodes] == [1]
@@ -137,6 +137,10 @@ def test_what_cannot_be_mended_is_exit_4_and_in_the_metrics(server, write, tmp_p
         ('match = "<id>:log"\nmax_length = 5', "needs a literal prefix"),
         ('match = "a:*"\ndelete = true\nmax_ttl = "1h"', "delete contradicts max_ttl"),
         ('match = "a:*"\nmax_age = "1h"\nkeep = "head"', "keep goes with max_length"),
+        (
+            'match = "a:*"\nmax_length = 5\nmax_age = "1h"\nscore_unit = "negative-seconds"',
+            "max_length keeps the highest scores",
+        ),
         ('match = "a:*"\ndangling = "job"', "must have exactly one {}"),
         ('match = "safe:old:*"\ndelete = true', "which are protected"),
         (
@@ -258,7 +262,7 @@ def with_entries(put, redis_of):
 
 ENTRY_ROWS = {
     "events:*": (2, 2, 0),
-    "log:*": (40, 2000, 0),  # each is trimmed, and gets a TTL
+    "log:*": (20, 2000, 0),  # each is trimmed and gets a TTL, and counts once
     "index:*": (20, 120, 0),  # 100 of them only once their keys have been deleted
     "job:1??": (100, 0, 0),
 }
@@ -286,7 +290,7 @@ def test_entries_are_trimmed_and_pruned_and_all_but_a_streams_come_back(server, 
     assert any("stream cannot be brought back" in note for note in done.notes)
     assert server.redis.lrange("log:0", 0, 0) == [b"%0100d" % 109]
     assert keysweep.check(server.url, policy)
-    assert keysweep.restore(server.url, tmp_path / "undo")
+    assert "2,241 items" in cli("restore", tmp_path / "undo", "-y", "-u", server.url).stdout
     assert state(server) == before | {b"events:s": (2, False, False)}
 
 
@@ -334,3 +338,56 @@ def test_a_wrong_template_refuses_every_rule_and_a_plan_counts_entries(server, w
     first = cli_json("apply", plan, "-y", "--max-keys", 500, "-u", server.url, code=3)
     rest = cli_json("apply", plan, "-y", "--resume", "-u", server.url)
     assert (first["changed"], rest["changed"]) == (500, 1742)
+
+
+@pytest.mark.promise(1)
+@pytest.mark.parametrize(
+    ("type", "first", "second"),
+    [
+        ("list", 'max_length = 2\nkeep = "head"', 'max_length = 1\nkeep = "tail"'),
+        ("zset", 'dangling = "a:{}"', 'dangling = "b:{}"'),
+        ("zset", 'max_age = "1d"\nscore_unit = "negative-seconds"', "max_length = 1"),
+    ],
+)
+def test_a_key_under_two_rules_that_contradict_each_other_keeps_its_entries(
+    server, write, type, first, second
+):
+    now = time.time()
+    server.put("a:1", "a:2", "b:2", "b:3")
+    for key in ("q:eu:log", "q:us:log"):
+        if type == "list":
+            server.redis.rpush(key, 1, 2, 3)
+        else:
+            server.redis.zadd(key, {n: n - now for n in (1, 2, 3)})
+    before = state(server)
+    policy = write(
+        f'[[rule]]\nmatch = "q:eu:<id>"\n{first}\n[[rule]]\nmatch = "q:<id>:log"\n{second}'
+    )
+    for call in (keysweep.enforce, keysweep.check):
+        verdict = call(server.url, policy)
+        assert [row.violations for row in verdict.rules] == [1, 1]
+        assert all("rules at lines 3 and" in each.reason for each in verdict.violations)
+    assert [key for key, now in state(server).items() if now != before[key]] == [b"q:us:log"]
+
+
+@pytest.mark.promise(5)
+def test_a_list_under_two_lengths_comes_back_whole(server, write, tmp_path):
+    server.redis.rpush("log:big", *range(5000))
+    before = state(server)
+    rule = '[[rule]]\nmatch = "{}"\nmax_length = {}\nkeep = "tail"\n'
+    policy = write(rule.format("log:*", 20) + rule.format("log:b*", 5))
+    dry = keysweep.enforce(server.url, policy, dry_run=True)
+    done = keysweep.enforce(server.url, policy, backup=tmp_path / "undo")
+    assert keysweep.check(server.url, policy)
+    assert keysweep.restore(server.url, tmp_path / "undo")
+    assert state(server) == before
+    assert rows(dry) == rows(done) == {"log:*": (0, 0, 0), "log:b*": (1, 4995, 0)}
+
+
+def test_the_notes_hold_for_a_selection_and_for_a_policy_that_is_named_twice(
+    server, write, monkeypatch
+):
+    policy = write(top='protected = ["user"]')
+    monkeypatch.setenv("KEYSWEEP_POLICY", str(policy))
+    done = keysweep.enforce(untidy(server).url, policy, "tmp:*")
+    assert (done.changed, done.notes) == (200, ("The policy protects user.",))

@@ -82,18 +82,31 @@ class Rule:
     def removes(self) -> bool:
         return bool(self.delete or self.max_age_s or self.max_length or self.dangling)
 
+    @property
+    def changes(self) -> list[str]:
+        """The settings by which `enforce` changes keys."""
+        names = ("delete", "max_ttl_s", "max_age_s", "max_length", "dangling")
+        return [name.removesuffix("_s") for name in names if getattr(self, name)]
+
+    def conflict(self, other: "Rule") -> str | None:
+        """Why the two disagree on which entries stay, in a key that both match."""
+        for name in ("keep", "score_unit", "dangling"):
+            if len({getattr(self, name), getattr(other, name)} - {None}) > 1:
+                return f"they give a different {name}"
+        if self.score_unit == "negative-seconds" and other.max_length:
+            return "max_length keeps the highest scores, which in negative-seconds are the oldest"
+        return None
+
     def contradiction(self, other: "Rule") -> str | None:
         """It is shown with a key that both match. A rule may delete a part of another's keys."""
         mine, theirs = self.match.example, other.match.example
-        keys, why = [theirs], "the first deletes, and the second expects to stay"
-        if not self.delete or other.delete:
-            names = ("keep", "score_unit", "dangling")
-            pairs = {name: {getattr(self, name), getattr(other, name)} - {None} for name in names}
-            if not (name := next((name for name in names if len(pairs[name]) > 1), None)):
-                return None
-            keys, why = [theirs, theirs + mine], f"they give a different {name}"
+        keys, why = [theirs, theirs + mine], self.conflict(other)
+        if self.delete and not other.delete:
+            keys, why = [theirs], "the first deletes what the second expects to stay"
+        if not why:
+            return None
         both = filter(self.matcher(), filter(other.matcher(), keys))
-        return next((f"both match keys such as {show(key)}, which {why}" for key in both), None)
+        return next((f"both match keys such as {show(key)}, and {why}" for key in both), None)
 
     @property
     def regex(self) -> bytes:
@@ -122,7 +135,7 @@ class Protection:
     def __init__(self, policies: Iterable[Policy]) -> None:
         policies = list(policies)
         self.texts = [policy.protected_text for policy in policies]
-        self.patterns = [pattern for policy in policies for pattern in policy.protected]
+        self.patterns = list(dict.fromkeys(p for policy in policies for p in policy.protected))
         self.covers = matcher(self.patterns)
         self.rules = [rule for policy in policies for rule in policy.rules]
 

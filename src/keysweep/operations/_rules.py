@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import permutations
 from typing import Any, Self, cast
 
 from keysweep.actions import Action, Branch, Held, Outcome
@@ -55,7 +56,7 @@ _MOST_OVERSIZED, _MOST_WHYS = 10_000, 100
 class Rules:
     """A policy, for all the databases of a call. Thread-safe."""
 
-    def __init__(self, path: FilePath | None) -> None:
+    def __init__(self, path: FilePath | None, selection: Selection) -> None:
         if path is None:
             raise RefusedError(
                 f"give a policy with {opt.POLICY}; {call('audit')} writes a first one, "
@@ -74,7 +75,7 @@ class Rules:
         self._has_seen_keys = False
         # A typo in a pattern would go unnoticed for ever.
         patterns = [*(rule.match for rule in policy.rules if not rule.delete), *policy.protected]
-        self._unused = {pattern.text: matcher([pattern]) for pattern in patterns}
+        self._unused = {p.text: matcher([p]) for p in patterns if selection.is_everything}
 
     def needs(self, job: Job) -> frozenset[Fact]:
         needs: frozenset[Fact] = job.selection.conditions.needs | {"type", "ttl_ms"}
@@ -180,6 +181,14 @@ def naming(requirement: Requirement) -> Iterator[None]:
         ) from None
 
 
+def _conflict(steps: list[Requirement]) -> str | None:
+    """Reading a policy tries only a few example keys, so two rules may first meet in a real one."""
+    for one, other in permutations([each.rule for each in steps if each.rule], 2):
+        if why := one.conflict(other):
+            return f"keys under the rules at lines {one.line} and {other.line}, since {why}"
+    return None
+
+
 class _Routed(Held):
     memory = 0
     steps: list[Requirement]  # those that it has yet to take
@@ -222,15 +231,26 @@ class Pass:
         look = _Look(self, self._job.selection.conditions, branches, is_second=is_second)
         return [look, *(action for branch in branches.values() for action in branch.actions)]
 
-    def route(self, broken: list[Requirement]) -> tuple[list[Requirement], list[Requirement]]:
+    def route(
+        self, facts: Facts, broken: list[Requirement]
+    ) -> tuple[list[Requirement], list[Requirement]]:
         """The steps that a key must take, and the requirements that it will still break."""
         binding = [each for each in broken if each.is_binding]
         steps = [each for each in binding if each.types]
         left = [each for each in binding if not each.types]
+        if self.mends and (deleting := [each for each in left if each.kind == "to-delete"]):
+            return deleting[:1], []
+        if len(steps) > 1 and (why := _conflict(steps)):
+            for each in steps:
+                self.whys[each].add(why)
+            steps, left = [], binding
         if not self.mends:
             return steps, left
-        if deleting := [each for each in left if each.kind == "to-delete"]:
-            return deleting[:1], []
+        if facts.type == "list":  # its backup needs its entries in the order in which they went
+            lengths = {s: s.rule.max_length or 0 for s in steps if s.rule and s.rule.keep}
+            needless = sorted(lengths, key=lengths.__getitem__)[1:]
+            steps = [each for each in steps if each not in needless]
+        steps.sort(key=lambda each: each.kind != "dangling")  # so that fewer live members go
         # The lowest max_ttl satisfies the key's other rules too.
         timing = [each for each in broken if each.max_ttl_s]
         if timing and any(each.is_about_ttl for each in left):
@@ -248,9 +268,11 @@ class Pass:
                     for each in left[key][1]:
                         usage.marked[each].add(1, left[key][0])
 
-    def count(self, step: Requirement, keys: int, entries: int = 0) -> None:
+    def count(self, step: Requirement, keys: list[bytes], entries: int = 0) -> None:
+        if step.rule and len(step.rule.changes) > 1:  # a key counts once for its rule
+            keys = self.noted.fresh([b"changed %d %s" % (id(step.rule), key) for key in keys])
         with self._lock:
-            self.changed[step] += keys
+            self.changed[step] += len(keys)
             self.entries[step] += entries
 
     def fields(self) -> dict[str, Any]:
@@ -306,7 +328,7 @@ class _Look(Inspecting):
         fresh = of.seen.fresh(new)
         outcome, left, is_fresh = Outcome(skipped=Counter(), failed=Counter()), {}, set(fresh)
         for key, (facts, broken) in of.rules.broken(found).items():
-            steps, unmended = of.route(broken)
+            steps, unmended = of.route(facts, broken)
             if of.is_protected(key):  # it is meant to stay whole, so that is no violation
                 outcome.skipped[PROTECTED] += bool(of.mends and steps and key in is_fresh)
                 steps, unmended = [], [b for b in broken if b.is_binding and not b.removes]
@@ -333,7 +355,7 @@ class _Look(Inspecting):
             outcome.failed[skip.why] += 1
         else:
             outcome.listed += 1
-            self._pass.count(step, 1)
+            self._pass.count(step, [key])
             self._pass.on_change(key, step)
 
 
@@ -345,7 +367,7 @@ class _OnKeys(Branch):
         self._pass, self._own = of, own
 
     def settled(self, action: Action, keys: list[bytes], outcome: Outcome) -> Outcome:
-        self._pass.count(self._own, outcome.changed)
+        self._pass.count(self._own, keys[: outcome.changed])
         for key in keys if outcome.changed else ():
             self._pass.on_change(key, self._own)
         return outcome
@@ -394,7 +416,7 @@ class _OnEntries(Branch, Watch):
             self._violated_by(key)
         elif entries:
             is_new = bool(of.noted.fresh([b"took " + self._tag + key]))
-            of.count(self._own, is_new, entries)
+            of.count(self._own, [key] if is_new else [], entries)
             if is_new:
                 of.on_change(key, self._own)
 

@@ -51,7 +51,7 @@ class Check(Operation):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         spec.selection.require_filled()
-        self._rules = Rules(spec[POLICY])
+        self._rules = Rules(spec[POLICY], spec.selection)
         self.needs_every_node = any(rule.dangling for rule in self._rules.policy.rules)
         self.texts = [self._rules.policy.text]
 

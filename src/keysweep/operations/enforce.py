@@ -96,7 +96,7 @@ class Enforce(Change):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         spec.selection.require_filled()
-        self._rules = Rules(spec[opt.POLICY])
+        self._rules = Rules(spec[opt.POLICY], spec.selection)
         wanted = self._rules.requirements
         self.needs_every_node = any(each.kind == "dangling" for each in wanted)
         self.folder = BackupFolder(self.backup_path) if self.backup_path else None
@@ -305,4 +305,4 @@ class Enforce(Change):
 
 
 def _label(step: Requirement) -> str:
-    return "{} (line {})".format(*step.row)
+    return "{} (line {}: {})".format(*step.row, ", ".join(step.rule.changes if step.rule else ()))

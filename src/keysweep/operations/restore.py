@@ -134,6 +134,7 @@ class Restore(Change):
         unit = "key"
         if self._saved_databases:
             self.is_several = True
+            unit = "item" if any(path.glob("*.entries.ksb")) else unit  # as `enforce` counts
         elif self.is_several:
             raise RefusedError(
                 f"{path} is the backup of one database, so give one target, and no {opt.ALL_DBS}. "

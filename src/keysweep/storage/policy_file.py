@@ -170,6 +170,8 @@ def _rule(separator: str, line: int, **given: Any) -> Rule:
             raise RefusedError(f"{name} goes with {needed}; add that, or take it out")
     if rule.delete and (others := sorted(given.keys() - {"match", "except", "delete"})):
         raise RefusedError(f"delete contradicts {others[0]}, which is for keys that stay")
+    if why := rule.conflict(rule):
+        raise RefusedError(f"{why}; trim such sets by max_age alone")
     if not (rule.require_ttl or rule.max_ttl_s or rule.max_bytes or rule.removes):
         raise RefusedError(
             "it asks for nothing; add require_ttl = true, max_ttl, max_size, delete = true, "
