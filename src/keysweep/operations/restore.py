@@ -109,9 +109,6 @@ class Restore(Change):
         "Put back only some keys, even if they have been written since": (
             "keysweep restore carts.backup 'cart:42:*' --replace -u redis://localhost"
         ),
-        "Bring back a lost queue beside the new one": (
-            "keysweep restore jobs.backup --from queue: --to old:queue: -u redis://localhost"
-        ),
         "Show where and when a backup was made, and list its keys": (
             "keysweep restore carts.backup --list"
         ),
