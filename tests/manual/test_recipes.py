@@ -93,8 +93,14 @@ def written(program):
     return dumps, {name: {key.encode() for key in keys} for name, keys in made.items()}
 
 
+def tagged(text, place):
+    """BullMQ needs a hash tag in a cluster."""
+    return text.replace("bull:", "{bull}:") if hasattr(place, "nodes") else text
+
+
 def follow(heading, place):
     block = re.search(rf"(?ms)^## {heading}$.*?^```sh\n(.*?)^```", PAGE)[1]
+    block = tagged(block, place)
     for line in block.replace("\\\n", "").replace("-p 7000", f"-u {place.url}").splitlines():
         command, _, output = line.partition(" > ")
         program, *words = shlex.split(command)
@@ -151,7 +157,8 @@ def test_each_recipe(request, written, tmp_path, monkeypatch, topology):
 def test_the_recipes_for_other_languages(request, tmp_path, monkeypatch, topology):
     place, now, day = request.getfixturevalue(topology), time.time(), 86_400
     app = (redis.RedisCluster if topology == "cluster" else redis.Redis).from_url(place.url)
-    bullmq = json.loads(Path(__file__).with_name("bullmq.json").read_text())
+    bullmq = json.loads(tagged(Path(__file__).with_name("bullmq.json").read_text(), place))
+    completed, events = tagged("bull:mail:completed", place), tagged("bull:mail:events", place)
     monkeypatch.chdir(tmp_path)
 
     def deleted_by(heading):
@@ -161,12 +168,12 @@ def test_the_recipes_for_other_languages(request, tmp_path, monkeypatch, topolog
 
     for key, dump in bullmq["dumps"].items():
         app.restore(key, 0, b64decode(dump))
-    for id in app.zrange("bull:mail:completed", 0, -1):
-        app.zincrby("bull:mail:completed", int(now - bullmq["at"]) * 1000, id)
+    for id in app.zrange(completed, 0, -1):
+        app.zincrby(completed, int(now - bullmq["at"]) * 1000, id)
     assert deleted_by("BullMQ: old completed jobs") == set(bullmq["cleaned"])
-    assert (app.zcard("bull:mail:completed"), app.xlen("bull:mail:events") > 50) == (6, True)
+    assert (app.zcard(completed), app.xlen(events) > 50) == (6, True)
     follow("BullMQ: long event streams", place)
-    assert app.xlen("bull:mail:events") == 50
+    assert app.xlen(events) == 50
 
     dead = {
         (name, days): f'{{"class":"{name}Job","jid":"{days}"}}'

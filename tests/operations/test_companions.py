@@ -7,6 +7,7 @@ import redis
 
 import keysweep
 from keysweep import Hooks, Pace, RefusedError, Selection
+from quirks import Quirk, changes_keys
 from rig import Midway, cli, cli_json, one_line
 
 DAY_S = 86_400
@@ -14,11 +15,11 @@ UNITS = {"seconds": 1, "ms": 1000, "negative-seconds": -1}
 
 
 class Queue:
-    def __init__(self, place, prefix):
+    def __init__(self, place, prefix, id="{}"):
         kind = redis.RedisCluster if hasattr(place, "nodes") else redis.Redis
         self.place, self.app, self.url = place, kind.from_url(place.url), place.url
         self.prefix, self.index = prefix, f"{prefix}done"
-        self.templates = [f"{prefix}{{}}:logs", f"{prefix}{{}}"]
+        self.templates = [f"{prefix}{id}:logs", f"{prefix}{id}"]
 
     def keys_of(self, ids):
         return {
@@ -44,7 +45,8 @@ class Queue:
 
 @pytest.fixture(params=["server", "cluster"])
 def queue(program, request):
-    return Queue(request.getfixturevalue(request.param.replace("cluster", "emptied_cluster")), "q:")
+    place = request.getfixturevalue(request.param.replace("cluster", "emptied_cluster"))
+    return Queue(place, "q:", "{{}}")
 
 
 @pytest.fixture
@@ -55,7 +57,7 @@ def in_one_slot(queue):
 def test_old_jobs_go_with_their_companions_and_come_back(queue, tmp_path):
     queue.finish([*range(40), "odd:logs"], 8)
     queue.finish(range(40, 50), 6)
-    queue.app.delete("q:3:logs", "q:4")
+    queue.app.delete("q:{3}:logs", "q:{4}")
     before, scores = queue.keys(), queue.app.zrange(queue.index, 0, -1, withscores=True)
     plan, backup, at = tmp_path / "p.toml", tmp_path / "b.ksb", ("-u", queue.url)
     old = ("--index", queue.index, "--older-than", "7d", "--score-unit", "ms")
@@ -69,12 +71,14 @@ def test_old_jobs_go_with_their_companions_and_come_back(queue, tmp_path):
 
 def test_an_id_stays_while_one_of_its_keys_does(queue, tmp_path):
     queue.finish(range(30), 8)
-    queue.app.delete("q:3:logs")
-    queue.app.expire("q:5", 1000)
+    queue.app.delete("q:{3}:logs")
+    queue.app.expire("q:{5}", 1000)
     policy = tmp_path / "policy.toml"
-    policy.write_text('version = 1\nprotected = ["q:4:logs"]\n')
-    assert keysweep.delete(queue.url, queue.old(exclude="q:[23]:logs", no_ttl=True), policy=policy)
-    assert (queue.ids(), queue.keys()) == ({"2", "4", "5"}, {b"q:2:logs", b"q:4:logs", b"q:5"})
+    policy.write_text('version = 1\nprotected = ["q:{4}:logs"]\n')
+    selection = queue.old(exclude="q:{[23]}:logs", no_ttl=True)
+    assert keysweep.delete(queue.url, selection, policy=policy)
+    assert queue.ids() == {"2", "4", "5"}
+    assert queue.keys() == {b"q:{2}:logs", b"q:{4}:logs", b"q:{5}"}
 
 
 @pytest.mark.parametrize("backup", [False, True])
@@ -97,13 +101,71 @@ def test_a_job_that_is_requeued_keeps_all_its_keys(in_one_slot, tmp_path, backup
         assert keys == queue.keys_of(whole) != set()
 
 
+def test_jobs_whose_keys_are_in_different_slots_are_refused(emptied_cluster):
+    queue = Queue(emptied_cluster, "q:")
+    queue.finish(range(10), 8)
+    with pytest.raises(RefusedError, match="different slots"):
+        keysweep.delete(queue.url, queue.old())
+    assert len(list(keysweep.scan(queue.url, queue.old()))) == 20
+
+
+def test_a_job_with_a_big_value_stays_whole_under_a_backup(in_one_slot, tmp_path):
+    queue = in_one_slot
+    queue.finish(range(5), 8)
+    for id in (1, 2):
+        queue.app.set(min(queue.keys_of([id])), "x" * 300_000)
+    queue.app.delete(max(queue.keys_of([2])))
+    done = keysweep.delete(queue.url, queue.old(), backup=tmp_path / "a.ksb")
+    assert (done.status, queue.keys(), queue.ids()) == ("incomplete", queue.keys_of([1]), {"1"})
+    assert "max_latency" in next(iter(done.failed))
+    assert keysweep.delete(
+        queue.url, queue.old(), backup=tmp_path / "b.ksb", pace=Pace(max_latency=0.01)
+    )
+    assert queue.place.keys() == set()
+
+
+@pytest.mark.parametrize("size", [1, 2000])
+def test_a_key_that_is_saved_again_holds_back_its_job(server, stack, tmp_path, size):
+    queue, seen = Queue(server, "q:"), []
+    queue.finish(range(5), 8)
+    server.redis.set("q:1", "x" * size)
+
+    def watch(command, forward):
+        if changes_keys(command) and b"q:1" in command:
+            server.redis.set("q:1", "y" * size, xx=True)
+        reply = forward(command)
+        seen.append(server.redis.exists("q:1", "q:1:logs"))
+        return reply
+
+    url = stack.enter_context(Quirk(server, watch)).url
+    assert keysweep.delete(url, queue.old(), backup=tmp_path / "b.ksb", pace=Pace(rate=50))
+    assert set(seen) == {0, 2}
+
+
+def test_under_one_hash_tag_a_job_is_checked_by_the_script_that_deletes_it(emptied_cluster, stack):
+    queue, owner = Queue(emptied_cluster, "{q}:"), emptied_cluster.owner_of("{q}")
+    queue.finish(range(5), 8)
+
+    def requeue(command, forward):
+        if changes_keys(command):
+            owner.call("ZREM", queue.index, 3)
+        return forward(command)
+
+    proxy = stack.enter_context(Quirk(owner, requeue))
+    templates = [f"--index-template={each}" for each in queue.templates]
+    at = ("-u", proxy.url, "--map-address", f"{owner.address}=127.0.0.1:{proxy.port}")
+    cli("delete", "--index", queue.index, *templates, "-y", *at)
+    assert (queue.keys(), queue.ids()) == (queue.keys_of([3]), set())
+
+
 def test_a_run_stops_between_jobs_and_resumes(in_one_slot):
     queue = in_one_slot
     queue.finish(range(50), 8)
     stopped = keysweep.delete(
         queue.url, queue.old(), pace=Pace(max_keys=7), hooks=Hooks(record=True)
     )
-    assert (stopped.status, stopped.changed) == ("incomplete", 8)
+    assert (stopped.status, stopped.changed) == ("incomplete", 6)
+    assert keysweep.delete(queue.url, queue.old(), resume=True, pace=Pace(max_keys=1)).changed == 2
     assert keysweep.delete(queue.url, queue.old(), resume=True).changed == 92
     assert queue.place.keys() == set()
 
@@ -114,7 +176,7 @@ def test_a_job_that_has_finished_again_is_no_longer_old(queue, unit):
 
     def finish_again(preview):
         queue.finish([1, 2], 0, unit)
-        queue.app.delete("q:2", "q:2:logs")
+        queue.app.delete("q:{2}", "q:{2}:logs")
 
     assert keysweep.delete(queue.url, queue.old(unit), hooks=Hooks(on_preview=finish_again))
     assert (queue.ids(), queue.keys()) == ({"1", "2"}, queue.keys_of([1]))

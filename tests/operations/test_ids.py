@@ -46,16 +46,15 @@ def counts():
 
 def test_an_erasure_with_its_proof_and_its_undo(place):
     others = [*keys_of(420, 4, 142, "axb", "x"), "user:42", "cart:42:old", "xcart:42"]
-    place.put(*keys_of(42, "a*b", "x:y", "[4]"), *others)
+    place.put(*keys_of(42, "a*b", "x.y", "[4]"), *others)
     before, at = place.keys(), ("-u", place.url)
-    write_ids(42, "a*b", "x:y", "[4]", 77, 42)
+    write_ids(42, "a*b", "x.y", "[4]", 77, 42)
     proof = cli("scan", *BY_ID, "--expect-none", "--count", *at, code=4)
     assert (proof.stdout, "found 12" in proof.stderr) == ("12\n", True)
     done = cli_json("delete", *BY_ID, "--counts", "counts.csv", "--backup", "b.ksb", "-y", *at)
     assert (done["changed"], done["ids_without_keys"]) == (12, 1)
-    assert any("Some ids hold :" in note for note in done["notes"])
     assert place.keys() == set(map(str.encode, others))
-    assert counts() == {"42": 3, "a*b": 3, "x:y": 3, "[4]": 3, "77": 0}
+    assert counts() == {"42": 3, "a*b": 3, "x.y": 3, "[4]": 3, "77": 0}
     assert Path("counts.csv").stat().st_mode & 0o777 == 0o600
     assert cli_json("scan", *BY_ID, "--expect-none", "--counts", "counts.csv", *at)["passed"]
     assert set(counts().values()) == {0}
@@ -93,6 +92,17 @@ def test_ids_select_what_the_servers_own_globs_do(server):
 def test_an_id_needs_a_place_with_no_wildcard_beside_it(pattern):
     with pytest.raises(RefusedError, match=r"next to a wildcard|exactly one"):
         Selection(keys_from=["42"], id_pattern=pattern)
+
+
+@pytest.mark.parametrize(("pattern", "id"), [("user:{}:*", "acme"), ("*:{}:name", "7")])
+def test_ids_that_could_be_part_of_a_longer_one_are_refused(server, pattern, id):
+    server.put(*keys_of("acme:7", "bar:9"))
+    mixed = Selection(keys_from=[id, "bar:9"], id_pattern=pattern)
+    with pytest.raises(RefusedError, match="longer id"):
+        keysweep.delete(server.url, mixed, missing_ok=True)
+    assert keysweep.delete(server.url, Selection(keys_from=["bar:9", "a:1"], id_pattern=pattern))
+    assert keysweep.delete(server.url, Selection(keys_from=[id, "bar:9"], id_pattern="cart:{}"))
+    assert set(map(str.encode, keys_of("acme:7"))) <= server.keys()
 
 
 def test_it_takes_one_scan_or_none(server):
@@ -137,11 +147,12 @@ def test_bad_input_is_refused(server):
 
 def test_no_output_or_file_holds_an_id(server, state_dir, caplog):
     ids = ["alice", "bob"]
-    server.put(*keys_of(*ids, "carol"), "user:alice:alice")
+    server.put(*keys_of(*ids, "carol"), "user:alice:alice", "user:bob:likes_alice")
     write_ids(*ids)
     at = ("-u", server.url)
     said = [cli("delete", *BY_ID, "--plan", "p.toml", *at)]
     said.append(cli("delete", *BY_ID, "--max-keys", 1, "-y", "--progress", "json", *at, code=3))
+    said += [cli("audit", *BY_ID, *more, *at) for more in ([], ["--json", "--full"])]
     kept = [path.read_text() for path in (Path("p.toml"), *state_dir.glob("*/*.json"))]
     write_ids(*ids, "carol")
     assert "same ids" in one_line("apply", "p.toml", "-y", *at, code=2)

@@ -33,8 +33,15 @@ class Membership:
     """That of one command, in one database."""
 
     def __init__(
-        self, index: Listing, topology: Topology, some_keys: list[bytes], removed: SeenKeys
+        self,
+        index: Listing,
+        topology: Topology,
+        some_keys: list[bytes],
+        removed: SeenKeys,
+        slots: set[int],
     ) -> None:
+        """`slots` are those of all the keys, if that is known."""
+        self._slots = slots
         self.index = index
         # Members that this run has taken out. A restart can bring back their keys, which must go.
         self.removed = removed
@@ -58,10 +65,10 @@ class Membership:
         return actions
 
     def _is_within_reach(self, node: Node) -> bool:
-        """Not behind a proxy for shards, nor for a user who may only read the index."""
-        if node.myself:
+        """Not across slots or in a migration, nor for a user who may only read the index."""
+        index, keys, slot = self.index.key, self._some_keys, slot_of(self.index.key)
+        if node.myself and (self._slots != {slot} or node.open_slots >> slot & 1):
             return False
-        index, keys = self.index.key, self._some_keys
         alone, together = node.link.ask(
             (b"EVAL", b"return 1", 1, index), (b"EVAL", b"return 1", len(keys) + 1, index, *keys)
         )

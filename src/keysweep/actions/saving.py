@@ -5,9 +5,10 @@ import math
 import secrets
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, groupby, pairwise
 
 from keysweep.actions import Action, Held, Outcome, Scripted, all_held, held
 from keysweep.actions.expiring import TOO_LATE, UNCHANGED, TtlChange, TtlScript
@@ -148,6 +149,8 @@ class SaveValues(Scripted):
 
     If that is compared later, nothing needs to be atomic here. Then a long row of small strings
     is read with plain commands, which cost the server a third as much, until another key comes.
+
+    Neighbours with the same `id_of` go on together, or not at all.
     """
 
     bytes_per_unit = BYTES_PER_UNIT
@@ -158,6 +161,7 @@ class SaveValues(Scripted):
         conditions: Conditions,
         limit: SizeLimit,
         backup: BackupWriter,
+        id_of: Callable[[bytes], bytes] | None = None,
         *,
         is_compared_later: bool = True,
     ) -> None:
@@ -166,6 +170,7 @@ class SaveValues(Scripted):
         super().__init__(source, conditions, limit.largest, _SMALL_BYTES, reads_strings)
         self._limit = limit
         self._backup = backup
+        self._id_of = id_of
         may_be_plain = is_compared_later and reads_strings and limit.support.has_expiry_times
         self._strings = 0  # in a row
         self._enough = (
@@ -215,6 +220,9 @@ class SaveValues(Scripted):
             times = [at for reply in replies for at in reply[1] or [NO_EXPIRY] * len(reply[0])]
         outcome, saved, payloads = Outcome(skipped=Counter(), failed=Counter()), [], []
         self._strings += len(keys)
+        if self._id_of:
+            by_id = groupby(zip(map(self._id_of, keys), answers, strict=True), lambda row: row[0])
+            answers = [a for _, rows in by_id for a in self._together([row[1] for row in rows])]
         for key, answer, at_ms in zip(all_held(keys), answers, times, strict=True):
             if type(answer) is bytes:
                 key.payload, key.expires_at_ms, key.is_dump = answer, at_ms, False
@@ -232,6 +240,8 @@ class SaveValues(Scripted):
                     outcome.failed[self._limit.refusal(len(dump))] += 1
                 case [b"b", size]:
                     self._too_big(key, size, outcome)
+                case [b"w", size]:
+                    outcome.failed[f"of ids with a value that is {self._limit.refusal(size)}"] += 1
                 case [b"x"]:
                     outcome.again.append(key)
                 case [b"g"]:
@@ -242,6 +252,17 @@ class SaveValues(Scripted):
                     outcome.ruled_out += 1
         outcome.gone, outcome.onward = len(outcome.absent), _save(self._backup, saved, payloads)
         return outcome
+
+    def _together(self, answers: list[Reply]) -> list[Reply]:
+        """Of one id's keys. A value in pieces would go later than the rest, so all stay: w."""
+        left_out = ([b"g"], [b"f"], [b"i"])
+        going = [answer for answer in answers if answer not in left_out]
+        sizes = [each[1] for each in going if type(each) is list and each[0] == b"b"]
+        if len(going) < 2 or not (sizes or [b"x"] in going):
+            return answers
+        if (size := max(sizes, default=0)) > self._limit.largest:
+            return [each if each in left_out else [b"w", size] for each in answers]
+        return [each if each in left_out or each[:1] == [b"b"] else [b"x"] for each in answers]
 
     def _of_plain(self, values: list[Reply], times: list[int]) -> tuple[list[Reply], list[int]]:
         """As the script would have answered, or x for a key that needs it."""
@@ -375,7 +396,14 @@ class _IfAsSaved(Scripted):
 class UnlinkSaved(_IfAsSaved):
     bytes_per_unit = BYTES_PER_UNIT
 
-    def __init__(self, conditions: Conditions, limit: SizeLimit, backup: BackupWriter) -> None:
+    def __init__(
+        self,
+        conditions: Conditions,
+        limit: SizeLimit,
+        backup: BackupWriter,
+        id_of: Callable[[bytes], bytes] | None,
+    ) -> None:
+        self._id_of = id_of
         source = script("conditions", "clock", "batch", "unlink_saved")
         super().__init__(source, conditions, backup, limit.largest)
 
@@ -384,7 +412,10 @@ class UnlinkSaved(_IfAsSaved):
         payloads, times = [key.payload for key in saved], [key.expires_at_ms for key in saved]
         dumps = b"".join([b"1" if key.is_dump else b"0" for key in saved])
         dumps = dumps if b"1" in dumps else b""
-        return [max(map(len, payloads)), dumps, *payloads, *(times if max(times) >= 0 else ())]
+        ids = map(self._id_of, keys) if self._id_of else ()
+        joined = b"".join([b"1" if id == following else b"0" for id, following in pairwise(ids)])
+        longest = max(map(len, payloads))
+        return [longest, dumps, joined, *payloads, *(times if max(times) >= 0 else ())]
 
 
 class SetSavedTtl(_IfAsSaved):

@@ -13,6 +13,7 @@ from keysweep.actions.inspecting import SOME_FIELDS, FieldTtls
 from keysweep.analysis import naming
 from keysweep.analysis.timeline import Timeline
 from keysweep.keys.conditions import BIG_KEY_BYTES, Columns
+from keysweep.keys.ids import Ids
 from keysweep.keys.shape_tree import ShapeTree
 from keysweep.keys.shapes import Shape
 
@@ -143,7 +144,9 @@ class WorstFlaw:
 class KeyStats:
     """Thread-safe: every shard worker adds its own batches."""
 
-    def __init__(self, separator: bytes, words: list[bytes]) -> None:
+    def __init__(self, separator: bytes, words: list[bytes], ids: Ids | None = None) -> None:
+        """The `ids` are masked in every name."""
+        self._ids = ids
         self.tree = ShapeTree(Usage, separator, words)
         self.timeline = Timeline()
         self.sample_weight = 1.0  # how many keys one sampled key stands for
@@ -154,6 +157,9 @@ class KeyStats:
         self, found: Columns, field_ttls: FieldTtls, at_ms: int, weights: Sequence[float] = ()
     ) -> None:
         """`at_ms` is when the keys were measured, counted from the start of the audit."""
+        if ids := self._ids:
+            found = found._replace(keys=list(map(ids.hidden, found.keys)))
+            field_ttls = {ids.hidden(key): ttl for key, ttl in field_ttls.items()}
         keys = found.keys
         may_be_flawed = naming.may_be_flawed(keys)
         with self._lock:

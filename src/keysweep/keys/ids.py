@@ -6,6 +6,7 @@ a key does not depend on the number of ids.
 
 import hashlib
 import re
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
@@ -16,6 +17,8 @@ from keysweep.keys.glob import Glob, any_of
 from keysweep.keys.key_template import KeyTemplate
 from keysweep.spec import options as opt
 from keysweep.text import show, show_lines
+
+_EDGE = re.compile(rb"[^0-9a-zA-Z\x80-\xff]")
 
 
 def summary(items: Iterable[bytes], unit: str) -> str:
@@ -127,8 +130,16 @@ class Ids:
 
     def hidden(self, key: bytes) -> bytes:
         """With text in place of its ids that any shape masks. An id can look like a word."""
-        if not (place := max(self._places(key), key=lambda at: at.stop, default=None)):
-            return key
-        id, token = key[place], KINDS[ID][1]
-        rest = key[place.stop :]
-        return key[: place.start] + token + (rest if id.isdigit() else rest.replace(id, token))
+        places = [*self._places(key)]
+        # A key can name further ids, as `user:ann:follows:bob` does. Numbers are masked anyway.
+        edges = [-1, *(found.start() for found in _EDGE.finditer(key)), len(key)]
+        for at, edge in enumerate(edges):
+            for end in edges[at + 1 : bisect_right(edges, edge + 1 + self._longest)]:
+                if (id := key[edge + 1 : end]) in self.lines and not id.isdigit():
+                    places.append(slice(edge + 1, end))
+        kept, start = [], 0
+        for place in sorted(places, key=lambda each: (each.start, -each.stop)):
+            if place.start >= start:
+                kept.append(key[start : place.start])
+            start = max(start, place.stop)
+        return KINDS[ID][1].join([*kept, key[start:]])

@@ -148,7 +148,7 @@ class Auditing(Operation):
         measurer = Measurer(
             job,
             control,
-            lambda: KeyStats(separator, words),
+            lambda: KeyStats(separator, words, None if show_keys else job.selection.ids),
             self.on_progress,
             has_sizes=has_sizes,
             reads_field_ttls=reads_field_ttls,

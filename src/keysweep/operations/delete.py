@@ -233,13 +233,15 @@ class Delete(FilteredChange):
 
     def changing(self, node: Node, conditions: Conditions, is_listed: IsListed) -> list[Action]:
         if not self.backup:
-            if (index := self._index) and conditions.listed_in and len(index.templates.each) == 1:
+            index = None if node.myself else self._index
+            if index and conditions.listed_in and len(index.templates.each) == 1:
                 return [UnlinkIf(conditions, index.removal)]
             return [UnlinkIf(conditions) if conditions.has_filters else Unlink()]
         settings = (conditions, self._limits.of(node), self.backup)
         checks = compaction_checks(node, dry_run=False)
         in_pieces = SaveInPieces(*settings, table_cursors(node), is_listed)
-        return [*checks, SaveValues(*settings), UnlinkSaved(*settings), in_pieces]
+        id_of = self.source.id_of
+        return [*checks, SaveValues(*settings, id_of), UnlinkSaved(*settings, id_of), in_pieces]
 
     def index_jobs(self) -> list[Job]:
         """In a cluster, a restart can bring back keys and not their members. So those go last."""

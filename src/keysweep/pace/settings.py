@@ -89,11 +89,14 @@ class Quota:
             self._rate = rate
             self._burst = max(2.0, (rate or 0) * _BURST_S)
             self._max_keys = math.inf if max_keys is None else max_keys
+            self._is_short = False  # of room for the next keys that cannot be parted
 
     def take(self, wanted: int, now: float, round_up: Callable[[int], int] = int) -> int:
         """Reserve up to `wanted` keys. Each call must be followed by `settle`.
 
-        `round_up` adds the few that cannot be parted from those, whatever the limits say.
+        `round_up` adds the few that cannot be parted from those. They wait together if they would
+        pass `max_keys`, unless they are the first. They may pass `max_matches`, which can be an
+        exact count that leaves no room for listed keys that do not exist.
         """
         with self._lock:
             left = min(self._max_keys - self._used, self._max_matches - self._matched)
@@ -103,6 +106,13 @@ class Quota:
                 self._tokens = min(self._burst, self._tokens + earned)
                 self._filled_at = max(now, self._filled_at)
                 granted = min(granted, max(0, int(self._tokens)))
+            room = self._max_keys - self._used - self._reserved
+            while granted and round_up(granted) > room:
+                if granted == 1 and not self._reserved:
+                    if not self._used:
+                        break
+                    self._is_short = True
+                granted -= 1
             granted = round_up(granted)
             self._tokens -= granted
             self._reserved += granted
@@ -118,7 +128,7 @@ class Quota:
 
     @property
     def is_spent(self) -> bool:
-        return self._used >= self._max_keys
+        return self._is_short or self._used >= self._max_keys
 
     @property
     def has_all_matches(self) -> bool:

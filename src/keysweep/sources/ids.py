@@ -13,6 +13,7 @@ from keysweep.sources.lists import Listed
 from keysweep.sources.members import Members
 from keysweep.storage.checkpoint import id_of
 from keysweep.storage.key_lists import KeyList
+from keysweep.text import show
 
 _CHUNK_IDS = 10_000
 _ROUNDED = re.compile(rb"\d(?:[.,]\d+)?E\+\d+")  # what a spreadsheet makes of a long number
@@ -54,6 +55,21 @@ class ById(Source):
                 return f"the id in line {line:,} of the list is a rounded number, such as 1.2E+11"
         return None
 
+    @property
+    def ambiguity(self) -> str | None:
+        """Beside a wildcard, only a separator that every id holds equally often bounds an id."""
+        for pattern in self.ids.patterns:
+            for side, separator in zip(
+                (pattern.before, pattern.after), pattern.around, strict=True
+            ):
+                if not side.is_literal and len({id.count(separator) for id in self.ids.lines}) > 1:
+                    return (
+                        f"some ids hold {show(separator)} more often than others, so with "
+                        f"{show(pattern.text)} a short id also takes the keys of any longer id "
+                        "that it is a part of"
+                    )
+        return None
+
     def reach(self, selection: Selection) -> int:
         return self.slots(selection) | (self.members.slots(selection) if self.members else 0)
 
@@ -74,7 +90,7 @@ class ScanForIds(ById, Keyspace):
 class KeysOfIds(ById, Listed):
     """With no wildcard, each key can be named."""
 
-    whole = "the list of possible keys"
+    whole = "the possible keys"
 
     def finish_ids(self, selection: Selection) -> None:
         super().finish_ids(selection)

@@ -16,6 +16,7 @@ from keysweep.sources.ids import ById
 from keysweep.sources.lists import IndexedKeys
 from keysweep.spec import options as opt
 from keysweep.spec.kinds import Option
+from keysweep.spec.spelling import call
 from keysweep.sweep.change import Change
 from keysweep.sweep.lists import listing_of
 from keysweep.sweep.spec import Spec
@@ -80,9 +81,11 @@ class FilteredChange(Change):
             some_keys = source.spool.sample(_PROBED_KEYS, _PROBED_BYTES)
             lists_itself = source.lists_itself
             if source.is_split:
-                self.note(
-                    "The keys of one id are in different slots, so they cannot change in one step. "
-                    "If an id leaves the index during the run, some of its keys may have changed."
+                raise RefusedError(
+                    "the keys of one id are in different slots, so they cannot change in one step, "
+                    "and a job that is requeued meanwhile could lose some of them. Nothing was "
+                    f"changed. If no id can leave the index, list the keys with {call('scan')}, "
+                    f"and give that list to {opt.KEYS_FROM}"
                 )
         else:
             assert isinstance(source, ById)
@@ -100,7 +103,8 @@ class FilteredChange(Change):
             )
         if not some_keys:
             return None
-        return Membership(index, target.topology, some_keys, target.new_seen_keys())
+        slots = set(+source.spool.keys_by_slot) if isinstance(source, IndexedKeys) else set()
+        return Membership(index, target.topology, some_keys, target.new_seen_keys(), slots)
 
     def admit(self, node: Node) -> None:
         if self.membership:

@@ -77,13 +77,6 @@ def _read_ids(job: Job, control: Control, source: ById) -> None:
     if source.members:
         _read_members(job, control, source, source.members)
         source.finish_ids(job.selection)
-    for separator in {each.around.after for each in source.ids.patterns if not each.is_literal}:
-        if separator and len({id.count(separator) for id in source.ids.lines}) > 1:
-            job.target.note(
-                f"Some ids hold {show(separator)}, which also follows {{}} in a pattern. So an id "
-                "such as a takes the keys of any longer one that starts with "
-                f"{show(b'a' + separator)}, listed or not."
-            )
 
 
 def _check_list(job: Job, control: Control, source: UserList) -> None:
@@ -187,8 +180,9 @@ def describe(source: Listed, group: Group, key: str = "a key") -> str:
 
 def note_missing(job: Job) -> None:
     """A command that only looks is not refused: it may be the check that the keys have gone."""
-    if isinstance(job.source, ById) and (flaw := job.source.misread):
-        job.target.note(f"Check that the ids are as you meant them: {flaw}.")
+    if isinstance(job.source, ById):
+        for flaw in filter(None, (job.source.misread, job.source.ambiguity)):
+            job.target.note(f"Check that the ids are as you meant them: {flaw}.")
     if isinstance(job.source, Listed):
         for source, group in missing_groups([job.source])[:1]:
             job.target.note(

@@ -9,7 +9,7 @@ from keysweep.sources.backup import Backup
 from keysweep.sources.ids import ById
 from keysweep.sources.lists import IndexedKeys, Listed, UserList
 from keysweep.spec import options as opt
-from keysweep.spec.spelling import backup_listing
+from keysweep.spec.spelling import backup_listing, call
 from keysweep.storage.fingerprint import Fingerprint, Likeness, recognize
 from keysweep.storage.row_groups import CHANCE, Group
 from keysweep.storage.run_records import Record, records_with
@@ -40,6 +40,13 @@ def require_named_keys(parts: list[Change]) -> None:
             f"the plan is for {planned or 'no ids'}, and there are now {ids or 'none'}; nothing "
             "was changed. Give the same ids, or make a new plan"
         )
+    for source in sources:
+        if isinstance(source, ById) and (flaw := source.ambiguity):
+            raise RefusedError(
+                f"{flaw}. Nothing was changed. Give an {opt.ID_PATTERN} with no wildcard for each "
+                f"kind of key; or list the keys with {call('scan')}, take out those of other ids, "
+                f"and give the rest to {opt.KEYS_FROM}"
+            )
     if isinstance(first, UserList | ById) and first.rows.is_file and not spec.changes_nothing:
         # However short the call is: only its record can tell the next one why the keys are gone.
         is_filtered = spec.selection.conditions.has_filters or spec.selection.where
