@@ -12,7 +12,12 @@ from rig import cli, cli_json, one_line
 
 DAY = 86_400
 NOW = int(time.time())
-QUICK = {"max_load": 100, "max_latency": 0.02}  # each batch with a backup waits for the disk
+QUICK = {"max_load": 100, "max_latency": 0.02}
+
+
+@pytest.fixture
+def cluster(emptied_cluster):
+    return emptied_cluster
 
 
 def write_stream(app, key, old, new):
@@ -72,6 +77,15 @@ def test_scores_are_times_only_in_their_own_unit(server):
         assert result.changed == 300
         assert set(server.redis.zrange(f"z:{unit}", 0, -1)) == {b"m0", b"m1"}
         assert sum(server.redis.zcard(f"z:{each}") == 2 for each in scales) == done
+
+
+def test_a_stream_whose_ids_are_no_times_is_not_trimmed_by_age(server):
+    for key, start in (("s:offsets", 1), ("s:seconds", NOW)):
+        for n in range(5):
+            server.redis.xadd(key, {"f": "v"}, id=f"{start + n}-0")
+    result = keysweep.trim(server.url, "s:*", older_than=DAY)
+    assert (result.changed, result.skipped) == (0, {"streams with ids that are no times": 2})
+    assert keysweep.trim(server.url, "s:*", max_length=1).changed == 8
 
 
 def test_each_type_keeps_its_own_end(server):
@@ -176,7 +190,10 @@ def test_a_list_loses_only_its_old_end_while_others_push_and_pop(server, tmp_pat
         assert list(map(int, app.lrange("q", 0, -1))) == left
 
 
-@pytest.mark.parametrize("keep", ["head", "tail"])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("anywhere", "keep"), [("server", "head"), ("cluster", "tail")], indirect=["anywhere"]
+)
 def test_a_backup_puts_entries_back_in_order_and_once(anywhere, tmp_path, keep):
     app, url, undo = anywhere.app, anywhere.url, tmp_path / "undo"
     lists = {"k:long": range(3000), "k:same": ["x"] * 50, "k:\xff": [b"", b"\xff", b"", 1] * 9}

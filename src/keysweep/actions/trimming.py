@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 from keysweep.actions import Action, OnEntries, Outcome, Part, Scripted
@@ -30,12 +30,14 @@ from keysweep.keys.shapes import shape_of
 from keysweep.storage.backup_entries import END_ENTRIES, Entry, list_entries
 
 NO_TIMES_IN_LISTS = "lists, whose entries have no time"
+NO_TIMES_IN_IDS = "streams with ids that are no times"
 HELD_BACK = "a consumer group has not read or not acknowledged them"
 _FREED_BYTES_PER_UNIT = 2048
 # Streams and lists are freed by the node, so beside their entries a key costs much.
 _UNITS_PER_KEY = {b"stream": 400, b"list": 60, b"zset": 30}
 _SLACK = 200  # so that a key's last batch also takes what was appended just before it
 _LONG = 5000  # entries. A preview estimates those of a longer stream
+_MOST_SAVED = 10_000  # units of one key, for one fsync
 
 _Id = tuple[int, int]
 
@@ -71,6 +73,9 @@ class Trimming:
 class _Trimmed(Entries):
     is_saved = False  # any of it, by this worker
     is_last = False  # it holds all that was due
+    # One fsync serves several batches, and twice as many each time that all of them could go.
+    batches = 1
+    unsaved: tuple[list[Entry], ...] = ()
     # For counting a stream's entries:
     start = b"-"
     excess = going = all_held = 0
@@ -135,7 +140,7 @@ class _Measure(Scripted):
                 part = _Trimmed.of(key, type, due)
                 is_read = work.backup or type == b"stream"
                 part.weight = weight_of(size, length, *([] if is_read else [_FREED_BYTES_PER_UNIT]))
-                if type == b"stream" and work.may_estimate and length > _LONG:
+                if type == b"stream" and edge and work.may_estimate and length > _LONG:
                     self.walk.estimate(part, state, _id(edge), outcome)
                     continue
                 if type == b"zset" and edge:
@@ -148,8 +153,9 @@ class _Measure(Scripted):
         type, _, due, *of_stream = state
         part.due, self._to_go = due + slack, due if slack and type != b"stream" else 0
         if due < 0:
-            assert self.rule.scores
-            self.work.pass_over(part.key, self.rule.scores.why_not_times, outcome.skipped)
+            scores = self.rule.scores if type == b"zset" else None
+            why = scores.why_not_times if scores else NO_TIMES_IN_IDS
+            self.work.pass_over(part.key, why, outcome.skipped)
         elif not due or type != part.type:
             return
         elif of_stream and (self.work.is_dry or of_stream[0] in (id for _, id in of_stream[1])):
@@ -208,24 +214,34 @@ class _Read(_OnType):
 
     def commands(self, keys: list[bytes]) -> list[Command]:
         more = END_ENTRIES if self._type == b"list" else 0
-        counts = [part.allowed + more for part in as_parts(keys, Part)]
-        return self._call(_with_backup(), keys, b"read", *counts)
+        ranges: list[int] = []
+        for part in as_parts(keys, _Trimmed):
+            ranges += (sum(map(len, part.unsaved)), part.allowed + more)
+        return self._call(_with_backup(), keys, b"read", *ranges)
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         outcome, from_head = new_outcome(), self._measure.rule.keep == "tail"
         for part, (state, (expires_at_ms, read)) in answers(keys, replies, _Trimmed):
             (_, length, due), part.expires_at_ms = state, expires_at_ms
-            if due <= 0:
+            earlier, part.unsaved = part.unsaved, ()
+            start = sum(map(len, earlier))
+            if due <= start:
                 self._measure.route(part, state, outcome)
                 continue
+            length -= start
             count = min(length, part.allowed)  # with the slack, some that will soon be due
             if self._type == b"list":
-                is_first = not part.is_saved
+                is_first = not (part.is_saved or earlier)
                 entries = list_entries(read, count, length, from_head=from_head, is_first=is_first)
             else:
                 entries = list(map(Entry, read[: 2 * count : 2], read[1::2]))
+            batches, count = (*earlier, entries), start + count
+            if count < due and len(batches) < part.batches and count * part.weight < _MOST_SAVED:
+                part.unsaved, part.due = batches, due - count
+                outcome.parts[self].append(part)
+                continue
             part.is_saved, part.is_last = True, count >= due
-            saved = part.holding(entries)
+            saved = part.holding([*chain.from_iterable(batches)])
             self._work.save(saved)
             outcome.parts[self.cut].append(saved)
         return outcome
@@ -255,10 +271,12 @@ class _CutSaved(_OnType):
             self._work.watch.took(part.key, removed)
             part.tries, due = 0 if removed else part.tries + 1, due - removed
             if removed == part.allowed and rest and due:
-                outcome.parts[self].append(part.holding(rest))
+                part.entries, part.due = rest, len(rest)
+                outcome.parts[self].append(part)
                 continue
             left = [*compress(part.entries, (letter != ord("c") for letter in letters)), *rest]
             self._work.cancel(part, left)
+            part.batches = 1 if left else min(2 * part.batches, _MOST_SAVED)
             if due > 0 and part.tries == MAX_TRIES:
                 self._work.pass_over(part.key, KEPT_CHANGING, outcome.failed)
             elif left or not part.is_last:

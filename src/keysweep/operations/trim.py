@@ -87,7 +87,7 @@ class Trim(EntryChange, FilteredChange):
         label="Trim",
         action="remove",
         done="removed",
-        without_backup="removed entries cannot be brought back",
+        without_backup="entries cannot be brought back into a stream, nor into other keys",
         unit="entry",
     )
     examples = {
@@ -95,7 +95,7 @@ class Trim(EntryChange, FilteredChange):
             "keysweep trim 'events:*' --older-than 7d -u redis://localhost"
         ),
         "The same for sorted sets whose scores are Unix times": (
-            "keysweep trim 'seen:*' --older-than 7d --score-unit seconds -u redis://localhost"
+            "keysweep trim 'seen:*' --older-than 7d --score-unit ms -u redis://localhost"
         ),
         "Keep the newest 1,000 entries of lists that are written with LPUSH": (
             "keysweep trim 'log:*' --max-length 1000 --keep head -u redis://localhost"

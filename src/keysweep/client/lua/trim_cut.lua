@@ -49,7 +49,7 @@ for i, key in ipairs(KEYS) do
   elseif due > 0 then
     removed = math.min(due, allowed)
     if type == 'zset' then
-      call('ZREMRANGEBYRANK', key, outermost(type, removed))
+      call('ZREMRANGEBYRANK', key, are_highest and -removed or 0, are_highest and -1 or removed - 1)
     elseif keep == 'head' then
       call('LTRIM', key, 0, -removed - 1)
     else

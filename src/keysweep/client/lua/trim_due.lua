@@ -4,14 +4,7 @@ local min, max, earliest, latest = ARGV[6], ARGV[7], tonumber(ARGV[8]), tonumber
 local cutoff, minds_groups, FIRST = ARGV[10], ARGV[11] == '1', 12
 local are_highest = max == '+inf'
 local LENGTH = {list = 'LLEN', zset = 'ZCARD', stream = 'XLEN'}
-
--- The ranks of so many entries at the end that is trimmed.
-local function outermost(type, count)
-  if (type == 'list' and keep == 'head') or (type == 'zset' and are_highest) then
-    return -count, -1
-  end
-  return 0, count - 1
-end
+local YEAR_2000_MS = 946684800000
 
 local function score_at(key, rank) return call('ZRANGE', key, rank, rank, 'WITHSCORES')[2] end
 
@@ -32,8 +25,8 @@ local function needed_by_groups(key, first)
   return needed
 end
 
--- The type, the length and how many are due: -1 if the scores are no times. A stream's old entries
--- cannot be counted quickly, so all of it stands for them. Its first id and its groups follow.
+-- The type, the length and how many are due: -1 if the scores or ids are no times. A stream's old
+-- entries cannot be counted quickly, so all of it stands for them. Its first id and groups follow.
 local function state_of(key)
   local type = call('TYPE', key).ok
   local length = LENGTH[type] and call(LENGTH[type], key) or 0
@@ -45,6 +38,7 @@ local function state_of(key)
     due = math.max(due, call('ZCOUNT', key, min, max))
   elseif type == 'stream' and length > 0 then
     local first = id_from(key, '-')
+    if cutoff ~= '' and tonumber(first:match('%d+')) < YEAR_2000_MS then return {type, length, -1} end
     if cutoff ~= '' and id_from(key, cutoff) ~= first then due = length end
     if due > 0 then return {type, length, due, first, needed_by_groups(key, first)} end
   end

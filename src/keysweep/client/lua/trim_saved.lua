@@ -8,20 +8,22 @@ local function reversed(items)
   return other
 end
 
--- From the end inwards. A member comes with its score.
-local function entries_of(key, count)
+-- From the end inwards, after the first `start`. A member comes with its score.
+local function entries_of(key, start, count)
   if count <= 0 then return {} end
+  local last = start + count - 1
   if type == 'zset' then
-    return call(are_highest and 'ZREVRANGE' or 'ZRANGE', key, 0, count - 1, 'WITHSCORES')
+    return call(are_highest and 'ZREVRANGE' or 'ZRANGE', key, start, last, 'WITHSCORES')
   end
-  local entries = call('LRANGE', key, outermost(type, count))
+  if keep == 'head' then start, last = -last - 1, -start - 1 end
+  local entries = call('LRANGE', key, start, last)
   return keep == 'head' and reversed(entries) or entries
 end
 
--- Each key has how many to read. Returns its expiry time and that many entries.
+-- Each key has how many to pass over, and to read. Returns its expiry time and that many entries.
 local function read(key, state)
-  local entries = entries_of(key, state[3] > 0 and tonumber(ARGV[at]) or 0)
-  at = at + 1
+  local entries = entries_of(key, tonumber(ARGV[at]), state[3] > 0 and tonumber(ARGV[at + 1]) or 0)
+  at = at + 2
   return {expiry_of(key, call('PTTL', key)), entries}
 end
 
@@ -29,7 +31,7 @@ end
 -- was saved goes. Returns a letter for each: c removed, x not.
 local function cut(key, state)
   local count, start, letters = tonumber(ARGV[at]), at, {}
-  local live = entries_of(key, math.min(count, state[3]))
+  local live = entries_of(key, 0, math.min(count, state[3]))
   at = at + 1 + 2 * count
   if type == 'zset' then
     local scores = {}
