@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -138,3 +139,36 @@ def test_an_asyncio_provider_is_asked_on_its_loop(server):
         assert loops == {asyncio.get_running_loop()}
 
     asyncio.run(calls())
+
+
+def test_a_name_that_has_moved_leads_to_its_new_server(server, monkeypatch):
+    look_up, host = socket.getaddrinfo, "127.0.0.1"
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest: look_up(host, *rest))
+    url = f"redis://cache.test:{server.port}"
+    delete_one(server, url)
+    first = ours(server)
+    delete_one(server, url)
+    assert ours(server) == first
+    host = "127.0.0.2"
+    with socket.create_server((host, server.port)), pytest.raises(FailedError, match="not answer"):
+        keysweep.delete(url, "page:*", pace=keysweep.Pace(max_stall=0.5))
+    host = "127.0.0.1"
+
+
+@pytest.mark.parametrize("delay_s", [0, 0.004])
+def test_a_call_follows_its_client_to_another_server_behind_a_proxy(server, start, delay_s):
+    successor = start()
+    with (
+        Quirk(server, lambda command, forward: forward(command)) as proxy,
+        delayed([proxy.port], delay_s, 0) as (port,),
+        redis.Redis("127.0.0.1", port, protocol=2) as client,
+    ):
+        client.ping()
+        delete_one(server, client)
+        proxy.real = successor
+        client.connection_pool.disconnect()
+        client.ping()
+        server.put("page:1")
+        delete_one(successor, client)
+        assert server.call("EXISTS", "page:1")
+        assert not successor.call("EXISTS", "page:1")

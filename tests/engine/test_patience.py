@@ -73,6 +73,18 @@ def test_limits_hold_from_the_first_call_with_a_client(server):
         keysweep.delete(client, "a:*", pace=Pace(max_stall=0.5))
 
 
+@pytest.mark.parametrize("library", [redis, redis.asyncio])
+def test_limits_hold_through_a_wrapped_client(server, library):
+    class Traced(library.Redis):
+        def execute_command(self, *words, **options):
+            return super().execute_command(*words, **options)
+
+    freeze(server)
+    client = Traced.from_url(server.url, socket_timeout=None)
+    result = asyncio.run(keysweep.aio.delete(client, "a:*", pace=Pace(max_time=0.3)))
+    assert "max_time" in result.reason
+
+
 def test_max_time_gives_an_asyncio_caller_a_result(server):
     async def call():
         async with redis.asyncio.Redis.from_url(server.url, socket_timeout=None) as client:

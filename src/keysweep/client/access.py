@@ -153,13 +153,22 @@ async def _from_client(client: Any, pace: Pace | None) -> Access:
         access = replace(await _from_sentinels(pool, dialer), timeout_s=timeout_s)
     else:
         access = Access(dialer, (borrowed.address_of(pool),), timeout_s=timeout_s)
-    check = partial(borrowed.require_same_database, client, _wait_s(pace, timeout_s))
+    wait_s = _wait_s(pace, timeout_s)
+    check = partial(borrowed.require_same_database, client, wait_s)
     if pace and access.seeds and dialer.is_far(access.seeds[0]) and borrowed.is_plain(client):
         dialer.checks.append(lambda: run_blocking(check()))
     else:
         await check()
-    await borrowed.require_same_keys(client, [client])
+    try_first = partial(_require_answer, access, wait_s) if is_blocking(client) else None
+    await borrowed.require_same_keys(client, [client], wait_s, try_first)
     return access
+
+
+def _require_answer(access: Access, wait_s: float) -> None:
+    """A blocking client that connects to a silent server cannot be cut short, and we can."""
+    patience = Patience(max_stall_s=lambda: wait_s)
+    for address in access.seeds:
+        replace(access.dialer, patience=patience).dial(address).close()
 
 
 def _dialer_of(pool: Any) -> Dialer:
@@ -218,7 +227,7 @@ async def _of_cluster(client: Any, pace: Pace | None) -> tuple[Dialer, float | N
             dialer.patience.note_silence(str(address), time.monotonic() - began_at)
     if len(failures) == len(node_clients):
         raise failures[0]
-    await borrowed.require_same_keys(client, node_clients)
+    await borrowed.require_same_keys(client, node_clients, math.inf)
     # The cluster's on_connect is left out: it may send READONLY, which would hide a failover.
     user_function = client.user_on_connect_func
     on_connect = {"redis_connect_func": user_function and partial(_log_in_then_call, user_function)}
@@ -234,7 +243,7 @@ async def _of_async_cluster(client: Any, pace: Pace | None) -> tuple[Dialer, flo
     with borrowed.errors_as_failure():
         async with asyncio.timeout(_wait_s(pace, timeout_s)):
             await client.initialize()
-    await borrowed.require_same_keys(client, [])
+    await borrowed.require_same_keys(client, [], _wait_s(pace, timeout_s))
     return dialer, timeout_s
 
 

@@ -15,7 +15,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mappi
 from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from types import FunctionType
 from typing import Any, Self
 
@@ -25,6 +25,7 @@ from redis.utils import str_if_bytes
 
 from keysweep.client.address import Address
 from keysweep.client.dial import CONNECT_TIMEOUT_S, Dialer, explain
+from keysweep.client.kept import kept_links
 from keysweep.client.target import DEFAULT_PORT
 from keysweep.client.tls import SUPPORTED_CLIENT_OPTIONS, ClientTls
 from keysweep.client_libraries import (
@@ -81,7 +82,8 @@ class Tap:
 class Recording:
     """Collects the words that this thread or task sends inside the `with` block."""
 
-    def __init__(self) -> None:
+    def __init__(self, before_connecting: Callable[[], None] | None) -> None:
+        self._before_connecting = before_connecting
         self.words: list[bytes] = []
         self.observers: dict[Tap, Callable[..., Any]] = {}
         self._undo = ExitStack()
@@ -95,7 +97,8 @@ class Recording:
         self._undo.close()
 
     def watch_client(self, client: Any) -> None:
-        self._tap(client.connection_pool, "get_connection", self._on_get_connection)
+        pool = client.connection_pool
+        self._tap(pool, "get_connection", partial(self._on_get_connection, pool))
         if client.connection:
             self._watch_connection(client.connection)
 
@@ -107,10 +110,12 @@ class Recording:
         self._tap(unwrapped(connection), "send_packed_command", self._on_send)
         return connection
 
-    def _on_get_connection(self, method: Any, *arguments: Any, **options: Any) -> Any:
+    def _on_get_connection(self, pool: Any, method: Any, *arguments: Any, **options: Any) -> Any:
         async def watched() -> Any:
             return self._watch_connection(await returned)
 
+        if self._before_connecting and not _is_connected(_idle_connection(pool)):
+            self._before_connecting()
         returned = method(*arguments, **options)
         return watched() if inspect.isawaitable(returned) else self._watch_connection(returned)
 
@@ -243,11 +248,16 @@ async def require_same_database(client: Any, wait_s: float) -> None:
         )
 
 
-async def require_same_keys(client: Any, node_clients: list[Any]) -> None:
+async def require_same_keys(
+    client: Any,
+    node_clients: list[Any],
+    wait_s: float,
+    before_connecting: Callable[[], None] | None = None,
+) -> None:
     """A wrapper may just collect metrics, or it may add a key prefix. Check what it sends.
 
     `node_clients` own the connections: the client itself, or one for each node of a cluster.
-    An async cluster has none.
+    An async cluster has none. `wait_s` can only cut an asyncio client short.
     """
     if not node_clients:
         _require_plain_nodes(client)
@@ -258,14 +268,16 @@ async def require_same_keys(client: Any, node_clients: list[Any]) -> None:
     key = f"keysweep:{secrets.token_hex(8)}"  # no such key exists, so no idle time is reset
     # An async cluster sends EXISTS in a pipeline, which cannot be recorded.
     for command in ("GET", "EXISTS" if node_clients else "TTL"):
-        with errors_as_failure(), Recording() as recording, suppress(*classes("ResponseError")):
+        recording = Recording(before_connecting)
+        with errors_as_failure(), recording, suppress(*classes("ResponseError")):
             words = recording.words
             for node_client in node_clients:
                 recording.watch_client(node_client)
             if not node_clients:
                 recording.watch_async_cluster(client)
             try:
-                await settled(getattr(client, command.lower())(key))
+                reply = getattr(client, command.lower())(key)
+                await (_within(wait_s, reply) if is_async(client) else settled(reply))
             except Exception:
                 if not words:  # otherwise it only failed to handle the reply
                     raise
@@ -275,6 +287,13 @@ async def require_same_keys(client: Any, node_clients: list[Any]) -> None:
             raise cannot_copy("its commands do not go through its connection pool (is it a mock?)")
         if key.encode() not in words:
             raise cannot_copy("it changes keys before it sends them, such as by adding a prefix")
+
+
+async def _within(seconds: float, reply: Any) -> None:
+    try:
+        await asyncio.wait_for(settled(reply), seconds)
+    except TimeoutError:
+        raise redis.TimeoutError("Timeout reading from socket") from None
 
 
 def _require_plain_nodes(client: Any) -> None:
@@ -351,17 +370,26 @@ def _may_differ_from_its_settings(pool: Any) -> bool:
         return True
     if _connect_function(pool.connection_kwargs):
         return True
-    if isinstance(pool, classes("BlockingConnectionPool")):
-        idle = pool.pool.queue[-1:] if isinstance(pool.pool.queue, list) else [*pool.pool.queue][:1]
-    else:
-        idle = pool._available_connections[-1:]  # no public name tells this without connecting
-    if not (connection := unwrapped(idle[0]) if idle else None):
+    if not (connection := _idle_connection(pool)):
         return False
-    if getattr(connection, "_sock", None) or getattr(connection, "is_connected", False):
+    if _is_connected(connection):
         return True
     # Connecting it could block for as long as the client's own timeouts and retries allow.
     _require_as_configured(connection, pool)
     return int(connection.db or 0) != int(pool.connection_kwargs.get("db") or 0)
+
+
+def _idle_connection(pool: Any) -> Any:
+    """The one that it would give out next, if any."""
+    if isinstance(pool, classes("BlockingConnectionPool")):
+        idle = pool.pool.queue[-1:] if isinstance(pool.pool.queue, list) else [*pool.pool.queue][:1]
+    else:
+        idle = pool._available_connections[-1:]  # no public name tells this without connecting
+    return unwrapped(idle[0]) if idle else None
+
+
+def _is_connected(connection: Any) -> bool:
+    return bool(getattr(connection, "_sock", None) or getattr(connection, "is_connected", False))
 
 
 def _require_as_configured(connection: Any, pool: Any) -> None:
@@ -370,12 +398,14 @@ def _require_as_configured(connection: Any, pool: Any) -> None:
         raise cannot_copy("its connection logs in as another user than its pool's settings name")
     if isinstance(pool, either("SentinelConnectionPool")):
         return
-    if isinstance(connection, either("UnixDomainSocketConnection")):
-        address = Address(str(connection.path), None)
-    else:
-        address = Address(connection.host, int(connection.port))
-    if address != address_of(pool):
+    if (address := _address(connection)) != address_of(pool):
         raise cannot_copy(f"it is connected to {address}, but its pool names {address_of(pool)}")
+
+
+def _address(connection: Any) -> Address:
+    if isinstance(connection, either("UnixDomainSocketConnection")):
+        return Address(str(connection.path), None)
+    return Address(connection.host, int(connection.port))
 
 
 @asynccontextmanager
@@ -410,6 +440,8 @@ def errors_as_failure() -> Iterator[None]:
 async def _is_in_database(connection: Any, db: int, wait_s: float) -> bool | None:
     """Ask the server, because redis-py does not track SELECT. None if the server cannot tell."""
     (client,) = await _ask(connection, wait_s, ("CLIENT", "INFO"))
+    if server := re.search(r" laddr=(\S+)", client):
+        kept_links.note_route(_address(connection), server[1])
     if found := re.search(r" db=(\d+)", client):
         return int(found[1]) == db
     # An ACL or a proxy hides CLIENT INFO. No database is -1, so this SELECT changes nothing.

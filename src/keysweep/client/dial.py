@@ -1,5 +1,6 @@
 """Opening a connection and logging in, and explaining why that has failed."""
 
+import re
 import socket
 import ssl
 import time
@@ -34,6 +35,7 @@ from keysweep.spec import options as opt
 
 CONNECT_TIMEOUT_S = 5.0  # to connect, and for each reply during the login
 _KEPT_TIMEOUT_S = 1.0  # the machine at the other end of a kept connection may have gone
+_NAME = re.compile(r"(?!localhost$)[^:]*[^\d.:][^:]*")  # a host that takes DNS to find
 
 _PROXY = (
     "it answers PING but closes the connection on other commands, as proxies such as twemproxy "
@@ -229,11 +231,17 @@ class Dialer:
     def _has_login(self) -> bool:
         return any(map(self.settings.get, ("username", "password", "credential_provider")))
 
+    @property
+    def _family(self) -> int:
+        return self.settings.get("socket_type") or socket.AF_UNSPEC
+
     def is_ready(self, address: Address) -> bool:
         """Whether a connection can probably be had with no step that cannot be cut short."""
         get = self.settings.get
         asks_caller = get("credential_provider") or callable(get("password"))
-        return self.keeps and not asks_caller and bool(kept_links.peek(self._key(address)))
+        if asks_caller or (address.port is not None and _NAME.fullmatch(address.host)):
+            return False
+        return self.keeps and bool(kept_links.peek(self._key(address)))
 
     def reuse(
         self, address: Address, call: Call, commands: Sequence[Command], cost_s: float = 0.0
@@ -244,6 +252,9 @@ class Dialer:
         """
         key = self._key(address)
         if not (self.keeps and key) or not (link := kept_links.take(key)):
+            return None
+        if not link.is_at_its_address(self._family):
+            link.close()
             return None
         link.patience = self.patience
         try:
@@ -260,7 +271,7 @@ class Dialer:
                 cost_s=cost_s,
                 meanwhile=self._check,
             )
-            if not login or replies.pop(0) == b"OK":
+            if (not login or replies.pop(0) == b"OK") and not kept_links.predates_route(link):
                 return link, replies
         self.discard(link)
         return None
@@ -282,10 +293,9 @@ class Dialer:
     def _open(self, address: Address) -> Link:
         start_tls = None if address.port is None else self.start_tls
         is_tls = start_tls is not None
-        family = self.settings.get("socket_type") or socket.AF_UNSPEC
         timeout_s = self.patience.timeout_s(str(address), CONNECT_TIMEOUT_S)
         try:
-            sock = _open_socket(address, family, timeout_s)
+            sock = _open_socket(address, self._family, timeout_s)
             if start_tls:
                 with sock:  # TLS takes over its file descriptor, so this closes it only on failure
                     sock = start_tls(sock, address)

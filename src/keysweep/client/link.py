@@ -141,6 +141,17 @@ class Link:
     def ask(self, *commands: Command) -> list[Reply]:
         return self.ask_until(self.patience.is_stopped, commands)
 
+    def is_at_its_address(self, family: int) -> bool:
+        """A name in DNS may have come to mean another server."""
+        host, port = self.address.host, self.address.port
+        try:
+            if port is None or (peer := self._socket.getpeername()[0]) == host:
+                return True
+            found = socket.getaddrinfo(host, port, family, socket.SOCK_STREAM)
+        except OSError:
+            return False
+        return any(each[4][0] == peer for each in found)
+
     def share_server(self, call: Call) -> None:
         """From now on, take turns with this process's other calls to the same server."""
         try:
