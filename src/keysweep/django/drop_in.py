@@ -131,7 +131,7 @@ def _as_redis_error(error: KeysweepError) -> KeysweepError:
     if result is None or (is_refusal and not result.target):
         raise error
     is_cut_short = isinstance(error, IncompleteError) and not result.failed
-    is_unanswered = is_cut_short or "cannot use " in str(error)  # said of a server out of reach
+    is_unanswered = is_cut_short or not all(part.nodes for part in result.parts or [result])
     converted = (NoAnswerError if is_unanswered and not is_refusal else RejectedError)(str(error))
     converted.result = result
     return converted
