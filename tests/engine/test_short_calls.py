@@ -122,14 +122,14 @@ def test_a_little_work_does_not_wait_for_a_fork_and_more_does(server, forking):
     assert 0 < result.changed < 2300
 
 
-@pytest.mark.parametrize("work", ["watched", "flush"])
+@pytest.mark.parametrize("work", ["recorded", "flush"])
 def test_other_work_is_throttled_from_its_first_change(server, forking, work):
     pace = keysweep.Pace(max_stall=1.5)
     server.fill(page=10)
     if work == "flush":
         result = keysweep.flush(f"{forking}/0", pace=pace)
     else:
-        hooks = keysweep.Hooks(on_progress=lambda progress: None)
+        hooks = keysweep.Hooks(record=True)
         result = keysweep.delete(forking, "page:*", pace=pace, hooks=hooks)
     assert (result.status, result.changed) == ("incomplete", 0)
     assert "a fork is saving" in result.reason
@@ -144,6 +144,13 @@ def test_a_few_changes_among_many_keys_do_not_wait_for_a_fork(server, forking):
     result = keysweep.delete(forking, "user:*", pace=pace)
     assert "a fork is saving" in result.reason
     assert result.changed < 12_000
+
+
+@pytest.mark.parametrize("hook", ["on_progress", "on_preview", "confirm"])
+def test_a_few_changes_with_a_callback_do_not_wait_for_a_fork(server, forking, hook):
+    server.fill(page=1, user=3000)
+    hooks, pace = keysweep.Hooks(**{hook: lambda _: True}), keysweep.Pace(max_stall=1.5)
+    assert keysweep.delete(forking, "page:*", pace=pace, hooks=hooks).changed == 1
 
 
 def test_a_later_call_takes_three_round_trips(server, writes):

@@ -37,7 +37,7 @@ def sweep_until_paused(target, release, pattern=PATTERN):
             reasons.append(holdup)
             release()
 
-    result = keysweep.delete(target, pattern, hooks=Hooks(on_progress=watch))
+    result = keysweep.delete(target, pattern, hooks=Hooks(on_progress=watch, record=True))
     return result, "".join(reasons)
 
 

@@ -54,7 +54,7 @@ def test_a_pause_outlasts_max_stall_and_a_dropped_connection(program, request, s
 
 
 def test_a_pause_stops_the_clock_of_a_throttle(server, stack):
-    server.fill(k=100)
+    server.fill(k=5000)  # a few changes would not wait
     server.call("CONFIG", "SET", "rdb-key-save-delay", 10_000_000)
     server.call("BGSAVE")
     run = Steered(stack, keysweep.delete, server.url, "k:*", pace=Pace(max_stall=1.5))

@@ -131,13 +131,16 @@ class Deployment:
     def note(self, text: str) -> None:
         self._notes[text] = None
 
-    def note_missing_throttles(self) -> None:
-        """This starts the throttles, so that they hold back even the first change."""
-        self._holds_all_changes = True
+    def note_missing_throttles(self, *, holds_all_changes: bool) -> None:
+        """This starts the throttles. They may hold back even the first change for a fork."""
+        self._holds_all_changes = holds_all_changes
 
         def start_throttles(node: Node) -> None:
             with suppress(UnavailableError):  # the run itself will meet it, and knows what to do
-                self.connection(node).hold_all_changes().note_unseen_signals()
+                connection = self.connection(node)
+                if holds_all_changes:
+                    connection.hold_all_changes()
+                connection.calibrate().note_unseen_signals()
 
         for_each(start_throttles, self.nodes)
 

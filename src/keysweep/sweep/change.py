@@ -220,7 +220,7 @@ class Change(Operation):
             for node in self.job.target.nodes:
                 self.admit(node)
             if self.journal.is_watched:
-                self.job.target.note_missing_throttles()
+                self.job.target.note_missing_throttles(holds_all_changes=self.journal.keeps_files)
         if self.checkpoint.scans:
             self.note(_WRAPS if self.is_repeatable else _CONTINUES)
 
