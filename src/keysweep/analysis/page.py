@@ -16,6 +16,7 @@ from keysweep.analysis.matching import as_bytes
 from keysweep.analysis.report import Audit, Growth, ShapeReport
 from keysweep.errors import RefusedError
 from keysweep.keys.folding import MAX_SEGMENTS
+from keysweep.spec import options as opt
 
 _SCRIPTS = ("elements", "view", "patterns", "treemap", "table", "charts", "explore", "page")
 _LARGEST_PREFIXES = 5
@@ -38,7 +39,7 @@ def audit_page(audit: Audit) -> str:
     """HTML that loads nothing, and runs no script but its own."""
     if audit.parts:
         return index_page(audit, [""] * len(audit.parts))
-    return report_page(audit, "Commands leave out the server: add -u and its URL.")
+    return report_page(audit, f"Commands leave out the server: add {opt.URL.flag} and its URL.")
 
 
 def index_page(audit: Audit, pages: list[str]) -> str:
