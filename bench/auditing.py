@@ -3,6 +3,7 @@
 import json
 import random
 import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
 from itertools import chain
@@ -51,6 +52,7 @@ def _full(server: Throwaway, keys: int) -> None:
 def enforce(setup: Setup) -> None:
     """Ten rules, of every kind. Before each run, one key in a thousand breaks one."""
     each, timed = setup.keys // 12, [f"app{number}:" for number in range(6)]
+    month_ago_ms = int(time.time() - 30 * 86_400) * 1000
     rules = {f"{prefix}*": 'max_ttl = "1d"' for prefix in timed} | {
         "tmp:*": "delete = true",
         "events:*": 'max_age = "7d"',
@@ -70,7 +72,7 @@ def enforce(setup: Setup) -> None:
                 fill(server, prefix, each // 1200 + 1)
             for number in range(100):
                 server.call("DEL", f"events:{number}")
-                server.call("XADD", f"events:{number}", "1-1", "field", "value")
+                server.call("XADD", f"events:{number}", f"{month_ago_ms}-1", "field", "value")
                 server.call("LPUSH", f"recent:{number}", *range(101))
                 server.call("SADD", f"index:{number}", each + number, *range(20))
             line = f"{KEYSWEEP} {command} --policy {policy} -u {server.url}"
