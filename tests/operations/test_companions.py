@@ -115,7 +115,9 @@ def test_a_job_with_a_big_value_stays_whole_under_a_backup(in_one_slot, tmp_path
     for id in (1, 2):
         queue.app.set(min(queue.keys_of([id])), "x" * 300_000)
     queue.app.delete(max(queue.keys_of([2])))
+    dry = keysweep.delete(queue.url, queue.old(), backup=tmp_path / "a.ksb", dry_run=True)
     done = keysweep.delete(queue.url, queue.old(), backup=tmp_path / "a.ksb")
+    assert (dry.would_change, dry.failed) == (done.changed, done.failed)
     assert (done.status, queue.keys(), queue.ids()) == ("incomplete", queue.keys_of([1]), {"1"})
     assert "max_latency" in next(iter(done.failed))
     assert keysweep.delete(

@@ -265,3 +265,14 @@ def test_a_record_can_be_removed_once_its_run_has_ended(server, state_dir):
     assert "which record" in one_line("runs", "remove", code=2)
     cli("runs", "remove", done.run[-4:])
     assert list(state_dir.glob("runs/*")) == []
+
+
+def test_the_restore_of_an_erasure_shows_no_id(server):
+    server.put(*keys_of("alice"))
+    write_ids("alice")
+    before, at = server.keys(), ("-y", "-u", server.url)
+    cli("delete", *BY_ID, "--backup", "b.ksb", *at)
+    for more in (["--plan", "p.toml", *at[1:]], ["other:*", *at], at):
+        done = cli("restore", "b.ksb", *more)
+        assert "alice" not in done.stdout + done.stderr + Path("p.toml").read_text()
+    assert server.keys() == before

@@ -122,3 +122,8 @@ def test_only_old_members_go_and_only_where_scores_are_times(server, tmp_path, s
     )
     assert (result.changed, sorted(result.skipped.values())) == (1, [1, 1])
     assert (app.zrange("on:web", 0, -1), len(server.keys())) == ([b"b:old", b"a:new"], 3)
+
+
+def test_a_delete_with_no_pattern_is_refused_for_every_member(server):
+    words = ("members", "--keys", "tag:*", "--delete", "-y", "-u", server.url)
+    assert "selects every member" in one_line(*words, code=2)

@@ -12,7 +12,7 @@ from itertools import chain, groupby, pairwise
 
 from keysweep.actions import Action, Held, Outcome, Scripted, all_held, held
 from keysweep.actions.expiring import TOO_LATE, UNCHANGED, TtlChange, TtlScript
-from keysweep.actions.inspecting import Skip
+from keysweep.actions.inspecting import Inspect, Skip
 from keysweep.actions.modules import compaction_checks
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.node import Node
@@ -77,6 +77,9 @@ class SizeLimit:
         # With room to spare: the size may be an estimate from a few elements.
         enough = latency_setting(1.5 * size * s_per_byte)
         return f"too big to back up; {opt.MAX_LATENCY} {enough} would take them"
+
+    def id_refusal(self, size: int) -> str:
+        return f"of ids with a value that is {self.refusal(size)}"
 
     def element_refusal(self, size: int) -> str:
         return self.refusal(size, COPY_S_PER_BYTE)
@@ -241,7 +244,7 @@ class SaveValues(Scripted):
                 case [b"b", size]:
                     self._too_big(key, size, outcome)
                 case [b"w", size]:
-                    outcome.failed[f"of ids with a value that is {self._limit.refusal(size)}"] += 1
+                    outcome.failed[self._limit.id_refusal(size)] += 1
                 case [b"x"]:
                     outcome.again.append(key)
                 case [b"g"]:
@@ -294,6 +297,27 @@ def _fingerprint(dump: bytes) -> bytes:
     if len(dump) <= _LONGEST_PLAIN_PAYLOAD:
         return dump
     return hashlib.sha1(dump, usedforsecurity=False).hexdigest().encode()
+
+
+class WouldSaveIds(Inspect):
+    """For a dry run: holds back the ids that `SaveValues` would leave whole."""
+
+    def __init__(
+        self, conditions: Conditions, limit: SizeLimit, id_of: Callable[[bytes], bytes]
+    ) -> None:
+        super().__init__(conditions.needs | limit.needs, conditions)
+        self._limit, self._id_of = limit, id_of
+
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        found, staying = self.read(keys, replies)[0], dict[bytes, str]()
+        for _, rows in groupby(
+            zip(found.keys, found.facts(), strict=True), lambda row: self._id_of(row[0])
+        ):
+            sizes = {key: facts.size for key, facts in rows}
+            if len(sizes) > 1 and (size := max(sizes.values())) > self._limit.largest:
+                staying |= dict.fromkeys(sizes, self._limit.id_refusal(size))
+        onward = [key for key in keys if key not in staying]
+        return Outcome(failed=Counter(staying.values()), onward=onward)
 
 
 class SkipSaved(Action):

@@ -168,22 +168,22 @@ class Selection:
                 f"is for {opt.OLDER_THAN}, without which members of any age are selected; add that"
             )
 
-    def require_filled(self) -> None:
+    def require_filled(self, unit: str = "key") -> None:
         if b"" in self.patterns + self.prefixes and not self.all:
             raise RefusedError(
                 "the pattern or prefix is empty (an unset shell variable?); "
-                f"fill it in, or give {opt.ALL} in its place if you mean every key"
+                f"fill it in, or give {opt.ALL} in its place if you mean every {unit}"
             )
 
-    def require_narrow(self) -> None:
+    def require_narrow(self, unit: str = "key") -> None:
         """Refuse a selection that an unset shell variable or a typo could have produced."""
         if self.all:
             return
-        self.require_filled()
+        self.require_filled(unit)
         if self.is_listed:
             return
         if not self.patterns + self.prefixes:
-            why = f"without a pattern or {opt.PREFIX}, this selects every key"
+            why = f"without a pattern or {opt.PREFIX}, this selects every {unit}"
         elif wide := [glob for glob in self.globs if glob.is_open_ended]:
             why = f"the pattern {show(wide[0].text)} matches nearly everything"
         else:

@@ -12,7 +12,7 @@ from keysweep.actions.inspecting import Deliver, Inspect, Skip, inspecting
 from keysweep.actions.membership import IsListed
 from keysweep.actions.memory_goal import MemoryGoal, UntilMemory
 from keysweep.actions.modules import COMPACTION_NOTE, compaction_checks, may_have_time_series
-from keysweep.actions.saving import SaveValues, SizeLimits, UnlinkSaved, require_dumps
+from keysweep.actions.saving import SaveValues, SizeLimits, UnlinkSaved, WouldSaveIds, require_dumps
 from keysweep.actions.saving_pieces import SaveInPieces
 from keysweep.client.cursors import table_cursors
 from keysweep.client.node import Info, Node, info_commands
@@ -214,6 +214,8 @@ class Delete(FilteredChange):
 
     def dry_run_actions(self, node: Node) -> list[Action]:
         checks = compaction_checks(node, dry_run=True) if self.backup_path else []
+        if self.backup_path and (id_of := self.source.id_of):
+            checks = [*checks, WouldSaveIds(self.selection.conditions, self._limit, id_of)]
         # --max-matches counts every match.
         gate = self._until_memory(node) if self.spec[opt.DRY_RUN] else []
         return [*checks, *super().dry_run_actions(node), *gate]

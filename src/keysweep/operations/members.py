@@ -149,7 +149,7 @@ class _OnMembers(Operation):
         if age := spec[opt.OLDER_THAN]:
             OldScores.of(age, spec[opt.SCORE_UNIT], 0)  # it refuses a missing unit
         if _is_by_page(spec):
-            spec.selection.require_filled()
+            spec.selection.require_filled("member")
         text = spec[opt.DANGLING]
         self._template = None if text is None else KeyTemplate.parse(opt.DANGLING, text)
         self._is_wide = any(glob.is_open_ended for glob in Selection(*spec[KEYS]).globs)
@@ -297,6 +297,8 @@ class DeleteMembers(_OnMembers, Change):
     def check(cls, spec: Spec) -> None:
         if spec[KEYS]:
             Selection(*spec[KEYS], all=spec.selection.all).require_narrow()
+        if cls.needs_all_flag(spec):
+            spec.selection.require_narrow("member")
         rows = spec[MEMBERS_FROM]
         if spec[opt.PLAN] and not (rows is None or (isinstance(rows, Path) and rows.is_file())):
             raise MEMBERS_FROM.refusal("must name a file, since a plan's list is read again")

@@ -22,6 +22,7 @@ from keysweep.engine.job import Job
 from keysweep.errors import FailedError
 from keysweep.keys import hints
 from keysweep.keys.conditions import BIG_KEY_BYTES, Fact, Facts
+from keysweep.keys.folding import ID, KINDS
 from keysweep.keys.shapes import Group, group_by_shape
 from keysweep.keys.slots import SLOT_COUNT, slot_of, slot_ranges
 from keysweep.preview.sampling import facts_of, first_keys, sample_of, try_checks, why_nothing
@@ -196,7 +197,9 @@ def preview(job: Job, control: Control, effect: Effect) -> Preview:
     until = time.monotonic() + min(PREVIEW_S, (job.pace.max_time or float("inf")) / 5)
     sample = sample_of(job, control, until)
     typed = [glob.prefix for glob in selection.named_globs]
-    hidden = selection.ids.hidden if selection.ids else bytes
+    hidden: Callable[[bytes], bytes] = selection.ids.hidden if selection.ids else bytes
+    if isinstance(source, Backup) and source.file.header.has_ids:
+        hidden = _wholly_hidden  # the file does not say where in a key they are
     groups = group_by_shape(sample.weights, typed, hidden)
     rules = effect.rules_for(_fairly(groups), _left_s(until) * 0.7) if effect.rules_for else {}
     found, skipped, checked_share = _checked(job, control, effect, sample, groups, until)
@@ -263,6 +266,10 @@ def preview(job: Job, control: Control, effect: Effect) -> Preview:
         hints=tuple(advice),
         notes=target.notes,
     )
+
+
+def _wholly_hidden(key: bytes) -> bytes:
+    return KINDS[ID][1]
 
 
 def _summary(node: Node) -> ServerSummary:

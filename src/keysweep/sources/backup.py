@@ -126,7 +126,8 @@ class Backup(Source):
     def why_nothing(self, selection: Selection, look: Look, elsewhere: list[str]) -> list[str]:
         if self.renaming and selection.pick(self.first_keys):
             return [f"No selected key in the backup starts with {show(self.renaming.old)}."]
-        return near_misses(selection, self.first_keys) if self.saved else []
+        may_show = self.saved and not self.file.header.has_ids
+        return near_misses(selection, self.first_keys) if may_show else []
 
     def _pick(self, keys: list[bytes], selection: Selection) -> list[bytes]:
         if self.renaming:

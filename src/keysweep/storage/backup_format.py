@@ -19,7 +19,7 @@ BODY_START = b"\x78\x01"  # of every zlib stream at level 1
 Kind = Literal["values", "ttls", "members", "names", "entries"]
 _KINDS: tuple[Kind, ...] = ("values", "ttls", "members", "names", "entries")
 
-_HEADER = struct.Struct("<16sHHI24s128sQQ")  # magic and version, then as in Header
+_HEADER = struct.Struct("<16sHB?I24s128sQQ")  # magic and version, then as in Header
 _SERVER_BYTES, _IDS_BYTES = 128, 32
 _FRAME = struct.Struct("<II")  # the body's length and CRC-32
 _PIECE_BIT = 1 << 31  # in the length: the frame holds a piece of a big value, and no records
@@ -141,26 +141,28 @@ class Header:
     durable_bytes: int = HEADER_BYTES  # damage past this is only a write that was cut short
     # From format 5 on. The name of a restore's checkpoint comes from the repr, and must not change.
     source: Fingerprint | None = field(default=None, repr=False)
+    has_ids: bool = field(default=False, repr=False)  # its keys were selected by personal ids
 
     def encode(self) -> bytes:
         texts = self.run_id.encode(), _encode_server(self.server, self.source)
-        kind = _KINDS.index(self.kind)
+        kind = _KINDS.index(self.kind), self.has_ids
         numbers = self.created_s, self.durable_bytes
-        return _with_crc(_HEADER.pack(MAGIC, VERSION, kind, self.db, *texts, *numbers), 0)
+        return _with_crc(_HEADER.pack(MAGIC, VERSION, *kind, self.db, *texts, *numbers), 0)
 
     @classmethod
     def decode(cls, data: bytes) -> "Header":
         if len(data) < HEADER_BYTES or not data.startswith(MAGIC):
             raise DamageError("it is not a keysweep backup")
-        _, version, kind, db, run_id, server, *numbers = _HEADER.unpack_from(data)
+        _, version, kind, has_ids, db, run_id, server, *numbers = _HEADER.unpack_from(data)
         if version > VERSION:
             raise NewerFormatError
         if data != _with_crc(data[: _HEADER.size], 0) or kind >= len(_KINDS):
             raise DamageError("its header is damaged")
+        created_s, durable = numbers
         named, _, words = server.partition(b"\0")
-        created_s, durable_bytes = numbers
         source = _decode_source(_text(named).partition(" at ")[2], _text(words).split())
-        return cls(_KINDS[kind], db, _text(run_id), _text(named), created_s, durable_bytes, source)
+        run_id, server = _text(run_id), _text(named)
+        return cls(_KINDS[kind], db, run_id, server, created_s, durable, source, has_ids)
 
 
 def _encode_server(server: str, source: Fingerprint | None) -> bytes:

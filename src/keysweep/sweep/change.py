@@ -419,7 +419,7 @@ class Change(Operation):
         target, node = self.job.target, self.job.target.nodes[0]
         server, run_id = f"{node.product} at {node.address}", self.checkpoint.run_id
         header = Header(self.backup_kind, target.db, run_id, server, int(time.time()))
-        header = replace(header, source=fingerprint_of(target))
+        header = replace(header, source=fingerprint_of(target), has_ids=bool(self.selection.ids))
         if self.folder:
             self.folder.make()
         with closing(BackupWriter.open(path, header, resume=self.spec[opt.RESUME])) as self.backup:
