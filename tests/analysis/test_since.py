@@ -1,6 +1,7 @@
 """`--since` reports what both audits can prove, and nothing else."""
 
 import json
+import threading
 import uuid
 from dataclasses import asdict
 
@@ -55,6 +56,23 @@ def test_keys_with_a_hash_tag_are_sampled_in_bunches(cluster, save):
     old = save(cluster.url, full=True)
     for _ in range(3):
         assert changes(keysweep.audit(cluster.url, since=old, pace=Pace(max_keys=20_000))) == {}
+
+
+@pytest.mark.parametrize("pattern", ["*", "job:123*"])  # by random pages, and by a scan
+def test_a_sample_that_lacks_a_shard_is_not_compared(cluster, save, stack, pattern):
+    cluster.fill(job=18_000)
+    old, slow, is_over = save(cluster.url, pattern, full=True), cluster.nodes[1], threading.Event()
+    stack.callback(is_over.set)
+
+    def answer(command, forward):
+        if command[0] == b"SCAN":
+            is_over.wait()
+        return forward(command)
+
+    proxy = stack.enter_context(Quirk(slow, answer))
+    options = (f"--map-address={slow.address}=127.0.0.1:{proxy.port}", "--since", old, "--json")
+    audit = json.loads(cli("audit", pattern, "-u", cluster.url, *options, code=3).stdout)
+    assert (audit["since"], audit["growth"]) == (None, [])
 
 
 def test_a_sample_proves_large_changes_and_marks_them(server, save):

@@ -23,6 +23,7 @@ from keysweep.keys.conditions import Columns, Fact
 from keysweep.keys.selection import Selection
 from keysweep.preview.sampling import sample_of
 from keysweep.sources import KnownKeys
+from keysweep.spec import options as opt
 
 _SAMPLE_KEYS = 200_000
 _SAMPLING_S = 8.0  # of the ten seconds; the rest is for start-up and the report
@@ -109,7 +110,11 @@ class Measurer:
         if not sample.is_whole:
             if not sample.weights and sample.total and sample.examined:
                 sampled.stats.sample_weight = max(1.0, sample.total / sample.examined)
-            return replace(sampled, is_exact=False)
+            ending = sampled.ending
+            if sample.is_biased and ending.is_covered:
+                left = f"a node was too slow to be sampled; run it again, or use {opt.FULL}"
+                ending = replace(ending, is_covered=False, left=left)
+            return Measured(sampled.stats, ending, is_exact=False)
         if not sampled.is_exact and not job.pace.max_keys:
             whole = self.everything(until - time.monotonic())
             if whole.ending.is_complete or whole.ending.counts.failed:

@@ -41,12 +41,14 @@ def run_briefly(job: Job, control: Control, seconds: float) -> Ending:
     return ending
 
 
-def random_keys(job: Job, control: Control, size: int, seconds: float) -> dict[bytes, float]:
-    """About `size` keys of any kind, each with the number of keys that it stands for."""
+def random_keys(job: Job, control: Control, size: int, seconds: float) -> Sample:
+    """About `size` keys of any kind. The nodes that answer in time stand in for the others."""
     pages = RandomPages(max(size // len(job.target.nodes), _LEAST_KEYS_PER_NODE))
     nothing = Deliver(lambda keys: None)
-    run_briefly(job.side_job(pages, Selection(), lambda node: [nothing]), control, seconds)
-    return pages.weights()
+    ending = run_briefly(job.side_job(pages, Selection(), lambda node: [nothing]), control, seconds)
+    nodes, sampled = len(ending.nodes), pages.nodes_sampled
+    weights = {key: weight * nodes / sampled for key, weight in pages.weights().items()}
+    return Sample(weights, is_whole=False, is_biased=nodes > 1 and sampled < nodes)
 
 
 def first_keys(
@@ -66,7 +68,8 @@ def first_keys(
     fractions = [node.fraction for node in ending.nodes]
     fraction = sum(fractions) / max(1, len(fractions))
     weights = kept.weights(1 / fraction if fraction and not at_most else 1)
-    return Sample(weights, is_whole=ending.is_covered, seen=kept.seen.total(), fraction=fraction)
+    is_biased = len(fractions) > 1 and not all(fractions)
+    return Sample(weights, ending.is_covered, kept.seen.total(), fraction, is_biased)
 
 
 def facts_of(
@@ -149,19 +152,19 @@ def _of_keyspace(job: Job, control: Control, until: float, size: int) -> Sample:
     """Random pages; or a scan, where the database is small or those have too few hits."""
     sizes = [node.keys for node in job.target.nodes]
     total = None if None in sizes else sum(filter(None, sizes))
-    drawn = {}
+    drawn = Sample({}, is_whole=False)
     if total is None or total > _KEYSPACE_SAMPLE:
         wanted = max(_KEYSPACE_SAMPLE, min(size, (total or size) // 2))
         drawn = random_keys(job, control, wanted, (until - time.monotonic()) * 0.35)
     with asking(control):
-        hits = {key: drawn[key] for key in job.selection.pick(drawn)}
-    sample = Sample(
-        hits,
-        is_whole=False,
-        examined=len(drawn),
+        hits = {key: drawn.weights[key] for key in job.selection.pick(drawn.weights)}
+    sample = replace(
+        drawn,
+        weights=hits,
+        examined=len(drawn.weights),
         total=total,
         unchecked=job.selection.conditions.needs,
-        others=list(drawn),
+        others=list(drawn.weights),
     )
     has_enough = len(hits) >= size * _ENOUGH_HITS_SHARE
     if total is not None and total > _SCANNABLE_KEYS and has_enough:
@@ -169,9 +172,12 @@ def _of_keyspace(job: Job, control: Control, until: float, size: int) -> Sample:
     scanned = first_keys(job, control, (until - time.monotonic()) * 0.65)
     if not scanned.is_whole and (has_enough or len(hits) > scanned.seen):
         return sample
+    # A cluster is scanned slot by slot, so its first keys have all of a hash tag or none.
+    has_tags = drawn.is_biased and not scanned.is_whole and any(b"{" in k for k in scanned.weights)
     return replace(
         scanned,
-        examined=max(len(drawn), int(scanned.fraction * (total or 0))),
+        is_biased=scanned.is_biased or has_tags,
+        examined=max(sample.examined, int(scanned.fraction * (total or 0))),
         total=total,
         unchecked=job.source.unchecked(job.selection),
         others=sample.others,

@@ -27,6 +27,7 @@ class Sample:
     is_whole: bool  # the weights add up to the exact count
     seen: int = 0  # matches that were really seen
     fraction: float = 1.0  # of the source that was read
+    is_biased: bool = False  # time ran out before some node had given its share
     examined: int = 0  # keys of any kind
     total: int | None = None  # keys in the source, selected or not
     unchecked: frozenset[Fact] = frozenset()  # facts that may yet rule these keys out

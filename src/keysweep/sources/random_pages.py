@@ -35,6 +35,10 @@ class RandomPages(Source):
         self._readers.append(reader)
         return reader
 
+    @property
+    def nodes_sampled(self) -> int:
+        return sum(each.has_answered for each in self._readers)
+
     def weights(self) -> dict[bytes, float]:
         """Each sampled key, with the number of keys that it stands for."""
         return {key: weight for each in self._readers for key, weight in each.weights().items()}
@@ -62,6 +66,10 @@ class _RandomPagesReader(Reader):
         # The first page shows how long the keys are, and that the server takes such cursors.
         may_go_on = self._pages or not self._requests
         return bool(may_go_on) and len(self._slot_ends) == len(self._slots) and not self._has_enough
+
+    @property
+    def has_answered(self) -> bool:
+        return self.is_done or bool(self._pages)
 
     @property
     def _has_enough(self) -> bool:

@@ -62,7 +62,7 @@ def _fitting(
 ) -> list[KeyTemplate]:
     """Those that beat the given one. Numbers are the ids of many things, so several can."""
     try:
-        on_server = list(random_keys(job, control, _SAMPLE_KEYS, _LONGEST_S))
+        on_server = list(random_keys(job, control, _SAMPLE_KEYS, _LONGEST_S).weights)
     except FailedError:
         on_server = []  # the user may not SCAN
     common = [template for template, _ in Counter(_templates(on_server)).most_common()]
