@@ -31,7 +31,7 @@ INDEX_BACKUP, IDLE = row("for `--index` with"), row("for `--idle-over`")
 REPLICA, FULL, DB = row("on a replica"), row("for all"), row("in a database")
 CLUSTER, CLUSTER_INDEX = row("in a cluster"), row("for `--index` in")
 QUICK, BIG, FIELD_TTLS = row("for a quicker"), row("for [big values]"), row("on Redis 7.4")
-RENAME = row("`rename`")
+RENAME, COMPARE = row("`rename`"), row("for `restore --from")
 STREAMS = row("for big streams")
 CONTENTS, MEMBERS = row("for filters on"), row("`members`")
 SAVED_MEMBERS = [MEMBERS, row("for `members --dangling`"), FIELD_TTLS]
@@ -81,7 +81,11 @@ JOBS = {
         ([DELETE, BACKUP, BIG, STREAMS, FIELD_TTLS], "delete session-big:* --backup a -y", 6),
         ([RESTORE, BIG, STREAMS, FIELD_TTLS], "restore a -y", 6),
     ],
-    "copy": [([row("`backup`")], "backup session* --output a --touch-ok", KEYS + 3)],
+    "copy": [
+        ([row("`backup`")], "backup session* --output a --touch-ok", KEYS + 3),
+        ([RESTORE], "restore a --from session --to session2 -y", KEYS + 3),
+        ([RESTORE, COMPARE], "restore a --from session --to session2 -y", KEYS + 3),
+    ],
     "index": [
         ([DELETE, INDEX], "delete --index session-set -y", 2),
         ([DELETE, INDEX], "delete --index session-zset -y", 2),

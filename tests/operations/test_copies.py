@@ -162,7 +162,8 @@ def test_a_tenant_is_copied_under_another_prefix(server, anywhere, tmp_path):
         shape.shape.startswith("t:") and ":1:" not in shape.shape for shape in previews[0].shapes
     )
     result = keysweep.restore(url, path, **names, policy=policy)
-    assert (result.status, result.changed, sum(result.skipped.values())) == ("complete", 6, 2)
+    assert (result.status, result.changed, sum(result.failed.values())) == ("incomplete", 6, 1)
+    assert "protected" in result.reason
     assert (anywhere.app.get("t:9:set"), anywhere.app.exists("t:9:list")) == (b"newer", 0)
 
     # Patterns and lists name the keys as they were saved, whatever the slots of the new names.
@@ -174,6 +175,39 @@ def test_a_tenant_is_copied_under_another_prefix(server, anywhere, tmp_path):
 
     cli("restore", path, "t:2:*", "--from", "", "--to", "{old}", "--yes", "-u", url)
     assert contents(anywhere.app, "{old}t:2:") == contents(source, "t:2:")
+
+
+def test_a_copy_is_complete_only_if_each_name_holds_the_saved_value(server, tmp_path):
+    app, path, many = server.redis, tmp_path / "copy", [f"{n:0100}" for n in range(3000)]
+    count = fill_with_each_type(app) + 5
+    app.sadd("t:1:table", *(f"m{n}" for n in range(150)))
+    app.sadd("t:1:big-set", *many)
+    app.rpush("t:1:big-list", *many)
+    app.zadd("t:1:big-zset", {name: n / 7 for n, name in enumerate(many)})
+    app.set("t:1:big-string", random.randbytes(2_000_000))
+    assert "saved in" in cli("backup", "--touch-ok", "--output", path, "-u", server.url).stdout
+
+    def copy(**options):
+        return keysweep.restore(server.url, path, from_prefix="t:1:", to_prefix="c:", **options)
+
+    assert copy(dry_run=True).would_change == copy().changed == count
+    again = copy()
+    assert (again.status, again.skipped) == ("complete", {"already holds the saved value": count})
+
+    app.expire("c:string", 60)
+    app.hset("c:hash", "a", 2)
+    app.sadd("c:table", "more")
+    app.hset("c:big", "more", 1)
+    app.smove("c:big-set", "c:set", many[-1])
+    app.sadd("c:big-set", "other")
+    app.lset("c:big-list", -1, "other")
+    app.zincrby("c:big-zset", 1, many[-1])
+    app.setrange("c:big-string", 1_999_990, "different!")
+    before = contents(app, "c:")
+    for result in (copy(dry_run=True), copy()):
+        assert (result.status, sum(result.failed.values())) == ("incomplete", 9)
+    assert contents(app, "c:") == before
+    assert copy(replace=True).changed == count
 
 
 def test_a_backup_cannot_be_piped(server):

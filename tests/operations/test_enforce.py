@@ -134,6 +134,7 @@ def test_what_cannot_be_mended_is_exit_4_and_in_the_metrics(server, write, tmp_p
     ("rules", "complaint"),
     [
         ('match = "*:tmp"\ndelete = true', "line 5, delete: a rule that deletes keys or entries"),
+        ('match = "a:*"\nmax_ttl = "0s"', "max_ttl must be a number above zero"),
         ('match = "<id>:log"\nmax_length = 5', "needs a literal prefix"),
         ('match = "a:*"\ndelete = true\nmax_ttl = "1h"', "delete contradicts max_ttl"),
         ('match = "a:*"\nmax_age = "1h"\nkeep = "head"', "keep goes with max_length"),
@@ -290,7 +291,9 @@ def test_entries_are_trimmed_and_pruned_and_all_but_a_streams_come_back(server, 
     assert any("stream cannot be brought back" in note for note in done.notes)
     assert server.redis.lrange("log:0", 0, 0) == [b"%0100d" % 109]
     assert keysweep.check(server.url, policy)
-    assert "2,241 items" in cli("restore", tmp_path / "undo", "-y", "-u", server.url).stdout
+    summary = cli("restore", tmp_path / "undo", "-y", "-u", server.url).stdout
+    assert "2,241 items" in summary
+    assert "entries" in summary
     assert state(server) == before | {b"events:s": (2, False, False)}
 
 

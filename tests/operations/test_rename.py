@@ -164,6 +164,26 @@ def test_the_policy_protects_both_names(server, tmp_path):
     assert keysweep.restore(server.url, backup, policy=policy).changed == 0
 
 
+def test_a_rename_is_undone_only_where_it_was_done(server, start, tmp_path):
+    server.put("a:1")
+    rename(server, "a:", "b:", backup=tmp_path / "undo")
+    other = start()
+    for url, app in ((f"{server.url}/1", server.client(db=1)), (other.url, other.redis)):
+        app.set("b:1", "never renamed")
+        with pytest.raises(RefusedError, match="never touched"):
+            keysweep.restore(url, tmp_path / "undo")
+        assert app.keys() == [b"b:1"]
+
+
+def test_no_key_gets_the_empty_name(server, tmp_path):
+    server.put("v1", "v1a")
+    keysweep.backup(server.url, output=tmp_path / "copy", touch_ok=True)
+    copied = keysweep.restore(f"{server.url}/1", tmp_path / "copy", from_prefix="v1", to_prefix="")
+    for result in (copied, rename(server, "v1", "")):
+        assert (result.status, result.failed) == ("incomplete", {"the new name would be empty": 1})
+    assert (names(server), server.client(db=1).keys()) == ({"v1", "a"}, [b"a"])
+
+
 def test_arguments_that_cannot_be_meant(server):
     for words, why in [
         (["a:*"], "give --from and --to"),
@@ -179,7 +199,9 @@ def test_arguments_that_cannot_be_meant(server):
 def test_in_a_cluster_no_key_may_change_its_slot(cluster, tmp_path):
     tagged = {f"a:{{{n % 20}}}:{n}" for n in range(400)}
     cluster.put(*tagged, "a:untagged")
-    with pytest.raises(RefusedError, match=r"another slot.*backup.*restore.*only if it skips none"):
+    with pytest.raises(
+        RefusedError, match=r"another slot.*backup.*restore.*only if both are complete"
+    ):
         rename(cluster, "a:", "b:")
     with pytest.raises(RefusedError, match=r"another slot.*spare the copies.*'a:b:\*'"):
         rename(cluster, "a:", "a:b:")

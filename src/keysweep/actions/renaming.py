@@ -19,6 +19,7 @@ from keysweep.storage.backup_writer import BackupWriter
 
 TAKEN = "the other name is taken"
 PROTECTED_NAME = Skip("the policy protects the other name")
+EMPTY_NAME = Skip("the new name would be empty", is_failure=True)
 _ROUNDING_BYTES = 16  # a longer name may need the allocator's next size
 
 # For each key, the name that it has and the one that it is to get.

@@ -1,5 +1,6 @@
 """Putting back what a backup holds. The keys arrive with their payloads and expiry times."""
 
+import re
 from collections import Counter
 from collections.abc import Container
 from itertools import chain
@@ -8,16 +9,22 @@ from keysweep.actions import Action, Held, Outcome, Scripted, all_held, held
 from keysweep.actions.expiring import TTL_BYTES
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.node import Node
-from keysweep.client.probes import has_field_ttls, server_time_s
+from keysweep.client.probes import has_field_ttls, server_time_s, stop_touching
 from keysweep.client.scripts import script
 from keysweep.errors import FailedError
 from keysweep.keys.conditions import Conditions
 from keysweep.spec import options as opt
 from keysweep.storage.backup_format import BIG_MARK, STRING_MARK, BigValue
-from keysweep.storage.dumps import dump_of, is_ttl_hash, rewritten, table_elements
+from keysweep.storage.dumps import dump_of, is_same_value, is_ttl_hash, rewritten, table_elements
 
 EXPIRED = "has expired since"
 AS_IT_WAS = "already has its old expiry time"
+COPIED = "already holds the saved value"
+NOT_COMPARED = (
+    "the new name exists, and the ACL denies a look at whether it is a copy; allow +eval +time "
+    "+pttl +memory|usage +dump +type +getrange +hget +sismember +zscore +lrange"
+)
+DENIED = re.compile("NOPERM|ACL failure|user executing the script")
 NO_FIELD_TTLS = "hashes with field TTLs, which need Redis 7.4 or Valkey 9; restore them into one"
 _SET = b"*4\r\n$3\r\nSET\r\n$%d\r\n%b\r\n$%d\r\n%b\r\n$2\r\nNX\r\n"
 _SET_AT = b"*6" + _SET[2:] + b"$4\r\nPXAT\r\n$13\r\n%d\r\n"
@@ -27,6 +34,7 @@ _BYTES_PER_UNIT = 64
 _MEMORY_PER_BYTE = 4  # of an uncompressed payload, for the pointers and padding of a loaded value
 _KEY_BYTES = 128
 ELEMENT_BYTES = 128  # of memory, besides its text, in a hash table or a sorted set
+_UNPACKED_BYTES = 64_000  # what a listpack may take as a hash table
 _REPLY_MS = 1000  # from outside a script, an expiry time is known only to within a reply's delay
 
 
@@ -135,7 +143,7 @@ class FitToServer(Action):
 
 
 class RestoreValues(Action):
-    """It leaves the keys that exist."""
+    """It leaves the keys that exist. Those of a copy are passed on, to be compared."""
 
     writes = True
     commands_per_key = 1
@@ -143,7 +151,10 @@ class RestoreValues(Action):
     _restore_flags: tuple[bytes, ...] = (b"ABSTTL",)
     _set_flags: tuple[bytes, ...] = (b"NX",)
 
-    def __init__(self, clock: ServerClock, *, may_set: bool, made_by: str, server: str) -> None:
+    def __init__(
+        self, clock: ServerClock, *, may_set: bool, is_copy: bool, made_by: str, server: str
+    ) -> None:
+        self._is_copy = is_copy
         self._clock = clock
         self._may_set = may_set
         self._incompatible = incompatible(server, made_by)
@@ -194,17 +205,57 @@ class RestoreValues(Action):
                 raise FailedError(self._incompatible)
             elif "Bad data" in str(reply):
                 outcome.failed["the server cannot load their type (a missing module?)"] += 1
+            elif self._is_copy:
+                outcome.onward.append(key)
             else:
                 outcome.skipped[exists_again()] += 1
         return outcome
 
     def growth_bytes(self, keys: list[bytes]) -> int:
-        saved = all_held(keys)
-        payloads = sum([key.size for key in saved]) + sum(map(len, keys))
-        elements = sum(
-            [table_elements(key.payload) for key in saved if key.payload[0] != _STRING_BYTE]
-        )
-        return payloads * _MEMORY_PER_BYTE + elements * ELEMENT_BYTES + len(keys) * _KEY_BYTES
+        return _memory_bytes(all_held(keys))
+
+
+def _memory_bytes(keys: list[Held]) -> int:
+    payloads = sum([key.size for key in keys]) + sum(map(len, keys))
+    elements = sum([table_elements(key.payload) for key in keys if key.payload[0] != _STRING_BYTE])
+    return payloads * _MEMORY_PER_BYTE + elements * ELEMENT_BYTES + len(keys) * _KEY_BYTES
+
+
+class CompareCopies(Action):
+    """Fails a copy whose name holds something else, since its source may be deleted next."""
+
+    commands_per_key = 2  # PTTL finds a free name for a user who may not compare
+    bytes_per_unit = _BYTES_PER_UNIT
+    needs_primary = True
+
+    def __init__(self, node: Node, *, is_dry: bool) -> None:
+        stop_touching(node.link)
+        self._is_dry = is_dry
+
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        start = b"EVAL", script("clock", "lasts", "dump_lasting"), 1
+        commands: list[Command] = []
+        for key in all_held(keys):
+            most_bytes = 2 * _memory_bytes([key]) + _UNPACKED_BYTES
+            commands += (b"PTTL", key), (*start, key, key.expires_at_ms, most_bytes)
+        return commands
+
+    def expects(self, error: ErrorReply) -> bool:
+        return bool(DENIED.search(str(error)))
+
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        outcome = Outcome(skipped=Counter(), failed=Counter())
+        for key, ttl, reply in zip(all_held(keys), replies[::2], replies[1::2], strict=True):
+            saved = dump_of(key.payload[1:]) if key.payload[0] == _STRING_BYTE else key.payload
+            if ttl == -2:
+                (outcome.onward if self._is_dry else outcome.again).append(key)
+            elif isinstance(reply, ErrorReply):
+                outcome.failed[NOT_COMPARED] += 1
+            elif reply != b"t" and is_same_value(saved, reply):
+                outcome.skipped[COPIED] += 1
+            else:
+                outcome.failed[name_taken()] += 1
+        return outcome
 
 
 class ReplaceValues(RestoreValues):
@@ -293,6 +344,10 @@ class WouldRestore(Action):
 
 def exists_again() -> str:
     return f"exists again; {opt.REPLACE} would overwrite it"
+
+
+def name_taken() -> str:
+    return f"the new name is taken; {opt.REPLACE} would overwrite it"
 
 
 def ttl_changed() -> str:

@@ -13,13 +13,23 @@ from itertools import accumulate, chain, count
 from typing import Literal
 
 from keysweep.actions import Held, InPieces, Outcome, held
-from keysweep.actions.restoring import ELEMENT_BYTES, EXPIRED, NO_FIELD_TTLS, exists_again
+from keysweep.actions.restoring import (
+    COPIED,
+    DENIED,
+    ELEMENT_BYTES,
+    EXPIRED,
+    NO_FIELD_TTLS,
+    NOT_COMPARED,
+    exists_again,
+    name_taken,
+)
 from keysweep.actions.saving_pieces import BYTES_PER_UNIT, LEAST_UNITS, MAX_PIECE_BYTES, PIECE_SHARE
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.scripts import script
 from keysweep.keys.slots import SLOT_COUNT, hash_tag, slot_of
 from keysweep.storage.backup_format import WIDTHS, BigValue, decode_piece
 from keysweep.storage.backup_reader import BackupFile
+from keysweep.storage.key_sets import SeenKeys
 
 TEMPORARY_TTL_MS = 60_000
 MAX_TRIES = 3
@@ -57,6 +67,8 @@ class _Restoring:
     temporary: bytes
     placeholder: bytes
     step: Literal["begin", "write", "publish"] = "begin"
+    compares: bool = False  # the key exists, so the steps after the first only read
+    fields: int = 0  # that it has compared, each once
     pieces_read: int = 0
     # Of the piece in hand: its strings, and the units up to each of its elements.
     texts: list[bytes] = field(default_factory=list)
@@ -80,7 +92,16 @@ class _Restoring:
 class RestoreInPieces(InPieces):
     writes = True
 
-    def __init__(self, file: BackupFile, temporaries: Temporaries, *, replace: bool) -> None:
+    def __init__(
+        self,
+        file: BackupFile,
+        temporaries: Temporaries,
+        *,
+        replace: bool,
+        compared: SeenKeys | None,
+    ) -> None:
+        """With `compared`, it makes copies: a key that exists must hold the saved value."""
+        self._compared = compared
         self._temporaries = temporaries
         self._file = file
         self._replace = int(replace)
@@ -90,7 +111,7 @@ class RestoreInPieces(InPieces):
     def kind(self) -> str:
         restoring = self._restoring
         if restoring and restoring.step == "write":
-            return f"restore {restoring.value.type}"
+            return f"{'compare' if restoring.compares else 'restore'} {restoring.value.type}"
         return f"restore {restoring.step if restoring else 'begin'}"
 
     @property
@@ -132,6 +153,11 @@ class RestoreInPieces(InPieces):
         is_begin = restoring.step == "begin"
         declared = (key, restoring.temporary, *(self._temporaries.get(key, ()) if is_begin else ()))
         start = (len(declared), *declared, value.type.encode(), TEMPORARY_TTL_MS)
+        if restoring.compares and self._compared:
+            source = script("clock", "lasts", "big_types", "big_temporary", "big_compare")
+            return [
+                (b"EVAL", source, *start, key.expires_at_ms, *_compared(restoring, self._compared))
+            ]
         if restoring.step == "write":
             return [(b"EVAL", script("big_temporary", "big_write"), *start, *_arguments(restoring))]
         if is_begin:
@@ -144,7 +170,7 @@ class RestoreInPieces(InPieces):
 
     def growth_bytes(self, keys: list[bytes]) -> int:
         assert self._restoring
-        return _growth_bytes(self._restoring)
+        return 0 if self._restoring.compares else _growth_bytes(self._restoring)
 
     def expects(self, error: ErrorReply) -> bool:
         return self._refusal(error) is not None
@@ -152,7 +178,7 @@ class RestoreInPieces(InPieces):
     def _refusal(self, error: ErrorReply) -> str | None:
         if error.denies_key:
             return KEY_DENIED
-        if re.search("NOPERM|ACL failure|user executing the script", str(error)):
+        if DENIED.search(str(error)):
             return COMMAND_DENIED
         has_field_ttls = self._restoring and self._restoring.value.has_field_ttls
         is_unknown = re.search(r"Unknown (\w+ )?command called", str(error))
@@ -163,6 +189,8 @@ class RestoreInPieces(InPieces):
             return Outcome()
         restoring, (reply,) = self._restoring, replies
         assert restoring
+        if reply == b"s" and self._compared and restoring.step == "begin":
+            restoring.compares, reply = True, b"c"
         if reply == b"c" and restoring.step != "publish":
             if restoring.step == "write":
                 restoring.writes_out -= 1
@@ -170,10 +198,12 @@ class RestoreInPieces(InPieces):
             return Outcome(in_pieces=keys)
         why = self._refusal(reply) if isinstance(reply, ErrorReply) else None
         self._restoring = None
-        if reply in (b"c", b"s", b"l"):
+        if reply in (b"c", b"s", b"l") or restoring.compares:
             self._temporaries.pop(restoring.key, None)
         if reply == b"c":
-            return Outcome(changed=1)
+            return Outcome(skipped={COPIED: 1}) if restoring.compares else Outcome(changed=1)
+        if restoring.compares or (reply == b"s" and self._compared):
+            return Outcome(failed={NOT_COMPARED if why else name_taken(): 1})
         if reply in (b"s", b"l"):
             return Outcome(skipped={exists_again() if reply == b"s" else EXPIRED: 1})
         restoring.key.tries += 1
@@ -238,6 +268,19 @@ def _units(type: str, texts: list[bytes]) -> list[int]:
     else:
         units = [1 + len(text) // BYTES_PER_UNIT for text in texts[:: WIDTHS[type]]]
     return list(accumulate(units, initial=0))
+
+
+def _compared(restoring: _Restoring, seen: SeenKeys) -> list[bytes | int]:
+    """As lua/big_compare.lua takes them."""
+    value, batch = restoring.value, restoring.batch
+    if restoring.step == "publish":
+        return [restoring.fields if value.length < 0 else value.length, 0]
+    if value.type == "string":
+        return [value.length, restoring.written_bytes, b"".join(batch)]
+    if value.length < 0:  # a hash, whose pieces may repeat a field
+        seen.expect_repeats()
+        restoring.fields += len(seen.fresh([restoring.temporary + name for name in batch[::3]]))
+    return [value.length, restoring.written_elements, *batch]
 
 
 def _arguments(restoring: _Restoring) -> list[bytes | int]:

@@ -15,7 +15,14 @@ from typing import Unpack
 from keysweep.actions import Action
 from keysweep.actions.inspecting import PROTECTED, Skip, inspecting
 from keysweep.actions.membership import IsListed
-from keysweep.actions.renaming import PROTECTED_NAME, JudgeNames, RenameIf, RenameKeys, WouldRename
+from keysweep.actions.renaming import (
+    EMPTY_NAME,
+    PROTECTED_NAME,
+    JudgeNames,
+    RenameIf,
+    RenameKeys,
+    WouldRename,
+)
 from keysweep.client.node import Node
 from keysweep.engine.control import StopReason
 from keysweep.engine.events import LISTED, Result
@@ -132,7 +139,8 @@ class Rename(FilteredChange):
         return bool(self._by_name.pick([self._short + key[len(self._long) :]]))
 
     def _judge(self, key: bytes) -> Skip | None:
-        new = self._renaming(key)
+        if not (new := self._renaming(key)):
+            return EMPTY_NAME
         if self.protection.covers(new):
             return PROTECTED_NAME
         if self._is_longer(key):
@@ -198,9 +206,8 @@ class Rename(FilteredChange):
                 "some keys would get a name in another slot, and a cluster cannot rename those, so "
                 f"nothing was changed. Copy them instead: stop their writers, save them with "
                 f"{call('backup')}, and put them back with {call('restore')} and this "
-                f"{opt.FROM_PREFIX} and {opt.TO_PREFIX}. That skips a key whose new name is taken, "
-                "so delete the old ones only if it skips none"
-                + (f", and spare the copies with {copies}" if is_nested else "")
+                f"{opt.FROM_PREFIX} and {opt.TO_PREFIX}. Delete the old ones only if both are "
+                "complete" + (f", and spare the copies with {copies}" if is_nested else "")
             )
         why, when = "would still be selected under their new names", "afterwards"
         if stem == self._renaming.new and self.checkpoint.has_earlier:
@@ -241,6 +248,7 @@ class Rename(FilteredChange):
     def _checks(self, node: Node) -> list[Action]:
         """A key that a filter rules out must not fail for its name."""
         is_needed = self.protection.patterns or self._may_change_slot or self._may_repeat
+        is_needed = is_needed or not self._renaming.new
         return super().dry_run_actions(node) + ([JudgeNames(self._judge)] if is_needed else [])
 
     def dry_run_actions(self, node: Node) -> list[Action]:

@@ -11,8 +11,10 @@ from typing import Unpack
 
 from keysweep.actions import Action
 from keysweep.actions.indexing import RestoreEntries
-from keysweep.actions.renaming import RenameKeys, WouldRename, renaming_back
+from keysweep.actions.inspecting import PROTECTED
+from keysweep.actions.renaming import EMPTY_NAME, JudgeNames, RenameKeys, WouldRename, renaming_back
 from keysweep.actions.restoring import (
+    CompareCopies,
     DropExpired,
     FitToServer,
     ReplaceValues,
@@ -161,7 +163,10 @@ class Restore(Change):
         self._of_values = self.saved.file.header.kind != "ttls"
         self._of_names = self.saved.file.header.kind == "names"
         self._of_entries = self.saved.file.header.kind in _UNITS
+        self._is_copy = bool(self._renaming and self._of_values and not self._replace)
         self._temporaries: Temporaries = {}
+        if folder:
+            self.fields["backup"] = str(self.saved.file.path)
         return self.saved
 
     def prepare(self) -> None:
@@ -241,7 +246,10 @@ class Restore(Change):
     def _fitting(self, node: Node) -> list[Action]:
         rewrites, made_by = self._must_rewrite(node), self.saved.file.header.server
         is_needed = rewrites or self.saved.has_field_ttls
-        return [FitToServer(node, made_by, rewrites=rewrites)] if is_needed else []
+        fitting: list[Action] = [FitToServer(node, made_by, rewrites=rewrites)] if is_needed else []
+        if self._renaming and not self._renaming.new:
+            fitting.append(JudgeNames(lambda key: None if key else EMPTY_NAME))
+        return fitting
 
     def admit(self, node: Node) -> None:
         self._must_rewrite(node)
@@ -289,6 +297,9 @@ class Restore(Change):
         )
 
     def dry_run_actions(self, node: Node) -> list[Action]:
+        if self._is_copy:
+            comparing = CompareCopies(node, is_dry=True)
+            return [DropExpired(ServerClock(node)), *self._fitting(node), comparing]
         return [*self._fitting(node), *self._would_restore(node, overwrites=self._replace)]
 
     def _would_restore(self, node: Node, *, overwrites: bool) -> list[Action]:
@@ -318,13 +329,18 @@ class Restore(Change):
         whole = (ReplaceValues if self._replace else RestoreValues)(
             clock,
             may_set=may_run(node.link, b"SET", b"", b"PX", b"not a number"),
+            is_copy=self._is_copy,
             made_by=self.saved.file.header.server,
             server=node.product,
         )
+        putting = [whole, CompareCopies(node, is_dry=False)] if self._is_copy else [whole]
         if not self.saved.big_values:
-            return [drop_expired, *self._fitting(node), whole]
-        in_pieces = RestoreInPieces(self.saved.file, self._temporaries, replace=self._replace)
-        return [drop_expired, *self._fitting(node), SetBigAside(), whole, in_pieces]
+            return [drop_expired, *self._fitting(node), *putting]
+        compared = self.job.target.new_seen_keys() if self._is_copy else None
+        in_pieces = RestoreInPieces(
+            self.saved.file, self._temporaries, replace=self._replace, compared=compared
+        )
+        return [drop_expired, *self._fitting(node), SetBigAside(), *putting, in_pieces]
 
     def index_jobs(self) -> list[Job]:
         if (index := self.saved.index) is None:
@@ -342,6 +358,8 @@ class Restore(Change):
 
     def conclude(self) -> None:
         self.add_evidence(damage=self.saved.damage)
+        if self._renaming and self._of_values and (left := self.counts.skipped.get(PROTECTED)):
+            self.add_evidence(failed={**self.evidence.failed, PROTECTED: left})  # no whole copy
 
 
 def _damage(backup: Backup) -> str:

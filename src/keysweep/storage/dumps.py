@@ -96,7 +96,32 @@ def rewritten(payload: bytes, *, for_valkey: bool) -> bytes | None:
     return _with_footer(b"".join([bytes([type]), head, *parts]), version)
 
 
+def is_same_value(one: bytes, other: bytes) -> bool:
+    """A restored value may be dumped in another order, encoding or version. In doubt, False."""
+    if is_ttl_hash(one) and is_ttl_hash(other):
+        return set(_Reader(one).fields()) == set(_Reader(other).fields())
+    is_alike = one[:-_FOOTER_BYTES] == other[:-_FOOTER_BYTES]
+    return is_alike or _Reader(one).value() == _Reader(other).value()
+
+
 class _Reader(BytesIO):
+    def value(self) -> object:
+        """For a comparison. A type or encoding that is not read here equals nothing."""
+        if (type := self._int(1)) == 0:
+            return self._string()
+        if type in (2, _HASH):  # hash tables
+            items = [self._string() for _ in range(self._number() * (1 + (type == _HASH)))]
+        elif type in (16, 20):  # listpacks
+            items = [*_Reader(self._string())._listpack()]
+        elif type == 11:  # an intset
+            data = _Reader(self._string())
+            size, count = data._int(4), data._int(4)
+            items = [b"%d" % data._int(size) for _ in range(count)]
+        else:
+            return object()
+        is_hash = type in (_HASH, 16)
+        return dict(zip(items[::2], items[1::2], strict=True)) if is_hash else set(items)
+
     def fields(self) -> list[_Field]:
         """Of a hash with field TTLs."""
         if (type := self._int(1)) == _VALKEY_TTL_HASH:

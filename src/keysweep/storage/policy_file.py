@@ -54,6 +54,8 @@ _RULE: list[Option[Any]] = [
     Choice("keep", choices=("head", "tail")),
     Text("dangling"),
 ]
+# Their refusals name the setting, and not a flag.
+_TOP, _RULE = ([replace(each, flags=each.name) for each in table] for table in (_TOP, _RULE))
 _SYNONYMS = {"pattern": "match", "shape": "match", "exclude": "except", "ttl": "max_ttl"}
 _SYNONYMS |= {"older_than": "max_age", "maxlen": "max_length"}
 _HINTS = {

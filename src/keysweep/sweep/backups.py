@@ -87,6 +87,7 @@ def _home_of(saved: SavedDatabase, servers: list[Database], every: list[SavedDat
 
 
 def elsewhere_note(job: Job, header: Header) -> str | None:
+    """A backup of names is refused elsewhere."""
     nodes, topology, now = job.target.nodes, job.target.topology, fingerprint_of(job.target)
     addresses = [node.address for node in nodes]
     addresses += [replica for node in nodes for replica in topology.replicas_of(node)]
@@ -95,6 +96,11 @@ def elsewhere_note(job: Job, header: Header) -> str | None:
     name = now.server if source in map(str, addresses) else source
     likeness = recognize(replace(header.source or Fingerprint(server=""), server=name), now)
     if likeness is Likeness.OTHER or header.db != topology.access.db:
+        if header.kind == "names":
+            raise RefusedError(
+                f"this backup undoes a rename in db {header.db} of {source}. It holds no values, "
+                "and here it would rename keys that the run never touched; restore it there"
+            )
         return (
             f"This is not where the backup came from. It was made from db {header.db} of {source}, "
             f"and would be restored into db {topology.access.db} of {addresses[0]}."

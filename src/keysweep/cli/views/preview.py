@@ -83,6 +83,8 @@ def _show_parts(parts: Sequence[Preview]) -> None:
         kind = part.servers[0].product
         if part.is_cluster:
             kind += f", a cluster of {units.keys(len(part.servers), 'shard')}"
+        if sum((each.target, each.db) == (part.target, part.db) for each in parts) > 1:
+            kind = part.selection  # which of the files of `enforce`
         keys = "?" if part.keys is None else f"{part.keys:,}"
         rows.append([part.target, str(part.db), keys, matches, kind])
     table(err, rows, 0, right=range(1, 4))

@@ -39,6 +39,8 @@ def show_summary(result: Result, wording: Wording) -> None:
         _row("steering", ", ".join(steered(each.action, each.pace) for each in result.steering))
     if result.changed and wording.undo and wording.undo.startswith("keysweep "):
         _row("undo", wording.undo)  # the preview has scrolled away by now
+    if result.operation == "backup" and result.backup and result.changed:
+        _row("saved in", show(os.fsencode(result.backup)))
     if result.run:
         _row("record", f"keysweep runs show {result.run}")
 
@@ -68,9 +70,13 @@ def show_parts(
         [part.target, "?" if part.db is None else str(part.db), f"{count(part):,}", part.status]
         for part in parts
     ]
+    heads = ["server", "db", heading, "status"]
+    if len({(part.target, part.db) for part in parts}) < len(parts):  # the files of `enforce`
+        for row, name in zip([heads, *rows], ["of", *(p.backup or "" for p in parts)], strict=True):
+            row.append(name.removesuffix(".ksb").rpartition(".")[2].replace("ttls", "TTLs"))
     if rows and not (to_stderr and terminal.shows_events()):
         console = terminal.err if to_stderr else terminal.out
-        terminal.table(console, [["server", "db", heading, "status"], *rows], 2, right=range(1, 3))
+        terminal.table(console, [heads, *rows], 2, right=range(1, 3))
 
 
 def steered(action: str, pace: Mapping[str, float | None]) -> str:
