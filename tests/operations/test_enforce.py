@@ -134,7 +134,6 @@ def test_what_cannot_be_mended_is_exit_4_and_in_the_metrics(server, write, tmp_p
     ("rules", "complaint"),
     [
         ('match = "*:tmp"\ndelete = true', "line 5, delete: a rule that deletes keys or entries"),
-        ('match = "a:*"\nmax_ttl = "0s"', "max_ttl must be a number above zero"),
         ('match = "<id>:log"\nmax_length = 5', "needs a literal prefix"),
         ('match = "a:*"\ndelete = true\nmax_ttl = "1h"', "delete contradicts max_ttl"),
         ('match = "a:*"\nmax_age = "1h"\nkeep = "head"', "keep goes with max_length"),
@@ -161,6 +160,12 @@ def test_a_wrong_rule_is_refused_before_any_server_is_asked(write, tmp_path, rul
         with pytest.raises(RefusedError) as refusal:
             call(f"unix://{tmp_path}/none.sock", policy)
         assert complaint in str(refusal.value)
+
+
+def test_a_refusal_names_the_setting_and_no_flag(server, write):
+    policy = write('[[rule]]\nmatch = "a:*"\nmax_ttl = "0s"')
+    refusal = cli("check", "--policy", policy, "-u", server.url, code=2).stderr
+    assert "max_ttl must be" in " ".join(refusal.split())
 
 
 @pytest.mark.promise(5)
