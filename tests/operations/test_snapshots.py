@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ from redis.crc import key_slot
 
 import keysweep
 from keysweep import Hooks, RefusedError, Selection
-from keysweep.lab.topologies import until
+from keysweep.lab.topologies import cluster_node, until
 from keysweep.lab.workload import fill
 from rig import Server, cli, cli_json, major_version, one_line, snapshot_loader, spawn
 
@@ -147,6 +148,9 @@ def test_check_prints_commands_that_list_from_the_file_or_ask_for_a_server(flags
 def test_backup_and_restore_recover_keys_with_their_own_expiry_times(source, loader, tmp_path):
     path = tmp_path / "saved.ksb"
     assert keysweep.backup(None, output=path, **source).changed == 43
+    listing = keysweep.list_backup(path)
+    assert len(list(listing)) == 43
+    assert listing.summary.created.timestamp() < time.time() - DAY_S + 60
     with Server(loader) as server:
         result = keysweep.restore(server.url, path)
         assert (result.changed, result.skipped) == (33, {"has expired since": 10})
@@ -305,23 +309,37 @@ def test_a_server_that_is_killed_while_it_loads_gives_no_answer(slowly, tmp_path
 
 
 @pytest.mark.slow
-def test_a_missing_shard_is_noticed_by_its_empty_slots(loader, tmp_path):
+@pytest.mark.parametrize("template", ["job:{}", "job:{{}}"])
+def test_a_missing_shard_is_noticed_by_its_empty_slots(loader, tmp_path, template):
     files = []
     with Server(loader) as server:
         for shard in range(3):
             server.call("FLUSHALL")
-            keys = (f"job:{n}" for n in range(12_000))
+            keys = (template.replace("{}", str(n)) for n in range(12_000))
             server.redis.mset({k: 1 for k in keys if key_slot(k.encode()) * 3 // 16384 == shard})
             if shard == 0:
                 server.redis.sadd("jobs", *range(100))
             files += ["--snapshot", save(server, tmp_path / f"{shard}.rdb")]
-    dangling = ("members", "jobs", "--dangling", "job:{}", "--server", loader)
+    dangling = ("members", "jobs", "--dangling", template, "--server", loader)
     whole = cli(*dangling, *files)
     assert (whole.stdout, "shard" in whole.stderr) == ("", False)
     refused = cli(*dangling, *files[:4], code=2)
     assert (refused.stdout, "shard's file" in refused.stderr) == ("", True)
     assert cli(*dangling, *files[:4], "--all").stdout
     assert "shard's file" in cli("scan", "--count", "--server", loader, *files[2:4]).stderr
+
+
+@pytest.mark.slow
+def test_one_small_file_is_known_to_be_a_shard(loader, tmp_path):
+    with ExitStack() as stack:
+        node = cluster_node(stack, loader, "cluster-require-full-coverage no", kind=Server)
+        node.call("CLUSTER", "ADDSLOTSRANGE", 0, 5460)
+        until(lambda: b"cluster_state:ok" in node.call("CLUSTER", "INFO"))
+        for key in (b"job:%d" % n for n in range(600)):
+            if key_slot(key) <= 5460:
+                node.call("SET", key, 1)
+        path = save(node, tmp_path / "shard.rdb")
+    assert "shard's file" in cli("scan", "--count", "--server", loader, "--snapshot", path).stderr
 
 
 @pytest.mark.slow

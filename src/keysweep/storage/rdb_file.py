@@ -12,6 +12,8 @@ from keysweep.text import show
 _MAGIC = re.compile(rb"(REDIS)(\d{4})|(VALKEY)(\d{3})")
 # The end mark and the checksum. `redis-cli --rdb -` leaves the 40 characters that end a transfer.
 _END = re.compile(rb"\xff.{8}(?:[0-9a-f]{40})?\Z", re.DOTALL)
+# After the sizes of db 0, a cluster node writes those of a slot, from Redis 7.4 and Valkey 8.
+_SLOT = rb"(?s)\xfe\0\xfb(?:[\0-\x3f]|[\x40-\x7f].|\x80....){2}(?:\xf4|\xfa\x09slot-info)"
 _EDGE_BYTES = 512
 _NOT_RDB = {
     rb"\x1f\x8b|\(\xb5/\xfd|\xfd7zXZ|BZh|PK\x03\x04|\x04\"M\x18|.{257}ustar": (
@@ -33,6 +35,7 @@ class RdbFile:
     saved_at_s: int
     memory_bytes: int  # that server's, at the time
     stat: os.stat_result
+    is_shard: bool  # an older server does not say
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -59,7 +62,8 @@ class RdbFile:
         product, version = saver.groups() if saver else (b"redis", b"of an unknown version")
         saved_at_s = _number(head, b"ctime") or int(stat.st_mtime)
         memory_bytes = _number(head, b"used-mem") or stat.st_size
-        return cls(path, product.decode().title(), version.decode(), saved_at_s, memory_bytes, stat)
+        name, is_shard = product.decode().title(), bool(re.search(_SLOT, head))
+        return cls(path, name, version.decode(), saved_at_s, memory_bytes, stat, is_shard)
 
     def __str__(self) -> str:
         return show(os.fsencode(self.path))

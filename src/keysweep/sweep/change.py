@@ -418,7 +418,8 @@ class Change(Operation):
             return
         target, node = self.job.target, self.job.target.nodes[0]
         server, run_id = f"{node.product} at {node.address}", self.checkpoint.run_id
-        header = Header(self.backup_kind, target.db, run_id, server, int(time.time()))
+        at_s = getattr(node.address, "saved_at_s", int(time.time()))  # a snapshot has its own
+        header = Header(self.backup_kind, target.db, run_id, server, at_s)
         header = replace(header, source=fingerprint_of(target), has_ids=bool(self.selection.ids))
         if self.folder:
             self.folder.make()

@@ -26,7 +26,7 @@ from keysweep.client.throwaway import GET_ONE, SERVERS, Throwaway, find_server
 from keysweep.engine.events import Progress
 from keysweep.errors import FailedError, RefusedError
 from keysweep.keys.conditions import IDLE_OVER
-from keysweep.keys.slots import SLOT_COUNT, slots_of
+from keysweep.keys.slots import SLOT_COUNT, hash_tag, slots_of
 from keysweep.pace.settings import USUAL_PACE
 from keysweep.spec import options as opt
 from keysweep.storage.rdb_file import RdbFile
@@ -76,7 +76,8 @@ def loaded(spec: Spec, journal: Journal) -> Iterator[Spec]:
                 problems.append(f"{measurer} {why}")
                 continue
             server.call("REPLICAOF", "NO", "ONE")
-            _notice_missing_shard(server, spec, journal, is_cluster=len(files) > 1)
+            is_cluster = len(files) > 1 or files[0].is_shard
+            _notice_missing_shard(server, spec, journal, is_cluster=is_cluster)
             # The end of that second, so that no TTL seems longer than it was.
             saved_at_s = max(file.saved_at_s for file in files) + 1
             address = SnapshotAddress(server.endpoint.host, None, name, saved_at_s)
@@ -119,7 +120,7 @@ def _notice_missing_shard(
 ) -> None:
     """No file says which slots its server owned. But keys fall evenly over the slots."""
     _, page = cast(tuple[bytes, list[bytes]], server.call("SCAN", 0, "COUNT", _SAMPLED_KEYS))
-    keys = [key for key in page if b"{" not in key]
+    keys = list({hash_tag(key) or key for key in page})
     # A few hundred numbered keys can miss half of the slots by chance, since CRC16 is linear.
     if len(keys) < (1 if is_cluster else _SAMPLED_KEYS // 2):
         return
