@@ -213,11 +213,11 @@ def test_a_backup_puts_entries_back_in_order_and_once(anywhere, tmp_path, keep):
     assert len(list(keysweep.list_backup(undo))) == 4
     assert keysweep.restore(url, undo, dry_run=True).would_change == removed
     assert keysweep.restore(url, undo, "k:same").changed == 40
-    assert keysweep.restore(url, undo, pace=Pace(max_keys=2500)).changed == 2500
+    assert keysweep.restore(url, undo, resume=True, pace=Pace(max_keys=2500)).changed == 2500
     (app.lpush if keep == "head" else app.rpush)("k:long", "new")
     assert keysweep.restore(url, undo, resume=True).changed == removed - 2540
-    assert keysweep.restore(url, undo).changed == 0
     app.lrem("k:long", 1, "new")
+    assert keysweep.restore(url, undo).changed == 0
     assert held() == before
 
 
@@ -277,3 +277,9 @@ def test_a_plan_and_a_policy_hold(server, tmp_path):
     app.ltrim("log:1", 0, 99)
     assert cli_json("apply", plan, "-y", *target)["changed"] == 180
     assert [app.llen(key) for key in ("log:1", "log:2", "log:audit")] == [10, 10, 100]
+
+
+def test_with_nothing_due_the_preview_lists_no_key(server):
+    server.redis.rpush("log:web", 1, 2)
+    said = cli("trim", "log:*", "--max-length", 5, "--keep", "tail", "-y", "-u", server.url).stderr
+    assert ("none in the selected keys" in said, "log:web" in said) == (True, False)

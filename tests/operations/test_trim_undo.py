@@ -76,3 +76,24 @@ def test_a_lost_reply_does_not_make_replace_push_twice(server, stack, trimmed):
 
     assert not restored(stack.enter_context(Quirk(server, dropping)).url, undo, replace=True)
     assert [server.redis.llen("q")] == pushes
+
+
+@pytest.mark.parametrize(("cycle", "saved", "pushed"), [(12, 9, 0), (20, 15, 40), (9, 5, 9)])
+def test_a_cycle_that_is_popped_up_to_its_repeat_is_not_restored_yet(
+    server, trimmed, cycle, saved, pushed
+):
+    entries = [n % cycle for n in range(saved + 10 + pushed + cycle)]
+    undo = trimmed(entries[: saved + 10])
+    server.redis.rpush("q", *entries[saved + 10 :][: pushed or cycle - 1])
+    server.redis.lpop("q", cycle - saved)
+    length = server.redis.llen("q")
+    assert not restored(server.url, undo)
+    assert restored(server.url, undo, replace=True)
+    assert server.redis.llen("q") == length + saved
+
+
+def test_one_new_entry_is_not_taken_for_the_last_of_many_like_it(server, tmp_path):
+    server.redis.rpush("q", *["x"] * 40)
+    keysweep.trim(server.url, "q", max_length=0, keep="tail", backup=tmp_path / "undo")
+    server.redis.rpush("q", "x")
+    assert not restored(server.url, tmp_path / "undo")

@@ -14,6 +14,7 @@ from keysweep.storage.backup_entries import (
     END_ENTRIES,
     SEARCHED_ENTRIES,
     Entry,
+    ListEnd,
     SavedEntries,
     is_from_head,
 )
@@ -82,8 +83,10 @@ class OpenSaved(Action):
 
     needs_primary = True
 
-    def __init__(self, saved: SavedEntries, put: PutEntries, *, pushes_unsure: bool) -> None:
-        self._saved, self._put, self._pushes_unsure = saved, put, pushes_unsure
+    def __init__(
+        self, saved: SavedEntries, put: PutEntries, *, replace: bool, is_resumed: bool
+    ) -> None:
+        self._saved, self._put, self._replace, self._is_resumed = saved, put, replace, is_resumed
 
     def commands(self, keys: list[bytes]) -> list[Command]:
         arguments: list[bytes | int] = [END_ENTRIES, SEARCHED_ENTRIES]
@@ -94,14 +97,15 @@ class OpenSaved(Action):
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         outcome, saved = new_outcome(), self._saved
-        for key, (length, end, has_last) in answers(keys, replies, Part):
+        for key, (length, end, *found) in answers(keys, replies, Part):
             container, entry = saved.last(key)
             back: int | None = AFTER_ALL
             if container.type == b"list":
                 inwards = end if is_from_head(entry) else end[::-1]
-                back = saved.first_back(key, length, inwards, has_last)
-                # Only once, since after a lost reply some of them may be back.
-                if self._pushes_unsure and (not self._put.writes or saved.visit(key)):
+                # After an earlier run or a lost reply, some of them may be back.
+                was_begun = self._is_resumed or (self._put.writes and not saved.visit(key))
+                back = saved.first_back(key, ListEnd(length, inwards, *found), was_begun=was_begun)
+                if self._replace and not was_begun:
                     back = back or AFTER_ALL
             if back is None:
                 outcome.failed[

@@ -352,8 +352,8 @@ class Restore(Change):
         stop_touching(node.link)
         put = PutEntries(has_field_ttls=has_field_ttls(node.link), replace=replace, is_dry=is_dry)
         if isinstance(self.saved, EntriesBackup):
-            pushes_unsure = replace and not self.is_resumed  # the earlier run may have pushed some
-            return [OpenSaved(self.saved.entries, put, pushes_unsure=pushes_unsure), put]
+            entries = self.saved.entries
+            return [OpenSaved(entries, put, replace=replace, is_resumed=self.is_resumed), put]
         return [PutMembers(self.saved.container or Container(b"", b"set"), put)]
 
     def conclude(self) -> None:

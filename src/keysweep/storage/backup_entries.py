@@ -34,6 +34,13 @@ class Entry(NamedTuple):
     record_id: int = 0
 
 
+class ListEnd(NamedTuple):
+    length: int
+    entries: list[bytes]  # going inwards
+    has_last: bool  # the search has found the last saved entry
+    repeats: bool  # and the outermost entry a second time
+
+
 class _Fit(NamedTuple):
     """A list as it was with the saved entries from the row `start` on."""
 
@@ -144,11 +151,12 @@ class SavedEntries:
         self._query("INSERT OR IGNORE INTO visited VALUES (?)", key)
         return is_first
 
-    def first_back(self, key: bytes, length: int, end: list[bytes], has_last: bool) -> int | None:
+    def first_back(self, key: bytes, now: ListEnd, *, was_begun: bool) -> int | None:
         """The row from which on a list's entries are back, or None if that cannot be known.
 
-        The last saved entry goes back first, and `has_last` says that the search has found it.
+        `was_begun` says that this restore may have pushed some. The last saved goes back first.
         """
+        length, end, has_last, repeats = now
         if self._query("SELECT 1 FROM doubtful WHERE key = ?", key):
             return None
         if not end:
@@ -157,9 +165,13 @@ class SavedEntries:
         ends = [crc32(marks[: 4 * count]) for count in range(1, len(end) + 1)]
         if fits := self._fits(key, length, ends):
             (start, its_length, its_end), *others = fits
-            # An end with few different entries may have come about again by chance.
+            # Any end can come about again, as when the entries cycle and are popped up to there.
             is_distinct = its_end == ends[-1] and len(set(end)) == END_ENTRIES
-            is_sure = start == AFTER_ALL or its_length == length or is_distinct
+            has_grown = was_begun and is_distinct and length > its_length
+            query = """SELECT 1 FROM saved WHERE key = ? AND mark =
+                (SELECT mark FROM saved WHERE key = ? ORDER BY rowid LIMIT 1) LIMIT 1 OFFSET 1"""
+            repeats = repeats or bool(self._query(query, key, key))
+            is_sure = start == AFTER_ALL or (not repeats and (its_length == length or has_grown))
             return start if is_sure and not others else None
         # That end has been popped or pushed since, so some could be anywhere.
         if self._query("SELECT 1 FROM saved WHERE key = ? AND mark = ? LIMIT 1", key, ends[0]):

@@ -34,7 +34,7 @@ def show_preview(preview: Preview, *, label: str, undo: str | None, show_keys: b
         _row("Missing", Text("\n".join(preview.unreachable), "bold red"))
     _row(label, Text(preview.selection, "bold"))
     _row("Matches", _matches(preview))
-    if preview.shapes:
+    if preview.shapes and preview.matches:
         err.print(_shapes(preview, show_keys))
     if preview.rules:
         lines = [f"{_count(preview, count)}: {rule}" for rule, count in preview.rules.items()]
@@ -126,7 +126,7 @@ def _matches(preview: Preview) -> Text:
     sampled = units.keys(preview.examined, preview.unit) if preview.examined else "few"
     if not preview.matches:
         if preview.exact:
-            return Text(f"none in the whole of {preview.whole}")
+            return Text(f"none in {preview.whole} (counted)")
         return Text(f"none among the {sampled} sampled; the rest may hold some")
     text = Text(_count(preview, preview.matches), "bold")
     if preview.in_keys:
