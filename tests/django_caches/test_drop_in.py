@@ -171,6 +171,18 @@ def test_keys_that_the_server_will_not_delete_raise(server, configure, rules):
     assert not keysweep.django.delete_pattern("page:*")
 
 
+def test_an_error_from_the_server_is_no_connection_error(server, configure, stack):
+    configure(f"{server.url}/99")
+    with pytest.raises(redis.ResponseError, match="DB index"):
+        cache.delete_pattern("page:*")
+    configure(KEYSWEEP_PACE=keysweep.Pace(max_stall=1.5))
+    cache.set("page:1", 1)
+    server.call("CONFIG", "SET", "min-replicas-to-write", 1)
+    stack.callback(server.call, "CONFIG", "SET", "min-replicas-to-write", 0)
+    with pytest.raises(redis.ResponseError, match="NOREPLICAS"):
+        cache.delete_pattern("page:*")
+
+
 def test_a_replica_lists_keys_and_deletes_none(server, configure, stack):
     configure()
     cache.set("page:1", 1)

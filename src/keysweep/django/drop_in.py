@@ -4,6 +4,7 @@ The keys are those that django-redis would take: its own `make_pattern` makes th
 """
 
 import logging
+import re
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import Any
@@ -19,6 +20,8 @@ from keysweep.pace.settings import with_default_stall
 from keysweep.sweep.spec import require_instance
 
 _PACE = with_default_stall(None, STALL_S)
+# The server's own words, in errors that keysweep waits out or meets as it logs in.
+_REJECTION = re.compile(r"\b(BUSY|MASTERDOWN|NOREPLICAS|READONLY) |DB index is out")
 
 _log = logging.getLogger("keysweep")
 
@@ -132,6 +135,7 @@ def _as_redis_error(error: KeysweepError) -> KeysweepError:
         raise error
     is_cut_short = isinstance(error, IncompleteError) and not result.failed
     is_unanswered = is_cut_short or not all(part.nodes for part in result.parts or [result])
-    converted = (NoAnswerError if is_unanswered and not is_refusal else RejectedError)(str(error))
+    is_rejected = is_refusal or not is_unanswered or _REJECTION.search(str(error))
+    converted = (RejectedError if is_rejected else NoAnswerError)(str(error))
     converted.result = result
     return converted
