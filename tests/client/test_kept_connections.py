@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import re
 import socket
 import subprocess
 import sys
@@ -172,3 +173,30 @@ def test_a_call_follows_its_client_to_another_server_behind_a_proxy(server, star
         delete_one(successor, client)
         assert server.call("EXISTS", "page:1")
         assert not successor.call("EXISTS", "page:1")
+
+
+@pytest.mark.parametrize("kind", ["url", "unconnected client", "reconnected client"])
+def test_a_call_follows_a_proxy_that_leaves_old_connections_open(server, start, kind):
+    def answer(command, forward):
+        reply = forward(command)  # in containers, two servers can have the same address
+        return re.sub(rb"laddr=\S+", b"laddr=a:1", reply) if command[1:] == [b"INFO"] else reply
+
+    successor = start()
+    with Quirk(server, answer) as proxy, redis.Redis("127.0.0.1", proxy.port, protocol=2) as client:
+        for primary in (server, successor):
+            proxy.real = primary
+            client.connection_pool.disconnect()
+            if kind == "reconnected client":
+                client.ping()
+            delete_one(primary, proxy.url if kind == "url" else client)
+
+
+def test_a_connection_through_a_proxy_is_kept_while_the_clients_is(server):
+    with delayed([server.port], 0.004, 0) as (port,), redis.Redis("127.0.0.1", port) as client:
+        client.ping()
+        delete_one(server, client)
+        first = ours(server)
+        delete_one(server, f"redis://127.0.0.1:{port}")
+        delete_one(server, client)
+        assert len(first) == 1
+        until(lambda: ours(server) == first, 10)

@@ -154,7 +154,10 @@ async def _from_client(client: Any, pace: Pace | None) -> Access:
     else:
         access = Access(dialer, (borrowed.address_of(pool),), timeout_s=timeout_s)
     wait_s = _wait_s(pace, timeout_s)
-    check = partial(borrowed.require_same_database, client, wait_s)
+
+    async def check() -> None:
+        dialer.client_since[:] = await borrowed.require_same_database(client, wait_s)
+
     if pace and access.seeds and dialer.is_far(access.seeds[0]) and borrowed.is_plain(client):
         dialer.checks.append(lambda: run_blocking(check()))
     else:

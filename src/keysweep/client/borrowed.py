@@ -10,12 +10,13 @@ import inspect
 import re
 import secrets
 import threading
+import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from types import FunctionType
 from typing import Any, Self
 
@@ -25,7 +26,6 @@ from redis.utils import str_if_bytes
 
 from keysweep.client.address import Address
 from keysweep.client.dial import CONNECT_TIMEOUT_S, Dialer, explain
-from keysweep.client.kept import kept_links
 from keysweep.client.target import DEFAULT_PORT
 from keysweep.client.tls import SUPPORTED_CLIENT_OPTIONS, ClientTls
 from keysweep.client_libraries import (
@@ -226,16 +226,17 @@ def refuse_overrides(owner: object, names: Collection[str]) -> None:
         raise cannot_copy(f"its {type(owner).__name__} has its own {own[0]}()")
 
 
-async def require_same_database(client: Any, wait_s: float) -> None:
-    """Check the database of the connection that the client's next command would use."""
+async def require_same_database(client: Any, wait_s: float) -> list[float]:
+    """Check the connection that the client would use next. It returns `Dialer.client_since`."""
     pool = pool_of(client)
     if not (client.connection or _may_differ_from_its_settings(pool)):
-        return
+        return []
     db = int(pool.connection_kwargs.get("db") or 0)
     with errors_as_failure():
         async with _next_connection(client) as connection:
             _require_as_configured(connection, pool)
-            is_in_db = await _is_in_database(connection, db, wait_s)
+            (info,) = await _ask(connection, wait_s, ("CLIENT", "INFO"))
+            is_in_db = await _is_in_database(connection, info, db, wait_s)
     if is_in_db is None:
         raise cannot_copy(
             "the server does not say which database its connection is in (allow it CLIENT INFO)"
@@ -246,6 +247,12 @@ async def require_same_database(client: Any, wait_s: float) -> None:
             "a SELECT or through redis_connect_func. Make a client with db= set to the database "
             "that you mean, or pass a URL"
         )
+    return [_first_seen(each) for each in re.findall(r"\bid=\d+ addr=\S+", info)]
+
+
+@lru_cache(maxsize=1024)
+def _first_seen(_connection: str) -> float:
+    return time.monotonic()
 
 
 async def require_same_keys(
@@ -437,12 +444,9 @@ def errors_as_failure() -> Iterator[None]:
         raise FailedError(f"cannot use the client's server: {explain(error)}") from None
 
 
-async def _is_in_database(connection: Any, db: int, wait_s: float) -> bool | None:
+async def _is_in_database(connection: Any, info: str, db: int, wait_s: float) -> bool | None:
     """Ask the server, because redis-py does not track SELECT. None if the server cannot tell."""
-    (client,) = await _ask(connection, wait_s, ("CLIENT", "INFO"))
-    if server := re.search(r" laddr=(\S+)", client):
-        kept_links.note_route(_address(connection), server[1])
-    if found := re.search(r" db=(\d+)", client):
+    if found := re.search(r" db=(\d+)", info):
         return int(found[1]) == db
     # An ACL or a proxy hides CLIENT INFO. No database is -1, so this SELECT changes nothing.
     selected, size, keyspace = await _ask(

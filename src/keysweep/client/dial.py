@@ -43,11 +43,11 @@ _PROXY = (
 )
 
 
-def log_in(link: Link, settings: Mapping[str, Any]) -> None:
+def log_in(link: Link, settings: Mapping[str, Any], *, keeps: bool = False) -> None:
     """`settings` use the names of redis-py's connection arguments."""
     connect_function = settings.get("redis_connect_func")
     if not connect_function:
-        _handshake(link, settings)
+        _handshake(link, settings, keeps=keeps)
         return
     settings = {**settings, "password": _password(settings)}
     connect_function(_ConnectionOverLink(link, settings))
@@ -72,7 +72,7 @@ def login_error(reply: ErrorReply, db: int | None) -> UnavailableError:
     return UnavailableError(f"it refused the login or {database}: {text}")
 
 
-def _handshake(link: Link, settings: Mapping[str, Any]) -> None:
+def _handshake(link: Link, settings: Mapping[str, Any], *, keeps: bool = False) -> None:
     db = int(settings.get("db") or 0)
     if credentials := _credentials(settings):
         reply = _ask(link, (b"AUTH", *credentials))
@@ -82,6 +82,8 @@ def _handshake(link: Link, settings: Mapping[str, Any]) -> None:
             raise login_error(reply, db)
     # Even an error in reply to this shows that a Redis server is there, and that it answers.
     commands: list[Command] = [(b"CLIENT", b"SETINFO", b"LIB-NAME", b"hiredis")]
+    if keeps:
+        commands.append((b"CLIENT", b"INFO"))
     if client_name := settings.get("client_name"):
         commands.append((b"CLIENT", b"SETNAME", _encoded(client_name, settings)))
     if db:
@@ -93,6 +95,7 @@ def _handshake(link: Link, settings: Mapping[str, Any]) -> None:
     if isinstance(reply, ErrorReply) and (reply.code == "NOAUTH" or _refuses_connection(reply)):
         raise login_error(reply, db)
     others = link.receive(len(commands) - 1, give_up)
+    link.is_direct = keeps and link.has_ends_as_in(others[0])
     if db and isinstance(others[-1], ErrorReply):
         raise login_error(others[-1], db)
 
@@ -188,6 +191,8 @@ class Dialer:
     is_wanted: Callable[[], object] = lambda: True  # until the caller's client has gone
     # The check of a distant client, until it has passed. It shares our first round trip.
     checks: list[Callable[[], None]] = field(default_factory=list)
+    # Once that check has passed: since when the client is known to have had its connection.
+    client_since: list[float] = field(default_factory=list)
 
     @classmethod
     def of(cls, login: Login, tls: Tls | None, db: int) -> "Dialer":
@@ -199,7 +204,7 @@ class Dialer:
         self._check()
         link, is_tls = self._open(address), bool(self.start_tls and address.port is not None)
         try:
-            log_in(link, self.settings)
+            log_in(link, self.settings, keeps=self.keeps)
         except Exception as error:  # a credential provider may raise anything, and recover later
             link.close()
             if _needs_password(error):
@@ -241,7 +246,8 @@ class Dialer:
         asks_caller = get("credential_provider") or callable(get("password"))
         if asks_caller or (address.port is not None and _NAME.fullmatch(address.host)):
             return False
-        return self.keeps and bool(kept_links.peek(self._key(address)))
+        link = kept_links.peek(self._key(address))
+        return bool(self.keeps and link and self._may_trust(link))
 
     def reuse(
         self, address: Address, call: Call, commands: Sequence[Command], cost_s: float = 0.0
@@ -251,7 +257,7 @@ class Dialer:
         Whatever goes wrong, a new connection will overcome it or explain it.
         """
         key = self._key(address)
-        if not (self.keeps and key) or not (link := kept_links.take(key)):
+        if not (self.keeps and key) or not (link := kept_links.take(key, self._may_trust)):
             return None
         if not link.is_at_its_address(self._family):
             link.close()
@@ -271,10 +277,20 @@ class Dialer:
                 cost_s=cost_s,
                 meanwhile=self._check,
             )
-            if (not login or replies.pop(0) == b"OK") and not kept_links.predates_route(link):
+            if (not login or replies.pop(0) == b"OK") and self._trusts(link):
                 return link, replies
         self.discard(link)
         return None
+
+    def _trusts(self, link: Link) -> bool:
+        """A proxy may send new connections to another server, and leave the old ones open.
+
+        So one through a proxy serves only while the caller's client uses one that is no newer.
+        """
+        return link.is_direct or any(since <= link.opened_at for since in self.client_since)
+
+    def _may_trust(self, link: Link) -> bool:
+        return bool(self.checks) or self._trusts(link)
 
     def _has_waited_for(self, link: Link) -> bool:
         return time.monotonic() - link.asked_at >= _KEPT_TIMEOUT_S
@@ -286,7 +302,8 @@ class Dialer:
 
     def release(self, link: Link) -> None:
         """Keep it for a later call if it is fit for that, or else close it."""
-        if self.keeps and (key := self._key(link.address)) and (kept := link.hand_on()):
+        key = self._key(link.address)
+        if self.keeps and key and self._trusts(link) and (kept := link.hand_on()):
             kept_links.put(key, kept, self.is_wanted)
         link.close()
 

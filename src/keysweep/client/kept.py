@@ -1,6 +1,5 @@
 """The connections that wait between calls, in this process."""
 
-import math
 import os
 import threading
 import time
@@ -8,14 +7,12 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import NamedTuple
 
-from keysweep.client.address import Address
 from keysweep.client.link import Link
 from keysweep.client.parallel import in_background
 from keysweep.errors import FailedError
 
 _MOST = 64
-# From its opening, in use or not, since a proxy may come to lead to another server.
-_LIFE_S = 30.0
+_LIFE_S = 30.0  # from its opening, in use or not
 _CHECK_EVERY_S = 0.5
 
 
@@ -38,24 +35,14 @@ class _KeptLinks:
         self._lock = threading.Lock()
         self._all: list[_Kept] = []
         self._is_watched = False
-        self._routes: dict[Address, tuple[str, float]] = {}  # each with when it was first seen
-
-    def note_route(self, address: Address, server: str) -> None:
-        """A caller's client has reached `server` at that address, perhaps through a proxy."""
-        if self._routes.get(address, ("",))[0] != server:
-            self._routes[address] = server, time.monotonic()
-
-    def predates_route(self, link: Link) -> bool:
-        """If so, it may lead to a server that the caller's client has left."""
-        return link.opened_at < self._routes.get(link.address, ("", -math.inf))[1]
 
     def peek(self, key: Hashable) -> Link | None:
         return next((each.link for each in reversed(self._all) if each.key == key), None)
 
-    def take(self, key: Hashable) -> Link | None:
+    def take(self, key: Hashable, is_fit: Callable[[Link], bool]) -> Link | None:
         with self._lock:
             for each in reversed(self._all):
-                if each.key == key and not each.is_stale:
+                if each.key == key and not each.is_stale and is_fit(each.link):
                     self._all.remove(each)
                     return each.link
         return None

@@ -116,6 +116,7 @@ class Link:
         self.opened_at = time.monotonic()
         self.unanswered = 0  # writes
         self.is_reusable = False  # it is as it was after the login, and the server is a primary
+        self.is_direct = False  # the server has shown that no proxy or NAT stands between
         self.costs: dict[Hashable, tuple[float, int]] = {}  # that earlier calls have measured
         # Replies to an inspection that went with a batch: when they came, and `bytes_sent` then.
         self.inspection: tuple[list[Reply], float, int] | None = None
@@ -151,6 +152,17 @@ class Link:
         except OSError:
             return False
         return any(each[4][0] == peer for each in found)
+
+    def has_ends_as_in(self, client_info: Reply) -> bool:
+        """Whether the server sees the same addresses at both ends as we do."""
+        try:
+            ours, theirs = self._socket.getsockname(), self._socket.getpeername()
+        except OSError:
+            return False
+        seen = re.sub(r"[][]", "", str(client_info))  # IPv6 comes in brackets
+        if self.address.port is None:
+            return f" laddr={theirs}:0" in seen
+        return f" addr={ours[0]}:{ours[1]} laddr={theirs[0]}:{theirs[1]} " in seen
 
     def share_server(self, call: Call) -> None:
         """From now on, take turns with this process's other calls to the same server."""
@@ -294,7 +306,7 @@ class Link:
         self.turns.leave()
         link = Link(self._socket, self.address, Patience())
         link.opened_at, link.round_trip_s = self.opened_at, self.round_trip_s
-        link.has_time, link.costs = self.has_time, self.costs
+        link.has_time, link.costs, link.is_direct = self.has_time, self.costs, self.is_direct
         return link
 
     def close(self) -> None:
