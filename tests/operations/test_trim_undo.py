@@ -58,8 +58,7 @@ def test_a_queue_that_has_moved_on_gets_its_entries(server, trimmed):
 def test_a_resumed_trim_does_not_forget_what_it_removed(server, trimmed):
     trimmed(["x"] * 50, resume=True, pace=Pace(max_keys=20))
     undo = trimmed(["x"] * 20, resume=True)
-    assert not restored(server.url, undo)
-    assert restored(server.url, undo, replace=True)
+    assert restored(server.url, undo)
     assert server.redis.llen("q") == 70
 
 
@@ -97,3 +96,12 @@ def test_one_new_entry_is_not_taken_for_the_last_of_many_like_it(server, tmp_pat
     keysweep.trim(server.url, "q", max_length=0, keep="tail", backup=tmp_path / "undo")
     server.redis.rpush("q", "x")
     assert not restored(server.url, tmp_path / "undo")
+
+
+@pytest.mark.parametrize("pushed", [0, 36])
+def test_a_cycle_that_is_popped_between_two_runs_loses_no_saved_entry(server, trimmed, pushed):
+    trimmed([n % 12 for n in range(60)], resume=True, pace=Pace(max_keys=9))
+    server.redis.lpop("q", 3)
+    undo = trimmed([n % 12 for n in range(pushed)], resume=True)
+    assert restored(server.url, undo)
+    assert server.redis.llen("q") == 57 + pushed

@@ -13,7 +13,7 @@ from keysweep.actions import OnEntries, Outcome, Part
 from keysweep.actions.saving import BYTES_PER_UNIT
 from keysweep.client.link import Command, Reply
 from keysweep.errors import FailedError
-from keysweep.storage.backup_entries import Entry
+from keysweep.storage.backup_entries import REMOVED, Entry
 from keysweep.storage.backup_format import Container
 from keysweep.storage.backup_writer import BackupWriter
 
@@ -77,6 +77,12 @@ class EntryWork:
                         for each in entries
                     ]
                 )
+
+    def confirm(self, key: bytes, entry: Entry) -> None:
+        """A list has surely lost its saved entries up to this one, whatever it holds later."""
+        if self.backup:
+            with suppress(FailedError):
+                self.backup.add([(bytes(key), b"", REMOVED, entry.record_id)])
 
     def pass_over(self, key: bytes, why: str, counts: dict[str, int]) -> None:
         self.watch.left(key, why, 0)

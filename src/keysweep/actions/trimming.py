@@ -269,6 +269,8 @@ class _CutSaved(_OnType):
             removed, rest = letters.count(b"c"), part.entries[part.allowed :]
             outcome.changed += removed
             self._work.watch.took(part.key, removed)
+            if removed and self._type == b"list":
+                self._work.confirm(part, part.entries[letters.rindex(b"c")])
             part.tries, due = 0 if removed else part.tries + 1, due - removed
             if removed == part.allowed and rest and due:
                 part.entries, part.due = rest, len(rest)

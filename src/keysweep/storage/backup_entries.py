@@ -22,6 +22,7 @@ END_ENTRIES = 8  # that a list's end is known by
 SEARCHED_ENTRIES = 5000  # from a list's end, for saved entries that newer ones hide
 # From the head; first of its key since the run connected; the list's length; the two checksums.
 _PLACE = struct.Struct("<??QII")
+REMOVED = 1  # as the expiry time of a record with no payload, which is then no tombstone
 _SIGN = 1 << 63  # SQLite's integers are signed, and record ids are not
 AFTER_ALL = _SIGN - 1  # a row beyond the last
 _PAGE_ENTRIES, _PAGE_BYTES = 2000, 1 << 20
@@ -81,6 +82,7 @@ class SavedEntries:
         columns = "key, member, id, payload, expiry, mark, length, with_it, without_it"
         database.execute(f"CREATE TABLE saved ({columns})")
         database.execute("CREATE TABLE doubtful (key PRIMARY KEY)")  # may hold entries twice
+        database.execute("CREATE TABLE removed (key PRIMARY KEY, last_row)")
         database.execute("CREATE TABLE visited (key PRIMARY KEY)")
         database.execute("CREATE INDEX by_key ON saved (key)")
         database.execute("CREATE INDEX by_id ON saved (id)")
@@ -97,8 +99,7 @@ class SavedEntries:
         with scratch_errors():
             for are_saved, records in groupby(frame, lambda record: bool(record.payload)):
                 if not are_saved:
-                    ids = [(record.record_id - _SIGN,) for record in records]
-                    self._database.executemany("DELETE FROM saved WHERE id = ?", ids)
+                    self._settle(list(records))
                     continue
                 for record in records:
                     member, is_first, *place = _place_of(record)
@@ -111,14 +112,28 @@ class SavedEntries:
                 self._database.executemany(insert, rows)
                 rows.clear()
 
+    def _settle(self, records: list[Record]) -> None:
+        for is_removed, query in (
+            (True, "INSERT OR REPLACE INTO removed SELECT key, rowid FROM saved WHERE id = ?"),
+            (False, "DELETE FROM saved WHERE id = ?"),
+        ):
+            ids = [
+                (r.record_id - _SIGN,)
+                for r in records
+                if (r.expires_at_ms == REMOVED) is is_removed
+            ]
+            self._database.executemany(query, ids)
+
     def _drop_unremoved(self, key: bytes, length: int, end: int) -> None:
         """Those that a later run found at the list's end again."""
-        fits = self._fits(key, length, [end])
-        if not fits:
+        ((removed,),) = self._query("SELECT max(last_row) FROM removed WHERE key = ?", key)
+        fits = self._fits(key, length, [end], after=removed or 0)
+        if not fits or (fits[0].start == AFTER_ALL and not fits[1:]):
             return
         query = "SELECT mark FROM saved WHERE key = ? AND rowid >= ? ORDER BY rowid LIMIT ?"
         marks = self._query(query, key, fits[0].start, END_ENTRIES)
-        if len(fits) == 1 and (fits[0].length == length or len(set(marks)) == len(marks)):
+        has_grown = length > fits[0].length and len(set(marks)) == len(marks)
+        if len(fits) == 1 and (length == fits[0].length or has_grown):
             self._query("DELETE FROM saved WHERE key = ? AND rowid >= ?", key, fits[0].start)
         else:
             self._query("INSERT OR IGNORE INTO doubtful VALUES (?)", key)
@@ -183,14 +198,14 @@ class SavedEntries:
         query = "SELECT length - 1, without_it FROM saved WHERE key = ? ORDER BY rowid DESC LIMIT 1"
         return _Fit(AFTER_ALL, *(self._query(query, key) or [(0, None)])[0])
 
-    def _fits(self, key: bytes, length: int, ends: list[int]) -> list[_Fit]:
+    def _fits(self, key: bytes, length: int, ends: list[int], after: int = 0) -> list[_Fit]:
         """The places at which the list had such an end: none, the only one, or some of several."""
         left = [fit for fit in [self._as_left(key)] if fit.end in ends]
         if left and length <= left[0].length:  # it has no room for any
             return left
         query = f"""SELECT rowid, length, with_it FROM saved
-            WHERE key = ? AND with_it IN ({", ".join(map(str, ends))}) LIMIT 2"""
-        return left + [_Fit(*row) for row in self._query(query, key)]
+            WHERE key = ? AND rowid > ? AND with_it IN ({", ".join(map(str, ends))}) LIMIT 2"""
+        return left + [_Fit(*row) for row in self._query(query, key, after)]
 
     def entries(self, key: bytes, before: int) -> Iterator[tuple[bytes, list[Entry]]]:
         """Page by page, each with the key's type at the time. The last saved come first."""
