@@ -318,12 +318,12 @@ def test_a_primary_that_is_promoted_back_after_a_long_time(start_cluster, stack)
     def there_and_back():
         cluster.promote(replica)
         until(lambda: is_in_sync(replica, primary))
-        time.sleep(4.5)  # longer than the run waits for a node
+        time.sleep(12.5)  # longer than the run waits for a node
         cluster.promote(primary)
 
     failovers = threading.Thread(target=there_and_back)
     result = sweep_through(
-        cluster.url, failovers.start, pace=Pace(rate=1300, max_stall=4), after=100
+        cluster.url, failovers.start, pace=Pace(rate=600, max_stall=12), after=100
     )
     failovers.join()
     assert_swept(cluster, result)

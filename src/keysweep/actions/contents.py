@@ -87,7 +87,7 @@ class CheckContents(Action):
 
     def commands(self, keys: list[bytes]) -> list[Command]:
         room = b"".join([b"1" if key.size else b"0" for key in all_held(keys)])
-        source = script("conditions", "contents")
+        source = script("contents")
         return [(b"EVAL", source, len(keys), *keys, *self._filters, _SMALL_BYTES, room)]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:

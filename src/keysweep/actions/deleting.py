@@ -31,7 +31,7 @@ class UnlinkIf(Scripted):
 
     def __init__(self, conditions: Conditions, *removal: bytes) -> None:
         """With a `removal`, ZREM or SREM, each key's member leaves the index in the same step."""
-        super().__init__(script("conditions", "unlink"), conditions, *removal)
+        super().__init__(script("unlink"), conditions, *removal)
         self.unindexes = bool(removal)
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:

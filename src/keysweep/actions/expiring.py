@@ -51,7 +51,7 @@ class TtlChange:
 
 class TtlScript(Scripted):
     def __init__(self, ending: str, conditions: Conditions, change: TtlChange) -> None:
-        source = script("conditions", "clock", "expiry", ending)
+        source = script(ending)
         counting = b"in" if change.is_relative else b"at"
         super().__init__(source, conditions, change.rule.flags.encode(), counting)
         self.change = change

@@ -129,7 +129,7 @@ class _ReadEntries(_OnIndex):
         index, members = self._index, [APP_MARK, *self._index.templates.ids_of(keys)]
         if index.backup:
             reading = b"ZMSCORE" if index.is_sorted else b"SMISMEMBER"
-            return [(b"EVAL", script("clock", "index_entries"), 1, index.key, reading, *members)]
+            return [(b"EVAL", script("index_entries"), 1, index.key, reading, *members)]
         return [(b"ZMSCORE", index.key, *members)] if index.is_sorted else []
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:

@@ -394,7 +394,7 @@ class _Read(_OnPages):
         for page in as_parts(keys, _Page):
             members = self._marks(page) + page.members
             arguments += (page.type, len(members), *members)
-        source = script("clock", "member_types", "members_read")
+        source = script("members_read")
         return [(b"EVAL", source, len(keys), *keys, *arguments)]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
@@ -447,7 +447,7 @@ class _Remove(_OnPages):
             arguments += (page.type, page.due)
             for entry, is_near in zip(page.entries, are_near, strict=True):
                 arguments += (*entry[:3], int(is_near))
-        source = script("member_types", "members_remove")
+        source = script("members_remove")
         return [(b"EVAL", source, len(declared), *declared, *arguments)]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:

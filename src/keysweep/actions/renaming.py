@@ -115,7 +115,7 @@ class RenameIf(Scripted, RenameKeys):
     commands_per_key = 0
 
     def __init__(self, conditions: Conditions, moves: Moves, backup: BackupWriter | None) -> None:
-        Scripted.__init__(self, script("conditions", "rename"), conditions)
+        Scripted.__init__(self, script("rename"), conditions)
         RenameKeys.__init__(self, moves, backup)
 
     def commands(self, keys: list[bytes]) -> list[Command]:

@@ -233,7 +233,7 @@ class CompareCopies(Action):
         self._is_dry = is_dry
 
     def commands(self, keys: list[bytes]) -> list[Command]:
-        start = b"EVAL", script("clock", "lasts", "dump_lasting"), 1
+        start = b"EVAL", script("dump_lasting"), 1
         commands: list[Command] = []
         for key in all_held(keys):
             most_bytes = 2 * _memory_bytes([key]) + _UNPACKED_BYTES
@@ -268,7 +268,7 @@ class ReplaceValues(RestoreValues):
     def commands(self, keys: list[bytes]) -> list[Command]:
         each = zip(all_held(keys), super().commands(keys), strict=True)
         arguments = [(key.expires_at_ms, len(command), *command) for key, command in each]
-        return [(b"EVAL", script("clock", "replace"), len(keys), *keys, *chain(*arguments))]
+        return [(b"EVAL", script("replace"), len(keys), *keys, *chain(*arguments))]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         return super().settle(keys, list(chain.from_iterable(replies)))
@@ -278,7 +278,7 @@ class RestoreTtls(Scripted):
     writes = True
 
     def __init__(self, *, replace: bool, slack_ms: int) -> None:
-        source = script("conditions", "clock", "expiry", "swap_expiry")
+        source = script("swap_expiry")
         super().__init__(source, Conditions(), slack_ms)
         self._replace = replace
 

@@ -49,7 +49,7 @@ class PutEntries(OnEntries):
                 ]
             arguments += (part.type, part.expires_at_ms, len(entries))
             arguments += chain.from_iterable([entry[:3] for entry in entries])
-        source = script("clock", "member_types", "members_put")
+        source = script("members_put")
         return [(b"EVAL", source, len(keys), *keys, *self._settings, *arguments)]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:

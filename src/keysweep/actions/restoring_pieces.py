@@ -154,17 +154,17 @@ class RestoreInPieces(InPieces):
         declared = (key, restoring.temporary, *(self._temporaries.get(key, ()) if is_begin else ()))
         start = (len(declared), *declared, value.type.encode(), TEMPORARY_TTL_MS)
         if restoring.compares and self._compared:
-            source = script("clock", "lasts", "big_types", "big_temporary", "big_compare")
+            source = script("big_compare")
             return [
                 (b"EVAL", source, *start, key.expires_at_ms, *_compared(restoring, self._compared))
             ]
         if restoring.step == "write":
-            return [(b"EVAL", script("big_temporary", "big_write"), *start, *_arguments(restoring))]
+            return [(b"EVAL", script("big_write"), *start, *_arguments(restoring))]
         if is_begin:
-            source = script("big_types", "big_temporary", "big_begin")
+            source = script("big_begin")
             last = (value.length, int(value.has_field_ttls))
         else:
-            source = script("clock", "big_types", "big_temporary", "big_publish")
+            source = script("big_publish")
             last = (value.length, key.expires_at_ms)
         return [(b"EVAL", source, *start, restoring.placeholder, self._replace, *last)]
 

@@ -168,7 +168,7 @@ class SaveValues(Scripted):
         *,
         is_compared_later: bool = True,
     ) -> None:
-        source = script("conditions", "clock", "batch", "dump")
+        source = script("dump")
         reads_strings = int(limit.support.reads_strings)
         super().__init__(source, conditions, limit.largest, _SMALL_BYTES, reads_strings)
         self._limit = limit
@@ -428,7 +428,7 @@ class UnlinkSaved(_IfAsSaved):
         id_of: Callable[[bytes], bytes] | None,
     ) -> None:
         self._id_of = id_of
-        source = script("conditions", "clock", "batch", "unlink_saved")
+        source = script("unlink_saved")
         super().__init__(source, conditions, backup, limit.largest)
 
     def arguments(self, keys: list[bytes]) -> list[bytes | int]:
@@ -444,7 +444,7 @@ class UnlinkSaved(_IfAsSaved):
 
 class SetSavedTtl(_IfAsSaved):
     def __init__(self, conditions: Conditions, change: TtlChange, backup: BackupWriter) -> None:
-        source = script("conditions", "clock", "expiry", "swap_expiry")
+        source = script("swap_expiry")
         super().__init__(source, conditions, backup, 0)
         self._retiming = change
 

@@ -134,7 +134,7 @@ class SaveInPieces(InPieces):
         if saving.step == "recheck":
             return []  # with a round trip for each, the first back would be stale again
         if saving.step == "describe":
-            source = script("conditions", "clock", "big_types", "big_describe")
+            source = script("big_describe")
             may_read = not self._limit.support.lacking_for_streams
             consumers = self._limit.largest // _CONSUMER_BYTES if may_read else -1
             # The empty transaction ends any earlier WATCH, and shows that one is still allowed.
@@ -145,14 +145,14 @@ class SaveInPieces(InPieces):
                 (b"EVAL", source, *checked, consumers),
             ]
         if saving.step in ("check", "unlink"):
-            source = script("conditions", "clock", "big_types", "big_finish")
+            source = script("big_finish")
             rest = (key.expires_at_ms, int(self.writes), saving.state)
             last: Command = (b"EVAL", source, *checked, *value, *rest)
             # Over maxmemory, Redis 7.2 and older queue no command in a transaction.
             return (
                 [(b"MULTI",), last, (b"EXEC",)] if self.writes else [last, (b"MULTI",), (b"EXEC",)]
             )
-        start = (b"EVAL", script("big_types", "big_read"), 1, key, *value)
+        start = (b"EVAL", script("big_read"), 1, key, *value)
         settings = (self._limit.longest_element, int(self._limit.support.has_field_ttls))
         commands: list[Command] = []
         for cursor, units in saving.next_pieces:

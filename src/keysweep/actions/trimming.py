@@ -101,7 +101,7 @@ class _Measure(Scripted):
     _to_go = 0  # of a key that takes several batches
 
     def __init__(self, work: EntryWork, rule: Trimming, conditions: Conditions) -> None:
-        source = script("conditions", "trim_due", "trim_measure")
+        source = script("trim_measure")
         super().__init__(source, conditions, *rule.arguments)
         self.work, self.rule, self.writes = work, rule, not work.is_dry
         # Trimming itself makes a key smaller.
@@ -192,7 +192,7 @@ class _Cut(_OnType):
 
     def commands(self, keys: list[bytes]) -> list[Command]:
         allowed = [part.allowed for part in as_parts(keys, Part)]
-        return self._call(script("conditions", "trim_due", "trim_cut"), keys, *allowed)
+        return self._call(script("trim_cut"), keys, *allowed)
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         outcome = new_outcome()
@@ -204,7 +204,7 @@ class _Cut(_OnType):
 
 
 def _with_backup() -> bytes:
-    return script("clock", "conditions", "trim_due", "trim_saved")
+    return script("trim_saved")
 
 
 class _Read(_OnType):

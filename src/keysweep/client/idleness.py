@@ -9,12 +9,10 @@ import re
 import time
 from dataclasses import dataclass, field
 from functools import cache
-from importlib.resources import files
-from itertools import combinations
 
 from keysweep.client.link import Command, Link, Reply
 from keysweep.client.node import Info, Node, info_commands, text_of
-from keysweep.client.scripts import script
+from keysweep.client.scripts import script, script_names
 from keysweep.errors import RefusedError
 from keysweep.keys.conditions import IDLE_OVER
 from keysweep.lua import script_sha
@@ -35,16 +33,6 @@ _REQUIRED_FIELDS = (
 _FORKS = ("rdb_bgsave", "aof_rewrite", "module_fork")
 _LONG_FORK_SHARE = 0.1  # of the --idle-over period
 _AFTER_FORK_S = 2  # time for keys in constant use to be read again
-_SHARED_LUA = ("conditions", "clock", "expiry")
-_BACKUP_LUA = [
-    ("conditions", "clock", "batch"),
-    ("conditions", "clock", "big_types"),
-    ("clock", "big_types", "big_temporary"),
-    ("big_types", "big_temporary"),
-    ("big_types",),
-    ("clock", "member_types"),
-    ("big_temporary",),
-]
 
 
 def untrusted(link: Link, why: str) -> RefusedError:
@@ -215,10 +203,6 @@ def scripts_may_backdate(link: Link, clock: IdleClock) -> bool:
 
 @cache
 def _own_script_shas() -> frozenset[bytes]:
-    """Each of keysweep's scripts is one Lua file after some of the shared ones, or a probe."""
-    folder = files("keysweep.client").joinpath("lua")
-    endings = [file.name[:-4] for file in folder.iterdir() if file.name.endswith(".lua")]
-    starts = [s for n in range(len(_SHARED_LUA) + 1) for s in combinations(_SHARED_LUA, n)]
-    starts += _BACKUP_LUA
-    sources = [b"return 1", *(script(*start, ending) for start in starts for ending in endings)]
+    """But for that of `restore --replace`, which does store its arguments."""
+    sources = [b"return 1", *(script(name) for name in script_names() if name != "replace")]
     return frozenset(map(script_sha, sources))

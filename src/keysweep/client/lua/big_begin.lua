@@ -1,3 +1,4 @@
+-- After: big_types big_temporary
 -- ARGV[3] is the placeholder, ARGV[4] is 1 to replace the key, ARGV[5] is a string's length,
 -- and ARGV[6] is 1 if any field has a TTL. KEYS[3] onwards are the temporary keys of all tries.
 local placeholder = ARGV[3]

@@ -1,3 +1,4 @@
+-- After: clock lasts big_types big_temporary
 -- Whether the key holds a piece: c if so, else t. ARGV[3] is the value's expiry time, ARGV[4] its
 -- length or -1, and ARGV[5] where the piece starts. Its elements follow, as the backup has them.
 local call, start = redis.call, tonumber(ARGV[5])

@@ -1,3 +1,4 @@
+-- After: conditions clock big_types
 -- Returns the letter of a key that is not selected. Else its type, size, expiry time and length,
 -- which is -1 if it cannot be read in pieces, and a stream's state. A stream with more groups and
 -- consumers than ARGV[4] gets only their number. ARGV[4] is -1 if no stream may be read.

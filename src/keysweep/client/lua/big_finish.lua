@@ -1,3 +1,4 @@
+-- After: conditions clock big_types
 -- Runs before EXEC, so WATCH vouches for the value. ARGV[4] to [6] are the type, length and expiry
 -- time that were saved, ARGV[7] is 1 to unlink the key, and ARGV[8] is a stream's state.
 local key = KEYS[1]

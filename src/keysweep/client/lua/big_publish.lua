@@ -1,3 +1,4 @@
+-- After: clock big_types big_temporary
 -- ARGV[3] is the placeholder, ARGV[4] is 1 to replace the key, ARGV[5] is the value's length or -1
 -- if that is not known, and ARGV[6] is its expiry time or -1.
 local length, expiry = tonumber(ARGV[5]), tonumber(ARGV[6])

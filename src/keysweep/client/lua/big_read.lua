@@ -1,3 +1,4 @@
+-- After: big_types
 -- Reads a piece of KEYS[1], whose type and length were ARGV[1] and [2], from the offset or cursor
 -- ARGV[3]. ARGV[4] is its budget in bytes, where an element counts as ARGV[5] bytes more than it
 -- has. It reads ARGV[6] elements at a time, so that a run of big ones soon ends the piece.

@@ -1,3 +1,4 @@
+-- After: big_temporary
 -- For a string, ARGV[3] is an offset and ARGV[4] the bytes. For a collection, ARGV[3] says how many
 -- arguments follow for its command. After those come fields, each with its expiry time.
 -- A stream has the steps of docs/formats.md, each after the number of its words.

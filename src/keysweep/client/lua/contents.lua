@@ -1,3 +1,4 @@
+-- After: conditions
 -- Changes nothing. ARGV[4] is the longest string that the batch has made no room for, and ARGV[5]
 -- has a 1 for each key that it has room for. For each key it returns its letter; or its length if
 -- it is selected, which is 0 for a hash; or the length, negated, of a string that it did not search.

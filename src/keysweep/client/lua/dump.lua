@@ -1,3 +1,4 @@
+-- After: conditions clock batch
 -- ARGV[4] is the largest value to dump, and ARGV[5] the largest that the batch has made no room
 -- for; ARGV[6] is 1 if small strings may be read with MGET; ARGV[7] has a 1 for each key that the
 -- batch has room for. Returns an answer for each key, and their expiry times if any has one. An

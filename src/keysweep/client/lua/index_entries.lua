@@ -1,3 +1,4 @@
+-- After: clock
 -- Reads the index KEYS[1] with ARGV[1], ZMSCORE or SMISMEMBER, for the members that follow.
 -- Returns the index's expiry time, and then the answer for each member.
 local out = {expiry_of(KEYS[1], redis.call('PTTL', KEYS[1]))}

@@ -1,3 +1,4 @@
+-- After: clock member_types
 -- A 1 follows to replace a member that is there, and a 1 to change nothing. Each key has its expiry
 -- time, which it has lost if it was emptied, a count, and that many members, each with its value and
 -- its own expiry time. A list's entries have LPUSH or RPUSH for a value. Returns a letter for each:

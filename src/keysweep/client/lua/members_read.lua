@@ -1,3 +1,4 @@
+-- After: clock member_types
 -- The longest value to read follows, which is also about as much as one script reads. Each key has
 -- a count and that many members. Returns for each key its expiry time; for the members that there
 -- was room for their value, or the length of one that is too long, or nil; and their expiry times.

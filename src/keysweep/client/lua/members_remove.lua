@@ -1,3 +1,4 @@
+-- After: member_types
 -- The number of keys with members follows. Each has a count, and for that many members: the member,
 -- the value and expiry time that it must still have, and a 1 if the next of the other KEYS must not
 -- exist. Returns a letter for each member: c removed, g gone, f its key exists, x not as it was read.

@@ -1,3 +1,4 @@
+-- After: conditions
 -- KEYS are the keys, and then their new names. The letter t: the new name is taken.
 local letters, total = {}, #KEYS / 2
 for i = 1, total do

@@ -1,3 +1,4 @@
+-- After: clock
 -- For each key, ARGV has its expiry time or -1, a number of arguments, and that command. With an
 -- expiry time in the past, the command would only delete the key that is there now.
 -- Returns for each key l if it is too late, or else the command's reply.

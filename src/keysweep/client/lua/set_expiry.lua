@@ -1,3 +1,4 @@
+-- After: conditions clock expiry
 local letters = {}
 for i, key in ipairs(KEYS) do
   local letter, _, new = plan(i, key)

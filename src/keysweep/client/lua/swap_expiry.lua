@@ -1,3 +1,4 @@
+-- After: conditions clock expiry
 -- ARGV[4] is how many milliseconds an expiry time may have shifted. Then come two for each key:
 -- the expiry times that it may have, between commas, or '' for any; and the one that it gets.
 local slack = tonumber(ARGV[4])

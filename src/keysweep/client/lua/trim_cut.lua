@@ -1,3 +1,4 @@
+-- After: conditions trim_due
 -- The type follows, and for each key how many entries it may lose. Returns for each how many it has
 -- lost, and its state after that.
 local NODE_ENTRIES = 100

@@ -1,3 +1,4 @@
+-- After: conditions trim_due
 -- For each key that is selected: its state, its bytes, and the score of the oldest member that
 -- would stay or a stream's last id. Else a letter.
 local found = {}

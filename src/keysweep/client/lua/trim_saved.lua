@@ -1,3 +1,4 @@
+-- After: clock conditions trim_due
 -- Trimming with a backup. The type follows, and `read` or `cut`. Each answer comes after the
 -- state that the key had.
 local type, at, results = ARGV[FIRST], FIRST + 2, {}

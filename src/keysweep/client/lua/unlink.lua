@@ -1,3 +1,4 @@
+-- After: conditions
 -- ARGV[4], if given, is the command that takes the member of a key that is gone out of its index.
 local letters, going, has_only_index = {}, {}, ARGV[1] == '' and ARGV[2] == ''
 for i, key in ipairs(KEYS) do

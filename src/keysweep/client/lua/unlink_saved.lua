@@ -1,3 +1,4 @@
+-- After: conditions clock batch
 -- ARGV[4] is the largest value to dump, and ARGV[5] the length of the longest saved string.
 -- ARGV[6] has a 1 for each key that was saved as a dump, or is ''. ARGV[7] has a 1 for each key
 -- that must go in one step with the next. Then comes each key's value, or its dump, or the SHA-1 of
