@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keysweep.analysis.naming import flaws_of
+from keysweep.analysis.naming import flaws_in_text, has_mixed_case, lacks_namespace
+from keysweep.keys.folding import fold, split_key
 from keysweep.keys.glob import Glob
 from keysweep.keys.shape_patterns import glob_of, is_glob_exact, regex_of
 from keysweep.keys.shape_tree import MAX_BRANCHES, ShapeTree
@@ -142,12 +143,14 @@ def test_keys_with_no_structure_make_a_bounded_tree(choices, depth):
         (b"search:<script>", "raw-input"),
         (b"user:a b", "spaces"),
         (b"blob:" + b"a" * 300, "long-name"),
-        (b"12345", "no-namespace"),
-        (b"User:1", "mixed-case"),
     ],
 )
 def test_flaws(name, kind):
-    assert flaws_of(name)[0].kind == kind
+    assert flaws_in_text(name)[0].kind == kind
+
+
+def test_flaws_of_a_first_segment():
+    assert (lacks_namespace((fold(b"12345"),)), has_mixed_case(b"User")) == (True, True)
 
 
 @pytest.mark.parametrize(
@@ -164,4 +167,6 @@ def test_flaws(name, kind):
     ],
 )
 def test_conventional_keys_have_no_flaw(name):
-    assert flaws_of(name.encode()) == []
+    segments = tuple(map(fold, split_key(name.encode())))
+    assert flaws_in_text(name.encode()) == []
+    assert not (lacks_namespace(segments) or has_mixed_case(segments[0]))

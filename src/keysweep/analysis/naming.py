@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from keysweep.keys.folding import PLACEHOLDER, URL_START, fold, split_key
+from keysweep.keys.folding import PLACEHOLDER, URL_START
 
 MAX_NAME_BYTES = 256
 
@@ -115,14 +115,3 @@ def lacks_namespace(segments: tuple[bytes, ...]) -> bool:
 def has_mixed_case(namespace: bytes) -> bool:
     first_word = re.match(rb"[a-zA-Z]*", namespace)
     return bool(first_word and re.search(rb"[a-z][A-Z]|[A-Z][a-z]", first_word[0]))
-
-
-def flaws_of(name: bytes) -> list[Flaw]:
-    """Judged from this key alone. An audit also compares it with the other keys."""
-    segments = tuple(map(fold, split_key(name)))
-    flaws = flaws_in_text(name)
-    if lacks_namespace(segments):
-        flaws.append(NO_NAMESPACE)
-    if has_mixed_case(segments[0]):
-        flaws.append(MIXED_CASE)
-    return flaws
