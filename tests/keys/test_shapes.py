@@ -169,4 +169,5 @@ def test_flaws_of_a_first_segment():
 def test_conventional_keys_have_no_flaw(name):
     segments = tuple(map(fold, split_key(name.encode())))
     assert flaws_in_text(name.encode()) == []
-    assert not (lacks_namespace(segments) or has_mixed_case(segments[0]))
+    assert not lacks_namespace(segments)
+    assert not has_mixed_case(segments[0])

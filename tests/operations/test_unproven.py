@@ -153,7 +153,7 @@ def test_many_masked_keys_leave_no_room_for_others(server, tmp_path):
 def test_a_goal_just_below_an_empty_server_is_refused(server):
     server.fill(cache=2000)
     keysweep.delete(server.url, "cache:*", until_memory="1GB")
-    server.call("FLUSHALL")
+    server.call("FLUSHALL", "SYNC")
     goal = int(server.info("memory")["used_memory"]) - 10_000
     server.fill(cache=2000)
     with pytest.raises(RefusedError, match="with no keys"):
