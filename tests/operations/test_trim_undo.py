@@ -58,7 +58,8 @@ def test_a_queue_that_has_moved_on_gets_its_entries(server, trimmed):
 def test_a_resumed_trim_does_not_forget_what_it_removed(server, trimmed):
     trimmed(["x"] * 50, resume=True, pace=Pace(max_keys=20))
     undo = trimmed(["x"] * 20, resume=True)
-    assert restored(server.url, undo)
+    assert not restored(server.url, undo)
+    assert restored(server.url, undo, replace=True)
     assert server.redis.llen("q") == 70
 
 
@@ -103,5 +104,13 @@ def test_a_cycle_that_is_popped_between_two_runs_loses_no_saved_entry(server, tr
     trimmed([n % 12 for n in range(60)], resume=True, pace=Pace(max_keys=9))
     server.redis.lpop("q", 3)
     undo = trimmed([n % 12 for n in range(pushed)], resume=True)
-    assert restored(server.url, undo)
+    assert not restored(server.url, undo)
+    assert restored(server.url, undo, replace=True)
     assert server.redis.llen("q") == 57 + pushed
+
+
+def test_entries_that_a_restart_brought_back_are_restored_once(server, trimmed):
+    trimmed(range(50), resume=True, pace=Pace(max_keys=20))
+    server.redis.lpush("q", *reversed(range(20)))
+    assert restored(server.url, trimmed([], resume=True))
+    assert list(map(int, server.redis.lrange("q", 0, -1))) == list(range(50))

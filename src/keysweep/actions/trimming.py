@@ -4,6 +4,7 @@ Every batch works out anew what is due, in the script that removes it. So the re
 other clients append and pop, and a batch is safe to repeat.
 """
 
+import math
 from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -81,6 +82,7 @@ class _Trimmed(Entries):
     excess = going = all_held = 0
     needed: dict[bytes, _Id]  # by group
     held: Counter[bytes]
+    shortest = math.inf  # its length, when it was about to be cut
 
 
 def trimming(work: EntryWork, rule: Trimming, conditions: Conditions) -> list[Action]:
@@ -271,7 +273,12 @@ class _CutSaved(_OnType):
             self._work.watch.took(part.key, removed)
             if removed and self._type == b"list":
                 self._work.confirm(part, part.entries[letters.rindex(b"c")])
-            part.tries, due = 0 if removed else part.tries + 1, due - removed
+            # Another rule or a consumer may be taking the same entries, which is progress too.
+            has_moved_on, part.shortest = (
+                removed or length < part.shortest,
+                min(length, part.shortest),
+            )
+            part.tries, due = 0 if has_moved_on else part.tries + 1, due - removed
             if removed == part.allowed and rest and due:
                 part.entries, part.due = rest, len(rest)
                 outcome.parts[self].append(part)

@@ -126,13 +126,15 @@ class SavedEntries:
 
     def _drop_unremoved(self, key: bytes, length: int, end: int) -> None:
         """Those that a later run found at the list's end again."""
-        ((removed,),) = self._query("SELECT max(last_row) FROM removed WHERE key = ?", key)
-        fits = self._fits(key, length, [end], after=removed or 0)
+        fits = self._fits(key, length, [end])
         if not fits or (fits[0].start == AFTER_ALL and not fits[1:]):
             return
         query = "SELECT mark FROM saved WHERE key = ? AND rowid >= ? ORDER BY rowid LIMIT ?"
         marks = self._query(query, key, fits[0].start, END_ENTRIES)
-        has_grown = length > fits[0].length and len(set(marks)) == len(marks)
+        # Entries that were removed come again if the server loses writes, or if the list cycles.
+        ((removed,),) = self._query("SELECT max(last_row) FROM removed WHERE key = ?", key)
+        may_have_stayed = fits[0].start > (removed or 0) and len(set(marks)) == len(marks)
+        has_grown = may_have_stayed and length > fits[0].length
         if len(fits) == 1 and (length == fits[0].length or has_grown):
             self._query("DELETE FROM saved WHERE key = ? AND rowid >= ?", key, fits[0].start)
         else:
@@ -198,14 +200,14 @@ class SavedEntries:
         query = "SELECT length - 1, without_it FROM saved WHERE key = ? ORDER BY rowid DESC LIMIT 1"
         return _Fit(AFTER_ALL, *(self._query(query, key) or [(0, None)])[0])
 
-    def _fits(self, key: bytes, length: int, ends: list[int], after: int = 0) -> list[_Fit]:
+    def _fits(self, key: bytes, length: int, ends: list[int]) -> list[_Fit]:
         """The places at which the list had such an end: none, the only one, or some of several."""
         left = [fit for fit in [self._as_left(key)] if fit.end in ends]
         if left and length <= left[0].length:  # it has no room for any
             return left
         query = f"""SELECT rowid, length, with_it FROM saved
-            WHERE key = ? AND rowid > ? AND with_it IN ({", ".join(map(str, ends))}) LIMIT 2"""
-        return left + [_Fit(*row) for row in self._query(query, key, after)]
+            WHERE key = ? AND with_it IN ({", ".join(map(str, ends))}) LIMIT 2"""
+        return left + [_Fit(*row) for row in self._query(query, key)]
 
     def entries(self, key: bytes, before: int) -> Iterator[tuple[bytes, list[Entry]]]:
         """Page by page, each with the key's type at the time. The last saved come first."""
