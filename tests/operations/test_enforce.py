@@ -8,6 +8,7 @@ import pytest
 
 import keysweep
 from keysweep import Hooks, Pace, RefusedError, aio
+from quirks import HANG_UP, Quirk, changes_keys
 from rig import cli, cli_json, one_line
 
 HOUR_MS = 3_600_000
@@ -399,3 +400,19 @@ def test_the_notes_hold_for_a_selection_and_for_a_policy_that_is_named_twice(
     monkeypatch.setenv("KEYSWEEP_POLICY", str(policy))
     done = keysweep.enforce(untidy(server).url, policy, "tmp:*")
     assert (done.changed, done.notes) == (200, ("The policy protects user.",))
+
+
+def test_keys_whose_change_had_no_reply_are_still_counted(server, write):
+    server.fill(session=50)
+    lost = []
+
+    def losing(command, forward):
+        reply = forward(command)
+        if changes_keys(command) and not lost:
+            lost.append(command)
+            return HANG_UP
+        return reply
+
+    with Quirk(server, losing) as proxy:
+        verdict = keysweep.enforce(proxy.url, write())
+    assert (len(lost), verdict.passed, verdict.matched) == (1, True, 50)

@@ -67,6 +67,7 @@ class Outcome:
     in_pieces: list[bytes] = field(default_factory=list)  # to, or back to, the job's InPieces
     absent: list[bytes] = field(default_factory=list)  # deleted or gone: for the follow-up
     ruled_out: int = 0  # by a filter
+    ends_doubt: bool = True  # False if it does not count a key whose change had no reply
     parts: dict["OnEntries", list[Part]] = field(default_factory=dict)  # for each of these actions
     branched: dict["Branch | None", list[bytes]] = field(default_factory=dict)  # to its start
 

@@ -47,7 +47,7 @@ class Tally:
 
     def add(self, keys: list[bytes], outcome: Outcome, *, is_repeat: bool) -> None:
         """Either all of these keys have been counted before, or none."""
-        self.counted.meet(keys)
+        self.counted.meet(keys if outcome.ends_doubt else [])
         if outcome.listed:
             self._skipped[self._listed_as] += outcome.listed
         if is_repeat:

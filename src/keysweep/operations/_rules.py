@@ -346,6 +346,7 @@ class _Look(Inspecting):
                 routed.memory, routed.steps = facts.size, steps[1:]
                 outcome.branched.setdefault(self._branches[steps[0]], []).append(routed)
         of.record(fresh, left)
+        outcome.ends_doubt = False  # a key that has been mended is in no count here
         if not of.mends:
             outcome.listed, outcome.gone = len(fresh), len(gone)
         return outcome
