@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
+from keysweep import units
 from keysweep.actions import Action, Outcome
 from keysweep.actions.inspecting import Judge, inspecting
 from keysweep.client.link import Command, Reply
@@ -154,9 +155,9 @@ class Strays:
         for shape, keys in beyond.most_common(1):
             if keys > limit:
                 raise RefusedError(
-                    f"the plan does not list the shape {shape}, which {keys:,} of the matches in "
-                    f"{place} have now, so nothing was changed; make a new plan, or have a "
-                    "reviewer exclude them or add them to its shapes"
+                    f"the plan does not list the shape {shape}, and {place} now has "
+                    f"{units.keys(keys)} of that shape. Nothing was changed. Make a new plan, or "
+                    "have a reviewer exclude those keys or add the shape to the plan"
                 )
         room = limit - max(beyond.values(), default=0) + self._count - len(self._kept)
         return Allowance(self._fits, set(self._kept), room)
