@@ -164,9 +164,9 @@ class BackupWriter:
         ours = os.fstat(self._fd)
         if ours.st_size != self._end or os.pread(self._fd, HEADER_BYTES, 0) != self._written_header:
             what = "was overwritten by another program, and what it held so far may be lost"
-        elif self._path.exists() and os.path.samestat(ours, self._path.stat()):
+        elif _is_at(ours, self._path):
             return
-        elif ours.st_nlink:
+        elif os.fstat(self._fd).st_nlink:  # anew, since it may have gone just now
             what = (
                 f"was moved or renamed. Every changed key is in it; move it back for {opt.RESUME}"
             )
@@ -220,6 +220,13 @@ class BackupWriter:
                         f"it; make room, then go on with {opt.RESUME}"
                     )
             raise self._failure
+
+
+def _is_at(file: os.stat_result, path: Path) -> bool:
+    try:
+        return os.path.samestat(file, path.stat())
+    except (FileNotFoundError, NotADirectoryError):
+        return False
 
 
 def _flush(fd: int) -> None:
