@@ -114,3 +114,28 @@ def test_entries_that_a_restart_brought_back_are_restored_once(server, trimmed):
     server.redis.lpush("q", *reversed(range(20)))
     assert restored(server.url, trimmed([], resume=True))
     assert list(map(int, server.redis.lrange("q", 0, -1))) == list(range(50))
+
+
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_a_list_that_was_refilled_does_not_pass_for_restored(server, tmp_path, is_resumed):
+    undo = tmp_path / "undo"
+    for key in "aq":
+        server.redis.rpush(key, *range(50))
+    keysweep.trim(server.url, "[aq]", max_length=10, keep="tail", backup=undo)
+    refilled = [*range(8), *range(100, 142)]  # its old end, and its old length
+    server.redis.pipeline().delete("q").rpush("q", *refilled).execute()
+    if is_resumed:
+        assert not restored(server.url, undo, resume=True, pace=Pace(max_keys=5))
+    assert not restored(server.url, undo, resume=is_resumed)
+    assert list(map(int, server.redis.lrange("a", 0, -1))) == list(range(50))
+    assert list(map(int, server.redis.lrange("q", 0, -1))) == refilled
+    assert restored(server.url, undo, selection="q", replace=True)
+    assert list(map(int, server.redis.lrange("q", 0, -1))) == [*range(40), *refilled]
+
+
+def test_a_second_restore_of_a_list_that_has_grown_pushes_nothing(server, trimmed):
+    undo = trimmed(range(50))
+    assert restored(server.url, undo)
+    server.redis.rpush("q", 50)
+    assert restored(server.url, undo)
+    assert list(map(int, server.redis.lrange("q", 0, -1))) == list(range(51))

@@ -83,10 +83,8 @@ class OpenSaved(Action):
 
     needs_primary = True
 
-    def __init__(
-        self, saved: SavedEntries, put: PutEntries, *, replace: bool, is_resumed: bool
-    ) -> None:
-        self._saved, self._put, self._replace, self._is_resumed = saved, put, replace, is_resumed
+    def __init__(self, saved: SavedEntries, put: PutEntries, *, replace: bool) -> None:
+        self._saved, self._put, self._replace = saved, put, replace
 
     def commands(self, keys: list[bytes]) -> list[Command]:
         arguments: list[bytes | int] = [END_ENTRIES, SEARCHED_ENTRIES]
@@ -97,16 +95,16 @@ class OpenSaved(Action):
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         outcome, saved = new_outcome(), self._saved
+        lists: list[bytes] = []
         for key, (length, end, *found) in answers(keys, replies, Part):
             container, entry = saved.last(key)
             back: int | None = AFTER_ALL
             if container.type == b"list":
                 inwards = end if is_from_head(entry) else end[::-1]
-                # After an earlier run or a lost reply, some of them may be back.
-                was_begun = self._is_resumed or (self._put.writes and not saved.visit(key))
-                back = saved.first_back(key, ListEnd(length, inwards, *found), was_begun=was_begun)
-                if self._replace and not was_begun:
-                    back = back or AFTER_ALL
+                back = saved.first_back(
+                    key, ListEnd(length, inwards, *found), replace=self._replace
+                )
+                lists += [key] if back and self._put.writes else []
             if back is None:
                 outcome.failed[
                     "cannot tell whether they are back in their list; look at it, and if none is, "
@@ -118,6 +116,7 @@ class OpenSaved(Action):
             part = Restored.of(key, container.type, 0)
             part.expires_at_ms, part.pages = container.expires_at_ms, saved.entries(key, back)
             self._put.go_on(part, [], outcome)
+        saved.begin(lists)
         return outcome
 
 

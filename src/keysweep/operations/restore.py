@@ -48,6 +48,7 @@ from keysweep.spec import options as opt
 from keysweep.spec.kinds import File, FilePath
 from keysweep.storage.backup_format import Container, Kind
 from keysweep.storage.backup_reader import BackupFile
+from keysweep.storage.checkpoint import BegunLists
 from keysweep.storage.dumps import stand_in_for
 from keysweep.sweep.backups import SavedDatabases, elsewhere_note, open_backup
 from keysweep.sweep.change import Change, Wording, require_memory_metrics, require_scripting
@@ -187,6 +188,9 @@ class Restore(Change):
                 f"and this is one of {backup.file.header.kind}; restore it without them"
             )
         backup.read(self.selection, self._slack_ms(), self.control.raise_if_stopped)
+        if isinstance(backup, EntriesBackup):
+            made = backup.file.header.run_id, str(backup.created.timestamp())
+            backup.entries.recall(BegunLists(access.identity, *made), is_resumed=self.is_resumed)
         for node in self.job.target.nodes:  # here, so that a dry run and a plan are refused too
             self._must_rewrite(node)
         self.refuse_if_protected(backup.container.key if backup.container else None)
@@ -352,8 +356,7 @@ class Restore(Change):
         stop_touching(node.link)
         put = PutEntries(has_field_ttls=has_field_ttls(node.link), replace=replace, is_dry=is_dry)
         if isinstance(self.saved, EntriesBackup):
-            entries = self.saved.entries
-            return [OpenSaved(entries, put, replace=replace, is_resumed=self.is_resumed), put]
+            return [OpenSaved(self.saved.entries, put, replace=replace), put]
         return [PutMembers(self.saved.container or Container(b"", b"set"), put)]
 
     def conclude(self) -> None:

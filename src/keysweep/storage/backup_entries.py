@@ -2,8 +2,8 @@
 
 A list has no names for its entries, and `restore` keeps no state on the server. So each entry is
 saved with a checksum of what the list's end looked like while it was there, and once it was gone.
-The end of the live list then shows how many are back already. Where it could mean two things, that
-is reported and not guessed.
+The end of the live list then shows how many are back already. An entry that was removed counts as
+back only in a list that a restore has pushed to. All else is reported, and not guessed.
 """
 
 import sqlite3
@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from zlib import crc32
 
 from keysweep.storage.backup_format import Container, Frame, Record, member_value
+from keysweep.storage.checkpoint import BegunLists, digest
 from keysweep.storage.key_sets import scratch_database, scratch_errors
 
 END_ENTRIES = 8  # that a list's end is known by
@@ -83,7 +84,7 @@ class SavedEntries:
         database.execute(f"CREATE TABLE saved ({columns})")
         database.execute("CREATE TABLE doubtful (key PRIMARY KEY)")  # may hold entries twice
         database.execute("CREATE TABLE removed (key PRIMARY KEY, last_row)")
-        database.execute("CREATE TABLE visited (key PRIMARY KEY)")
+        database.execute("CREATE TABLE begun (digest PRIMARY KEY, by_this_run)")
         database.execute("CREATE INDEX by_key ON saved (key)")
         database.execute("CREATE INDEX by_id ON saved (id)")
         return database
@@ -132,8 +133,7 @@ class SavedEntries:
         query = "SELECT mark FROM saved WHERE key = ? AND rowid >= ? ORDER BY rowid LIMIT ?"
         marks = self._query(query, key, fits[0].start, END_ENTRIES)
         # Entries that were removed come again if the server loses writes, or if the list cycles.
-        ((removed,),) = self._query("SELECT max(last_row) FROM removed WHERE key = ?", key)
-        may_have_stayed = fits[0].start > (removed or 0) and len(set(marks)) == len(marks)
+        may_have_stayed = fits[0].start > self._last_removed(key) and len(set(marks)) == len(marks)
         has_grown = may_have_stayed and length > fits[0].length
         if len(fits) == 1 and (length == fits[0].length or has_grown):
             self._query("DELETE FROM saved WHERE key = ? AND rowid >= ?", key, fits[0].start)
@@ -162,17 +162,35 @@ class SavedEntries:
         query = "SELECT count(*) FROM saved WHERE key = ? AND rowid >= ?"
         return int(self._query(query, key, start)[0][0])
 
-    def visit(self, key: bytes) -> bool:
-        """Says whether it is the first time."""
-        is_first = not self._query("SELECT 1 FROM visited WHERE key = ?", key)
-        self._query("INSERT OR IGNORE INTO visited VALUES (?)", key)
-        return is_first
+    def recall(self, begun: BegunLists, *, is_resumed: bool) -> None:
+        """What earlier restores have begun."""
+        self._begun = begun
+        rows = ((each, is_resumed) for each in begun)
+        with scratch_errors():
+            self._database.executemany("INSERT OR IGNORE INTO begun VALUES (?, ?)", rows)
 
-    def first_back(self, key: bytes, now: ListEnd, *, was_begun: bool) -> int | None:
+    def begin(self, keys: list[bytes]) -> None:
+        """Before the first push to those lists."""
+        for key in keys:
+            self._query("INSERT OR REPLACE INTO begun VALUES (?, 1)", digest(key))
+        if keys:
+            self._begun.add(keys)
+
+    def first_back(self, key: bytes, now: ListEnd, *, replace: bool) -> int | None:
         """The row from which on a list's entries are back, or None if that cannot be known.
 
-        `was_begun` says that this restore may have pushed some. The last saved goes back first.
+        The last saved goes back first. `replace` says that none is, unless this run has pushed it.
         """
+        begun = self._query("SELECT by_this_run FROM begun WHERE digest = ?", digest(key))
+        start = self._shown_by_end(key, now, was_begun=bool(begun))
+        if start and not begun and start <= self._last_removed(key):
+            start = None  # the application has written the like
+        return start or (AFTER_ALL if replace and begun != [(1,)] else None)
+
+    def _last_removed(self, key: bytes) -> int:
+        return self._query("SELECT max(last_row) FROM removed WHERE key = ?", key)[0][0] or 0
+
+    def _shown_by_end(self, key: bytes, now: ListEnd, *, was_begun: bool) -> int | None:
         length, end, has_last, repeats = now
         if self._query("SELECT 1 FROM doubtful WHERE key = ?", key):
             return None

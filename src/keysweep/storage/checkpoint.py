@@ -13,9 +13,10 @@ from typing import Any
 from keysweep.errors import RefusedError
 from keysweep.keys.slots import SLOT_COUNT, from_ranges, slot_ranges
 from keysweep.spec import options as opt
-from keysweep.storage.files import lock_file, replace_file, state_folder
+from keysweep.storage.files import lock_file, open_private, replace_file, state_folder
 
 VERSION = 2
+_LISTS = ".lists1"  # with the version of its format
 _KEPT_DAYS = 30  # since it was last written
 
 # For each invocation, oldest first: its Unix time, and the share of a node that it covered.
@@ -169,6 +170,28 @@ class Checkpoint:
         )
 
 
+class BegunLists:
+    """The digests of the lists that restores of one backup have pushed to, in one database.
+
+    It outlasts the run, so that a restore can be repeated. If it is lost, a later one refuses more.
+    """
+
+    def __init__(self, *identity: str) -> None:
+        self._path = state_folder() / f"{id_of(*identity)}{_LISTS}"
+
+    def __iter__(self) -> Iterator[str]:
+        with suppress(OSError), open(self._path, encoding="latin-1") as file:
+            yield from map(str.strip, file)
+
+    def add(self, keys: list[bytes]) -> None:
+        with suppress(OSError):
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with open(self._path, "a", encoding="ascii", opener=open_private) as file:
+                if not file.tell():
+                    _prune()
+                file.write("".join(f"\n{digest(key)}" for key in keys))
+
+
 def remove_superseded(ids: Set[str]) -> None:
     """The checkpoints of stopped runs, once another has done their work or their whole job."""
     for path in _paths_of(ids):
@@ -177,10 +200,12 @@ def remove_superseded(ids: Set[str]) -> None:
 
 def _prune() -> None:
     oldest = time.time() - _KEPT_DAYS * 86_400
-    for path in state_folder().glob("[0-9a-f]" * 24 + ".json"):
+    for path in state_folder().glob("[0-9a-f]" * 24 + ".*"):
         with suppress(OSError):
-            if path.stat().st_mtime < oldest:
+            if path.stat().st_mtime < oldest and path.suffix == ".json":
                 Checkpoint(path.stem).remove()
+            elif path.stat().st_mtime < oldest and path.suffix == _LISTS:
+                path.unlink()
 
 
 def _paths_of(ids: Set[str]) -> list[Path]:
