@@ -1,13 +1,15 @@
+import gc
 import os
 import random
 from collections import Counter
 from contextlib import ExitStack
 
 import pytest
+import unhurried
 from hypothesis import HealthCheck, settings
 
 from keysweep.client.throwaway import find_server
-from rig import Cluster, Server, chromium
+from rig import PATIENT_NODES, Cluster, Server, chromium
 
 settings.register_profile(
     "seeded",
@@ -17,6 +19,7 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+unhurried.install()
 
 
 KEPT_CASES = 2  # of a test that needs a server; `make test` leaves the others to the matrix
@@ -69,6 +72,10 @@ def pytest_collection_modifyitems(config, items):
                 item.add_marker(pytest.mark.slow)
 
 
+def pytest_collection_finish():
+    gc.freeze()  # else a full collection stops the proxies, which then look like silent servers
+
+
 @pytest.fixture
 def promises_tested(pytestconfig):
     """Pairs such as (4, "cluster"), from all the tests that were collected."""
@@ -93,6 +100,17 @@ def seeded():
     random.seed(0)
 
 
+@pytest.fixture(autouse=True)
+def time_for_samples(request, monkeypatch):
+    if "hurried" not in request.fixturenames and not request.node.get_closest_marker("chaos"):
+        monkeypatch.setenv(unhurried.SWITCH, "1")
+
+
+@pytest.fixture
+def hurried():
+    """Samples get only the time that they get in real life."""
+
+
 @pytest.fixture
 def own_tmp(tmp_path, monkeypatch):
     folder = tmp_path / "tmp"
@@ -114,7 +132,7 @@ def stack():
 
 @pytest.fixture
 def start(program, stack):
-    return lambda *settings, **options: stack.enter_context(Server(program, *settings, **options))
+    return lambda *settings: stack.enter_context(Server(program, *settings))
 
 
 @pytest.fixture
@@ -129,7 +147,7 @@ def start_cluster(program, stack):
 
 @pytest.fixture
 def cluster(start_cluster):
-    return start_cluster()
+    return start_cluster(PATIENT_NODES)
 
 
 @pytest.fixture

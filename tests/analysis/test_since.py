@@ -59,7 +59,7 @@ def test_keys_with_a_hash_tag_are_sampled_in_bunches(cluster, save):
 
 
 @pytest.mark.parametrize("pattern", ["*", "job:123*"])  # by random pages, and by a scan
-def test_a_sample_that_lacks_a_shard_is_not_compared(cluster, save, stack, pattern):
+def test_a_sample_that_lacks_a_shard_is_not_compared(cluster, save, stack, hurried, pattern):
     cluster.fill(job=18_000)
     old, slow, is_over = save(cluster.url, pattern, full=True), cluster.nodes[1], threading.Event()
     stack.callback(is_over.set)

@@ -9,10 +9,10 @@ from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
+from ports import free_port
 from prometheus_client.parser import text_string_to_metric_families
 
 import keysweep
-from keysweep.client.throwaway import free_port
 from keysweep.lab.topologies import until
 from rig import cli, one_line
 
@@ -30,15 +30,11 @@ def gateway(stack, tmp_path):
     if found.returncode == 3:  # not Debian
         pytest.skip(found.stderr)
     assert found.returncode == 0, found.stderr
-    for _ in range(5):  # another test may take the port first
-        url = f"http://127.0.0.1:{free_port()}"
-        flags = [f"--web.listen-address={url.removeprefix('http://')}", "--persistence.file="]
-        process = stack.enter_context(subprocess.Popen([found.stdout.strip(), *flags]))
-        stack.callback(process.kill)
-        until(lambda: process.poll() is not None or "pushgateway_build" in text_at(url), 60)  # noqa: B023
-        if process.poll() is None:
-            return url
-    pytest.fail("the Pushgateway does not start")
+    url = f"http://127.0.0.1:{free_port()}"
+    flags = [f"--web.listen-address={url.removeprefix('http://')}", "--persistence.file="]
+    stack.callback(stack.enter_context(subprocess.Popen([found.stdout.strip(), *flags])).kill)
+    until(lambda: "pushgateway_build" in text_at(url))
+    return url
 
 
 def text_at(url):

@@ -7,13 +7,13 @@ from unittest import mock
 import pytest
 import redis
 from django.core.cache.backends.redis import RedisCacheClient
+from ports import free_port
 from redis.backoff import NoBackoff
 from redis.cache import CacheConfig
 from redis.retry import Retry
 
 import keysweep
 from keysweep import FailedError, RefusedError
-from keysweep.client.throwaway import free_port
 from keysweep.client_libraries import run_blocking, take_connection
 from quirks import Quirk, unknown
 from scene import SentinelServer

@@ -7,9 +7,9 @@ import pytest
 import redis
 import trustme
 import valkey
+from ports import free_port
 
 import keysweep
-from keysweep.client.throwaway import free_port
 from keysweep.lab.topologies import form_cluster
 from quirks import HANG_UP, Quirk, unknown
 from rig import Server, cli, cli_json, one_line
@@ -202,7 +202,7 @@ def test_the_tls_checks_of_asyncio_and_valkey_clients_are_applied(needs_tls, sta
 def test_tls_in_a_cluster_whose_certificate_names_a_host(needs_tls, program, stack, pem):
     nodes = []
     for _ in range(3):
-        port = free_port() - 10_000  # its bus listens 10,000 higher
+        port = free_port()
         settings = ["cluster-enabled yes", "tls-cluster yes", *tls_settings(pem, port)]
         nodes.append((stack.enter_context(Server(program, *settings)), port))
     form_cluster([node for node, _ in nodes], ports=[port for _, port in nodes])

@@ -253,18 +253,19 @@ def test_a_primary_gone_for_good_is_named_after_the_others_are_done(start_cluste
     cluster = start_cluster("cluster-require-full-coverage no")
     set_the_scene(stack, cluster, cluster.nodes)
     lost = cluster.primaries[1]
-    result = sweep_through(cluster.url, lost.kill, pace=Pace(rate=8000, max_stall=0.5), after=1000)
+    result = sweep_through(cluster.url, lost.kill, pace=Pace(rate=8000, max_stall=2), after=1000)
     assert result.status == "incomplete"
     assert f"{lost.address} (slots 5461-10921)" in result.reason
     assert sessions_left(cluster) == 0
     result = cli_json(
-        "delete", PATTERN, "-u", cluster.url, "-y", "--resume", "--max-stall", "200ms", code=3
+        "delete", PATTERN, "-u", cluster.url, "-y", "--resume", "--max-stall", "2s", code=3
     )
     assert "5461-10921" in result["reason"]
 
 
 @pytest.mark.slow
-def test_a_cluster_that_is_down_for_a_while(cluster, stack):
+def test_a_cluster_that_is_down_for_a_while(start_cluster, stack):
+    cluster = start_cluster()
     set_the_scene(stack, cluster, cluster.nodes)
     lost = cluster.primaries[1]
     lost.call("SAVE")
@@ -277,8 +278,9 @@ def test_a_cluster_that_is_down_for_a_while(cluster, stack):
     assert_swept(cluster, sweep_through(cluster.url, outage, pace=Pace(rate=2000), after=200))
 
 
-def test_a_cluster_that_stays_down_ends_the_run(cluster, stack):
+def test_a_cluster_that_stays_down_ends_the_run(start_cluster, stack):
     """Its other nodes go on answering SCAN, and refuse every UNLINK."""
+    cluster = start_cluster()
     set_the_scene(stack, cluster, cluster.nodes)
     lost = cluster.primaries[1]
     result = sweep_through(cluster.url, lost.kill, pace=Pace(rate=1000, max_stall=1), after=100)
@@ -330,11 +332,11 @@ def test_a_primary_that_is_promoted_back_after_a_long_time(start_cluster, stack)
 
 
 @pytest.mark.slow
-def test_a_frozen_primary_is_in_the_preview_and_holds_up_no_other(start_cluster):
+def test_a_frozen_primary_is_in_the_preview_and_holds_up_no_other(start_cluster, hurried):
     cluster = start_cluster("cluster-require-full-coverage no")
     cluster.fill(session=3000)
     frozen = cluster.primaries[2]
     frozen.process.send_signal(signal.SIGSTOP)
-    done = cli("delete", PATTERN, "-y", "-u", cluster.url, "--max-stall", "1s", code=3)
+    done = cli("delete", PATTERN, "-y", "-u", cluster.url, "--max-stall", "2s", code=3)
     assert f"Missing   {frozen.address} (slots 10922-16383): it does not answer" in done.stderr
     assert not any(node.keys() for node in cluster.primaries[:2])

@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 import redis
 
-from rig import Cluster
+from rig import PATIENT_NODES, Cluster
 
 
 @pytest.fixture(params=["server", "cluster"])
@@ -19,7 +19,7 @@ def anywhere(program, request):
 @pytest.fixture(scope="module")
 def module_cluster(program):
     with ExitStack() as stack:
-        yield Cluster(stack, program)
+        yield Cluster(stack, program, PATIENT_NODES)
 
 
 @pytest.fixture

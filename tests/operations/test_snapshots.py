@@ -9,7 +9,6 @@ import shutil
 import signal
 import subprocess
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -17,7 +16,7 @@ from redis.crc import key_slot
 
 import keysweep
 from keysweep import Hooks, RefusedError, Selection
-from keysweep.lab.topologies import cluster_node, until
+from keysweep.lab.topologies import until
 from keysweep.lab.workload import fill
 from rig import Server, cli, cli_json, major_version, one_line, snapshot_loader, spawn
 
@@ -182,8 +181,8 @@ def test_hash_fields_that_have_expired_since_are_there(loader, tmp_path):
         server.redis.hset("cart:1", mapping={"a": 1, "b": 2})
         server.redis.hset("cart:2", "a", 1)
         server.call("HPEXPIRE", "cart:2", 3_600_000, "FIELDS", 1, "a")
-        server.call("HPEXPIRE", "cart:1", 200, "FIELDS", 2, "a", "b")
-        due = time.time() + 0.25
+        server.call("HPEXPIRE", "cart:1", 3000, "FIELDS", 2, "a", "b")
+        due = time.time() + 3.05
         source = {"snapshot": save(server, tmp_path / "dump.rdb"), "server": loader}
     until(lambda: time.time() > due)
     assert sorted(keysweep.members(None, "cart:1", **source)) == [b"a", b"b"]
@@ -331,8 +330,7 @@ def test_a_missing_shard_is_noticed_by_its_empty_slots(loader, tmp_path, templat
 
 @pytest.mark.slow
 def test_one_small_file_is_known_to_be_a_shard(loader, tmp_path):
-    with ExitStack() as stack:
-        node = cluster_node(stack, loader, "cluster-require-full-coverage no", kind=Server)
+    with Server(loader, "cluster-enabled yes", "cluster-require-full-coverage no") as node:
         node.call("CLUSTER", "ADDSLOTSRANGE", 0, 5460)
         until(lambda: b"cluster_state:ok" in node.call("CLUSTER", "INFO"))
         for key in (b"job:%d" % n for n in range(600)):

@@ -9,6 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import unhurried
+
 import keysweep
 from keysweep.cli.main import main
 
@@ -29,6 +31,7 @@ def _become_keysweep(arguments, folder, env, max_file_bytes):
         os.dup2(os.open(folder / str(number), flags | os.O_CREAT), number)
     sys.stdin = open(0, closefd=False)  # noqa: SIM115
     sys.argv = ["keysweep", *arguments]
+    unhurried.install()
     main()
 
 

@@ -7,13 +7,16 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import redis
 from playwright.sync_api import sync_playwright
+from ports import free_port
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
@@ -23,7 +26,6 @@ from keysweep.client.throwaway import Throwaway
 from keysweep.keys.slots import slot_of
 from keysweep.lab.topologies import (
     FAST_SYNC,
-    cluster_node,
     fill_cluster,
     form_cluster,
     is_in_sync,
@@ -32,6 +34,11 @@ from keysweep.lab.topologies import (
 from keysweep.lab.workload import fill
 
 KEYSWEEP = [sys.executable, "-m", "keysweep"]
+# A cluster node answers nobody while it syncs nodes.conf, which takes seconds on a busy disk.
+_SHM = "/dev/shm"
+_IS_SHM_ROOMY = os.access(_SHM, os.W_OK) and shutil.disk_usage(_SHM).free > 2e9
+# For a cluster in which no failure has to be noticed: a starved node does not take it down.
+PATIENT_NODES = "cluster-node-timeout 15000"
 
 
 def cli(*arguments, code=0, **options):
@@ -135,8 +142,12 @@ class Midway:
 
 
 class Server(Throwaway):
-    def __init__(self, program, *settings, **options):
-        super().__init__(program, *FAST_SYNC, *settings, **options)
+    def __init__(self, program, *settings, port=None):
+        super().__init__(program, *FAST_SYNC, *settings, port=port or free_port())
+
+    def __enter__(self):
+        with mock.patch("tempfile.tempdir", _SHM if _IS_SHM_ROOMY else tempfile.tempdir):
+            return super().__enter__()
 
     def client(self, **options):
         return redis.Redis(
@@ -220,7 +231,9 @@ def _epochs(node):
 class Cluster:
     def __init__(self, stack, program, *settings, shards=3, replicas=False):
         settings = ("cluster-node-timeout 2000", "cluster-replica-validity-factor 0", *settings)
-        self._new_node = lambda: cluster_node(stack, program, *settings, kind=Server)
+        self._new_node = lambda: stack.enter_context(
+            Server(program, "cluster-enabled yes", *settings)
+        )
         self.nodes = [self._new_node() for _ in range(shards * (1 + replicas))]
         self.primaries, self.replicas = self.nodes[:shards], self.nodes[shards:]
         form_cluster(self.primaries, self.replicas)

@@ -4,6 +4,7 @@ import threading
 from contextlib import suppress
 
 import redis
+from ports import free_port
 
 import keysweep
 from keysweep import Pace
@@ -61,6 +62,9 @@ def sweep_through(target, fault, *, pace=STEADY, after=SESSIONS // 2):
 
 
 class SentinelServer(Throwaway):
+    def __init__(self, program, *settings, port=None):
+        super().__init__(program, *settings, port=port or free_port())
+
     def start(self):
         super().start("--sentinel")
 
