@@ -1,22 +1,16 @@
 """The introduction: a first SET, GET and DEL."""
 
-from collections import deque
-from typing import ClassVar
-
-from keysweep.lab.web.lesson import Actions, Lesson, State, format_reply, one_of, text
+from keysweep.lab.web.lesson import Lesson, State, format_reply, one_of, text
 from keysweep.text import quote, show
 
 _KEY = "greeting"
-_LOG_LINES = 50
 
 
 class Basics(Lesson):
-    actions: ClassVar[Actions] = {
-        "send": {"command": one_of("SET", "GET", "DEL"), "value": text(40)}
-    }
+    actions = {"send": {"command": one_of("SET", "GET", "DEL"), "value": text(40)}}
+    log_lines = 50
 
     def prepare(self) -> None:
-        self._log: deque[State] = deque(maxlen=_LOG_LINES)
         self._seen: set[str] = set()
 
     def send(self, command: str, value: str) -> None:
@@ -34,11 +28,10 @@ class Basics(Lesson):
             effect, note = "nothing", "There was no such key to delete."
         self._seen.add(effect)
         line = " ".join([command, _KEY, *map(_as_typed, values)])
-        shown = show(reply) if effect == "read" else format_reply(reply)
-        self._log.append({"command": line, "reply": shown, "note": note})
+        self.add_to_log(line, show(reply) if effect == "read" else format_reply(reply), note)
 
     def state(self) -> State:
-        return {"seen": sorted(self._seen), "log": list(self._log)}
+        return {"seen": sorted(self._seen)}
 
 
 def _as_typed(value: bytes) -> str:

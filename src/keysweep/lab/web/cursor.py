@@ -8,11 +8,10 @@ import itertools
 import random
 import time
 from collections import Counter
-from typing import ClassVar
 
 from keysweep.client.throwaway import Ask
 from keysweep.errors import RefusedError
-from keysweep.lab.web.lesson import Actions, Lesson, State, one_of
+from keysweep.lab.web.lesson import Lesson, State, one_of, scan_pages
 from keysweep.lab.workload import fill
 from keysweep.text import show
 
@@ -28,7 +27,7 @@ _NAME_TRIES = 900
 
 class ScanCursor(Lesson):
     settings = ("hz 100",)  # older servers shrink their table only on this tick
-    actions: ClassVar[Actions] = {
+    actions = {
         "step": {},
         "restart": {},
         "create": {"place": one_of("behind", "ahead")},
@@ -43,7 +42,7 @@ class ScanCursor(Lesson):
         names = [f"cart:{n}" for n in ids[:_CARTS]] + [f"user:{n}" for n in ids[_CARTS:]]
         self.server.call("FLUSHALL")
         self.server.call("MSET", *(word for name in names for word in (name, "x")))
-        self._log: list[State] = []
+        self.log.clear()
         self._begin_scan()
 
     def step(self) -> None:
@@ -64,7 +63,7 @@ class ScanCursor(Lesson):
             note = "" if page else "An empty page, but the cursor is not 0: keep going."
         if 0 < int(self._cursor) < before:
             note = f"{note} The cursor is not a count, so it can go down.".strip()
-        self._add_to_log(command, self._reply(page), note)
+        self.add_to_log(command, self._reply(page), note)
 
     def create(self, place: str) -> None:
         if self._cursor == b"0":
@@ -80,7 +79,7 @@ class ScanCursor(Lesson):
                 if (name in _remaining_keys(ask, self._cursor)) == (place == "ahead"):
                     self._created.append(name)
                     where = "behind" if place == "behind" else "ahead of"
-                    return self._add_to_log(
+                    return self.add_to_log(
                         f"SET {name.decode()} x", "OK", f"It landed {where} the cursor."
                     )
                 ask("DEL", name)
@@ -90,13 +89,13 @@ class ScanCursor(Lesson):
         """Buckets merge as a table shrinks, and the cursor goes back to the start of its own."""
         if self._is_over:
             self._begin_scan()
-            self._add_to_log("", "", "That scan was over, so a new one starts from cursor 0.")
+            self.add_to_log("", "", "That scan was over, so a new one starts from cursor 0.")
         self._has_shrunk = True
         with self.server.talking() as ask:
             while not self._is_over:
                 if self._shrink_after_a_match(ask):
                     return self.step()
-        return self._add_to_log("", "", "Cursor 0: the scan ended before a key could come twice.")
+        return self.add_to_log("", "", "Cursor 0: the scan ended before a key could come twice.")
 
     def state(self) -> State:
         with self.server.talking() as ask:
@@ -116,7 +115,6 @@ class ScanCursor(Lesson):
             "over": self._is_over,
             "emptyPages": self._empty_pages,
             "shrunk": self._has_shrunk,
-            "log": self._log.copy(),
         }
 
     def _begin_scan(self) -> None:
@@ -129,16 +127,16 @@ class ScanCursor(Lesson):
     def _shrink_after_a_match(self, ask: Ask) -> bool:
         fill(self.server, "pad:", _PADDING)
         note = f"MSET is SET for many keys at once. For {_PADDING:,} more, the server adds buckets."
-        self._add_to_log(f"MSET pad:0 … pad:{_PADDING - 1} …", "OK", note)
+        self.add_to_log(f"MSET pad:0 … pad:{_PADDING - 1} …", "OK", note)
         for calls in itertools.count(1):
             page = self._advance(ask, 1)
             if page or self._is_over:
                 note = "The same scan goes on, to look for the next match."
-                self._add_to_log(f"SCAN … COUNT 1, {calls:,} times", self._reply(page), note)
+                self.add_to_log(f"SCAN … COUNT 1, {calls:,} times", self._reply(page), note)
                 break
         removed = ask("DEL", *(f"pad:{n}" for n in range(_PADDING)))
         note = "With those keys gone, the server merges buckets."
-        self._add_to_log(f"DEL pad:0 … pad:{_PADDING - 1}", f"(integer) {removed}", note)
+        self.add_to_log(f"DEL pad:0 … pad:{_PADDING - 1}", f"(integer) {removed}", note)
         deadline = time.monotonic() + _SHRINK_S
         while not self._is_over:
             if set(page) & set(ask("SCAN", self._cursor, "MATCH", _PATTERN, "COUNT", _COUNT)[1]):
@@ -157,15 +155,8 @@ class ScanCursor(Lesson):
     def _reply(self, page: list[bytes]) -> str:
         return f"cursor {self._cursor.decode()}, [{', '.join(map(show, page))}]"
 
-    def _add_to_log(self, command: str, reply: str, note: str) -> None:
-        self._log.append({"command": command, "reply": reply, "note": note})
-
 
 def _remaining_keys(ask: Ask, cursor: bytes) -> list[bytes]:
     """Every key that a scan would still meet, in its order."""
-    names: list[bytes] = []
-    while True:
-        cursor, page = ask("SCAN", cursor, "COUNT", 1000)
-        names += page
-        if cursor == b"0":
-            return list(dict.fromkeys(names))
+    pages = scan_pages(ask, "COUNT", 1000, cursor=cursor)
+    return list(dict.fromkeys(name for page in pages for name in page))

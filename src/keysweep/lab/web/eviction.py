@@ -2,10 +2,9 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import ClassVar
 
 from keysweep.errors import RefusedError
-from keysweep.lab.web.lesson import Actions, Lesson, State, format_reply, info_number, one_of
+from keysweep.lab.web.lesson import Lesson, State, format_reply, info_number, one_of
 from keysweep.text import show
 
 _POLICIES = ("allkeys-lru", "allkeys-lfu", "volatile-lru", "volatile-ttl", "noeviction")
@@ -36,7 +35,7 @@ _GROUPS = (
 class Eviction(Lesson):
     # The server looks at every key before it chooses, and the given counts do not fade.
     settings = ("maxmemory-samples 64", "lfu-decay-time 0")
-    actions: ClassVar[Actions] = {"restart": {"policy": one_of(*_POLICIES)}, "write": {}}
+    actions = {"restart": {"policy": one_of(*_POLICIES)}, "write": {}}
 
     def prepare(self) -> None:
         self.restart(_POLICIES[0])
@@ -57,19 +56,15 @@ class Eviction(Lesson):
         self._policy = policy
         self._statuses: dict[str, str] = {}
         self._writes = 0
-        self._log: list[State] = []
+        self.log.clear()
         for group, number in itertools.product(_GROUPS, range(1, _GROUP_SIZE + 1)):
             name = f"{group.prefix}:{number}"
             history = ("FREQ", group.frequency) if "lfu" in policy else ("IDLETIME", group.idle_s)
             call("RESTORE", name, group.ttl_days * _DAY_MS, payload, *history)
             self._statuses[name] = "kept"
         self.state()  # a command's first use takes memory for its statistics
-        call(
-            "CONFIG",
-            "SET",
-            "maxmemory",
-            int(self.server.info("memory")["used_memory"]) + _FREE_BYTES,
-        )
+        used = info_number(call, "memory", "used_memory")
+        call("CONFIG", "SET", "maxmemory", used + _FREE_BYTES)
 
     def write(self) -> None:
         if self._writes == _MAX_WRITES:
@@ -81,13 +76,8 @@ class Eviction(Lesson):
             reply = ask("SETRANGE", name, _VALUE_BYTES - 1, "x")
             evicted = ", ".join(map(show, before - {*ask("KEYS", "*")}))
         self._statuses[name] = "refused" if isinstance(reply, Exception) else "kept"
-        self._log.append(
-            {
-                "command": f"SETRANGE {name} {_VALUE_BYTES - 1} x",
-                "reply": format_reply(reply),
-                "note": f"Evicted {evicted}." if evicted else "",
-            }
-        )
+        note = f"Evicted {evicted}." if evicted else ""
+        self.add_to_log(f"SETRANGE {name} {_VALUE_BYTES - 1} x", format_reply(reply), note)
 
     def state(self) -> State:
         with self.server.talking() as ask:
@@ -104,5 +94,4 @@ class Eviction(Lesson):
                 "limit": info_number(ask, "memory", "maxmemory"),
                 "evicted": evicted,
                 "expired": info_number(ask, "stats", "expired_keys"),
-                "log": self._log.copy(),
             }

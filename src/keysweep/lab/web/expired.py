@@ -1,12 +1,11 @@
 """Lesson 5: keys that have expired, and still hold their memory."""
 
 import time
-from typing import ClassVar
 
 from keysweep.client.link import Reply
 from keysweep.client.node import Info
 from keysweep.errors import RefusedError
-from keysweep.lab.web.lesson import Actions, Lesson, State, whole_number
+from keysweep.lab.web.lesson import Lesson, State, whole_number
 from keysweep.lab.workload import fill, set_expiry_times
 from keysweep.text import show
 
@@ -19,11 +18,11 @@ _REPORT_TTL_S = 3
 
 
 class ExpiredKeys(Lesson):
-    actions: ClassVar[Actions] = {"write": {}, "read": {"number": whole_number(1, len(_REPORTS))}}
+    actions = {"write": {}, "read": {"number": whole_number(1, len(_REPORTS))}}
+    log_lines = len(_REPORTS) + 1
 
     def prepare(self) -> None:
         self._expires_at: float | None = None
-        self._log: list[State] = []
 
     def write(self) -> None:
         if self.server.call("DBSIZE") < _OTHER_KEYS:
@@ -37,7 +36,7 @@ class ExpiredKeys(Lesson):
         self._expires_at = time.monotonic() + _REPORT_TTL_S
         self._any_alive = True
         self._gone: dict[str, str] = {}  # each with its status
-        self._log = []
+        self.log.clear()
 
     def read(self, number: int) -> None:
         if self._expires_at is None:
@@ -51,14 +50,12 @@ class ExpiredKeys(Lesson):
             reply, note = "(nil)", "It was still in memory; this read freed it."
         else:
             reply, note = "(nil)", "It had been freed already."
-        entry = {"command": f"GET {name}", "reply": reply, "note": note}
-        self._log = [*self._log[-len(_REPORTS) :], entry]
+        self.add_to_log(f"GET {name}", reply, note)
 
     def state(self) -> State:
-        state = {"otherKeys": _OTHER_KEYS, "log": self._log}
         if self._expires_at is None:
             unwritten = [{"name": name, "status": "unwritten"} for name in _REPORTS]
-            return state | {"reports": unwritten, "left": None}
+            return {"otherKeys": _OTHER_KEYS, "reports": unwritten, "left": None}
         # GET or EXISTS would free an expired key. KEYS hides it and MEMORY USAGE finds it, and
         # both leave it there. KEYS is expensive, so it is dropped once all have expired.
         count, memory, *replies = self._in_one_transaction(
@@ -78,7 +75,8 @@ class ExpiredKeys(Lesson):
             {"name": name, "bytes": size or 0, "status": self._status(name, size, alive)}
             for name, size in zip(_REPORTS, replies, strict=True)
         ]
-        return state | {
+        return {
+            "otherKeys": _OTHER_KEYS,
             "reports": reports,
             "left": left,
             "visible": len(alive),

@@ -1,13 +1,11 @@
 """Lesson 3: one huge hash, removed by DEL or by UNLINK."""
 
 import time
-from typing import ClassVar
 
 from keysweep.client.node import Info
 from keysweep.client.throwaway import Ask
-from keysweep.lab.web.lesson import Actions, State, info_number, one_of
-from keysweep.lab.web.recording import Recording
-from keysweep.lab.web.timed import TimedLesson
+from keysweep.lab.web.lesson import State, info_number, one_of
+from keysweep.lab.web.timed import Recording, TimedLesson
 
 _KEY = "huge"
 _LAZY_DEL = "lazyfree-lazy-user-del"
@@ -21,10 +19,7 @@ end
 
 class Freeing(TimedLesson):
     title = "the large hash in lesson 3"
-    actions: ClassVar[Actions] = {
-        "run": {"method": one_of("del", "unlink", "lazy-del")},
-        "stop": {},
-    }
+    actions = {"run": {"method": one_of("del", "unlink", "lazy-del")}, "stop": {}}
 
     def prepare(self) -> None:
         super().prepare()

@@ -2,7 +2,8 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -10,7 +11,6 @@ from keysweep.client.link import Reply
 from keysweep.client.node import Info
 from keysweep.client.throwaway import Ask, Throwaway
 from keysweep.errors import RefusedError
-from keysweep.lab.web.recording import OneAtATime
 
 State = dict[str, Any]  # as it goes to the page, in JSON
 
@@ -19,9 +19,6 @@ State = dict[str, Any]  # as it goes to the page, in JSON
 class Field:
     accepts: Callable[[Any], bool]
     wanted: str
-
-
-Actions = Mapping[str, Mapping[str, Field]]
 
 
 def one_of(*choices: object) -> Field:
@@ -47,10 +44,12 @@ def text(longest: int) -> Field:
 
 class Lesson(ABC):
     settings: ClassVar[tuple[str, ...]] = ()  # of its server
-    actions: ClassVar[Actions]  # the methods that the page may call, and their arguments
+    actions: ClassVar[Mapping[str, Mapping[str, Field]]]  # what the page may call, and with what
+    log_lines: ClassVar[int | None] = None  # the most that its log keeps
 
-    def __init__(self, server: Throwaway, keys: int, timed_runs: OneAtATime) -> None:
-        self.server, self.keys, self.timed_runs = server, keys, timed_runs
+    def __init__(self, server: Throwaway, keys: int) -> None:
+        self.server, self.keys = server, keys
+        self.log: deque[State] = deque(maxlen=self.log_lines)
         self._lock = threading.Lock()
         self._server_name: str | None = None  # None until the lesson is prepared
 
@@ -60,6 +59,9 @@ class Lesson(ABC):
     @abstractmethod
     def state(self) -> State:
         """All that the page draws. It is kept here, so every tab shows the same."""
+
+    def add_to_log(self, command: str, reply: str, note: str = "") -> None:
+        self.log.append({"command": command, "reply": reply, "note": note})
 
     def offers(self, action: str) -> bool:
         return action == "state" or action in self.actions
@@ -76,7 +78,7 @@ class Lesson(ABC):
                 self.prepare()
                 self._server_name = _name_of(self.server)
             answer = None if action == "state" else getattr(self, action)(**given)
-            about = {"server": self._server_name, "port": self.server.port}
+            about = {"server": self._server_name, "port": self.server.port, "log": list(self.log)}
             return self.state() | about | (answer or {})
 
 
@@ -88,6 +90,16 @@ def _name_of(server: Throwaway) -> str:
 
 def info_number(ask: Ask, section: str, name: str) -> int:
     return int(Info([ask("INFO", section)])[name])
+
+
+def scan_pages(
+    ask: Ask, *options: str | bytes | int, cursor: bytes = b"0"
+) -> Iterator[list[bytes]]:
+    while True:
+        cursor, page = ask("SCAN", cursor, *options)
+        yield page
+        if cursor == b"0":
+            return
 
 
 def format_reply(reply: Reply) -> str:

@@ -2,12 +2,10 @@
 
 from collections.abc import Generator
 from contextlib import closing
-from typing import ClassVar
 
 from keysweep.errors import FailedError
-from keysweep.lab.web.lesson import Actions, one_of
-from keysweep.lab.web.recording import Recording
-from keysweep.lab.web.timed import TimedLesson
+from keysweep.lab.web.lesson import one_of, scan_pages
+from keysweep.lab.web.timed import Recording, TimedLesson
 from keysweep.lab.workload import fill
 from keysweep.operations.scan import scan
 
@@ -19,7 +17,7 @@ Pages = Generator[list[bytes], None, None]
 
 class Listing(TimedLesson):
     title = "the listing in lesson 2"
-    actions: ClassVar[Actions] = {
+    actions = {
         "run": {
             "method": one_of("keys", "scan", "keysweep"),
             "count": one_of(100, 1000, 10_000, 100_000),
@@ -56,11 +54,8 @@ class Listing(TimedLesson):
         yield self.server.call("KEYS", _PATTERN)
 
     def _scan(self, count: int) -> Pages:
-        cursor = None
         with self.server.talking() as ask:
-            while cursor != b"0":
-                cursor, page = ask("SCAN", cursor or 0, "MATCH", _PATTERN, "COUNT", count)
-                yield page
+            yield from scan_pages(ask, "MATCH", _PATTERN, "COUNT", count)
 
     def _keysweep(self) -> Pages:
         listing = scan(self.server.url, _PATTERN)

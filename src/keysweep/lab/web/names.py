@@ -1,11 +1,9 @@
 """Lesson 1: what a key is made of, and which keys a pattern matches."""
 
-from typing import ClassVar
-
 from keysweep.errors import RefusedError
 from keysweep.keys.shapes import shape_of
 from keysweep.lab.web.advice import advice_on
-from keysweep.lab.web.lesson import Actions, Lesson, State, text
+from keysweep.lab.web.lesson import Lesson, State, scan_pages, text
 from keysweep.text import show
 
 _MAX_STARS = 6  # the matcher of older servers takes time exponential in their number
@@ -26,7 +24,7 @@ _SAMPLE = (
 
 
 class Names(Lesson):
-    actions: ClassVar[Actions] = {"inspect": {"name": text(2000)}, "match": {"pattern": text(100)}}
+    actions = {"inspect": {"name": text(2000)}, "match": {"pattern": text(100)}}
 
     def prepare(self) -> None:
         self._write_missing()
@@ -50,10 +48,9 @@ class Names(Lesson):
     def match(self, pattern: str) -> State:
         if pattern.count("*") > _MAX_STARS:
             raise RefusedError(f"a pattern may hold {_MAX_STARS} stars at most here; remove some")
-        cursor, found, restored = None, set[str](), self._write_missing()
+        restored = self._write_missing()
         with self.server.talking() as ask:
-            while cursor != b"0":
-                cursor, page = ask("SCAN", cursor or 0, "MATCH", pattern.encode(errors="replace"))
-                found.update(map(show, page))
+            pages = scan_pages(ask, "MATCH", pattern.encode(errors="replace"))
+            found = {show(name) for page in pages for name in page}
         matched = sorted(found.intersection(_SAMPLE))
         return {"matched": matched, "added": len(found) - len(matched), "restored": restored}

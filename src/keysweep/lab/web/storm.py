@@ -1,13 +1,11 @@
 """Lesson 5: many keys that expire at one moment, and the same keys with spread expiry times."""
 
 import time
-from typing import ClassVar
 
 from keysweep.client.node import Info
 from keysweep.client.throwaway import Ask
-from keysweep.lab.web.lesson import Actions, State, info_number, one_of
-from keysweep.lab.web.recording import IDLE_S, Recording
-from keysweep.lab.web.timed import TimedLesson
+from keysweep.lab.web.lesson import State, info_number, one_of
+from keysweep.lab.web.timed import IDLE_S, Recording, TimedLesson
 from keysweep.lab.workload import set_expiry_times
 
 # The size does not follow --keys: less work would not fill a 25 ms cycle, and more would make no
@@ -35,7 +33,7 @@ end
 class Storm(TimedLesson):
     title = "the expiry storm in lesson 5"
     latency_events = (b"expire-cycle",)
-    actions: ClassVar[Actions] = {"run": {"method": one_of("storm", "spread")}, "stop": {}}
+    actions = {"run": {"method": one_of("storm", "spread")}, "stop": {}}
 
     def state(self) -> State:
         return super().state() | {"keys": _KEYS, "fields": _FIELDS, "window": _WINDOW_S}

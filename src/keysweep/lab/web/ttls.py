@@ -1,13 +1,9 @@
 """Lesson 4: what each command does to a key's TTL."""
 
-from collections import deque
-from typing import ClassVar
-
 from keysweep.client.link import Reply
-from keysweep.lab.web.lesson import Actions, Lesson, State, format_reply, one_of, whole_number
+from keysweep.lab.web.lesson import Lesson, State, format_reply, one_of, whole_number
 
 _STRING, _HASH, _PERMANENT = _KEYS = ("session:42", "cart:42", "config:theme")
-_LOG_LINES = 50
 
 _COMMANDS = {
     "set-ex": f"SET {_STRING} {{value}} EX {{seconds}}",
@@ -32,7 +28,7 @@ _WHY_UNCHANGED = {
 
 
 class Ttls(Lesson):
-    actions: ClassVar[Actions] = {
+    actions = {
         "send": {
             "command": one_of(*_COMMANDS),
             "key": one_of(*_KEYS),
@@ -40,12 +36,13 @@ class Ttls(Lesson):
         },
         "restart": {},
     }
+    log_lines = 50
 
     def prepare(self) -> None:
         self.restart()
 
     def restart(self) -> None:
-        self._log: deque[State] = deque(maxlen=_LOG_LINES)
+        self.log.clear()
         self._seen: dict[str, int] = {}  # each effect that was shown, and the key's PTTL then
         self._version = 1  # of the string, so that each SET really changes it
         self.server.call("FLUSHALL")
@@ -55,8 +52,7 @@ class Ttls(Lesson):
             f"EXPIRE {_HASH} 120",
             f"SET {_PERMANENT} dark",
         ):
-            reply = format_reply(self.server.call(*line.split()))
-            self._log.append({"command": line, "reply": reply, "note": ""})
+            self.add_to_log(line, format_reply(self.server.call(*line.split())))
 
     def send(self, command: str, key: str, seconds: int) -> None:
         if command.startswith("set"):
@@ -69,13 +65,12 @@ class Ttls(Lesson):
             before, reply, after = ask("PTTL", words[1]), ask(*words), ask("PTTL", words[1])
         if effect := _effect(command, before, after):
             self._seen[effect] = after if effect == "given" else before
-        note = _explain(command, reply, before, after)
-        self._log.append({"command": line, "reply": format_reply(reply), "note": note})
+        self.add_to_log(line, format_reply(reply), _explain(command, reply, before, after))
 
     def state(self) -> State:
         with self.server.talking() as ask:
             keys = [{"name": name, "pttl": ask("PTTL", name)} for name in _KEYS]
-        return {"table": keys, "seen": self._seen.copy(), "log": list(self._log)}
+        return {"table": keys, "seen": self._seen.copy()}
 
 
 def _effect(command: str, before: int, after: int) -> str | None:
