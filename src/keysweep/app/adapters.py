@@ -6,40 +6,35 @@ With a blocking client these coroutines never suspend. So the store's logic is w
 
 import asyncio
 import time
-from abc import ABC, abstractmethod
 from typing import Any
 
 from keysweep.app.codecs import Stored, Value
-from keysweep.client_libraries import (
-    AsyncClient,
-    BlockingClient,
-    classes,
-    either,
-    is_async,
-    is_blocking,
-    take_connection,
-)
+from keysweep.client_libraries import classes, either, is_async, take_connection
 from keysweep.errors import RefusedError
 from keysweep.lua import load_script, script_sha
 
 Script = tuple[str, ...]  # the files in app/lua/ that are joined into one script
 
 
-class Adapter(ABC):
+class Adapter:
     def __init__(self, client: Any) -> None:
         if hasattr(type(client), "execute"):
             raise RefusedError("a store needs each reply at once; give it a client, not a pipeline")
         if getattr(client, "connection", None) or getattr(client, "single_connection_client", None):
             raise RefusedError("a store uses the client's pool; remove single_connection_client")
         self.client = client
+        self.is_async = is_async(client)
         self.is_cluster = isinstance(client, either("RedisCluster"))
 
-    @abstractmethod
     async def reply(self, called: Any) -> Any:
-        """The result of a call on the client, awaited if the client is async."""
+        """The result of a call on the client."""
+        return await called if self.is_async else called
 
-    @abstractmethod
-    async def sleep(self, seconds: float) -> None: ...
+    async def sleep(self, seconds: float) -> None:
+        if self.is_async:
+            await asyncio.sleep(seconds)
+        else:
+            time.sleep(seconds)
 
     async def send(self, *command: Value) -> Any:
         """For commands that are safe to repeat: the client may retry after a lost reply."""
@@ -60,7 +55,8 @@ class Adapter(ABC):
         """A script, without the client's retries: a lost reply raises."""
         client = self.client
         if self.is_cluster:
-            await self._load_slot_map()
+            if self.is_async:  # a blocking client has read the slots in its constructor
+                await client.initialize()
             # Given a node, the client follows redirections but sends nothing a second time.
             node = client.get_node_from_key(command[3])
             return await self.reply(client.execute_command(*command, target_nodes=node))
@@ -75,43 +71,8 @@ class Adapter(ABC):
         finally:
             await self.reply(client.connection_pool.release(connection))
 
-    @abstractmethod
-    async def _load_slot_map(self) -> None: ...
-
     async def ttls_ms(self, keys: list[Stored]) -> list[int]:
         pipeline = self.client.pipeline(transaction=False)
         for key in keys:
             pipeline.pttl(key)
         return list(await self.reply(pipeline.execute()))
-
-
-class BlockingAdapter(Adapter):
-    def __init__(self, client: BlockingClient) -> None:
-        if not is_blocking(client):
-            raise RefusedError("Store takes a Redis or RedisCluster; for asyncio, use AsyncStore")
-        super().__init__(client)
-
-    async def reply(self, called: Any) -> Any:
-        return called
-
-    async def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
-
-    async def _load_slot_map(self) -> None:
-        """A blocking client has done that in its constructor."""
-
-
-class AsyncAdapter(Adapter):
-    def __init__(self, client: AsyncClient) -> None:
-        if not is_async(client):
-            raise RefusedError("AsyncStore takes an asyncio client; for others, use Store")
-        super().__init__(client)
-
-    async def reply(self, called: Any) -> Any:
-        return await called
-
-    async def sleep(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)
-
-    async def _load_slot_map(self) -> None:
-        await self.client.initialize()

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from keysweep.app.adapters import BlockingAdapter
 from keysweep.app.caching import Cache, Entry
 from keysweep.app.codecs import Read, Written
 from keysweep.app.patterns import Field
 from keysweep.app.store import BaseStore
 from keysweep.app.templates import Template
-from keysweep.client_libraries import BlockingClient, run_blocking
+from keysweep.client_libraries import BlockingClient, is_blocking, run_blocking
+from keysweep.errors import RefusedError
 from keysweep.keys.selection import Selection
 
 
@@ -17,7 +17,9 @@ class Store:
     """Templates and caches, over the application's own blocking client."""
 
     def __init__(self, client: BlockingClient) -> None:
-        self._store = BaseStore(BlockingAdapter(client))
+        if not is_blocking(client):
+            raise RefusedError("Store takes a Redis or RedisCluster; for asyncio, use AsyncStore")
+        self._store = BaseStore(client)
 
     def get(self, template: Template[Read, Any], /, **fields: Field) -> Read | None:
         return run_blocking(self._store.get(template, **fields))

@@ -6,14 +6,14 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
-from keysweep.app import writing
-from keysweep.app.adapters import Adapter, AsyncAdapter, Script
+from keysweep.app.adapters import Adapter, Script
 from keysweep.app.caching import Cache, Entry, Namespace
 from keysweep.app.codecs import Read, Stored, Written, decoded, encoded
 from keysweep.app.loading import load_or_wait
 from keysweep.app.patterns import Field
 from keysweep.app.templates import Template
-from keysweep.client_libraries import AsyncClient
+from keysweep.app.writing import Writer
+from keysweep.client_libraries import AsyncClient, is_async
 from keysweep.errors import RefusedError
 from keysweep.keys.selection import Selection
 
@@ -22,8 +22,8 @@ _REMEMBERED_NAMESPACES = 10_000
 
 
 class BaseStore:
-    def __init__(self, adapter: Adapter) -> None:
-        self._adapter = adapter
+    def __init__(self, client: object) -> None:
+        self._adapter = Adapter(client)
         self._newest: OrderedDict[Namespace, int] = OrderedDict()  # the last generation seen
         self._remembering = threading.Lock()
 
@@ -37,14 +37,14 @@ class BaseStore:
     ) -> None:
         """Write the value, with the template's full TTL."""
         stored = encoded(_template(template).codec, value)
-        await writing.write(self._adapter, template, stored, fields)
+        await Writer(self._adapter, template, fields).set(stored)
 
     async def update(
         self, template: Template[Any, Written], value: Written, /, **fields: Field
     ) -> bool:
         """Replace the value and keep the expiry time. Returns False if the key is gone."""
         stored = encoded(_template(template).codec, value)
-        return await writing.update(self._adapter, template, stored, fields)
+        return await Writer(self._adapter, template, fields).update(stored)
 
     async def increment(self, template: Template, by: int = 1, /, **fields: Field) -> int:
         """The new count. The TTL runs from the first increment. It is never sent twice."""
@@ -52,7 +52,7 @@ class BaseStore:
             raise RefusedError(f"a counter goes up by an int, not by a {type(by).__name__}")
         if _template(template).codec is not None:
             raise RefusedError("Redis keeps a counter in its own format; remove the codec")
-        return await writing.count(self._adapter, template, by, fields)
+        return await Writer(self._adapter, template, fields).count(by)
 
     async def delete(
         self, declared: Template[Any, Any] | Cache[Any, Any], /, **fields: Field
@@ -88,7 +88,7 @@ class BaseStore:
         """`cached`, for a `load` that is blocking or not as the client is."""
 
         async def load_to_store() -> Any:
-            if inspect.isawaitable(loading := load()) != isinstance(self._adapter, AsyncAdapter):
+            if inspect.isawaitable(loading := load()) != self._adapter.is_async:
                 if inspect.iscoroutine(loading):
                     loading.close()
                 raise RefusedError("`load` must be async for an AsyncStore, and plain for a Store")
@@ -134,7 +134,9 @@ class AsyncStore(BaseStore):
     """Templates and caches, over the application's own asyncio client."""
 
     def __init__(self, client: AsyncClient) -> None:
-        super().__init__(AsyncAdapter(client))
+        if not is_async(client):
+            raise RefusedError("AsyncStore takes an asyncio client; for others, use Store")
+        super().__init__(client)
 
     async def cached(
         self,

@@ -8,13 +8,14 @@ from keysweep.app.codecs import Codec, Read, Written, checked
 from keysweep.app.patterns import Field, Pattern
 from keysweep.errors import RefusedError
 from keysweep.keys.selection import Selection
+from keysweep.units import seconds_of
 
 FOREVER = math.inf
 _MAX_TTL_S = 100 * 365 * 86400
 
 
 def milliseconds(ttl: float | timedelta, name: str = "ttl") -> int:
-    seconds = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
+    seconds = seconds_of(ttl)
     if type(seconds) not in (int, float) or not 0.001 <= seconds <= _MAX_TTL_S:
         raise RefusedError(
             f"bad {name} {ttl!r}: give seconds or a timedelta, from 1 ms to 100 years; "

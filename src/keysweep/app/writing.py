@@ -36,70 +36,58 @@ _OUTAGES = (
 )
 
 
-async def write(
-    adapter: Adapter, template: Template[Any, Any], value: Value, fields: Mapping[str, Field]
-) -> None:
-    key = template.pattern.key(fields)
-    if template.index:
-        await _write_indexed(adapter, template, key, fields, b"set", value)
-    elif template.ttl_ms:
-        await adapter.send("SET", key, value, b"PX", template.ttl_ms)
-    else:
-        await adapter.send("SET", key, value)
+class Writer:
+    """Of the one key that the template has for these fields."""
 
+    def __init__(
+        self, adapter: Adapter, template: Template[Any, Any], fields: Mapping[str, Field]
+    ) -> None:
+        self._adapter, self._fields = adapter, fields
+        self._key, self._ttl_ms = template.pattern.key(fields), template.ttl_ms
+        self._index = template.index
 
-async def update(
-    adapter: Adapter, template: Template[Any, Any], value: Value, fields: Mapping[str, Field]
-) -> bool:
-    key = template.pattern.key(fields)
-    if not template.ttl_ms:
-        return bool(await adapter.send("SET", key, value, b"XX", b"KEEPTTL"))
-    if (found := await adapter.run(_UPDATE, (key,), value)) == _NO_TTL:
-        await write(adapter, template, value, fields)  # other code has written it, or wiped its TTL
-    return bool(found != _NO_KEY)
-
-
-async def count(
-    adapter: Adapter, template: Template[Any, Any], by: int, fields: Mapping[str, Field]
-) -> int:
-    key = template.pattern.key(fields)
-    if template.index:
-        return await _write_indexed(adapter, template, key, fields, b"count", by)
-    if template.ttl_ms:
-        return int(await adapter.run(_COUNT, (key,), by, template.ttl_ms, once=True))
-    return int(await adapter.run(_COUNT, (key,), by, once=True))
-
-
-async def _write_indexed(
-    adapter: Adapter,
-    template: Template[Any, Any],
-    key: str,
-    fields: Mapping[str, Field],
-    mode: bytes,
-    value: Value,
-) -> int:
-    """Returns the new count, if the mode is b"count"."""
-    index, ttl_ms, is_counter = template.index, template.ttl_ms, mode == b"count"
-    assert index
-    assert ttl_ms
-    index_key = index.pattern.key_from_superset(fields)
-    settings = (b"1" if index.expires else b"0", ttl_ms)
-    if not adapter.is_cluster or slot_of(index_key.encode()) == slot_of(key.encode()):
-        reply = await adapter.run(
-            _RECORD, (index_key, key), *settings, mode, value, once=is_counter
-        )
-        result, *overdue = reply if isinstance(reply, list) else [reply]
-    else:
-        reply = await adapter.run(_RECORD, (index_key,), *settings, key, APP_MARK)
-        result, *overdue = reply if isinstance(reply, list) else [reply]
-        if is_counter:
-            result = await adapter.run(_COUNT, (key,), value, result, b"at", once=True)
+    async def set(self, value: Value) -> None:
+        if self._index:
+            await self._write_indexed(self._index, b"set", value)
+        elif self._ttl_ms:
+            await self._adapter.send("SET", self._key, value, b"PX", self._ttl_ms)
         else:
-            await adapter.send("SET", key, value, b"PXAT", result)
-    if overdue:
-        with suppress(*classes(*_OUTAGES)):  # the write is done, and the next one prunes again
-            await _prune(adapter, index, index_key, overdue)
-    return int(result)
+            await self._adapter.send("SET", self._key, value)
+
+    async def update(self, value: Value) -> bool:
+        if not self._ttl_ms:
+            return bool(await self._adapter.send("SET", self._key, value, b"XX", b"KEEPTTL"))
+        if (found := await self._adapter.run(_UPDATE, (self._key,), value)) == _NO_TTL:
+            await self.set(value)  # other code has written it, or wiped its TTL
+        return bool(found != _NO_KEY)
+
+    async def count(self, by: int) -> int:
+        if self._index:
+            return await self._write_indexed(self._index, b"count", by)
+        ttl = [self._ttl_ms] if self._ttl_ms else []
+        return int(await self._adapter.run(_COUNT, (self._key,), by, *ttl, once=True))
+
+    async def _write_indexed(self, index: Index, mode: bytes, value: Value) -> int:
+        """Returns the new count, if the mode is b"count"."""
+        assert self._ttl_ms
+        adapter, key, is_counter = self._adapter, self._key, mode == b"count"
+        index_key = index.pattern.key_from_superset(self._fields)
+        settings = (b"1" if index.expires else b"0", self._ttl_ms)
+        if not adapter.is_cluster or slot_of(index_key.encode()) == slot_of(key.encode()):
+            keys = (index_key, key)
+            reply = await adapter.run(_RECORD, keys, *settings, mode, value, once=is_counter)
+            result, *overdue = reply if isinstance(reply, list) else [reply]
+        else:
+            reply = await adapter.run(_RECORD, (index_key,), *settings, key, APP_MARK)
+            result, *overdue = reply if isinstance(reply, list) else [reply]
+            if is_counter:
+                result = await adapter.run(_COUNT, (key,), value, result, b"at", once=True)
+            else:
+                await adapter.send("SET", key, value, b"PXAT", result)
+        if overdue:
+            with suppress(*classes(*_OUTAGES)):  # the write is done, and the next one prunes again
+                await _prune(adapter, index, index_key, overdue)
+        return int(result)
 
 
 async def _prune(adapter: Adapter, index: Index, index_key: str, overdue: list[Stored]) -> None:
