@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from keysweep.acl.aof import read_aof, rewrite_aof
 from keysweep.acl.planning import Plan, UserChoice, change_of
-from keysweep.acl.reading import command_counts, read_acl, read_user, renamed_commands, who_am_i
+from keysweep.acl.reading import command_counts, missing_commands, read_acl, read_user, who_am_i
 from keysweep.acl.report import AclChange, GuardNode, GuardUser
-from keysweep.acl.rules import FLUSHING, Edit, Rules, User
-from keysweep.acl.saving import SAVE, save
+from keysweep.acl.restarts import SAVE, read_aof, rewrite_aof, save
+from keysweep.acl.rules import FLUSHING, GUARDED, Edit, Rules, User
 from keysweep.client.all_servers import Absent, inspect_again
 from keysweep.client.link import Command, ErrorReply, Link, UnavailableError
 from keysweep.client.node import Node
@@ -40,7 +39,7 @@ class NodeGuard:
                 self.report = replace(self.report, problem=str(error))
 
     def _read(self, node: Node, choice: UserChoice) -> None:
-        self.report = replace(self.report, renamed=renamed_commands(node.link))
+        self.report = replace(self.report, renamed=missing_commands(node.link, GUARDED))
         acl = read_acl(node)
         if (current_user := who_am_i(node.link)) is None:  # a guess could lock this user out
             raise UnavailableError("ACL WHOAMI failed, so the current user is unknown; allow it")
@@ -61,7 +60,7 @@ class NodeGuard:
         return [user for user in users if user.active and user.can_run.keys() & FLUSHING]
 
     def apply(self, is_cancelled: Callable[[], bool], primaries: "list[NodeGuard]") -> None:
-        """Call it for `primaries` first, because their flushes patterns a replica's AOF too."""
+        """Call it for `primaries` first, because their flushes reach a replica's AOF too."""
         plan = self.plan
         if not (plan and plan.needs_saving and isinstance(self._node, Node)):
             return

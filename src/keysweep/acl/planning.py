@@ -4,7 +4,7 @@ A user is open if it can run KEYS or a flush command, or can grant itself those 
 admin.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from keysweep.acl.reading import Acl
@@ -99,7 +99,7 @@ class Plan:
             admin=self._is_admin(user),
             selected=self._is_selected(user),
             can_run=self._allowed(user, self.commands),
-            can_grant=self._allowed(user, list(GRANTING)),
+            can_grant=self._allowed(user, GRANTING),
             open=is_active and bool(self._allowed(user, self.forbidden(user))),
         )
 
@@ -118,13 +118,13 @@ class Plan:
             )
         for user in filter(self._is_admin, self.acl.users):
             is_anyone = user.is_enabled and not user.needs_password
-            if is_anyone and self.commands and self._allowed(user, list(GRANTING)):
+            if is_anyone and self.commands and self._allowed(user, GRANTING):
                 yield (
                     f"{shown(user.name)} has no password and can still change ACLs, so anyone can "
                     "undo the guard. To prevent that, run it as a separate admin user."
                 )
 
-    def _allowed(self, user: User, commands: list[str]) -> dict[str, str]:
+    def _allowed(self, user: User, commands: Iterable[str]) -> dict[str, str]:
         found = user.allowed(commands, self.acl.categories)
         return {command: shown(rule) for command, rule in found.items()}
 

@@ -3,9 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from keysweep.acl.aof import Aof, read_aof, replays_as_default
+from keysweep.acl.restarts import Aof, SaveState, read_aof, read_save_state, replays_as_default
 from keysweep.acl.rules import GUARDED, SLOT_FLUSHES, Categories, Selector, User
-from keysweep.acl.saving import SaveState, read_save_state
 from keysweep.client.link import ErrorReply, Link, Reply, UnavailableError
 from keysweep.client.node import Info, Node, info_commands
 from keysweep.text import to_bytes
@@ -36,7 +35,7 @@ def read_acl(node: Node) -> Acl:
         raise UnavailableError("ACL USERS returned no users")
     info = Info(link.ask(*info_commands("server", "clients", "persistence")))
     categories = _categories(link)
-    known = set[str]().union(*categories.values()) - set(_missing(link, SLOT_FLUSHES))
+    known = set[str]().union(*categories.values()) - set(missing_commands(link, SLOT_FLUSHES))
     return Acl(
         users,
         categories,
@@ -68,11 +67,7 @@ def who_am_i(link: Link) -> str | None:
     return _text(reply) if isinstance(reply, bytes) else None
 
 
-def renamed_commands(link: Link) -> tuple[str, ...]:
-    return _missing(link, GUARDED)
-
-
-def _missing(link: Link, commands: tuple[str, ...]) -> tuple[str, ...]:
+def missing_commands(link: Link, commands: tuple[str, ...]) -> tuple[str, ...]:
     """Renamed or removed. If COMMAND INFO fails, assume that the node has them all."""
     (reply,) = link.ask((b"COMMAND", b"INFO", *map(to_bytes, commands)))
     if not isinstance(reply, list) or len(reply) != len(commands):
