@@ -7,6 +7,7 @@ import pytest
 
 import keysweep
 from keysweep import Selection
+from keysweep.lab.topologies import until
 from rig import cli_json
 
 _WRITE = {
@@ -145,7 +146,7 @@ def test_a_suggested_change_by_idle_time_has_a_backup(server, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     server.redis.set("cart:1", "a value")
     server.call("RESTORE", "cart:2", 0, server.redis.dump("cart:1"), "IDLETIME", 1000)
-    time.sleep(1.1)
+    until(lambda: server.info("server").number("uptime_in_seconds") >= 2)
     idle = Selection(idle_over=1)
     (violation,) = keysweep.check(server.url, policy_with(tmp_path, "cart:*"), idle).violations
     paste(server, violation.command, "--yes")

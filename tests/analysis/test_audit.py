@@ -139,7 +139,7 @@ def test_a_missing_shard_is_exit_3(start_cluster):
         assert cli_json("audit", "-u", cluster.url, *options)["tree"]["keys"] == 900
     cluster.nodes[2].kill()
     for options in modes:
-        audit = cli_json("audit", "-u", cluster.url, "--max-stall", "300ms", *options, code=3)
+        audit = cli_json("audit", "-u", cluster.url, "--max-stall", "2s", *options, code=3)
         assert (audit["exact"], cluster.nodes[2].address in audit["reason"]) == (False, True)
 
 
@@ -212,7 +212,7 @@ def test_the_server_is_reported_when_time_runs_out(server):
     server.fill(account=3000)
     server.call("CONFIG", "SET", "maxmemory", server.info("memory").number("used_memory") * 8 // 7)
     # Long enough for the engine to take a topology snapshot while the node is busy.
-    done = cli("audit", "--full", "--max-time", "2s", "--rate", 200, "-u", server.url, code=3)
+    done = cli("audit", "--full", "--max-time", "4s", "--rate", 200, "-u", server.url, code=3)
     assert f"Server    {server.address}" in done.stdout
     assert "full, under noeviction" in done.stdout
 

@@ -83,7 +83,7 @@ def test_a_whole_cache_from_asyncio(server, configure, backend):
     async def main():
         client, whole = keysweep.django.client(), keysweep.django.selection(all=True)
         assert (await keysweep.aio.scan(client, whole).count()).matched == len(KEYS)
-        assert (await keysweep.aio.expire(client, whole, ttl=9, when="lt")).changed == len(KEYS)
+        assert (await keysweep.aio.expire(client, whole, ttl=200, when="lt")).changed == len(KEYS)
         but_users = keysweep.django.selection(all=True, exclude="user:*")
         assert await keysweep.aio.delete(client, but_users)
 

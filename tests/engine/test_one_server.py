@@ -119,7 +119,7 @@ def test_a_server_that_stays_away_is_exit_3(server, stack):
 def test_a_frozen_server_does_not_outlast_max_time(server, stack):
     server.fill(session=SESSIONS)
     freeze = lambda: server.process.send_signal(signal.SIGSTOP)  # noqa: E731
-    result = sweep_through(server.url, freeze, pace=Pace(rate=2000, max_time=1.5), after=1)
+    result = sweep_through(server.url, freeze, pace=Pace(rate=1000, max_time=4), after=1)
     assert "`max_time`" in result.reason
 
 

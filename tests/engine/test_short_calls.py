@@ -57,7 +57,8 @@ def test_another_database_costs_no_more_round_trips(server, writes):
 
 def test_a_short_call_opens_no_file(server, state_dir):
     script = f"""if True:
-        import sys, keysweep, redis
+        import sys, keysweep, keysweep.sweep.journal, redis
+        keysweep.sweep.journal._LONG_S = 600  # as in `unhurried`
         client = redis.Redis.from_url({server.url!r})
         def calls():
             for target in (client, {server.url!r}):

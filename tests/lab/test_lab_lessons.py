@@ -384,7 +384,7 @@ def test_a_reply_is_beside_its_button_on_a_phone(visit, page):
     button(card, "Step").evaluate("step => step.scrollIntoView()")
     for _ in range(4):
         send(card, "Step", "step")
-    expect(last_line(card)).to_be_in_viewport(ratio=0.9, timeout=5000)
+    expect(last_line(card)).to_be_in_viewport(ratio=0.9)
 
 
 def test_a_verdict_goes_when_the_next_text_gets_no_answer(visit, page):
@@ -405,7 +405,7 @@ def test_patterns_count_the_sample_whatever_another_client_does(visit):
     card, server = visit("names", "names")
     server.mset({"session:new": 1, b"x\xff": 1})
     card.get_by_label("Pattern").fill("*")
-    expect(meaning(card)).to_contain_text("matches 12 of 12 keys", timeout=5000)
+    expect(meaning(card)).to_contain_text("matches 12 of 12 keys")
     expect(meaning(card)).to_contain_text("also matches 2 keys that another client added")
     card.get_by_label("Pattern").fill("session:*")
     expect(meaning(card)).to_contain_text("also matches 1 key that")
@@ -437,7 +437,7 @@ def test_a_flush_is_neither_expiry_nor_eviction(visit, lab):
     lab.act("expired/write")
     server.flushall()
     server.set("report:99", 1)
-    expect(card.locator(".reports")).to_contain_text("deleted by a client", timeout=5000)
+    expect(card.locator(".reports")).to_contain_text("deleted by a client")
     expect(card.locator(".figures dd")).to_contain_text(["0", "0"])
     assert (lab.act("expired/write")["held"], server.dbsize() > 100_000) == (8, True)
 

@@ -211,7 +211,7 @@ def test_nothing_is_running_once_the_lab_has_stopped(visit, lab, page):
     card, _ = visit("scan", "listing")
     expect(card.locator(".notice")).to_contain_text("Running")
     page.route("**/state", lambda route: route.abort())
-    expect(card).not_to_contain_text(re.compile("[Rr]unning|Real server"), timeout=5000)
+    expect(card).not_to_contain_text(re.compile("[Rr]unning|Real server"))
     expect(card.locator("[data-run=keysweep]")).to_have_attribute("data-phase", "done")
 
 

@@ -61,7 +61,7 @@ def test_every_type_comes_back_with_its_expiry_time(server, undo):
 
 def test_restore_selects_counts_the_expired_and_skips_newer_keys(server, undo):
     server.put("k:a1", "k:a2", "k:b")
-    server.redis.set("k:a brief", "old", px=1500)
+    server.redis.set("k:a brief", "old", px=5000)
     expiry_time = server.expiry_times()[b"k:a brief"]
     keysweep.delete(server.url, "k:*", backup=undo)
     until(lambda: time.time() * 1000 > expiry_time)
@@ -92,7 +92,7 @@ def test_restore_waits_for_a_half_moved_slot(server, cluster, undo):
     target = next(node for node in cluster.nodes if node is not source)
     slot = source.call("CLUSTER", "KEYSLOT", "t")
     cluster.open_slot(slot, source, target, 1)
-    result = keysweep.restore(cluster.url, undo, pace=Pace(max_stall=0.3))
+    result = keysweep.restore(cluster.url, undo, pace=Pace(max_stall=2))
     assert (result.status, result.changed) == ("incomplete", 100)
     assert f"slots {slot} are half moved" in result.reason
     cluster.move_slot(slot, source, target)

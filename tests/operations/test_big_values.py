@@ -20,6 +20,7 @@ from keysweep.storage.backup_format import BIG_MARK, FRAME_HEAD_BYTES, BigValue
 from keysweep.storage.backup_reader import BackupFile
 from quirks import HANG_UP, Quirk
 from rig import cli_json, preview_of
+from scene import keep_reading
 
 COUNT = 4000
 TYPES = ("string", "list", "set", "zset", "hash")
@@ -314,8 +315,7 @@ def test_a_key_that_is_read_on_a_replica_while_it_waits_its_turn_stays(server, s
     until(lambda: (replica.redis.object("idletime", "k:2") or 0) > 3)
 
     def read_both():
-        for key in ("k:1", "k:2"):
-            replica.redis.llen(key)
+        keep_reading(stack, replica, "TOUCH", "k:1", "k:2")  # or they could grow idle again
         time.sleep(1.1)
 
     url = meddling(stack, server, is_unlink, read_both)

@@ -149,10 +149,10 @@ def test_max_keys_is_exact(server):
 
 def test_rate_and_max_time_hold(server):
     server.fill(session=5000)
-    result = keysweep.delete(server.url, "session:*", pace=Pace(rate=500, max_time=1))
+    result = keysweep.delete(server.url, "session:*", pace=Pace(rate=200, max_time=3))
     assert result.status == "incomplete"
     assert "`max_time`" in result.reason
-    assert 0 < 5000 - server.redis.dbsize() == result.changed <= 500
+    assert 0 < 5000 - server.redis.dbsize() == result.changed <= 600
 
 
 class Writer:

@@ -176,7 +176,7 @@ def test_the_past_is_judged_by_the_servers_clock(server, monkeypatch):
 
 def test_a_expiry_time_that_passes_in_mid_run_deletes_nothing_at_once(server):
     server.fill(p=2000)
-    result = keysweep.expire(server.url, "p:*", at=time.time() + 1.5, spread=0, pace=Pace(rate=300))
+    result = keysweep.expire(server.url, "p:*", at=time.time() + 4, spread=0, pace=Pace(rate=300))
     assert result.status == "incomplete"
     assert server.redis.dbsize() >= sum(result.failed.values()) == 2000 - result.changed > 0
 
@@ -232,7 +232,7 @@ def test_restore_puts_the_old_expiry_times_back(server, tmp_path):
 
 def test_undoing_persist_deletes_no_key_whose_time_has_passed(server, tmp_path):
     server.redis.set("p:long", "x", ex=HOUR)
-    server.redis.set("p:brief", "x", px=1500)
+    server.redis.set("p:brief", "x", px=5000)
     before = server.expiry_times()
     assert keysweep.persist(server.url, "p:*", backup=tmp_path / "undo").changed == 2
     until(lambda: time.time() * 1000 > before[b"p:brief"])

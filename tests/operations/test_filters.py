@@ -5,6 +5,7 @@ from keysweep import Pace, Selection
 from keysweep.lab.topologies import until
 from quirks import Quirk, changes_keys
 from rig import cli, cli_json, one_line
+from scene import keep_reading
 
 
 def make_idle(server, *names):
@@ -79,8 +80,7 @@ def test_a_filter_holds_at_the_moment_of_the_change(
 def test_looking_at_idle_keys_leaves_them_idle(mixed, stack):
     replica = mixed.replica(stack)
     make_idle(mixed, "k:idle")
-    for name in mixed.keys() - {b"k:idle"}:
-        mixed.redis.touch(name)
+    keep_reading(stack, mixed, "TOUCH", *mixed.keys() - {b"k:idle"})
     idle = Selection("k:*", idle_over=2)
     assert list(keysweep.scan(mixed.url, idle, pace=Pace(scan_on="replica"))) == [b"k:idle"]
     cli("expire", "k:*", "--ttl", "1h", "--larger-than", 1, "-u", mixed.url, "--dry-run")

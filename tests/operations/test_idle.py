@@ -1,19 +1,16 @@
 """`--idle-over` takes a key only if every server that could have served it left it idle."""
 
 import json
-import threading
 import time
-from contextlib import suppress
 
 import pytest
-import redis
 
 import keysweep
 from keysweep import Pace, Selection
 from keysweep.lab.topologies import is_in_sync, until
 from quirks import HANG_UP, Quirk, changes_keys
 from rig import Midway, Server, cli, cli_json, one_line, preview_of
-from scene import start_sentinels
+from scene import keep_reading, start_sentinels
 
 IDLE = Selection("k:*", idle_over=2)
 CLOCK_RANGE = 1 << 24
@@ -32,23 +29,6 @@ def put_idle(server, *keys):
 
 def wait_until_idle(server, key):
     until(lambda: server.redis.object("idletime", key) > 2)
-
-
-def keep_reading(stack, server, *command, readonly=False):
-    client, done = server.client(single_connection_client=True), threading.Event()
-    if readonly:
-        client.execute_command("READONLY")
-    client.execute_command(*command)
-
-    def read():
-        while not done.wait(0.02):
-            with suppress(redis.RedisError):
-                client.execute_command(*command)
-
-    thread = threading.Thread(target=read)
-    thread.start()
-    stack.callback(thread.join)
-    stack.callback(done.set)
 
 
 def refusal(url, *options):
@@ -414,11 +394,16 @@ def test_a_key_that_is_read_on_a_replica_while_the_run_is_throttled_stays(server
         if command[:2] == [b"OBJECT", b"REFCOUNT"] and command[2][:2] == b"k:":
             time.sleep(0.15)  # so that INFO is due before the delete
             throttled_until[:] = throttled_until or [time.monotonic() + 2.5]
-        if command == [b"INFO", b"memory"] and time.monotonic() < sum(throttled_until):
-            readings.append(len(readings) > 3 and replica.redis.get("k:read"))
+        is_throttled = throttled_until and (
+            time.monotonic() < throttled_until[0] or len(readings) < 6
+        )
+        if command == [b"INFO", b"memory"] and is_throttled:
+            readings.append(reply)
+            if len(readings) == 5:
+                keep_reading(stack, replica, "GET", "k:read")
             return reply.replace(b"lazyfree_pending_objects:0", b"lazyfree_pending_objects:9999")
         return reply
 
     url = stack.enter_context(Quirk(server, throttle)).url
     keysweep.delete(url, IDLE, trust_idle_time=True, pace=Pace(max_latency=1))
-    assert (any(readings), server.keys()) == (True, {b"k:read"})
+    assert (len(readings) > 5, server.keys()) == (True, {b"k:read"})

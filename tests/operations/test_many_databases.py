@@ -21,9 +21,9 @@ def fill(server, **counts):
 
 def test_a_listing_raises_when_swapdb_has_hidden_keys(server):
     fill(server, db0=50, db3=300)
-    midway = Midway(51, lambda: server.call("SWAPDB", 0, 3))
+    midway = Midway(51, lambda: server.call("SWAPDB", 0, 3), then_hurry=True)
     with pytest.raises(IncompleteError, match="SWAPDB"):
-        list(keysweep.scan(server.url, all_dbs=True, pace=Pace(rate=600), hooks=midway.hooks))
+        list(keysweep.scan(server.url, all_dbs=True, pace=Pace(rate=60), hooks=midway.hooks))
 
 
 def test_a_listing_that_its_caller_has_stopped_does_not_raise(server):
@@ -51,8 +51,8 @@ def test_keys_that_move_between_databases_are_not_complete(start, call, to):
         else:
             assert last.move("k:9:0", 5 if to == "an empty one" else 0)
 
-    options = {"all_dbs": to != "a listed one", "hooks": Midway(11, move).hooks}
-    result = getattr(keysweep, call)(target, "k:*", pace=Pace(rate=400), **options)
+    options = {"all_dbs": to != "a listed one", "hooks": Midway(11, move, then_hurry=True).hooks}
+    result = getattr(keysweep, call)(target, "k:*", pace=Pace(rate=40), **options)
     result = result.count() if call == "scan" else result
     assert result.status == "incomplete"
     assert ("MIGRATE" if to == "a server" else "MOVE") in result.reason

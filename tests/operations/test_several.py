@@ -7,7 +7,7 @@ import pytest
 
 import keysweep
 from keysweep import Hooks, Pace, RefusedError, Selection
-from rig import cli, cli_json, on_a_terminal, one_line
+from rig import Midway, cli, cli_json, on_a_terminal, one_line
 
 DBS = (0, 3, 9)
 
@@ -109,16 +109,10 @@ def test_a_resumed_expire_does_not_extend_a_database_that_was_done(fleet):
 
 
 def test_a_restart_after_an_early_database_was_done_is_not_complete(fleet):
-    server, has_restarted = fleet.servers[0], []
+    server = fleet.servers[0]
+    server.client(db=9).mset({f"k:{n}": "x" for n in range(2000)})
     server.call("SAVE")
-
-    def restart_in_the_last(progress):
-        if progress.changed > 200 and not has_restarted:
-            has_restarted.append(True)
-            server.kill()
-            server.start()
-
-    hooks = Hooks(on_progress=restart_in_the_last)
+    hooks = Midway(201, lambda: (server.kill(), server.start()), then_hurry=True).hooks
     result = keysweep.delete(server.url, "k:*", all_dbs=True, pace=Pace(rate=200), hooks=hooks)
     assert [part.status for part in result.parts[:2]] == ["incomplete"] * 2
     assert (result.status, len(server.keys("k:*"))) == ("incomplete", 100)

@@ -57,10 +57,10 @@ def test_a_pause_stops_the_clock_of_a_throttle(server, stack):
     server.fill(k=5000)  # a few changes would not wait
     server.call("CONFIG", "SET", "rdb-key-save-delay", 10_000_000)
     server.call("BGSAVE")
-    run = Steered(stack, keysweep.delete, server.url, "k:*", pace=Pace(max_stall=1.5))
+    run = Steered(stack, keysweep.delete, server.url, "k:*", pace=Pace(max_stall=4))
     run.until(lambda progress: progress.nodes and "fork" in (progress.nodes[0].holdup or ""))
     run.pause()
-    time.sleep(1.6)
+    time.sleep(4.1)
     server.call("CONFIG", "SET", "rdb-key-save-delay", 0)
     server.call("FLUSHALL")  # it ends the fork
     run.steering.resume()

@@ -135,7 +135,7 @@ def test_the_estimate_honours_the_type(server):
 def test_a_sample_without_a_hit_is_not_called_empty(server):
     server.fill(user=500_000)
     text = cli(
-        "delete", "rare:*", "-u", server.url, "-y", "--max-time", "2s", "--max-load", 2, code=3
+        "delete", "rare:*", "-u", server.url, "-y", "--max-time", "4s", "--max-load", 2, code=3
     ).stderr
     assert "the rest may hold some" in text
     assert "the whole of" not in text

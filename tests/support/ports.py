@@ -22,7 +22,7 @@ def _listen(port):
 @cache
 def _block():
     """The socket that holds its first port, and the other ports."""
-    for first in range(10_000, 20_000, _BLOCK):
+    for first in range(12_500, 20_000, _BLOCK):  # those below are for tests/chaos
         with suppress(OSError):
             return _listen(first), cycle(range(first + 1, first + _BLOCK))
     return None, iter(lambda: throwaway.free_port() - _BUS_OFFSET, None)

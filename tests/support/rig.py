@@ -126,19 +126,25 @@ def preview_of(target, selection, **options):
 
 
 class Midway:
-    """Hooks that do something once, when a run has matched that many keys."""
+    """Hooks that do something once, when a run has matched that many keys.
 
-    def __init__(self, matched, event):
+    With `then_hurry`, the run's rate is lifted afterwards, so it can be too low to finish before.
+    """
+
+    def __init__(self, matched, event, *, then_hurry=False):
         self.has_happened = False
         self.holdups = set()
         self._matched, self._event = matched, event
-        self.hooks = keysweep.Hooks(on_progress=self._on_progress)
+        self._steering = keysweep.Steering() if then_hurry else None
+        self.hooks = keysweep.Hooks(on_progress=self._on_progress, steering=self._steering)
 
     def _on_progress(self, progress):
         self.holdups |= {node.holdup for node in progress.nodes if node.holdup}
         if progress.matched >= self._matched and not self.has_happened:
             self.has_happened = True
             self._event()
+            if self._steering:
+                self._steering.set(rate=None)
 
 
 class Server(Throwaway):

@@ -38,6 +38,23 @@ class Application:
                     client.set(f"{'session:new' if number % 5 == 0 else 'order'}:{number}", "x")
 
 
+def keep_reading(stack, server, *command, readonly=False):
+    client, done = server.client(single_connection_client=True), threading.Event()
+    if readonly:
+        client.execute_command("READONLY")
+    client.execute_command(*command)
+
+    def read():
+        while not done.wait(0.02):
+            with suppress(redis.RedisError):
+                client.execute_command(*command)
+
+    thread = threading.Thread(target=read)
+    thread.start()
+    stack.callback(thread.join)
+    stack.callback(done.set)
+
+
 def set_the_scene(stack, place, servers):
     place.fill(session=SESSIONS, user=USERS)
     Application(stack, servers)
