@@ -33,7 +33,7 @@ def _run(given: Given) -> int:
         raise RefusedError(
             "the lab needs the extra keysweep[lab]: in a checkout, run pip install '.[lab]'"
         )
-    from keysweep.lab.web.opening import open_lab  # only now is its web server known to be there
+    from keysweep.lab.web.site import open_lab  # only now is its web server known to be there
 
     try:
         with open_lab(find_server(server), keys, port) as (url, serving):
