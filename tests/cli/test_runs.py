@@ -131,3 +131,9 @@ def test_another_user_cannot_steer(server, stack, state_dir):
             os.open(f"{id}.requests", os.O_WRONLY, dir_fd=folder)
     finally:
         os.seteuid(0)
+
+
+def test_runs_of_the_same_second_are_listed_in_order(server):
+    ids = [keysweep.delete(server.url, f"k:{n}", note="kept").run for n in range(12)]
+    assert [each["run"] for each in listed("--all")] == ids[::-1]
+    assert cli_json("runs", "show")["run"] == ids[-1]

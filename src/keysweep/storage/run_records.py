@@ -24,6 +24,7 @@ KEPT_RECORDS = 10_000
 LIVE = ("running", "paused")
 _ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
 _ID_TIME = "%Y%m%d-%H%M%S"
+_TICK = timedelta(microseconds=16)  # a second has fewer than 0x10000
 _NEEDED = {"status", "operation", "selection", "target", "changed", "started_at", "steering"}
 
 Record = dict[str, Any]
@@ -41,12 +42,14 @@ class LiveRecord:
         state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         records_folder().mkdir(mode=0o700, exist_ok=True)
         while True:
-            id = f"{started_at:{_ID_TIME}}-{secrets.token_hex(2)}"
+            # The fraction of the second, so that ids sort in the order in which the runs began.
+            id = f"{started_at:{_ID_TIME}}-{started_at.microsecond // _TICK.microseconds:04x}"
             with suppress(FileExistsError):
                 if not _path(id).exists():
                     fd = open_private(_requests(id), os.O_RDONLY | os.O_CREAT | os.O_EXCL)
                     fcntl.flock(fd, fcntl.LOCK_EX)
                     return cls(id, fd)
+            started_at += _TICK
 
     def __init__(self, id: str, fd: int) -> None:
         self.id = id
