@@ -1,6 +1,5 @@
 """Save keys in a file for `restore`, and change nothing."""
 
-import os
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Unpack
@@ -22,6 +21,7 @@ from keysweep.spec import options as opt
 from keysweep.spec.kinds import FilePath, Flag
 from keysweep.storage.backup_contents import Contents
 from keysweep.storage.backup_reader import BackupFile
+from keysweep.storage.files import size_of
 from keysweep.sweep.change import Change, Wording, require_scripting
 from keysweep.sweep.driver import sweep
 from keysweep.sweep.spec import ChangeOptions, RunOptions, Spec, Targets
@@ -141,7 +141,7 @@ class BackUp(Change):
 
     def _saved_earlier(self) -> Iterator[list[bytes]]:
         assert self.backup_path
-        size = os.path.getsize(self.backup_path) if self.backup_path.exists() else 0
+        size = size_of(self.backup_path)
         # What a run that has finished left in the file is too old to count.
         start = self.settled["backup_start"] = min(size, self.settled.get("backup_start", size))
         if start < size:

@@ -102,9 +102,8 @@ class Backup(Source):
         return ALL_SLOTS  # the file may name an index in any slot
 
     def identity(self, selection: Selection) -> str:
-        status = self.file.path.stat()
         chosen = self.listed.identity(selection) if self.listed else selection.identity
-        return repr((chosen, self.file.header, status.st_size, status.st_mtime_ns))
+        return repr((chosen, self.file.header, *self.file.state))
 
     def describe(self, selection: Selection) -> str:
         saved = self.file.header.kind.replace("ttls", "TTLs")

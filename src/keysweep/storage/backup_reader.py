@@ -55,7 +55,7 @@ class BackupFile:
         self.damaged_at: int | None = None  # the first flaw that is more than a torn tail
         self._fd = fd  # -1 while it is closed
         self._absolute = path.absolute()  # the program may change its directory
-        self._state = _state_of(fd)
+        self.state = _state_of(fd)  # its size and the time of its last change
         self._end = HEADER_BYTES
         self._pieces = array("Q")  # the offsets of the intact ones
 
@@ -75,7 +75,7 @@ class BackupFile:
         if self._fd < 0:
             with self._reading_again():
                 self._fd = os.open(self._absolute, os.O_RDONLY | os.O_NONBLOCK)
-                if _state_of(self._fd) != self._state:
+                if _state_of(self._fd) != self.state:
                     raise DamageError
 
     def frames(self) -> Iterator[tuple[int, Frame]]:

@@ -23,7 +23,7 @@ from keysweep.storage.backup_format import (
     encode_records,
 )
 from keysweep.storage.backup_reader import BackupFile
-from keysweep.storage.files import require_creatable, sync_folder, try_lock
+from keysweep.storage.files import require_creatable, size_of, sync_folder, try_lock
 from keysweep.storage.fingerprint import Fingerprint, Likeness, mapping_advice, recognize
 
 _FRAME_BYTES = 1 << 19
@@ -44,7 +44,7 @@ def check_backup_path(path: Path, run_id: str, *, resume: bool, is_unfinished: b
             f"{path} exists, and a backup is never overwritten; "
             f"move it, or name another file{advice}"
         )
-    elif path.stat().st_size:  # an empty one is from a run that was killed as it began
+    elif size_of(path):  # an empty one is from a run that was killed as it began
         with BackupFile.open(path) as file:
             if file.header.run_id != run_id:
                 raise RefusedError(f"{path} is the backup of a different run; name another file")

@@ -53,6 +53,14 @@ def read_text(path: FilePath) -> str:
     return text
 
 
+def size_of(path: Path) -> int:
+    """0 if there is no such file."""
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
 def require_creatable(path: Path) -> None:
     if not os.access(path.parent, os.W_OK | os.X_OK) or not path.parent.is_dir():
         raise RefusedError(f"cannot make {path}: its folder is missing or not writable")
