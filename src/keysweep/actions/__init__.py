@@ -5,13 +5,14 @@ to the next. CONTRIBUTING.md shows how to add one.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Self, cast
 
 from keysweep.client.link import Command, ErrorReply, GiveUp, Reply
 from keysweep.client.node import Node
-from keysweep.keys.conditions import SEARCH_BYTES_PER_UNIT, Conditions
+from keysweep.keys.conditions import LEFT_INDEX, SEARCH_BYTES_PER_UNIT, Conditions
 
 
 class Held(bytes):
@@ -60,16 +61,30 @@ class Outcome:
     changed: int = 0
     gone: int = 0
     listed: int = 0  # taken by a command that only looks
-    skipped: dict[str, int] = field(default_factory=dict)
-    failed: dict[str, int] = field(default_factory=dict)
+    skipped: dict[str, int] = field(default_factory=Counter)
+    failed: dict[str, int] = field(default_factory=Counter)
     onward: list[bytes] = field(default_factory=list)  # for the next action, if there is one
     again: list[bytes] = field(default_factory=list)  # back to the first
     in_pieces: list[bytes] = field(default_factory=list)  # to, or back to, the job's InPieces
     absent: list[bytes] = field(default_factory=list)  # deleted or gone: for the follow-up
     ruled_out: int = 0  # by a filter
     ends_doubt: bool = True  # False if it does not count a key whose change had no reply
-    parts: dict["OnEntries", list[Part]] = field(default_factory=dict)  # for each of these actions
-    branched: dict["Branch | None", list[bytes]] = field(default_factory=dict)  # to its start
+    # For each of these actions, and to the start of each of these branches:
+    parts: dict["OnEntries", list[Part]] = field(default_factory=lambda: defaultdict(list))
+    branched: dict["Branch | None", list[bytes]] = field(default_factory=lambda: defaultdict(list))
+
+    @classmethod
+    def of_letters(
+        cls, letters: str, *, skipped: Mapping[str, str], failed: Mapping[str, str]
+    ) -> Self:
+        """From a letter for each key: c, g, f or i, as in any script, or one with a reason here."""
+        changed, gone, ruled_out = map(letters.count, "cgf")
+        outcome = cls(changed, gone, ruled_out=ruled_out)
+        for letter, why in {"i": LEFT_INDEX, **skipped}.items():
+            outcome.skipped[why] = letters.count(letter)
+        for letter, why in failed.items():
+            outcome.failed[why] = letters.count(letter)
+        return outcome
 
     @property
     def unsettled(self) -> list[list[bytes]]:
@@ -164,6 +179,15 @@ class Action(ABC):
 
     def clean_up(self) -> list[Command]:
         """The commands that remove what an unfinished key has left on the server."""
+        return []
+
+
+class Local(Action):
+    """It decides on this machine, and sends nothing."""
+
+    sends = False
+
+    def commands(self, keys: list[bytes]) -> list[Command]:
         return []
 
 

@@ -3,13 +3,12 @@
 A script looks, so no value leaves the server. The script that changes a key looks once more.
 """
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import chain
 
 from keysweep.actions import Action, Outcome, all_held
-from keysweep.actions.idle import GONE, PASSED, RULED_OUT, Verdicts
+from keysweep.actions.idle import GONE, PASSED, RULED_OUT, Verdicts, count_verdict
 from keysweep.actions.saving import latency_setting
 from keysweep.client.link import Command, Reply
 from keysweep.client.node import Node
@@ -22,6 +21,7 @@ from keysweep.spec import options as opt
 # For each text. Measured: 1 to 4 ns, and up to 10 ns in a run of the text's first byte.
 _SEARCH_S_PER_BYTE = 8e-9
 _SMALL_BYTES = 1024
+_BY_LETTER = {b"f": RULED_OUT, b"g": GONE, b"z": "compressed, so it cannot be searched"}
 _NO_TOUCH = "CLIENT NO-TOUCH (Redis 7.2 or later, and +client|no-touch)"
 
 
@@ -47,7 +47,7 @@ class ContentChecks:
             self._require_leave_to_touch(node, option)
             if verdicts is not None:
                 return []  # the answer to the question may still be no
-        return [CheckContents(self.conditions, self.max_latency_s, self.note, verdicts)]
+        return [CheckContents(self, verdicts)]
 
     def _require_leave_to_touch(self, node: Node, option: object) -> None:
         why = f"{option} reads each key, which resets its idle time without {_NO_TOUCH}"
@@ -71,50 +71,34 @@ class CheckContents(Action):
     needs_primary = True  # that connection has had CLIENT NO-TOUCH
     bytes_per_unit = SEARCH_BYTES_PER_UNIT
 
-    def __init__(
-        self,
-        conditions: Conditions,
-        max_latency_s: float,
-        note: Callable[[str], None],
-        verdicts: Verdicts | None,
-    ) -> None:
-        self._s_per_byte = _SEARCH_S_PER_BYTE * max(1, len(conditions.texts))
-        self._longest = round(max_latency_s / self._s_per_byte)
+    def __init__(self, checks: ContentChecks, verdicts: Verdicts | None) -> None:
+        self._s_per_byte = _SEARCH_S_PER_BYTE * max(1, len(checks.conditions.texts))
+        self._longest = round(checks.max_latency_s / self._s_per_byte)
         # The idle checks have come first.
-        self._filters = replace(conditions, idle_over=None).arguments_with(self._longest)
-        self._note = note
+        self._filters = replace(checks.conditions, idle_over=None).arguments_with(self._longest)
+        self._note = checks.note
         self._verdicts = verdicts
 
     def commands(self, keys: list[bytes]) -> list[Command]:
         room = b"".join([b"1" if key.size else b"0" for key in all_held(keys)])
-        source = script("contents")
-        return [(b"EVAL", source, len(keys), *keys, *self._filters, _SMALL_BYTES, room)]
+        return [(b"EVAL", script("contents"), len(keys), *keys, *self._filters, _SMALL_BYTES, room)]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        outcome = Outcome(skipped=Counter())
+        outcome = Outcome()
         for key, answer in zip(all_held(keys), chain.from_iterable(replies), strict=True):
-            if answer == b"f":
-                verdict = RULED_OUT
-                outcome.ruled_out += 1
-            elif answer == b"g":
-                verdict = GONE
-                outcome.absent.append(key)
-            elif answer == b"z":
-                verdict = "compressed, so it cannot be searched"
-                outcome.skipped[verdict] += 1
+            if isinstance(answer, bytes):
+                verdict = _BY_LETTER[answer]
             elif answer >= 0:
                 verdict, key.longest_search = PASSED, self._longest
-                outcome.onward.append(key)
             elif -answer <= self._longest:
                 key.size = -answer
                 outcome.again.append(key)
                 continue
             else:
                 verdict = self._too_big(-answer)
-                outcome.skipped[verdict] += 1
+            count_verdict(outcome, key, verdict)
             if self._verdicts is not None:
                 self._verdicts[bytes(key)] = verdict
-        outcome.gone = len(outcome.absent)
         return outcome
 
     def _too_big(self, length: int) -> str:

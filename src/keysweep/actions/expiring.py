@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from keysweep.actions import Outcome, Scripted
 from keysweep.client.link import Reply
 from keysweep.client.scripts import script
-from keysweep.keys.conditions import LEFT_INDEX, Conditions
+from keysweep.keys.conditions import Conditions
 from keysweep.keys.expiry import CappedWindow, Rule, spread_ms
 
 TOO_LATE = "their expiry time had passed by the time they were reached"
@@ -36,24 +36,14 @@ class TtlChange:
         return keys * TTL_BYTES if self.rule.adds_ttls else 0
 
     def outcome(self, letters: str) -> Outcome:
-        """Of the keys that stay as they are."""
-        return Outcome(
-            gone=letters.count("g"),
-            skipped={
-                self.rule.why_skipped: letters.count("s"),
-                UNCHANGED: letters.count("u"),
-                LEFT_INDEX: letters.count("i"),
-            },
-            ruled_out=letters.count("f"),
-            failed={TOO_LATE: letters.count("l")},
-        )
+        skipped = {"s": self.rule.why_skipped, "u": UNCHANGED}
+        return Outcome.of_letters(letters, skipped=skipped, failed={"l": TOO_LATE})
 
 
 class TtlScript(Scripted):
     def __init__(self, ending: str, conditions: Conditions, change: TtlChange) -> None:
-        source = script(ending)
         counting = b"in" if change.is_relative else b"at"
-        super().__init__(source, conditions, change.rule.flags.encode(), counting)
+        super().__init__(script(ending), conditions, change.rule.flags.encode(), counting)
         self.change = change
 
     def arguments(self, keys: list[bytes]) -> list[bytes | int]:
@@ -67,10 +57,7 @@ class SetTtl(TtlScript):
         super().__init__("set_expiry", conditions, change)
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        letters = b"".join(replies).decode()
-        outcome = self.change.outcome(letters)
-        outcome.changed = letters.count("c")
-        return outcome
+        return self.change.outcome(b"".join(replies).decode())
 
     def growth_bytes(self, keys: list[bytes]) -> int:
         return self.change.growth_bytes(len(keys))

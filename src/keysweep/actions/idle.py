@@ -1,9 +1,8 @@
 """Passing on only the keys that every server of a shard is known to have left idle."""
 
-from collections import Counter
 from collections.abc import Callable
 
-from keysweep.actions import Action, Outcome
+from keysweep.actions import Action, Local, Outcome
 from keysweep.client.idleness import CLOCK_RANGE_S, IdleClock
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
 from keysweep.client.node import Info, Node, info_commands
@@ -35,6 +34,18 @@ _KEY_ROUNDING = 1.25  # the allocator's size classes are at most this far apart
 _CLOCK_SLACK_S = 2
 
 
+def count_verdict(outcome: Outcome, key: bytes, verdict: str) -> None:
+    if verdict == PASSED:
+        outcome.onward.append(key)
+    elif verdict == GONE:
+        outcome.gone += 1
+        outcome.absent.append(key)
+    elif verdict == RULED_OUT:
+        outcome.ruled_out += 1
+    else:
+        outcome.skipped[verdict] += 1
+
+
 class _IdleCheck(Action):
     def __init__(self, clock: IdleClock, period_s: float, verdicts: Verdicts | None) -> None:
         self._clock = clock
@@ -51,17 +62,8 @@ class _IdleCheck(Action):
         return SET_BACK if idle_s > _FUTURE_S else None
 
     def _enter(self, outcome: Outcome, key: bytes, verdict: str) -> None:
-        if verdict == PASSED:
-            outcome.onward.append(key)
-            return
-        if verdict == GONE:
-            outcome.gone += 1
-            outcome.absent.append(key)
-        elif verdict == RULED_OUT:
-            outcome.ruled_out += 1
-        else:
-            outcome.skipped[verdict] += 1
-        if self._verdicts is not None:
+        count_verdict(outcome, key, verdict)
+        if self._verdicts is not None and verdict != PASSED:
             self._verdicts[bytes(key)] = verdict
 
 
@@ -94,7 +96,7 @@ class IdleOnPrimary(_IdleCheck):
         ]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        outcome, stride = Outcome(skipped=Counter()), len(self._asking)
+        outcome, stride = Outcome(), len(self._asking)
         for at, key in enumerate(keys):
             row = replies[at * stride : (at + 1) * stride]
             if any(reply in (None, b"none", -2) for reply in row):
@@ -152,7 +154,7 @@ class IdleOnReplica(_IdleCheck):
         return True  # the router would blame the primary
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        outcome = Outcome(skipped=Counter())
+        outcome = Outcome()
         if not replies:
             return outcome
         for reply in replies:
@@ -177,19 +179,15 @@ class IdleOnReplica(_IdleCheck):
         return SHARED if refcount > 1 else RULED_OUT
 
 
-class Confirm(Action):
+class Confirm(Local):
     """The last check: `confirm` raises if the ones before it no longer stand."""
 
-    sends = False
     is_perishable = True
     may_block = True
 
     def __init__(self, confirm: Callable[[], None], verdicts: Verdicts | None) -> None:
         self._confirm = confirm
         self._verdicts = verdicts
-
-    def commands(self, keys: list[bytes]) -> list[Command]:
-        return []
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         if keys:

@@ -1,12 +1,11 @@
 """Actions that change nothing. None of their commands resets an idle time or reads a value."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import filterfalse
 
-from keysweep.actions import Action, Outcome
+from keysweep.actions import Action, Local, Outcome
 from keysweep.client.link import Command, Reply, pack
 from keysweep.client.probes import size_command
 from keysweep.client.scripts import script
@@ -21,6 +20,7 @@ _ASKING_FOR: dict[Fact, Callable[[bytes], Command]] = {
 }
 _ASKING_A_SNAPSHOT = _ASKING_FOR.copy()
 _ASKING_A_SNAPSHOT["ttl_ms"] = lambda key: (b"PEXPIRETIME", key)
+_USUAL = list(zip(_ASKING_FOR, Facts(), strict=True))
 _GONE = {"type": b"none", "ttl_ms": -2, "idle_s": None, "size": None}
 _EMPTY = b"$0\r\n\r\n"
 _CACHED_LENGTHS = 1024
@@ -28,8 +28,6 @@ PROTECTED = "protected by the policy"
 
 SOME_FIELDS = 0  # in place of a TTL: the hash also has fields that never expire
 FieldTtls = Mapping[bytes, int]  # for each hash with field TTLs, the longest in ms, or SOME_FIELDS
-
-_SCRIPT = script("field_ttls")
 
 
 @dataclass(frozen=True)
@@ -39,14 +37,15 @@ class Skip:
     why: str
     is_failure: bool = False
 
+    def count_in(self, outcome: Outcome) -> None:
+        (outcome.failed if self.is_failure else outcome.skipped)[self.why] += 1
+
 
 Judge = Callable[[bytes, Facts], Skip | None]
 
 
-class Deliver(Action):
+class Deliver(Local):
     """The last action of a listing. `fresh` drops the keys that have been delivered before."""
-
-    sends = False
 
     def __init__(
         self,
@@ -55,9 +54,6 @@ class Deliver(Action):
     ) -> None:
         self._fresh = fresh
         self._deliver = deliver
-
-    def commands(self, keys: list[bytes]) -> list[Command]:
-        return []
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         if keys := self._fresh(keys):
@@ -73,16 +69,11 @@ class Notice(Deliver):
         return Outcome(onward=keys)
 
 
-class Protect(Action):
+class Protect(Local):
     """Holds back the keys that a policy protects."""
-
-    sends = False
 
     def __init__(self, protection: Protection) -> None:
         self._covers = protection.covers
-
-    def commands(self, keys: list[bytes]) -> list[Command]:
-        return []
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         onward = list(filterfalse(self._covers, keys))
@@ -148,13 +139,12 @@ class Inspect(Inspecting):
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         found, gone = self.read(keys, replies)
-        outcome = Outcome(gone=len(gone), skipped=Counter(), failed=Counter())
-        outcome.ruled_out = len(keys) - len(gone) - len(found.keys)
+        outcome = Outcome(gone=len(gone), ruled_out=len(keys) - len(gone) - len(found.keys))
         for key in gone:
             self._gone(key)
         for key, known in zip(found.keys, found.facts(), strict=True):
             if skip := self._judge and self._judge(key, known):
-                (outcome.failed if skip.is_failure else outcome.skipped)[skip.why] += 1
+                skip.count_in(outcome)
             else:
                 outcome.onward.append(key)
         return outcome
@@ -207,9 +197,6 @@ def _type_name(reply: bytes) -> str:
     return text if text.isprintable() else "?"
 
 
-_USUAL = list(zip(_ASKING_FOR, Facts(), strict=True))
-
-
 class MeasureWithFieldTtls(Measure):
     def __init__(
         self,
@@ -246,6 +233,7 @@ class MeasureWithFieldTtls(Measure):
         return super().settle(keys, others)
 
     def _asking_for_field_ttls(self, keys: list[bytes]) -> list[Command]:
-        looking = (b"EVAL_RO", _SCRIPT, len(keys), *keys, self._conditions.as_of_ms or b"")
+        as_of_ms = self._conditions.as_of_ms or b""
+        looking = (b"EVAL_RO", script("field_ttls"), len(keys), *keys, as_of_ms)
         # NO-TOUCH goes with each batch, which may go to a replica or over a new connection.
         return [(b"CLIENT", b"NO-TOUCH", b"ON"), looking]

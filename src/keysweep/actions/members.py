@@ -12,13 +12,13 @@ from itertools import compress, pairwise
 from typing import Self
 
 from keysweep.actions import Action, OnEntries, Outcome, Part
-from keysweep.actions.entries import CountEntries, EntryWork, answers, as_parts, new_outcome
+from keysweep.actions.entries import CountEntries, EntryWork, answers, as_parts
 from keysweep.actions.indexing import is_announced
 from keysweep.actions.restoring_entries import PutEntries, Restored
 from keysweep.actions.saving import COPY_S_PER_BYTE, KEPT_CHANGING, MAX_TRIES, latency_setting
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
 from keysweep.client.node import Node
-from keysweep.client.probes import has_field_ttls, stop_touching
+from keysweep.client.probes import stop_touching
 from keysweep.client.scripts import script
 from keysweep.client.topology import Topology
 from keysweep.keys.ages import OldScores
@@ -31,7 +31,7 @@ from keysweep.storage.backup_entries import Entry
 ANNOUNCED = "keysweep.app may be about to write its key, and prunes it itself"
 UNCHECKED = "put back, because their key's slot moved just as they were removed; run it again"
 NO_SCORES = "hashes and sets, whose members have no time"
-_UNPLANNED = "their shape is not in the plan; make a new one"
+UNPLANNED = "their shape is not in the plan; make a new one"
 _PUT_BACK = (
     "A key was created again just as its member was removed, so the member was put back. "
     "It is still counted as deleted."
@@ -92,6 +92,7 @@ class MemberWork:
     entries: EntryWork
     rule: Pruning
     node: Node
+    has_ttls: bool  # that server has TTLs on fields
     topology: Topology
     max_latency_s: float
     note: Callable[[str], None]
@@ -107,28 +108,38 @@ class MemberWork:
             return [self.rule.template is not None] * page.due
         return list(map(slot_of(page).__eq__, slots_of(self.keys_of(page))))
 
+    def list_page(self, page: _Page) -> int:
+        members, page.members = page.members[: page.allowed], page.members[page.allowed :]
+        if self.lists_once:
+            start = b"%d %b" % (len(page), page)
+            fresh = self.entries.fresh([start + member for member in members])
+            if len(fresh) < len(members):
+                members = [each[len(start) :] for each in fresh]
+        self.deliver(page.key, members)
+        return len(members)
+
 
 def pruning(work: MemberWork) -> list[Action]:
     """The first action takes keys of any type."""
     stop_touching(work.node.link)
-    entries, rule, has_ttls = work.entries, work.rule, has_field_ttls(work.node.link)
+    entries, rule = work.entries, work.rule
     is_across_slots = bool(rule.template and work.node.myself)
     homes = _homes(work) if rule.template else []
     finding: list[_OnPages] = [_FindDangling(work, home) for home in homes]
     last: list[OnEntries] = []
     if entries.is_dry:
-        steps, last = finding, [CountEntries(entries.watch, _Listing(work).deliver)]
+        steps, last = finding, [CountEntries(entries.watch, work.list_page)]
     elif not (entries.backup or is_across_slots or rule.admits):
         steps = [_Prune(work)]
     else:
-        read = _Read(work, has_ttls)
-        steps = [*finding, read, _Remove(work, has_ttls, read)]
+        read = _Read(work)
+        steps = [*finding, read, _Remove(work, read)]
         if is_across_slots:
-            last = [_PutBack(work, has_ttls)]
+            last = [_PutBack(work)]
             last[:0] = checks = [_FindRecreated(work, home, last[0]) for home in homes]
             for check, after in pairwise(checks):
                 check.then = after
-    scan = _Scan(work, has_no_values=has_ttls)  # NOVALUES came with them, or earlier
+    scan = _Scan(work)
     for step, after_it in zip([scan, *steps], [*steps, *last], strict=False):
         step.then = after_it
     return [_Measure(work, scan), scan, *steps, *last]
@@ -149,15 +160,16 @@ def _homes(work: MemberWork) -> list[Node | None]:
 
 
 class _Measure(Action):
+    needs_primary = True
+
     def __init__(self, work: MemberWork, scan: OnEntries) -> None:
         self._work, self._scores, self._scan = work.entries, work.rule.scores, scan
-        self.needs_primary = True
 
     def commands(self, keys: list[bytes]) -> list[Command]:
         return [(b"EVAL", script("members_measure"), len(keys), *keys, int(bool(self._scores)))]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        work, scores, outcome = self._work, self._scores, new_outcome()
+        work, scores, outcome = self._work, self._scores, Outcome()
         found: list[bytes] = []
         total = 0
         for key, (type, size, *ends) in answers(keys, replies, Part):
@@ -191,7 +203,7 @@ class _Step(OnEntries):
 class _Scan(_Step):
     commands_per_key = 1
 
-    def __init__(self, work: MemberWork, *, has_no_values: bool) -> None:
+    def __init__(self, work: MemberWork) -> None:
         super().__init__(work)
         self._drops_repeats = work.entries.is_dry and work.lists_once
         self._takes_all, self._fraction = work.rule.selection.is_everything, 0.0
@@ -200,8 +212,8 @@ class _Scan(_Step):
         is_filtered = pattern != b"*" and not work.entries.may_estimate  # that counts all it reads
         match: Command = (b"MATCH", pattern) if is_filtered else ()
         self._options = dict.fromkeys(_SCANS, match)
-        self._paired = (b"zset",) if has_no_values else (b"zset", b"hash")
-        if has_no_values:
+        self._paired = (b"zset",) if work.has_ttls else (b"zset", b"hash")
+        if work.has_ttls:  # NOVALUES came with them, or earlier
             self._options[b"hash"] = (*match, b"NOVALUES")
 
     @property
@@ -218,7 +230,7 @@ class _Scan(_Step):
         return error.code == "WRONGTYPE"  # it has been replaced
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        rule, outcome, read = self._rule, new_outcome(), 0.0
+        rule, outcome, read = self._rule, Outcome(), 0.0
         for scan, reply in zip(as_parts(keys, _Page), replies, strict=True):
             if isinstance(reply, ErrorReply):
                 continue
@@ -264,21 +276,6 @@ class _OnPages(_Step):
             waiting[:1] = page.between(0, page.allowed), page.between(page.allowed, page.due)
             return 1, self.units_per_key + page.allowed * page.weight
         return planned
-
-
-class _Listing:
-    def __init__(self, work: MemberWork) -> None:
-        self._work = work
-
-    def deliver(self, page: _Page) -> int:
-        members, page.members = page.members[: page.allowed], page.members[page.allowed :]
-        if self._work.lists_once:
-            start = b"%d %b" % (len(page), page)
-            fresh = self._work.entries.fresh([start + member for member in members])
-            if len(fresh) < len(members):
-                members = [each[len(start) :] for each in fresh]
-        self._work.deliver(page.key, members)
-        return len(members)
 
 
 class _Prune(_OnPages):
@@ -334,7 +331,7 @@ class _FindDangling(_OnPages):
         return [(b"EXISTS", key) for key in compress(every, self._are_here(every))]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        outcome, counts = new_outcome(), iter(replies)
+        outcome, counts = Outcome(), iter(replies)
         for page in as_parts(keys, _Page):
             found = [here and next(counts) for here in self._are_here(self._work.keys_of(page))]
             self._sort(page, found, outcome)
@@ -366,8 +363,8 @@ class _FindRecreated(_FindDangling):
 class _PutBack(PutEntries):
     is_follow_up, is_limited = True, False
 
-    def __init__(self, work: MemberWork, has_ttls: bool) -> None:
-        super().__init__(has_field_ttls=has_ttls, replace=False)
+    def __init__(self, work: MemberWork) -> None:
+        super().__init__(has_field_ttls=work.has_ttls, replace=False)
         self._work = work.entries
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
@@ -379,42 +376,31 @@ class _PutBack(PutEntries):
 class _Read(_OnPages):
     """It also saves what it has read."""
 
-    def __init__(self, work: MemberWork, has_ttls: bool) -> None:
-        super().__init__(work)
-        self._longest = int(
-            work.max_latency_s / (2 * COPY_S_PER_BYTE)
-        )  # a removal takes two copies
-        self._has_ttls = has_ttls
-
     def _marks(self, page: _Page) -> list[bytes]:
         return [APP_MARK] if page.type == b"zset" and self._rule.template else []
 
     def commands(self, keys: list[bytes]) -> list[Command]:
-        arguments: list[bytes | int] = [int(self._has_ttls), self._longest]
+        longest = int(self._work.max_latency_s / (2 * COPY_S_PER_BYTE))  # a removal copies twice
+        arguments: list[bytes | int] = [int(self._work.has_ttls), longest]
         for page in as_parts(keys, _Page):
             members = self._marks(page) + page.members
             arguments += (page.type, len(members), *members)
-        source = script("members_read")
-        return [(b"EVAL", source, len(keys), *keys, *arguments)]
+        return [(b"EVAL", script("members_read"), len(keys), *keys, *arguments)]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        work, rule, outcome = self._work, self._rule, new_outcome()
+        work, rule, outcome = self._work, self._rule, Outcome()
         for page, (expires_at_ms, values, times) in answers(keys, replies, _Page):
             page.expires_at_ms, mark, entries = expires_at_ms, None, []
             if self._marks(page):
                 (mark, *values), times = values, times[1:]
-            for entry, key, is_near in zip(
-                map(Entry, page.members, values, times),
-                work.keys_of(page),
-                work.are_near(page),
-                strict=False,
-            ):
+            found, names = map(Entry, page.members, values, times), work.keys_of(page)
+            for entry, key, is_near in zip(found, names, work.are_near(page), strict=False):
                 if entry.value is None:
                     outcome.gone += 1
                 elif isinstance(entry.value, int):
                     outcome.failed[_too_long(entry.value)] += 1
                 elif rule.admits and not rule.admits(key):
-                    outcome.failed[_UNPLANNED] += 1
+                    outcome.failed[UNPLANNED] += 1
                 elif is_announced(entry.value, mark) and not is_near:
                     outcome.skipped[ANNOUNCED] += 1
                 elif not rule.scores or rule.scores.is_old(float(entry.value)):
@@ -433,25 +419,24 @@ def _too_long(length: int) -> str:
 class _Remove(_OnPages):
     writes = is_limited = True
 
-    def __init__(self, work: MemberWork, has_ttls: bool, read: _Read) -> None:
+    def __init__(self, work: MemberWork, read: _Read) -> None:
         super().__init__(work)
-        self._has_ttls, self._read = has_ttls, read
+        self._read = read
         self.sync = work.entries.backup.sync if work.entries.backup else None
 
     def commands(self, keys: list[bytes]) -> list[Command]:
         declared = keys.copy()
-        arguments: list[bytes | int] = [int(self._has_ttls), len(keys)]
+        arguments: list[bytes | int] = [int(self._work.has_ttls), len(keys)]
         for page in as_parts(keys, _Page):
             are_near = self._work.are_near(page)
             declared += compress(self._work.keys_of(page), are_near)
             arguments += (page.type, page.due)
             for entry, is_near in zip(page.entries, are_near, strict=True):
                 arguments += (*entry[:3], int(is_near))
-        source = script("members_remove")
-        return [(b"EVAL", source, len(declared), *declared, *arguments)]
+        return [(b"EVAL", script("members_remove"), len(declared), *declared, *arguments)]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        work, outcome = self._work, new_outcome()
+        work, outcome = self._work, Outcome()
         for page, reply in answers(keys, replies, _Page):
             letters = reply.decode()
             outcome.changed += letters.count("c")

@@ -5,7 +5,7 @@ before each batch of changes, and after the wait for its backup.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, compress
 
@@ -29,24 +29,16 @@ def no_need_to_ask(key: bytes) -> bool:
     return True
 
 
+@dataclass
 class Membership:
     """That of one command, in one database."""
 
-    def __init__(
-        self,
-        index: Listing,
-        topology: Topology,
-        some_keys: list[bytes],
-        removed: SeenKeys,
-        slots: set[int],
-    ) -> None:
-        """`slots` are those of all the keys, if that is known."""
-        self._slots = slots
-        self.index = index
-        # Members that this run has taken out. A restart can bring back their keys, which must go.
-        self.removed = removed
-        self._topology = topology
-        self._some_keys = some_keys
+    index: Listing
+    topology: Topology
+    some_keys: list[bytes]
+    # Members that this run has taken out. A restart can bring back their keys, which must go.
+    removed: SeenKeys
+    slots: set[int]  # those of all the keys, if that is known
 
     def admit(self, node: Node) -> None:
         if not may_run(node.link, self.index.lookup, b"member"):
@@ -66,8 +58,8 @@ class Membership:
 
     def _is_within_reach(self, node: Node) -> bool:
         """Not across slots or in a migration, nor for a user who may only read the index."""
-        index, keys, slot = self.index.key, self._some_keys, slot_of(self.index.key)
-        if node.myself and (self._slots != {slot} or node.open_slots >> slot & 1):
+        index, keys, slot = self.index.key, self.some_keys, slot_of(self.index.key)
+        if node.myself and (self.slots != {slot} or node.open_slots >> slot & 1):
             return False
         alone, together = node.link.ask(
             (b"EVAL", b"return 1", 1, index), (b"EVAL", b"return 1", len(keys) + 1, index, *keys)
@@ -79,7 +71,7 @@ class Membership:
 
     def _holder(self, node: Node, purpose: str) -> Node:
         name = f"{node.id} index {purpose}"
-        holder = self._topology.inspect_owner(name, slot_of(self.index.key), node)
+        holder = self.topology.inspect_owner(name, slot_of(self.index.key), node)
         stop_touching(holder.link)
         return holder
 

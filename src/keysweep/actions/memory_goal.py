@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from keysweep import units
-from keysweep.actions import Action, Outcome
-from keysweep.client.link import Command, GiveUp, Reply, UnavailableError
+from keysweep.actions import Local, Outcome
+from keysweep.client.link import GiveUp, Reply, UnavailableError
 from keysweep.client.node import Info, Node, counted_memory, info_commands
 from keysweep.errors import RefusedError
 from keysweep.keys.conditions import Facts
@@ -47,9 +47,8 @@ class MemoryGoal:
             raise RefusedError(
                 'until_memory takes a number of bytes, or text such as "80%" or "2GB"'
             )
-        return cls(
-            units.parse_size(str(opt.UNTIL_MEMORY), text), is_percent=False, is_dry_run=dry_run
-        )
+        size = units.parse_size(str(opt.UNTIL_MEMORY), text)
+        return cls(size, is_percent=False, is_dry_run=dry_run)
 
     def bytes_on(self, node: Node) -> int:
         if counted_memory(node.info) is None:
@@ -85,10 +84,8 @@ class _Passed:
         return (self.left_bytes - left_bytes) / self.estimated_bytes if self.keys else 1.0
 
 
-class UntilMemory(Action):
+class UntilMemory(Local):
     """It follows an inspection that calls `measured`."""
-
-    sends = False
 
     def __init__(self, goal: MemoryGoal, node: Node) -> None:
         self.is_met = False
@@ -122,9 +119,6 @@ class UntilMemory(Action):
             return 0
         totals = list(accumulate(self._sizes.get(key, 1) for key in keys[: self._allowed_keys]))
         return min(len(totals), bisect_right(totals, self._allowed_bytes) + 1)
-
-    def commands(self, keys: list[bytes]) -> list[Command]:
-        return []
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         size = sum(self._sizes.pop(key, 1) for key in keys)

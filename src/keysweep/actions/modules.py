@@ -1,7 +1,5 @@
 """Keeping the keys that a backup could not bring back whole, since DUMP leaves a part out."""
 
-from collections import Counter
-
 from keysweep.actions import Action, Outcome
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.node import Node
@@ -38,7 +36,7 @@ class KeepCompactedSeries(Action):
         return _is_no_series(error) or "ts.info" in str(error).lower() or "TSDB:" in str(error)
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        outcome = Outcome(failed=Counter())
+        outcome = Outcome()
         for key, reply in zip(keys, replies, strict=True):
             if reply == _SERIES_TYPE:
                 self._series.add(key)
@@ -47,7 +45,11 @@ class KeepCompactedSeries(Action):
             self._series.discard(key)
             fields = fields_of(reply)
             if fields.get(b"rules") or fields.get(b"sourceKey") is not None:
-                outcome.failed[_has_rules()] += 1
+                why = (
+                    "time series with compaction rules, which a backup cannot hold; "
+                    f"remove the rules with TS.DELETERULE, or delete them without {opt.BACKUP}"
+                )
+                outcome.failed[why] += 1
             elif isinstance(reply, ErrorReply) and not _is_no_series(reply):
                 outcome.failed[RULES_UNKNOWN] += 1
             else:
@@ -77,10 +79,3 @@ def compaction_checks(node: Node, *, dry_run: bool) -> list[Action]:
             "lose; allow this user TYPE and TS.INFO (+type +ts.info), so that such keys are kept"
         )
     return [KeepCompactedSeries()]
-
-
-def _has_rules() -> str:
-    return (
-        "time series with compaction rules, which a backup cannot hold; "
-        f"remove the rules with TS.DELETERULE, or delete them without {opt.BACKUP}"
-    )

@@ -81,56 +81,45 @@ class Prechecks:
         contents = self._contents.actions(node, verdicts)
         if self._conditions.idle_over is None:
             return contents
-        history = self._histories.setdefault(node.id, _History())
-        idle, confirm = _idle_checks(
-            self._topology, self._conditions, self._max_stall_s, node, history, verdicts
-        )
+        idle, confirm = self._idle_checks(node, verdicts)
         # Only the last check may say that a key has passed.
         return [*idle, Confirm(confirm, None if contents else verdicts), *contents]
 
-
-def _idle_checks(
-    topology: Topology,
-    conditions: Conditions,
-    max_stall_s: float,
-    node: Node,
-    history: _History,
-    verdicts: Verdicts | None,
-) -> tuple[list[Action], Callable[[], None]]:
-    """The checks, and the call that raises once they no longer stand."""
-    period_s = conditions.idle_over or 0
-    if not node.is_primary:
-        raise untrusted(
-            node.link, f"a replica does not see its primary's reads; use {node.primary_address}"
-        )
-    # The watch has its own connections, since those of the actions may have replies due.
-    primary = topology.inspect(f"{node.id} idle", node.address)
-    if not primary.is_primary:
-        raise UnavailableError("it has become a replica")
-    clock = _fit_clock(primary)
-    if why := primary_flaw(primary, clock, period_s):
-        raise untrusted(primary.link, why)
-    replicas = _replicas(topology, primary, clock, history)
-    clocks = {primary.link: clock} | {each.link: _fit_clock(each) for each in replicas}
-    if sum(each.count("connected_slaves") for each in clocks.values()) > len(replicas):
-        raise UnavailableError("a replica has just been attached")
-    synced_at = {each.link: _synced_at_s(each.link) for each in replicas}
-    sync_ages = {link: clocks[link].now_s - at_s for link, at_s in synced_at.items()}
-    _require_whole_history(clocks, sync_ages, period_s)
-    holdup = _holdup(clocks, sync_ages, period_s, max_stall_s)
-    history.was_fit = True
-    history.scripts_may_backdate |= scripts_may_backdate(primary.link, clock)
-    backdated = history.scripts_may_backdate
-    checks: list[Action] = [
-        IdleOnPrimary(conditions, clock, verdicts, scripts_may_backdate=backdated),
-        *(
-            IdleOnReplica(
-                _own_connection(topology, primary, link), clocks[link], period_s, at_s, verdicts
+    def _idle_checks(
+        self, node: Node, verdicts: Verdicts | None
+    ) -> tuple[list[Action], Callable[[], None]]:
+        """The checks, and the call that raises once they no longer stand."""
+        topology, period_s = self._topology, self._conditions.idle_over or 0
+        history = self._histories.setdefault(node.id, _History())
+        if not node.is_primary:
+            raise untrusted(
+                node.link, f"a replica does not see its primary's reads; use {node.primary_address}"
             )
-            for link, at_s in synced_at.items()
-        ),
-    ]
-    return checks, _Watch(clocks, holdup, None if backdated else primary.link).confirm
+        # The watch has its own connections, since those of the actions may have replies due.
+        primary = topology.inspect(f"{node.id} idle", node.address)
+        if not primary.is_primary:
+            raise UnavailableError("it has become a replica")
+        clock = _fit_clock(primary)
+        if why := primary_flaw(primary, clock, period_s):
+            raise untrusted(primary.link, why)
+        replicas = _replicas(topology, primary, clock, history)
+        clocks = {primary.link: clock} | {each.link: _fit_clock(each) for each in replicas}
+        if sum(each.count("connected_slaves") for each in clocks.values()) > len(replicas):
+            raise UnavailableError("a replica has just been attached")
+        synced_at = {each.link: _synced_at_s(each.link) for each in replicas}
+        sync_ages = {link: clocks[link].now_s - at_s for link, at_s in synced_at.items()}
+        _require_whole_history(clocks, sync_ages, period_s)
+        holdup = _holdup(clocks, sync_ages, period_s, self._max_stall_s)
+        history.was_fit = True
+        history.scripts_may_backdate |= scripts_may_backdate(primary.link, clock)
+        backdated = history.scripts_may_backdate
+        checks: list[Action] = [
+            IdleOnPrimary(self._conditions, clock, verdicts, scripts_may_backdate=backdated)
+        ]
+        for link, at_s in synced_at.items():
+            replica = _own_connection(topology, primary, link)
+            checks.append(IdleOnReplica(replica, clocks[link], period_s, at_s, verdicts))
+        return checks, _Watch(clocks, holdup, None if backdated else primary.link).confirm
 
 
 def _fit_clock(node: Node) -> IdleClock:

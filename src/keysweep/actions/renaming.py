@@ -1,20 +1,16 @@
 """Giving keys other names. RENAMENX keeps a value and its TTL, and never overwrites."""
 
-import secrets
-from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from itertools import chain
 
-from keysweep.actions import Action, Outcome, Scripted, all_held
+from keysweep.actions import Action, Local, Outcome, Scripted, all_held
 from keysweep.actions.inspecting import Skip
+from keysweep.actions.saving import cancel_saved, save
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.scripts import script
-from keysweep.errors import FailedError
 from keysweep.keys.conditions import Conditions
-from keysweep.keys.expiry import NO_EXPIRY
 from keysweep.keys.policy import Protection
-from keysweep.storage.backup_format import STRING_MARK, TOMBSTONE
+from keysweep.storage.backup_format import STRING_MARK
 from keysweep.storage.backup_writer import BackupWriter
 
 TAKEN = "the other name is taken"
@@ -26,20 +22,15 @@ _ROUNDING_BYTES = 16  # a longer name may need the allocator's next size
 Moves = Callable[[list[bytes]], list[tuple[bytes, bytes]]]
 
 
-class JudgeNames(Action):
-    sends = False
-
+class JudgeNames(Local):
     def __init__(self, judge: Callable[[bytes], Skip | None]) -> None:
         self._judge = judge
 
-    def commands(self, keys: list[bytes]) -> list[Command]:
-        return []
-
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        outcome = Outcome(skipped=Counter(), failed=Counter())
+        outcome = Outcome()
         for key in keys:
             if skip := self._judge(key):
-                (outcome.failed if skip.is_failure else outcome.skipped)[skip.why] += 1
+                skip.count_in(outcome)
             else:
                 outcome.onward.append(key)
         return outcome
@@ -64,13 +55,8 @@ class WouldRename(Action):
         ttls = zip(keys, replies[::2], replies[1::2], strict=True)
         free, gone = [key for key, old, new in ttls if new == -2 != old], replies[::2].count(-2)
         if self._backup:
-            saved = all_held(free)
-            for record_id, key in enumerate(saved, secrets.randbits(63)):
-                key.record_id = record_id
-            free = list(saved)
             names = [STRING_MARK + new for _, new in self._moves(free)]
-            ids = [key.record_id for key in saved]
-            self._backup.add_columns(free, names, [NO_EXPIRY] * len(free), ids)
+            free = save(self._backup, all_held(free), names)
         return Outcome(gone=gone, failed={TAKEN: len(keys) - len(free) - gone}, onward=free)
 
 
@@ -92,19 +78,15 @@ class RenameKeys(Action):
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         if replies.count(1) == len(keys):
             return Outcome(changed=len(keys))
-        return self._outcome(
-            keys, "".join("c" if n == 1 else "t" if n == 0 else "g" for n in replies)
-        )
+        return self._outcome(keys, "".join({1: "c", 0: "t"}.get(n, "g") for n in replies))
 
     def _outcome(self, keys: list[bytes], letters: str) -> Outcome:
         self.release([key for key, letter in zip(keys, letters, strict=True) if letter != "c"])
-        changed, gone, ruled_out, taken = map(letters.count, "cgft")
-        return Outcome(changed, gone, ruled_out=ruled_out, failed={TAKEN: taken})
+        return Outcome.of_letters(letters, skipped={}, failed={"t": TAKEN})
 
     def release(self, keys: list[bytes]) -> None:
         if self._backup:
-            with suppress(FailedError):  # the next sync reports it
-                self._backup.add([(bytes(k), TOMBSTONE, 0, k.record_id) for k in all_held(keys)])
+            cancel_saved(self._backup, keys)
 
     def growth_bytes(self, keys: list[bytes]) -> int:
         longer = sum(len(new) - len(old) for old, new in self._moves(keys[:1]))

@@ -1,11 +1,11 @@
 """Putting back what a backup holds. The keys arrive with their payloads and expiry times."""
 
 import re
-from collections import Counter
 from collections.abc import Container
+from dataclasses import KW_ONLY, dataclass
 from itertools import chain
 
-from keysweep.actions import Action, Held, Outcome, Scripted, all_held, held
+from keysweep.actions import Action, Held, Local, Outcome, Scripted, all_held, held
 from keysweep.actions.expiring import TTL_BYTES
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.node import Node
@@ -68,17 +68,12 @@ class ServerClock:
         return any([0 <= key.expires_at_ms <= now_ms for key in all_held(keys)])  # noqa: C419
 
 
-class DropExpired(Action):
+class DropExpired(Local):
     """Spares the server what has expired, except the keys that have something to `clean_up`."""
-
-    sends = False
 
     def __init__(self, clock: ServerClock, clean_up: Container[bytes] = ()) -> None:
         self._clock = clock
         self._clean_up = clean_up
-
-    def commands(self, keys: list[bytes]) -> list[Command]:
-        return []
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         if not self._clock.has_any_expired(keys):
@@ -87,13 +82,8 @@ class DropExpired(Action):
         return Outcome(skipped={EXPIRED: len(keys) - len(alive)}, onward=alive)
 
 
-class SetBigAside(Action):
+class SetBigAside(Local):
     """Values that were saved in pieces go to the job's InPieces."""
-
-    sends = False
-
-    def commands(self, keys: list[bytes]) -> list[Command]:
-        return []
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         outcome = Outcome()
@@ -102,10 +92,8 @@ class SetBigAside(Action):
         return outcome
 
 
-class FitToServer(Action):
+class FitToServer(Local):
     """Fails the values that the server has no type for, in a dry run too."""
-
-    sends = False
 
     def __init__(self, node: Node, made_by: str, *, rewrites: bool) -> None:
         """With `rewrites`, dumps get a version that the server reads."""
@@ -114,11 +102,8 @@ class FitToServer(Action):
         self._unreadable = f"streams or other types for which {incompatible(node.product, made_by)}"
         self._rewrites = rewrites
 
-    def commands(self, keys: list[bytes]) -> list[Command]:
-        return []
-
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        outcome = Outcome(failed=Counter())
+        outcome = Outcome()
         for key in all_held(keys):
             if why := self._fit(key):
                 outcome.failed[why] += 1
@@ -195,7 +180,7 @@ class RestoreValues(Action):
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         if replies.count(b"OK") == len(keys) and not self._clock.has_any_expired(keys):
             return Outcome(changed=len(keys))
-        outcome = Outcome(skipped=Counter(), failed=Counter())
+        outcome = Outcome()
         for key, reply in zip(keys, replies, strict=True):
             if reply == b"OK" and not self._clock.has_expired(key):
                 outcome.changed += 1
@@ -244,7 +229,7 @@ class CompareCopies(Action):
         return bool(DENIED.search(str(error)))
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        outcome = Outcome(skipped=Counter(), failed=Counter())
+        outcome = Outcome()
         for key, ttl, reply in zip(all_held(keys), replies[::2], replies[1::2], strict=True):
             saved = dump_of(key.payload[1:]) if key.payload[0] == _STRING_BYTE else key.payload
             if ttl == -2:
@@ -278,8 +263,7 @@ class RestoreTtls(Scripted):
     writes = True
 
     def __init__(self, *, replace: bool, slack_ms: int) -> None:
-        source = script("swap_expiry")
-        super().__init__(source, Conditions(), slack_ms)
+        super().__init__(script("swap_expiry"), Conditions(), slack_ms)
         self._replace = replace
 
     def arguments(self, keys: list[bytes]) -> list[bytes | int]:
@@ -290,46 +274,42 @@ class RestoreTtls(Scripted):
         ]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        count = Counter(b"".join(replies).decode())
-        skipped = {AS_IT_WAS: count["s"], ttl_changed(): count["x"], EXPIRED: count["l"]}
-        return Outcome(changed=count["c"], gone=count["g"], skipped=skipped)
+        skipped = {"s": AS_IT_WAS, "x": ttl_changed(), "l": EXPIRED}
+        return Outcome.of_letters(b"".join(replies).decode(), skipped=skipped, failed={})
 
     def growth_bytes(self, keys: list[bytes]) -> int:
         return TTL_BYTES * sum(held(key).expires_at_ms >= 0 for key in keys)
 
 
+@dataclass(eq=False)
 class WouldRestore(Action):
     """Passes on the keys that a restore would change."""
 
-    needs_primary = True  # whose clock it goes by
+    clock: ServerClock
+    _: KW_ONLY
+    of_values: bool
+    replace: bool
+    slack_ms: int
 
-    def __init__(
-        self, clock: ServerClock, *, of_values: bool, replace: bool, slack_ms: int
-    ) -> None:
-        self._slack_ms = max(slack_ms, _REPLY_MS)
-        self._of_values = of_values
-        self._replace = replace
-        self._clock = clock
+    needs_primary = True  # whose clock it goes by
 
     def commands(self, keys: list[bytes]) -> list[Command]:
         return [(b"PTTL", key) for key in keys]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        outcome = Outcome(skipped=Counter())
-        now_ms = self._clock.now_ms
+        outcome = Outcome()
+        now_ms = self.clock.now_ms
         for key, ttl_ms in zip(map(held, keys), replies, strict=True):
-            if self._of_values:
-                why = exists_again() if ttl_ms != -2 and not self._replace else None
+            if self.of_values:
+                why = exists_again() if ttl_ms != -2 and not self.replace else None
             elif ttl_ms == -2:
                 outcome.gone += 1
                 continue
             elif self._is_about(key.expires_at_ms, ttl_ms, now_ms):
                 why = AS_IT_WAS
             else:
-                ours = (
-                    self._is_about(int(each), ttl_ms, now_ms) for each in key.payload.split(b",")
-                )
-                why = None if self._replace or any(ours) else ttl_changed()
+                ours = (self._is_about(int(at), ttl_ms, now_ms) for at in key.payload.split(b","))
+                why = None if self.replace or any(ours) else ttl_changed()
             if why:
                 outcome.skipped[why] += 1
             else:
@@ -339,7 +319,7 @@ class WouldRestore(Action):
     def _is_about(self, expires_at_ms: int, ttl_ms: int, now_ms: float) -> bool:
         if expires_at_ms < 0 or ttl_ms < 0:
             return expires_at_ms == ttl_ms
-        return abs(now_ms + ttl_ms - expires_at_ms) < self._slack_ms
+        return abs(now_ms + ttl_ms - expires_at_ms) < max(self.slack_ms, _REPLY_MS)
 
 
 def exists_again() -> str:

@@ -8,7 +8,7 @@ import re
 import secrets
 from binascii import crc_hqx
 from bisect import bisect_right
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from itertools import accumulate, chain, count
 from typing import Literal
 
@@ -89,23 +89,16 @@ class _Restoring:
         return self.texts[self.start * width : self.end * width]
 
 
+@dataclass(eq=False)
 class RestoreInPieces(InPieces):
-    writes = True
+    file: BackupFile
+    temporaries: Temporaries
+    _: KW_ONLY
+    replace: bool
+    compared: SeenKeys | None  # to make copies: a key that exists must hold the saved value
+    _restoring: _Restoring | None = field(default=None, init=False)
 
-    def __init__(
-        self,
-        file: BackupFile,
-        temporaries: Temporaries,
-        *,
-        replace: bool,
-        compared: SeenKeys | None,
-    ) -> None:
-        """With `compared`, it makes copies: a key that exists must hold the saved value."""
-        self._compared = compared
-        self._temporaries = temporaries
-        self._file = file
-        self._replace = int(replace)
-        self._restoring: _Restoring | None = None
+    writes = True
 
     @property
     def kind(self) -> str:
@@ -132,7 +125,7 @@ class RestoreInPieces(InPieces):
             value = BigValue.decode(held(key).payload)
             placeholder = secrets.token_hex(_PLACEHOLDER_BYTES).encode()
             self._restoring = _Restoring(held(key), value, temporary_key(key), placeholder)
-            self._temporaries.setdefault(bytes(key), []).append(self._restoring.temporary)
+            self.temporaries.setdefault(bytes(key), []).append(self._restoring.temporary)
         restoring = self._restoring
         if restoring.step != "write":
             return 1
@@ -151,13 +144,11 @@ class RestoreInPieces(InPieces):
         assert restoring
         key, value = restoring.key, restoring.value
         is_begin = restoring.step == "begin"
-        declared = (key, restoring.temporary, *(self._temporaries.get(key, ()) if is_begin else ()))
+        declared = (key, restoring.temporary, *(self.temporaries.get(key, ()) if is_begin else ()))
         start = (len(declared), *declared, value.type.encode(), TEMPORARY_TTL_MS)
-        if restoring.compares and self._compared:
-            source = script("big_compare")
-            return [
-                (b"EVAL", source, *start, key.expires_at_ms, *_compared(restoring, self._compared))
-            ]
+        if restoring.compares and self.compared:
+            compared = _compared(restoring, self.compared)
+            return [(b"EVAL", script("big_compare"), *start, key.expires_at_ms, *compared)]
         if restoring.step == "write":
             return [(b"EVAL", script("big_write"), *start, *_arguments(restoring))]
         if is_begin:
@@ -166,7 +157,7 @@ class RestoreInPieces(InPieces):
         else:
             source = script("big_publish")
             last = (value.length, key.expires_at_ms)
-        return [(b"EVAL", source, *start, restoring.placeholder, self._replace, *last)]
+        return [(b"EVAL", source, *start, restoring.placeholder, int(self.replace), *last)]
 
     def growth_bytes(self, keys: list[bytes]) -> int:
         assert self._restoring
@@ -189,7 +180,7 @@ class RestoreInPieces(InPieces):
             return Outcome()
         restoring, (reply,) = self._restoring, replies
         assert restoring
-        if reply == b"s" and self._compared and restoring.step == "begin":
+        if reply == b"s" and self.compared and restoring.step == "begin":
             restoring.compares, reply = True, b"c"
         if reply == b"c" and restoring.step != "publish":
             if restoring.step == "write":
@@ -199,10 +190,10 @@ class RestoreInPieces(InPieces):
         why = self._refusal(reply) if isinstance(reply, ErrorReply) else None
         self._restoring = None
         if reply in (b"c", b"s", b"l") or restoring.compares:
-            self._temporaries.pop(restoring.key, None)
+            self.temporaries.pop(restoring.key, None)
         if reply == b"c":
             return Outcome(skipped={COPIED: 1}) if restoring.compares else Outcome(changed=1)
-        if restoring.compares or (reply == b"s" and self._compared):
+        if restoring.compares or (reply == b"s" and self.compared):
             return Outcome(failed={NOT_COMPARED if why else name_taken(): 1})
         if reply in (b"s", b"l"):
             return Outcome(skipped={exists_again() if reply == b"s" else EXPIRED: 1})
@@ -218,7 +209,7 @@ class RestoreInPieces(InPieces):
         restoring.written_elements += restoring.end - restoring.start
         restoring.start = restoring.end
         if restoring.start == len(restoring.units) - 1:
-            texts = self._file.piece(value.pieces[restoring.pieces_read])
+            texts = self.file.piece(value.pieces[restoring.pieces_read])
             if value.type == "string":  # which can be cut anywhere
                 whole, size = b"".join(texts), BYTES_PER_UNIT
                 texts = [whole[at : at + size] for at in range(0, len(whole), size)]

@@ -7,10 +7,10 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, groupby, pairwise
 
-from keysweep.actions import Action, Held, Outcome, Scripted, all_held, held
+from keysweep.actions import Held, Local, Outcome, Scripted, all_held, held
 from keysweep.actions.expiring import TOO_LATE, UNCHANGED, TtlChange, TtlScript
 from keysweep.actions.inspecting import Inspect, Skip
 from keysweep.actions.modules import compaction_checks
@@ -130,7 +130,7 @@ def require_dumps(node: Node) -> None:
     compaction_checks(node, dry_run=False)  # it may refuse
 
 
-def _save(backup: BackupWriter, keys: list[Held], payloads: list[bytes]) -> list[bytes]:
+def save(backup: BackupWriter, keys: list[Held], payloads: list[bytes]) -> list[bytes]:
     first_id = secrets.randbits(63)
     record_ids = list(range(first_id, first_id + len(keys)))
     for key, record_id in zip(keys, record_ids, strict=True):
@@ -168,9 +168,8 @@ class SaveValues(Scripted):
         *,
         is_compared_later: bool = True,
     ) -> None:
-        source = script("dump")
         reads_strings = int(limit.support.reads_strings)
-        super().__init__(source, conditions, limit.largest, _SMALL_BYTES, reads_strings)
+        super().__init__(script("dump"), conditions, limit.largest, _SMALL_BYTES, reads_strings)
         self._limit = limit
         self._backup = backup
         self._id_of = id_of
@@ -201,11 +200,8 @@ class SaveValues(Scripted):
         if not self._is_plain:
             return None
         lengths = list(map(len, keys))
-        return (
-            _READ_STRING
-            * len(keys)
-            % tuple(chain.from_iterable(zip(lengths, keys, lengths, keys, strict=True)))
-        )
+        rows = zip(lengths, keys, lengths, keys, strict=True)
+        return _READ_STRING * len(keys) % tuple(chain.from_iterable(rows))
 
     def expects(self, error: ErrorReply) -> bool:
         return error.code == "WRONGTYPE" and not self._conditions.has_filters
@@ -221,7 +217,7 @@ class SaveValues(Scripted):
         else:
             answers = [answer for reply in replies for answer in reply[0]]
             times = [at for reply in replies for at in reply[1] or [NO_EXPIRY] * len(reply[0])]
-        outcome, saved, payloads = Outcome(skipped=Counter(), failed=Counter()), [], []
+        outcome, saved, payloads = Outcome(), [], []
         self._strings += len(keys)
         if self._id_of:
             by_id = groupby(zip(map(self._id_of, keys), answers, strict=True), lambda row: row[0])
@@ -253,7 +249,7 @@ class SaveValues(Scripted):
                     outcome.skipped[LEFT_INDEX] += 1
                 case _:
                     outcome.ruled_out += 1
-        outcome.gone, outcome.onward = len(outcome.absent), _save(self._backup, saved, payloads)
+        outcome.gone, outcome.onward = len(outcome.absent), save(self._backup, saved, payloads)
         return outcome
 
     def _together(self, answers: list[Reply]) -> list[Reply]:
@@ -310,24 +306,18 @@ class WouldSaveIds(Inspect):
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         found, staying = self.read(keys, replies)[0], dict[bytes, str]()
-        for _, rows in groupby(
-            zip(found.keys, found.facts(), strict=True), lambda row: self._id_of(row[0])
-        ):
-            sizes = {key: facts.size for key, facts in rows}
+        facts = dict(zip(found.keys, found.facts(), strict=True))
+        for _, of_id in groupby(found.keys, self._id_of):
+            sizes = {key: facts[key].size for key in of_id}
             if len(sizes) > 1 and (size := max(sizes.values())) > self._limit.largest:
                 staying |= dict.fromkeys(sizes, self._limit.id_refusal(size))
         onward = [key for key in keys if key not in staying]
         return Outcome(failed=Counter(staying.values()), onward=onward)
 
 
-class SkipSaved(Action):
-    sends = False
-
+class SkipSaved(Local):
     def __init__(self, saved: SeenKeys) -> None:
         self._saved = saved
-
-    def commands(self, keys: list[bytes]) -> list[Command]:
-        return []
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         if not (saved := self._saved.repeats(keys)):
@@ -336,17 +326,12 @@ class SkipSaved(Action):
         return Outcome(skipped={ALREADY_SAVED: len(saved)}, onward=onward)
 
 
-class CountSaved(Action):
+class CountSaved(Local):
     """A key counts, and the cursor passes it, only once it is on disk."""
-
-    sends = False
 
     def __init__(self, backup: BackupWriter) -> None:
         self._backup = backup
         self.sync = backup.sync
-
-    def commands(self, keys: list[bytes]) -> list[Command]:
-        return []
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         return Outcome(changed=len(keys))
@@ -363,15 +348,13 @@ class SaveTtls(TtlScript):
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         flat, saved = list(chain.from_iterable(replies)), []
         letters = b"".join(flat[::3]).decode()
-        for key, letter, old, new in zip(
-            map(held, keys), letters, flat[1::3], flat[2::3], strict=True
-        ):
+        olds, news = flat[1::3], flat[2::3]
+        for key, letter, old, new in zip(all_held(keys), letters, olds, news, strict=True):
             if letter == "c":
                 key.expires_at_ms, key.payload = old, b"%d" % new
                 saved.append(key)
-        outcome = self.change.outcome(letters)
-        outcome.onward = _save(self._backup, saved, [key.payload for key in saved])
-        return outcome
+        onward = save(self._backup, saved, [key.payload for key in saved])
+        return replace(self.change.outcome(letters), changed=0, onward=onward)
 
 
 def save_again(key: Held, outcome: Outcome) -> None:
@@ -395,10 +378,7 @@ class _IfAsSaved(Scripted):
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         letters = b"".join(replies).decode()
-        outcome = Outcome(changed=letters.count("c"), gone=letters.count("g"), failed=Counter())
-        outcome.ruled_out = letters.count("f")
-        outcome.skipped = {UNCHANGED: letters.count("s"), LEFT_INDEX: letters.count("i")}
-        outcome.failed[TOO_LATE] = letters.count("l")
+        outcome = Outcome.of_letters(letters, skipped={"s": UNCHANGED}, failed={"l": TOO_LATE})
         if outcome.changed == len(keys):
             outcome.absent = keys
             return outcome
@@ -428,8 +408,7 @@ class UnlinkSaved(_IfAsSaved):
         id_of: Callable[[bytes], bytes] | None,
     ) -> None:
         self._id_of = id_of
-        source = script("unlink_saved")
-        super().__init__(source, conditions, backup, limit.largest)
+        super().__init__(script("unlink_saved"), conditions, backup, limit.largest)
 
     def arguments(self, keys: list[bytes]) -> list[bytes | int]:
         saved = all_held(keys)
@@ -444,8 +423,7 @@ class UnlinkSaved(_IfAsSaved):
 
 class SetSavedTtl(_IfAsSaved):
     def __init__(self, conditions: Conditions, change: TtlChange, backup: BackupWriter) -> None:
-        source = script("swap_expiry")
-        super().__init__(source, conditions, backup, 0)
+        super().__init__(script("swap_expiry"), conditions, backup, 0)
         self._retiming = change
 
     def arguments(self, keys: list[bytes]) -> list[bytes | int]:

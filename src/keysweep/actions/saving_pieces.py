@@ -134,20 +134,14 @@ class SaveInPieces(InPieces):
         if saving.step == "recheck":
             return []  # with a round trip for each, the first back would be stale again
         if saving.step == "describe":
-            source = script("big_describe")
             may_read = not self._limit.support.lacking_for_streams
             consumers = self._limit.largest // _CONSUMER_BYTES if may_read else -1
+            describing = (b"EVAL", script("big_describe"), *checked, consumers)
             # The empty transaction ends any earlier WATCH, and shows that one is still allowed.
-            return [
-                (b"MULTI",),
-                (b"EXEC",),
-                (b"WATCH", key),
-                (b"EVAL", source, *checked, consumers),
-            ]
+            return [(b"MULTI",), (b"EXEC",), (b"WATCH", key), describing]
         if saving.step in ("check", "unlink"):
-            source = script("big_finish")
             rest = (key.expires_at_ms, int(self.writes), saving.state)
-            last: Command = (b"EVAL", source, *checked, *value, *rest)
+            last: Command = (b"EVAL", script("big_finish"), *checked, *value, *rest)
             # Over maxmemory, Redis 7.2 and older queue no command in a transaction.
             return (
                 [(b"MULTI",), last, (b"EXEC",)] if self.writes else [last, (b"MULTI",), (b"EXEC",)]

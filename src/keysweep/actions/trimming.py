@@ -13,16 +13,8 @@ from itertools import chain, compress
 from typing import Any
 
 from keysweep.actions import Action, OnEntries, Outcome, Part, Scripted
-from keysweep.actions.entries import (
-    CountEntries,
-    Entries,
-    EntryWork,
-    answers,
-    as_parts,
-    new_outcome,
-    weight_of,
-)
-from keysweep.actions.saving import KEPT_CHANGING, MAX_TRIES
+from keysweep.actions.entries import CountEntries, Entries, EntryWork, answers, as_parts, weight_of
+from keysweep.actions.saving import BYTES_PER_UNIT, KEPT_CHANGING, MAX_TRIES
 from keysweep.client.link import Command, ErrorReply, Reply
 from keysweep.client.scripts import script
 from keysweep.keys.ages import OldScores
@@ -103,8 +95,7 @@ class _Measure(Scripted):
     _to_go = 0  # of a key that takes several batches
 
     def __init__(self, work: EntryWork, rule: Trimming, conditions: Conditions) -> None:
-        source = script("trim_measure")
-        super().__init__(source, conditions, *rule.arguments)
+        super().__init__(script("trim_measure"), conditions, *rule.arguments)
         self.work, self.rule, self.writes = work, rule, not work.is_dry
         # Trimming itself makes a key smaller.
         self.later_conditions = replace(conditions, larger_than=None)
@@ -124,7 +115,7 @@ class _Measure(Scripted):
         return f"a big key has {self._to_go:,} entries to go" if self._to_go > _LONG else None
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        work, rule, outcome = self.work, self.rule, new_outcome()
+        work, rule, outcome = self.work, self.rule, Outcome()
         for key, answer in answers(keys, replies, Part):
             if answer == b"i":
                 outcome.skipped[LEFT_INDEX] += 1
@@ -141,7 +132,8 @@ class _Measure(Scripted):
             elif due:
                 part = _Trimmed.of(key, type, due)
                 is_read = work.backup or type == b"stream"
-                part.weight = weight_of(size, length, *([] if is_read else [_FREED_BYTES_PER_UNIT]))
+                per_unit = BYTES_PER_UNIT if is_read else _FREED_BYTES_PER_UNIT
+                part.weight = weight_of(size, length, per_unit)
                 if type == b"stream" and edge and work.may_estimate and length > _LONG:
                     self.walk.estimate(part, state, _id(edge), outcome)
                     continue
@@ -180,9 +172,10 @@ class _OnType(OnEntries):
     def kind(self) -> str:
         return f"{super().kind} {self._type.decode()}"
 
-    def _call(self, source: bytes, keys: list[bytes], *arguments: bytes | int) -> list[Command]:
+    def _call(self, name: str, keys: list[bytes], *arguments: bytes | int) -> list[Command]:
         start = self._measure.later_conditions.keys_and_filters(keys, 0)
-        return [(b"EVAL", source, *start, *self._measure.rule.arguments, self._type, *arguments)]
+        settings = (*self._measure.rule.arguments, self._type)
+        return [(b"EVAL", script(name), *start, *settings, *arguments)]
 
 
 class _Cut(_OnType):
@@ -194,19 +187,15 @@ class _Cut(_OnType):
 
     def commands(self, keys: list[bytes]) -> list[Command]:
         allowed = [part.allowed for part in as_parts(keys, Part)]
-        return self._call(script("trim_cut"), keys, *allowed)
+        return self._call("trim_cut", keys, *allowed)
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        outcome = new_outcome()
+        outcome = Outcome()
         for part, (removed, state) in answers(keys, replies, _Trimmed):
             outcome.changed += removed
             self._work.watch.took(part.key, removed)
             self._measure.route(part, state, outcome, _SLACK)
         return outcome
-
-
-def _with_backup() -> bytes:
-    return script("trim_saved")
 
 
 class _Read(_OnType):
@@ -219,10 +208,10 @@ class _Read(_OnType):
         ranges: list[int] = []
         for part in as_parts(keys, _Trimmed):
             ranges += (sum(map(len, part.unsaved)), part.allowed + more)
-        return self._call(_with_backup(), keys, b"read", *ranges)
+        return self._call("trim_saved", keys, b"read", *ranges)
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        outcome, from_head = new_outcome(), self._measure.rule.keep == "tail"
+        outcome, from_head = Outcome(), self._measure.rule.keep == "tail"
         for part, (state, (expires_at_ms, read)) in answers(keys, replies, _Trimmed):
             (_, length, due), part.expires_at_ms = state, expires_at_ms
             earlier, part.unsaved = part.unsaved, ()
@@ -263,10 +252,10 @@ class _CutSaved(_OnType):
             arguments.append(part.allowed)
             for entry in part.entries[: part.allowed]:
                 arguments += (entry.member, entry.value if self._type == b"zset" else b"")
-        return self._call(_with_backup(), keys, b"cut", *arguments)
+        return self._call("trim_saved", keys, b"cut", *arguments)
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        outcome = new_outcome()
+        outcome = Outcome()
         for part, ((type, length, due), letters) in answers(keys, replies, _Trimmed):
             removed, rest = letters.count(b"c"), part.entries[part.allowed :]
             outcome.changed += removed
@@ -274,11 +263,9 @@ class _CutSaved(_OnType):
             if removed and self._type == b"list":
                 self._work.confirm(part, part.entries[letters.rindex(b"c")])
             # Another rule or a consumer may be taking the same entries, which is progress too.
-            has_moved_on, part.shortest = (
-                removed or length < part.shortest,
-                min(length, part.shortest),
-            )
-            part.tries, due = 0 if has_moved_on else part.tries + 1, due - removed
+            has_moved_on = removed or length < part.shortest
+            part.tries = 0 if has_moved_on else part.tries + 1
+            part.shortest, due = min(length, part.shortest), due - removed
             if removed == part.allowed and rest and due:
                 part.entries, part.due = rest, len(rest)
                 outcome.parts[self].append(part)
@@ -322,7 +309,7 @@ class _CountStream(_OnType):
         return error.code == "WRONGTYPE"
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        outcome = new_outcome()
+        outcome = Outcome()
         for part, reply in zip(as_parts(keys, _Trimmed), replies, strict=True):
             ids = [] if isinstance(reply, ErrorReply) else [entry[0] for entry in reply]
             due, going = self._add(part, len(ids), lambda id: bisect_left(ids, id, key=_id))  # noqa: B023

@@ -8,6 +8,7 @@ from keysweep.actions import Action
 from keysweep.actions.entries import EntryWork, Watch
 from keysweep.actions.members import MemberWork, OnMembers, Pruning, pruning
 from keysweep.client.node import Node
+from keysweep.client.probes import has_field_ttls
 from keysweep.engine.control import Control, StopReason
 from keysweep.engine.job import Job
 from keysweep.engine.run import run
@@ -42,6 +43,7 @@ def member_actions(
             entries=work,
             rule=rule,
             node=node,
+            has_ttls=has_field_ttls(node.link),
             topology=job.target.topology,
             max_latency_s=job.pace.max_latency,
             note=job.target.note,

@@ -11,6 +11,7 @@ from functools import cached_property
 from keysweep import units
 from keysweep.actions import Action, Outcome
 from keysweep.actions.inspecting import Judge, inspecting
+from keysweep.actions.members import UNPLANNED
 from keysweep.client.link import Command, Reply
 from keysweep.errors import RefusedError
 from keysweep.keys.conditions import Conditions, Fact
@@ -31,7 +32,6 @@ _KEPT_BYTES, _LEAST_KEY_BYTES = 4 << 20, 200
 # A sample misses a shape of which it should hold this many keys once in 20,000 times.
 _SURELY_SAMPLED = 10
 _LARGEST_SAMPLE = 5000  # of the matches; a preview thins out more than that
-_UNPLANNED = "their shape is not in the plan; make a new one"
 # As in a preview: more words than this in one place are ids, and tokens differ this much in length.
 _FEW_WORDS, _TOKEN_SPREAD = 12, 2
 _MOST_FORMS, _KEPT_OF_FORM = 1000, 100
@@ -199,7 +199,7 @@ class HoldUnplanned(Action):
         changing = self._check.settle(keys, replies).onward if self._check else keys
         held = {key for key in changing if not self._admits(key)}
         onward = [key for key in keys if key not in held]
-        return Outcome(failed={_UNPLANNED: len(keys) - len(onward)} if held else {}, onward=onward)
+        return Outcome(failed={UNPLANNED: len(keys) - len(onward)} if held else {}, onward=onward)
 
 
 def _form(segment: bytes) -> _Form:
