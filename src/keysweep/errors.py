@@ -3,6 +3,8 @@
 import os
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,15 @@ class FailedError(KeysweepError):
 
 class IncompleteError(KeysweepError):
     """A run ended before it had covered every key."""
+
+
+@contextmanager
+def refusals_about(where: str) -> Iterator[None]:
+    """A refusal from within starts with that file, line or rule."""
+    try:
+        yield
+    except RefusedError as error:
+        raise RefusedError(f"{where}: {error}") from None
 
 
 def is_interruption(error: BaseException) -> bool:

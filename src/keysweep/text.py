@@ -1,6 +1,7 @@
 """Keys as text: in redis-cli's quoted form wherever plain text would mislead, and back to bytes."""
 
 import codecs
+import os
 import re
 import string
 
@@ -28,6 +29,10 @@ def show(key: bytes) -> str:
     if text and text.isprintable() and text == text.strip() and text[0] != '"':
         return text
     return quote(key)
+
+
+def show_path(path: str | os.PathLike[str]) -> str:
+    return show(os.fsencode(path))
 
 
 def quote(key: bytes) -> str:

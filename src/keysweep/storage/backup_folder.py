@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from keysweep.errors import RefusedError
 from keysweep.spec import options as opt
@@ -17,7 +18,6 @@ from keysweep.storage.fingerprint import Fingerprint
 
 VERSION = 1
 _CONTENTS = "contents.json"
-_OF_SOURCE = ("server", "cluster", "nodes", "ids")
 
 
 @dataclass(frozen=True)
@@ -41,20 +41,18 @@ class BackupFolder:
         if not os.path.lexists(self.path):
             require_creatable(self.path)
         elif not (resume and self.path.is_dir()):
-            advice = (
-                f", or continue its unfinished run with {opt.RESUME}" if self.path.is_dir() else ""
-            )
+            advice = f", or continue its unfinished run with {opt.RESUME}"
             raise RefusedError(
                 f"{self.path} exists, and a backup is never overwritten; "
-                f"move it, or name another folder{advice}"
+                f"move it, or name another folder{advice if self.path.is_dir() else ''}"
             )
-        elif any(self.path.glob("*.ksb")) and (self.path / _CONTENTS).exists():
-            self.read()
+        elif any(self.path.glob("*.ksb")):
+            self._so_far()  # it may refuse
 
     def require_same_sources(self, servers: Iterable[Fingerprint]) -> None:
         """Before a run is resumed."""
         by_name = {now.server: now for now in servers}
-        for saved in self.read() if (self.path / _CONTENTS).exists() else ():
+        for saved in self._so_far():
             if now := by_name.get(saved.source.server):
                 require_same_source(self.path, saved.source, now)
 
@@ -68,12 +66,8 @@ class BackupFolder:
     def add(self, saved: SavedDatabase) -> None:
         """Before any key of that database changes. The list lets a restore notice a lost file."""
         with self._lock:
-            earlier = self.read() if (self.path / _CONTENTS).exists() else []
-            rows = [
-                {"file": each.file.name, "db": each.db}
-                | {name: getattr(each.source.shortened(), name) for name in _OF_SOURCE}
-                for each in {each.file: each for each in (*earlier, saved)}.values()
-            ]
+            by_file = {each.file: each for each in (*self._so_far(), saved)}.values()
+            rows = [{"file": s.file.name, "db": s.db, **s.source.stored()} for s in by_file]
             try:
                 contents = json.dumps({"version": VERSION, "backups": rows}, indent=1)
                 replace_file(self.path / _CONTENTS, contents)
@@ -86,15 +80,16 @@ class BackupFolder:
             contents = json.loads((self.path / _CONTENTS).read_bytes())
             if contents["version"] > VERSION:
                 raise RefusedError(f"{self.path} is from a newer keysweep; upgrade to read it")
-            return [self._saved(**row) for row in contents["backups"]]
+            return list(map(self._saved, contents["backups"]))
         except (OSError, ValueError, TypeError, KeyError):
             raise RefusedError(
                 f"{self.path} is a folder with no readable {_CONTENTS}, which says where each "
                 "backup came from; give one of its backup files instead"
             ) from None
 
-    def _saved(
-        self, file: str, db: int, server: str, cluster: bool, nodes: list[str], ids: list[str]
-    ) -> SavedDatabase:
-        source = Fingerprint(server=str(server), cluster=cluster, nodes=(*nodes,), ids=(*ids,))
-        return SavedDatabase(self.path / Path(file).name, int(db), source)
+    def _so_far(self) -> list[SavedDatabase]:
+        return self.read() if (self.path / _CONTENTS).exists() else []
+
+    def _saved(self, row: dict[str, Any]) -> SavedDatabase:
+        file = self.path / Path(row["file"]).name
+        return SavedDatabase(file, int(row["db"]), Fingerprint.from_stored(row))

@@ -1,8 +1,9 @@
 """What a file keeps of a server, and the one rule by which that server is known again."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import Any, Self
 
 from keysweep.spec import options as opt
 
@@ -20,6 +21,16 @@ class Fingerprint:
     by_sentinel: bool = False
     is_forwarded: bool = False  # it listens on another port than the one that leads to it
     own_address: str | None = None  # of a former replica, as its primary would have listed it
+
+    @classmethod
+    def from_stored(cls, row: Mapping[str, Any]) -> Self:
+        nodes, ids = tuple(row["nodes"]), tuple(row["ids"])
+        return cls(server=str(row["server"]), cluster=row["cluster"], nodes=nodes, ids=ids)
+
+    def stored(self) -> dict[str, Any]:
+        """For a file in JSON."""
+        kept = self.shortened()
+        return {name: getattr(kept, name) for name in ("server", "cluster", "nodes", "ids")}
 
     def shortened(self) -> "Fingerprint":
         return replace(self, nodes=self.nodes[:_KEPT], ids=self.ids[:_KEPT])

@@ -23,6 +23,7 @@ T = TypeVar("T")
 # One iterator can be given to two selections, and most iterators allow no weak reference.
 _recently_consumed: deque[object] = deque(maxlen=16)
 
+_NOT_A_LIST = "keys_from takes a path, an open binary file, or a list of keys"
 _ALREADY_READ = (
     "keys_from has been read already and cannot be read again, so keys would be missed; "
     "give a path, or keep the keys in a list"
@@ -80,7 +81,7 @@ def each_item(items: Iterable[T], use: ListUse) -> Iterator[T]:
     if isinstance(items, Iterator):
         _mark_consumed(items, use)
     elif not isinstance(items, Iterable):
-        raise RefusedError("keys_from takes a path, an open binary file, or a list of keys")
+        raise RefusedError(_NOT_A_LIST)
     is_empty = True
     for item in items:
         is_empty, use.had_keys = False, True
@@ -133,7 +134,7 @@ class KeyList:
     def rows(self) -> Generator[Row, None, None]:
         source, use = self._selection.keys_from, self._selection.list_use
         if isinstance(source, bytes):
-            raise RefusedError("keys_from takes a path, an open binary file, or a list of keys")
+            raise RefusedError(_NOT_A_LIST)
         if isinstance(source, str | os.PathLike):
             is_table = os.fsdecode(source).lower().endswith((".csv", ".tsv"))
             if is_table and self._selection.column is None:
@@ -157,8 +158,7 @@ class KeyList:
         except UnicodeDecodeError:
             raise RefusedError(
                 f"the {opt.KEYS_FROM} file is not UTF-8; save it as UTF-8, and write other bytes "
-                "in the "
-                'quoted form, such as "a\\xff"'
+                'in the quoted form, such as "a\\xff"'
             ) from None
 
     def _of_items(self, items: Iterable[Text]) -> Iterator[Row]:
@@ -187,9 +187,8 @@ class KeyList:
     def _of_json(self, head: str, rest: IO[str]) -> Iterator[Row]:
         if len(head) < _HEAD_CHARS and "\n" not in head.strip():
             self.json_line = head.strip().encode()
-        for line, text, is_from_scan in json_keys(
-            head, rest, self._note_origin, takes_numbers=self._has_ids
-        ):
+        keys = json_keys(head, rest, self._note_origin, takes_numbers=self._has_ids)
+        for line, text, is_from_scan in keys:
             if not is_from_scan:
                 yield line, self._encode(text)
             elif text.startswith('"'):

@@ -163,13 +163,13 @@ class _Pushgateway(_Metrics):
         self._name = self._job or run["target"] + (f"/{run['db']}" if run["db"] else "")
         # What holds only for a moment would stay in the gateway after a run that fails.
         nodes = [node | {"holdup": None} for node in run["nodes"]]
-        self._run, send = {**run, "nodes": nodes, "seconds_left": None}, self._send
+        self._run = {**run, "nodes": nodes, "seconds_left": None}
         if _is_success(run):
             self._succeeded_at = time.time()
         push = prometheus.push_to_gateway if _is_success(run) else prometheus.pushadd_to_gateway
-        send(partial(push, registry=self), self._name)
+        self._send(partial(push, registry=self), self._name)
         if run["ended_at"] and run["target"] and not self._job:
-            send(prometheus.delete_from_gateway, "")  # of a run that never knew its server
+            self._send(prometheus.delete_from_gateway, "")  # of a run that never knew its server
 
     def _send(self, request: Any, name: str) -> None:
         group = {"name": name, "operation": self._run["operation"]}

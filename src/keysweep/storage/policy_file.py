@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from keysweep.errors import RefusedError
+from keysweep.errors import RefusedError, refusals_about
 from keysweep.keys.folding import IP6, KINDS, literal_regex
 from keysweep.keys.glob import Glob
 from keysweep.keys.key_template import KeyTemplate
@@ -30,7 +30,7 @@ from keysweep.spec.kinds import (
 from keysweep.spec.spelling import call
 from keysweep.storage.files import read_text
 from keysweep.storage.toml_file import Tables, TomlFile
-from keysweep.text import KeyText, show
+from keysweep.text import KeyText, show, show_path
 
 VERSION = 1
 MAX_PATTERNS = 10_000
@@ -89,7 +89,7 @@ def _paths_in_force(given: FilePath | None) -> list[FilePath]:
 
 
 def read_policy(path: FilePath) -> Policy:
-    try:
+    with refusals_about(f"policy {show_path(path)}"):
         advice = f"{call('audit')} writes an example, with {opt.SUGGEST_POLICY}"
         file = TomlFile(Path(path), VERSION, advice)
         file.hints = _HINTS
@@ -101,8 +101,6 @@ def read_policy(path: FilePath) -> Policy:
             make = partial(_rule, separator, file.line_of("rule", at))
             rules.append(file.build("rule", make, file.table("rule", _RULE, at=at), at))
         _refuse_contradictions(rules, Protection([policy]))
-    except RefusedError as error:
-        raise RefusedError(f"policy {show(os.fsencode(path))}: {error}") from None
     of_rules = [pattern for rule in rules for pattern in (rule.match, *rule.excepted)]
     _note_text(policy.protected_text, policy.protected, separator)
     _note_text(policy.text, [*policy.protected, *(policy.namespaces or ()), *of_rules], separator)

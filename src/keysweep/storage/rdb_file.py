@@ -1,15 +1,14 @@
 """What an RDB file says about itself in its first and last bytes. A real server reads the rest."""
 
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from keysweep.errors import RefusedError
-from keysweep.text import show
+from keysweep.text import show_path
 
-_MAGIC = re.compile(rb"(REDIS)(\d{4})|(VALKEY)(\d{3})")
+_MAGIC = re.compile(rb"REDIS\d{4}|VALKEY\d{3}")
 # The end mark and the checksum. `redis-cli --rdb -` leaves the 40 characters that end a transfer.
 _END = re.compile(rb"\xff.{8}(?:[0-9a-f]{40})?\Z", re.DOTALL)
 # After the sizes of db 0, a cluster node writes those of a slot, from Redis 7.4 and Valkey 8.
@@ -34,7 +33,7 @@ class RdbFile:
     version: str  # of the server that saved it
     saved_at_s: int
     memory_bytes: int  # that server's, at the time
-    stat: os.stat_result
+    size: int  # of the file
     is_shard: bool  # an older server does not say
 
     @classmethod
@@ -63,17 +62,17 @@ class RdbFile:
         saved_at_s = _number(head, b"ctime") or int(stat.st_mtime)
         memory_bytes = _number(head, b"used-mem") or stat.st_size
         name, is_shard = product.decode().title(), bool(re.search(_SLOT, head))
-        return cls(path, name, version.decode(), saved_at_s, memory_bytes, stat, is_shard)
+        return cls(path, name, version.decode(), saved_at_s, memory_bytes, stat.st_size, is_shard)
 
     def __str__(self) -> str:
-        return show(os.fsencode(self.path))
+        return show_path(self.path)
 
     def refusal(self, why: str) -> RefusedError:
         return _refusal(self.path, why)
 
 
 def _refusal(path: Path, why: str) -> RefusedError:
-    return RefusedError(f"cannot load {show(os.fsencode(path))}: {why}")
+    return RefusedError(f"cannot load {show_path(path)}: {why}")
 
 
 def _number(head: bytes, name: bytes) -> int | None:

@@ -1,15 +1,14 @@
 """`--targets`: one server's URL on each line. No error quotes a line, which may hold a password."""
 
-import os
 import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from keysweep.errors import RefusedError
+from keysweep.errors import RefusedError, refusals_about
 from keysweep.spec import options as opt
 from keysweep.spec.kinds import FilePath
 from keysweep.storage.files import read_text
-from keysweep.text import show
+from keysweep.text import show_path
 
 T = TypeVar("T")
 
@@ -19,24 +18,20 @@ _REST_OF_PASSWORD = re.compile(r"\s+#\S*(@|,\S*=)")  # a host or an option follo
 
 
 def read_targets_file(path: FilePath, read_url: Callable[[str], T]) -> list[T]:
-    where = f"{opt.TARGETS} {show(os.fsencode(path))}"
+    where = f"{opt.TARGETS} {show_path(path)}"
     targets: list[T] = []
-    try:
+    with refusals_about(where):
         lines = [line.strip() for line in read_text(path).split("\n")]
-    except RefusedError as error:
-        raise RefusedError(f"{where}: {error}") from None
     for number, whole in enumerate(lines, 1):
         line = _COMMENT.sub("", whole)
-        if _REST_OF_PASSWORD.match(whole, len(line)):
-            raise RefusedError(
-                f"{where}, line {number}: its # may begin a comment or be part of a password; "
-                f"put a space after the #, or give the password with {opt.PASSWORD_FILE}"
-            )
-        if line.strip(",;") and (targets or line.lower() not in _HEADINGS):
-            try:
+        with refusals_about(f"{where}, line {number}"):
+            if _REST_OF_PASSWORD.match(whole, len(line)):
+                raise RefusedError(
+                    "its # may begin a comment or be part of a password; "
+                    f"put a space after the #, or give the password with {opt.PASSWORD_FILE}"
+                )
+            if line.strip(",;") and (targets or line.lower() not in _HEADINGS):
                 targets.append(read_url(line))
-            except RefusedError as error:
-                raise RefusedError(f"{where}, line {number}: {error}") from None
     if not targets:
         raise RefusedError(f"{where} names no server; put one URL on each line")
     return targets

@@ -3,7 +3,8 @@
 import json
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -59,10 +60,8 @@ class TomlFile:
         values: Any = self.document.get(table, {}) if table else self.document
         known, read = {option.name: option for option in options}, {}
         for name, value in (values if at is None else values[at]).items():
-            try:
+            with self.blaming(table, name, at or 0):
                 read[name] = self._value(name, value, known)
-            except RefusedError as error:
-                raise self.error(table, name, str(error), at or 0) from None
         for name in needed:
             if name not in read:
                 where = f"under [{table}]" if table else "at the top"
@@ -74,12 +73,11 @@ class TomlFile:
             hint = self.hints.get(name) or meant(name, known)
             raise RefusedError(f"there is no such setting here: {hint}")
         if type(value) not in option.toml_types:
-            example = (
-                json.dumps(option.to_toml(option.default, self.path)) if option.default else ""
-            )
-            like = (
-                f"{name} = {example or option.toml_example}" if option.toml_example else f"[{name}]"
-            )
+            like = f"[{name}]"
+            if example := option.toml_example:
+                if option.default:
+                    example = json.dumps(option.to_toml(option.default, self.path))
+                like = f"{name} = {example}"
             raise RefusedError(f"write it like this: {like}")
         return option.check(option.from_toml(value, self.path.resolve().parent), KeyText())
 
@@ -100,6 +98,14 @@ class TomlFile:
         others = {name: {k: v for k, v in values.items() if k != name} for name in reversed(values)}
         blamed = next((name for name, rest in others.items() if refusal(rest) != why), table)
         raise self.error(table, blamed, why, at)
+
+    @contextmanager
+    def blaming(self, table: str, name: str, at: int = 0) -> Iterator[None]:
+        """A refusal from within names that setting and its line."""
+        try:
+            yield
+        except RefusedError as error:
+            raise self.error(table, name, str(error), at) from None
 
     def error(
         self, table: str, name: str, why: str, at: int = 0, *, is_missing: bool = False

@@ -18,7 +18,7 @@ from keysweep.spec import options as opt
 from keysweep.storage.files import replace_file, require_creatable
 from keysweep.sweep.operation import Operation
 from keysweep.sweep.spec import Spec
-from keysweep.text import show
+from keysweep.text import show, show_path
 
 _HEADER = "id,keys\n"
 
@@ -52,7 +52,7 @@ def check_counts(spec: Spec) -> None:
             if file.read(len(_HEADER)) in (b"", _HEADER.encode()):
                 return
     if os.path.lexists(path):
-        name = show(os.fsencode(path))
+        name = show_path(path)
         raise opt.COUNTS.refusal(f"would replace {name}, which holds no counts; give a new name")
 
 
@@ -65,7 +65,7 @@ def write_counts(parts: Sequence[Operation]) -> None:
     try:
         replace_file(path, _HEADER + text.getvalue())
     except OSError as error:
-        raise FailedError(f"cannot write {show(os.fsencode(path))}: {error.strerror}") from None
+        raise FailedError(f"cannot write {show_path(path)}: {error.strerror}") from None
 
 
 def with_ids(result: Result, parts: Sequence[Operation]) -> Result:

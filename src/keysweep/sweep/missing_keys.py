@@ -63,9 +63,7 @@ def require_named_keys(parts: list[Change]) -> None:
             f"{waive(parts[0])} if it is right"
         )
     if isinstance(first, Backup):
-        _require_saved(
-            [each.listed for each in sources if isinstance(each, Backup) and each.listed]
-        )
+        _require_saved([s.listed for s in sources if isinstance(s, Backup) and s.listed])
     if isinstance(first, IndexedKeys) and not (spec.hooks.record or spec.applied):
         return  # a program's own index
     for source, group in missing_groups([each for each in sources if isinstance(each, Listed)]):
@@ -125,9 +123,7 @@ def _require_saved(lists: list[UserList]) -> None:
 
 
 def _place(part: Change) -> Record:
-    server = fingerprint_of(part.job.target).shortened()
-    kept = {name: getattr(server, name) for name in ("server", "cluster", "nodes", "ids")}
-    return {**kept, "db": part.job.target.db}
+    return {**fingerprint_of(part.job.target).stored(), "db": part.job.target.db}
 
 
 def _was_completed(source: UserList | ById, parts: list[Change]) -> bool:
@@ -146,8 +142,7 @@ def _was_completed(source: UserList | ById, parts: list[Change]) -> bool:
 
 
 def _covers(place: Record, part: Change) -> bool:
-    nodes, ids, access = tuple(place["nodes"]), tuple(place["ids"]), part.database.access
-    then = Fingerprint(server=place["server"], cluster=place["cluster"], nodes=nodes, ids=ids)
+    then, access = Fingerprint.from_stored(place), part.database.access
     # On a server that the list has emptied, --all-dbs finds only db 0.
     is_same_db = access.db == place["db"] or (access.is_one_of_all and not part.database.keys)
     return is_same_db and recognize(then, fingerprint_of(part.job.target)) >= Likeness.UNCHECKED
@@ -160,29 +155,28 @@ def waive(part: Change) -> str:
 
 
 def _refusal(source: Listed, group: Group, parts: list[Change]) -> str:
+    part = parts[0]
     if not group.checked:
         return (
             "some rows hold unusual characters, and keysweep could not ask whether they are keys. "
             "Nothing was changed. Allow this user TYPE (+type), and make sure that every primary "
-            f"is up; or {waive(parts[0])} to go ahead without the check"
+            f"is up; or {waive(part)} to go ahead without the check"
         )
     found = f"{describe(source, group)}. Nothing was changed."
     if not isinstance(source, IndexedKeys):
         if len(parts) == 1 and not group.unusual:
-            found += _other_database(parts[0], source) or template_hint(
-                parts[0].job, parts[0].control, source
-            )
+            found += _other_database(part, source) or template_hint(part.job, part.control, source)
         return (
             f"{found} Each row must be one whole key, and is never read as a pattern; in a "
             f"table, {opt.COLUMN} picks the keys. If the rows are right and their keys are gone, "
-            f"{waive(parts[0])}"
+            f"{waive(part)}"
         )
     if is_wrapped(group):
         return f"{found} {WRAPPED}"
     is_removing = source.holds_keys
     return (
         f"{found}{source.hint} Check that each member makes one whole key. If so, and those keys "
-        f"are gone, {waive(parts[0])}"
+        f"are gone, {waive(part)}"
         + (f"; a delete then removes such members, so add {opt.BACKUP} too" if is_removing else "")
     )
 
@@ -193,9 +187,8 @@ def _other_database(part: Change, source: Listed) -> str:
     others = sorted(node.keys_by_database.keys() - {target.db})[:_MAX_DATABASES]
     if target.topology.is_cluster or not others:
         return ""
-    asking = [
-        (b"TYPE", key) for key in source.spool.sample(_DATABASE_PROBES, _DATABASE_PROBE_BYTES)
-    ]
+    some_keys = source.spool.sample(_DATABASE_PROBES, _DATABASE_PROBE_BYTES)
+    asking = [(b"TYPE", key) for key in some_keys]
     with (
         suppress(FailedError, UnavailableError),
         closing(target.topology.inspect("other databases", node.address).link) as link,

@@ -11,7 +11,7 @@ from typing import Any
 
 import tomli_w
 
-from keysweep.errors import RefusedError
+from keysweep.errors import RefusedError, refusals_about
 from keysweep.keys.ids import summary
 from keysweep.keys.selection import FEW_PATTERNS, SELECTION, Selection
 from keysweep.pace.settings import Pace
@@ -35,7 +35,7 @@ from keysweep.storage.fingerprint import Fingerprint
 from keysweep.storage.toml_file import Table, Tables, TomlFile
 from keysweep.sweep.change import Change
 from keysweep.sweep.spec import Hooks, Spec, require_selects
-from keysweep.text import show
+from keysweep.text import show_path
 
 VERSION = 1
 _FIRST_LINE = "# A keysweep plan. `keysweep apply` runs exactly this, or refuses."
@@ -117,14 +117,11 @@ def write_plan(plan: Plan) -> None:
     targets = "\n".join(f"[[targets]]\n{_target_text(target)}" for target in plan.targets)
     selected, digests = stored(spec.selection.arguments), dict(plan.digests)
     files = {}
-    if long := {
-        o.name: selected.pop(o.name)
-        for o in _LISTS
-        if len(spec.selection.arguments[o]) > FEW_PATTERNS
-    }:
+    long_lists = [each for each in _LISTS if len(spec.selection.arguments[each]) > FEW_PATTERNS]
+    if long := {each.name: selected.pop(each.name) for each in long_lists}:
         apart = plan.path.with_name(f"{plan.path.name}.patterns")
         files[apart] = tomli_w.dumps(long)
-        selected[_PATTERNS_FILE.name] = show(os.fsencode(apart.name))
+        selected[_PATTERNS_FILE.name] = show_path(apart.name)
         digests["patterns"] = _digest_of(long)
     sections = [
         f"{_FIRST_LINE}\n{tomli_w.dumps(top | stored([(opt.NOTE, plan.note)]))}",
@@ -153,13 +150,11 @@ def _selected(file: TomlFile, digest: str | None) -> dict[str, Any]:
     selected = file.table("selection", (*SELECTION, _PATTERNS_FILE))
     if not (path := selected.pop(_PATTERNS_FILE.name, None)):
         return selected
-    try:
+    with file.blaming("selection", _PATTERNS_FILE.name):
         apart = TomlFile(path, VERSION, "plan again")
         lists = apart.table("", _LISTS)
         if _digest_of(apart.document) != digest:
             raise RefusedError("it has changed since the plan was made; put it back, or plan again")
-    except RefusedError as error:
-        raise file.error("selection", _PATTERNS_FILE.name, str(error)) from None
     return selected | {name: each + selected.get(name, ()) for name, each in lists.items()}
 
 
@@ -172,9 +167,8 @@ def _target_text(target: PlannedTarget) -> str:
     known = target.fingerprint.shortened()
     values = {"server": known.server, "db": target.db, "matches": target.matches}
     flags = {"estimated": target.estimated, "cluster": known.cluster}
-    values |= {
-        name: v for name, v in {**flags, "nodes": known.nodes, "ids": known.ids}.items() if v
-    }
+    optional = {**flags, "nodes": known.nodes, "ids": known.ids}
+    values |= {name: value for name, value in optional.items() if value}
     values["checksum"] = _checksum(known)
     if target.max_unlisted is not None:
         values["max_unlisted"] = target.max_unlisted
@@ -189,21 +183,15 @@ def _checksum(known: Fingerprint) -> str:
 
 def read_plan(path: FilePath, changes: Mapping[str, type[Change]]) -> Plan:
     """`changes` are the operations that it may name."""
-    try:
+    with refusals_about(f"plan {show_path(path)}"):
         file = TomlFile(Path(path), VERSION, "fix that, or plan again")
         if not file.document.keys() & {"operation", "targets"}:
             raise RefusedError(f"it is not a plan; write one with {opt.PLAN}")
         return _plan(file, changes)
-    except RefusedError as error:
-        raise RefusedError(f"plan {show(os.fsencode(path))}: {error}") from None
 
 
 def _plan(file: TomlFile, changes: Mapping[str, type[Change]]) -> Plan:
-    at_top: list[Option[Any]] = [
-        Choice("operation", choices=list(changes)),
-        Time("made_at"),
-        opt.NOTE,
-    ]
+    at_top = (Choice("operation", choices=list(changes)), Time("made_at"), opt.NOTE)
     homes: dict[str, Iterable[Option[Any]]] = {
         "selection": SELECTION,
         "pace": opt.PACE,
@@ -229,11 +217,9 @@ def _plan(file: TomlFile, changes: Mapping[str, type[Change]]) -> Plan:
         pace=file.build("pace", Pace, file.table("pace", opt.PACE)),
         hooks=Hooks(),
     )
-    try:  # the call would refuse these too, but with no line
+    with file.blaming("", "operation"):  # the call would refuse these too, but with no line
         require_selects(operation, selection)
         operation.check(spec)
-    except RefusedError as error:
-        raise file.error("", "operation", str(error)) from None
     if operation.needs_all_flag(spec):
         try:
             selection.require_narrow()

@@ -32,7 +32,7 @@ from keysweep.spec import options as opt
 from keysweep.storage.rdb_file import RdbFile
 from keysweep.sweep.journal import Journal
 from keysweep.sweep.spec import Spec
-from keysweep.text import show
+from keysweep.text import show_path
 
 _POLL_S = 0.05
 _BATCH_S = 0.05  # nobody else waits for this server, but Ctrl-C waits for a batch
@@ -167,14 +167,14 @@ def _version_of(program: str) -> tuple[str, tuple[int, ...]]:
         if found := re.search(rb"erver v=(\d+)\.(\d+)\.(\d+)", said.stdout):
             product = "Redis" if said.stdout.startswith(b"Redis") else "Valkey"
             return product, tuple(map(int, found.groups()))
-    raise RefusedError(f"{show(os.fsencode(program))} is not a Redis or Valkey server; {GET_ONE}")
+    raise RefusedError(f"{show_path(program)} is not a Redis or Valkey server; {GET_ONE}")
 
 
 def _load(
     server: Throwaway, files: list[RdbFile], journal: Journal, *, shows_expired: bool
 ) -> None:
     """All into one keyspace. The server reads each through a link in its own folder."""
-    link, done, total = server.folder / "link.rdb", 0, sum(file.stat.st_size for file in files)
+    link, done, total = server.folder / "link.rdb", 0, sum(file.size for file in files)
     for file in files:
         link.symlink_to(file.path.absolute())
         for info in _loading(server, file):
@@ -185,7 +185,7 @@ def _load(
             if read := info.number("loading_loaded_bytes"):
                 journal.on_progress(_progress(file, (done + read) / total, journal))
         link.unlink()
-        done += file.stat.st_size
+        done += file.size
         keys = sum(int(db["keys"]) for db in info.numbered("db").values())
         if twice := max(0, sum(map(int, re.findall(r"keys loaded: (\d+)", server.log))) - keys):
             raise file.refusal(
