@@ -5,8 +5,8 @@ A step is another operation, whose actions are a branch of this one's job.
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import permutations
 from typing import Any, Self, cast
@@ -24,8 +24,8 @@ from keysweep.client.link import Reply
 from keysweep.client.node import Node
 from keysweep.engine.events import Result
 from keysweep.engine.job import Job
-from keysweep.errors import RefusedError
-from keysweep.keys.conditions import Columns, Conditions, Fact, Facts
+from keysweep.errors import RefusedError, refusals_about
+from keysweep.keys.conditions import Columns, Fact, Facts
 from keysweep.keys.policy import matcher, timed_pick
 from keysweep.keys.selection import Selection
 from keysweep.keys.shape_tree import ShapeTree
@@ -68,6 +68,7 @@ class Rules:
             raise RefusedError(
                 "the policy has nothing to check; add namespaces, max_size or a [[rule]]"
             )
+        self.needs_every_node = any(rule.dangling for rule in policy.rules)
         by_regex = defaultdict(list)
         for each in self.requirements:
             by_regex[each.keys.regex].append(each)
@@ -108,16 +109,13 @@ class Rules:
         verdict = cast(Verdict, result)
         parts = tuple(replace(part, passed=_has_passed(part)) for part in verdict.parts)
         violations = [each for part in parts or [verdict] for each in part.violations]
-        rows: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
+        rules = _added_up(row for part in parts or [verdict] for row in part.rules)
         by_rule: dict[str, Counter[str]] = defaultdict(Counter)
-        for row in (row for part in parts or [verdict] for row in part.rules):
-            counts = {name: getattr(row, name) for name in ("changed", "entries", "violations")}
-            rows[row.rule, row.line].update(counts)
+        for row in rules:
             if result.status == "complete" or row.violations:  # else 0 would prove nothing
                 by_rule[row.rule].update(violations=row.violations)
             if result.operation != "check" and not result.dry_run:
                 by_rule[row.rule].update(changes=row.changed)
-        rules = tuple(RuleReport(rule=rule, line=line, **n) for (rule, line), n in rows.items())
         violations.sort(key=lambda each: (-each.cost_bytes, -each.keys))
         verdict = replace(verdict, parts=parts, violations=tuple(violations), rules=rules)
         verdict = replace(verdict, passed=_has_passed(verdict))
@@ -129,6 +127,15 @@ class Rules:
         if violations or verdict.passed:
             journal.for_record["violations"] = len(violations)
         return verdict
+
+
+def _added_up(rows: Iterable[RuleReport]) -> tuple[RuleReport, ...]:
+    """One for each rule."""
+    sums: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
+    for row in rows:
+        counts = {"changed": row.changed, "entries": row.entries, "violations": row.violations}
+        sums[row.rule, row.line].update(counts)
+    return tuple(RuleReport(rule=rule, line=line, **n) for (rule, line), n in sums.items())
 
 
 def _has_passed(verdict: Verdict) -> bool:
@@ -171,14 +178,8 @@ def _mending(each: Requirement, owner: Operation) -> tuple[type[Change], dict[st
     return Trim, {**every, **limits, "keep": rule.keep}
 
 
-@contextmanager
-def naming(requirement: Requirement) -> Iterator[None]:
-    try:
-        yield
-    except RefusedError as error:
-        raise RefusedError(
-            "the rule for {}, at line {}: {}".format(*requirement.row, error)
-        ) from None
+def naming(requirement: Requirement) -> AbstractContextManager[None]:
+    return refusals_about("the rule for {}, at line {}".format(*requirement.row))
 
 
 def _conflict(steps: list[Requirement]) -> str | None:
@@ -200,11 +201,11 @@ class Pass:
     def __init__(
         self, owner: Operation, rules: Rules, steps: Steps, needs: frozenset[Fact]
     ) -> None:
-        job = self._job = owner.job
+        job = owner.job
         self.seen = job.target.new_seen_keys()
         self.rules, self.steps, self.mends = rules, steps, owner.writes
         self.is_protected = owner.protection.covers
-        self.needs = needs
+        self.needs, self.conditions = needs, job.selection.conditions
         self.changed: Counter[Requirement] = Counter()  # keys
         self.entries: Counter[Requirement] = Counter()
         self.changed_later = 0  # by a second look, which the engine counts apart
@@ -228,7 +229,7 @@ class Pass:
                 branches[each] = step.begin(change, node, is_dry=is_dry)
             elif not is_dry:
                 branches[each] = _OnKeys(change._admitted_actions(node), self, each)
-        look = _Look(self, self._job.selection.conditions, branches, is_second=is_second)
+        look = _Look(self, branches, is_second=is_second)
         return [look, *(action for branch in branches.values() for action in branch.actions)]
 
     def route(
@@ -278,17 +279,15 @@ class Pass:
     def fields(self) -> dict[str, Any]:
         """Of a Verdict."""
         self.record(list(self.oversized), self.oversized)
-        leaves, violations = Shape.top(self._tree).leaves(), []
-        rows: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
+        leaves, violations, rows = Shape.top(self._tree).leaves(), [], []
         for each in self.rules.requirements:
             parts = largest_first((s, u.marked[each]) for s, u in leaves if each in u.marked)
             if parts:
                 violations.append(self._violation(each, parts))
-            keys = round(sum(amount.keys for _, amount in parts))
+            (rule, line), keys = each.row, round(sum(amount.keys for _, amount in parts))
             changes = {"changed": self.changed[each], "entries": self.entries[each]}
-            rows[each.row].update(violations=keys, **changes)
-        rules = tuple(RuleReport(rule=rule, line=line, **n) for (rule, line), n in rows.items())
-        return {"violations": tuple(violations), "rules": rules}
+            rows.append(RuleReport(rule=rule, line=line, violations=keys, **changes))
+        return {"violations": tuple(violations), "rules": _added_up(rows)}
 
     def _violation(self, broken: Requirement, parts: list[tuple[Shape[Usage], Amount]]) -> Finding:
         (operation, *options), reason = broken.fix, broken.reason
@@ -310,14 +309,9 @@ class _Look(Inspecting):
     """Sends each key to its first step. For `check`, every key counts as listed."""
 
     def __init__(
-        self,
-        of: Pass,
-        conditions: Conditions,
-        branches: Mapping[Requirement, Branch],
-        *,
-        is_second: bool,
+        self, of: Pass, branches: Mapping[Requirement, Branch], *, is_second: bool
     ) -> None:
-        super().__init__(of.needs, conditions)
+        super().__init__(of.needs, of.conditions)
         self._pass, self._branches, self._is_second = of, branches, is_second
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
@@ -326,7 +320,7 @@ class _Look(Inspecting):
         # After a pause, the keys that were waiting for a step come here again.
         new = [] if self._is_second else [key for key in found.keys if type(key) is not _Routed]
         fresh = of.seen.fresh(new)
-        outcome, left, is_fresh = Outcome(skipped=Counter(), failed=Counter()), {}, set(fresh)
+        outcome, left, is_fresh = Outcome(), {}, set(fresh)
         for key, (facts, broken) in of.rules.broken(found).items():
             steps, unmended = of.route(facts, broken)
             if of.is_protected(key):  # it is meant to stay whole, so that is no violation
@@ -344,7 +338,7 @@ class _Look(Inspecting):
             if steps:
                 routed = _Routed(key)
                 routed.memory, routed.steps = facts.size, steps[1:]
-                outcome.branched.setdefault(self._branches[steps[0]], []).append(routed)
+                outcome.branched[self._branches[steps[0]]].append(routed)
         of.record(fresh, left)
         outcome.ends_doubt = False  # a key that has been mended is in no count here
         if not of.mends:
@@ -353,7 +347,7 @@ class _Look(Inspecting):
 
     def _would_change(self, key: bytes, facts: Facts, step: Requirement, outcome: Outcome) -> None:
         if (skip := self._pass.steps[step].skips(key, facts)) and skip.is_failure:
-            outcome.failed[skip.why] += 1
+            skip.count_in(outcome)
         else:
             outcome.listed += 1
             self._pass.count(step, [key])
@@ -406,7 +400,7 @@ class _OnEntries(Branch, Watch):
             outcome.skipped, outcome.failed = {}, {}  # `left` has made violations of them
             for key in cast(list[_Routed], keys):
                 if key.steps:
-                    outcome.branched.setdefault(self._others[key.steps.pop(0)], []).append(key)
+                    outcome.branched[self._others[key.steps.pop(0)]].append(key)
         if self._is_second:
             self._pass.changed_later += outcome.changed
         return outcome if self._pass.mends else replace(outcome, listed=0, gone=0, skipped={})

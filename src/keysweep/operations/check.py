@@ -52,7 +52,7 @@ class Check(Operation):
         super().__init__(spec)
         spec.selection.require_filled()
         self._rules = Rules(spec[POLICY], spec.selection)
-        self.needs_every_node = any(rule.dangling for rule in self._rules.policy.rules)
+        self.needs_every_node = self._rules.needs_every_node
         self.texts = [self._rules.policy.text]
 
     def run(self) -> None:

@@ -21,7 +21,7 @@ from keysweep.keys.key_template import KeyTemplate
 from keysweep.keys.policy import timed_pick
 from keysweep.keys.selection import Selection
 from keysweep.operations._rules import Pass, Rules, naming, steps_of
-from keysweep.operations.expire import Expire
+from keysweep.operations.expire import Expire, unseen_keys
 from keysweep.operations.members import PruneMembers
 from keysweep.operations.trim import Trim
 from keysweep.pace.settings import Quota
@@ -98,7 +98,7 @@ class Enforce(Change):
         spec.selection.require_filled()
         self._rules = Rules(spec[opt.POLICY], spec.selection)
         wanted = self._rules.requirements
-        self.needs_every_node = any(each.kind == "dangling" for each in wanted)
+        self.needs_every_node = self._rules.needs_every_node
         self.folder = BackupFolder(self.backup_path) if self.backup_path else None
         self.needs_preview = any(each.max_ttl_s for each in wanted)  # to size their spread
         self.wording = Wording(
@@ -124,10 +124,9 @@ class Enforce(Change):
         self._files = {kind: base.with_suffix(f".{kind}.ksb") for kind in kinds if base}
         self.backup_path = next(iter(self._files.values()), None)
         super().lock()
-        for path in (
-            self._files.values() if self.checkpoint.saved_at and self.spec[opt.RESUME] else ()
-        ):
-            check_backup_path(path, self.checkpoint.run_id, resume=True, is_unfinished=True)
+        if self.checkpoint.saved_at and self.spec[opt.RESUME]:
+            for path in self._files.values():
+                check_backup_path(path, self.checkpoint.run_id, resume=True, is_unfinished=True)
 
     def prepare(self) -> None:
         # A protected key must still be looked at, since `check` would.
@@ -159,15 +158,13 @@ class Enforce(Change):
         for each, change in self._pruning.items():
             keys = timed_pick(each.keys.regex)(filterfalse(self.protection.covers, found.weights))
             change.job = self.job.on_keys(keys, no_actions)
-            change._is_wide = True  # so that --all, which here is about keys, waives nothing
             with naming(each):
-                change.check_template()
+                change.check_template(opt.MISSING_OK)  # --all is about keys here
 
     def _on_indexes(self) -> Job:
         globs = (glob for each in self._pruning for glob in each.keys.globs)
-        within = (
-            None if self.selection.is_everything else lambda key: bool(self.selection.pick([key]))
-        )
+        whole = self.selection
+        within = None if whole.is_everything else lambda key: bool(whole.pick([key]))
         return replace(self.job, selection=Selection(*globs, where=within), listed=None)
 
     def admit(self, node: Node) -> None:
@@ -205,11 +202,10 @@ class Enforce(Change):
 
     def _spread(self, found: Preview) -> Preview:
         """A window ends at its limit. If its keys need over half of that, the run is slower."""
-        # A sample that saw none does not show that there are none.
-        unseen = 0 if found.exact else (found.total or 0) * 3 // max(3, found.examined)
         timed = {each: one for each, one in self._steps.items() if isinstance(one, Expire)}
         keys = sum(found.rules[label] for label in set(map(_label, timed)))
-        needed_s = max(unseen, min(keys, found.busiest_node_changes)) / EXPIRIES_PER_SECOND
+        keys = max(unseen_keys(found), min(keys, found.busiest_node_changes))
+        needed_s = keys / EXPIRIES_PER_SECOND
         peak = 0.0
         for each, change in timed.items():
             limit_s = each.max_ttl_s or 0
@@ -294,10 +290,8 @@ class Enforce(Change):
             now = facts_of(self.job, self.control, list(scan.oversized), scan.needs, _MEASURING_S)
             for key, facts in now.items():
                 size, limits = scan.oversized[key]
-                scan.oversized[key] = (
-                    size,
-                    [each for each in limits if facts and each.is_broken_by(facts)],
-                )
+                broken = [each for each in limits if facts and each.is_broken_by(facts)]
+                scan.oversized[key] = size, broken
         self.fields |= self._pass.fields()
 
     def report(self, result: Result, journal: Journal) -> Result:

@@ -23,10 +23,6 @@ from keysweep.text import KeyText
 
 _UNASKED_SHARE = 0.1  # of the TTL: a window this short needs no consent
 _UNASKED_AT_S = 5.0
-_FIELD_TTLS = (
-    "Those TTLs stay as they are, and do not count as the key's. Once a hash has a TTL itself, "
-    "all of its fields go then at the latest."
-)
 
 
 class _Ttl(Duration[float | None]):
@@ -118,7 +114,10 @@ class Expire(Persist):
     common = "--ttl --at --spread --url --db --dry-run --backup --yes"
     needs_preview = True
     can_be_undone = False
-    about_field_ttls = _FIELD_TTLS
+    about_field_ttls = (
+        "Those TTLs stay as they are, and do not count as the key's. Once a hash has a TTL itself, "
+        "all of its fields go then at the latest."
+    )
 
     @classmethod
     def check(cls, spec: Spec) -> None:
@@ -146,9 +145,7 @@ class Expire(Persist):
 
     @property
     def _first_s(self) -> float:
-        return (
-            self.ttl_change.amount_ms - (0 if self.ttl_change.is_relative else self.now_ms)
-        ) / 1000
+        return self.from_now_ms(self.ttl_change.amount_ms) / 1000
 
     def prepare(self) -> None:
         super().prepare()
@@ -162,25 +159,17 @@ class Expire(Persist):
             raise RefusedError("that is over 100 years away; a Unix time is in seconds")
 
     def complete_preview(self, preview: Preview) -> Preview:
-        # A sample that saw none does not show that there are none.
-        unseen = 0 if preview.exact else (preview.total or 0) * 3 // max(3, preview.examined)
-        keys = max(preview.busiest_node_changes, unseen)
+        keys = max(preview.busiest_node_changes, unseen_keys(preview))
         drift_s = (preview.expected_seconds or 0) if self.ttl_change.is_relative else 0
         is_slow_enough = drift_s and (self.job.pace.rate or math.inf) <= EXPIRIES_PER_SECOND
         needed_s = 0 if is_slow_enough else keys / EXPIRIES_PER_SECOND
         # A resumed run sees only the keys that are left, but all of them share the window.
         window_s = self._window_s(max(needed_s, self.settled.get("window_ms", 0) / 1000), keys)
-        self.settled["window_ms"] = int(window_s * 1000)
-        first_ms, most_early_ms = (
-            round(self._first_s * 1000),
-            int(min(self._unasked_s, self._first_s * _UNASKED_SHARE) * 1000),
-        )
-        capped = capped_windows(
-            self.protection.rules, first_ms, self.settled["window_ms"], most_early_ms
-        )
-        self.ttl_change = replace(
-            self.ttl_change, window_ms=self.settled["window_ms"], capped=capped
-        )
+        window_ms = self.settled["window_ms"] = int(window_s * 1000)
+        first_ms = round(self._first_s * 1000)
+        most_early_ms = int(min(self._unasked_s, self._first_s * _UNASKED_SHARE) * 1000)
+        capped = capped_windows(self.protection.rules, first_ms, window_ms, most_early_ms)
+        self.ttl_change = replace(self.ttl_change, window_ms=window_ms, capped=capped)
         for window in capped:
             self.note(window.note)
         self._warn(preview)
@@ -222,3 +211,8 @@ class Expire(Persist):
                 "Unless lazyfree-lazy-expire is on, the big keys will be freed on the main thread "
                 "when they expire, and stall the server. `delete` frees them in the background."
             )
+
+
+def unseen_keys(preview: Preview) -> int:
+    """A sample that saw none does not show that there are none. There may be this many."""
+    return 0 if preview.exact else (preview.total or 0) * 3 // max(3, preview.examined)

@@ -30,11 +30,11 @@ from keysweep.sources.containers import Containers, ManyKeys, Member, MemberKeys
 from keysweep.sources.lists import UserList
 from keysweep.sources.members import Members
 from keysweep.spec import options as opt
-from keysweep.spec.kinds import File, FilePath, Key, Keys
+from keysweep.spec.kinds import File, FilePath, Flag, Key, Keys
 from keysweep.sweep import lists
 from keysweep.sweep.change import Change
 from keysweep.sweep.driver import sweep
-from keysweep.sweep.entries import EntryChange, Findings, server_now
+from keysweep.sweep.entries import EntryChange, Findings, require_pairs, server_now
 from keysweep.sweep.members import (
     listed_among,
     member_actions,
@@ -142,18 +142,13 @@ class _OnMembers(Operation):
     def __init__(self, spec: Spec) -> None:
         if (spec[KEY] is None) == (not spec[KEYS]):
             raise RefusedError(f"name one key, or else a pattern for many with {KEYS}")
-        given = dict(spec.arguments)
-        for option, needed in ((opt.SCORE_UNIT, opt.OLDER_THAN), (COLUMN, MEMBERS_FROM)):
-            if option in given and needed not in given:
-                raise option.refusal(f"is for {needed}; add that, or leave it out")
+        require_pairs(spec, (opt.SCORE_UNIT, opt.OLDER_THAN), (COLUMN, MEMBERS_FROM))
         if age := spec[opt.OLDER_THAN]:
             OldScores.of(age, spec[opt.SCORE_UNIT], 0)  # it refuses a missing unit
         if _is_by_page(spec):
             spec.selection.require_filled("member")
         text = spec[opt.DANGLING]
         self._template = None if text is None else KeyTemplate.parse(opt.DANGLING, text)
-        self._is_wide = any(glob.is_open_ended for glob in Selection(*spec[KEYS]).globs)
-        self._is_wide &= bool(spec[KEYS])
         super().__init__(spec)
 
     def choose_source(self) -> Source:
@@ -165,10 +160,8 @@ class _OnMembers(Operation):
         source.work, where = self._key.identity(selection), show(self._key.key)
         if spec[KEYS]:
             self.selection = RecordingSelection(Selection(*spec[KEYS]))
-            source.work, where = (
-                repr((self.selection.identity, selection.identity)),
-                str(self.selection),
-            )
+            source.work = repr((self.selection.identity, selection.identity))
+            where = str(self.selection)
         which = "the members" if selection.is_everything else str(selection)
         source.words = f"{which} in {where}"
         if template:
@@ -181,10 +174,8 @@ class _OnMembers(Operation):
             self._listed = UserList.read(Selection(keys_from=rows, column=spec[COLUMN]))
             self._opened.callback(self._listed.close)
             source.digest, source.text = self._listed.spool.digest, self._listed.text
-            source.work, source.words = (
-                repr((source.work, source.digest)),
-                f"{source.words}, if listed",
-            )
+            source.work = repr((source.work, source.digest))
+            source.words += ", if listed"
         return source
 
     def _open_pages(self) -> None:
@@ -202,7 +193,7 @@ class _OnMembers(Operation):
             selection=spec.selection, template=self._template, scores=scores, is_listed=is_listed
         )
 
-    def _judge_template(self, at_most: int | None) -> MemberKeys:
+    def _judge_template(self, at_most: int | None, waiver: Flag) -> MemberKeys:
         """All the keys together, since a small set may rightly hold only dead members."""
         spec, job = self.spec, self.job
         assert self._template
@@ -214,14 +205,12 @@ class _OnMembers(Operation):
         self.control.raise_if_stopped()
         sample.finish()
         lists.look_for_rows(job, self.control, sample.grouped)
-        waiver = opt.MISSING_OK if self._is_wide else opt.ALL  # such a pattern needs --all anyway
-        if sample.spool.count and not self._may_all_dangle:
+        if sample.spool.count and not self._may_all_dangle(waiver):
             require_fitting_template(job, self.control, sample, waiver)
         return sample
 
-    @property
-    def _may_all_dangle(self) -> bool:
-        return self.spec.selection.all and not (self._is_wide and self.writes)
+    def _may_all_dangle(self, waiver: Flag) -> bool:
+        return waiver is opt.ALL and self.spec.selection.all
 
 
 class ListMembers(_OnMembers, ListKeys):
@@ -247,8 +236,7 @@ class ListMembers(_OnMembers, ListKeys):
         if not self.spec[KEYS]:
             lists.refuse_pattern_as_key([self._key])
         if self._template:
-            self._is_wide = False
-            self._judge_template(_CHECKED_MEMBERS)
+            self._judge_template(_CHECKED_MEMBERS, opt.ALL)
         found, listed = Findings(), self.job.target.new_seen_keys()
         work = EntryWork(
             watch=found, fresh=listed.fresh, is_dry=True, is_of_one_key=not self.spec[KEYS]
@@ -335,14 +323,20 @@ class PruneMembers(EntryChange, DeleteMembers):
         if self._listed and self._listed.rows.is_file and not self.is_resumed:
             require_listed_members(self.job, self.control, self._listed, self.rule, waive(self))
         if self._template:
-            self.check_template()
+            keys = self.spec[KEYS]
+            is_wide = keys and any(glob.is_open_ended for glob in Selection(*keys).globs)
+            # Such a pattern needs --all anyway.
+            self.check_template(opt.MISSING_OK if is_wide else opt.ALL)
 
-    def check_template(self) -> None:
-        """A program's own sets are only judged by the share that dangles."""
+    def check_template(self, waiver: Flag) -> None:
+        """`waiver` is the flag that says that nearly all members may dangle.
+
+        A program's own sets are only judged by the share that dangles.
+        """
         by_groups = (self.spec.hooks.record or self.spec.applied) and not self.is_resumed
-        sample = self._judge_template(None if by_groups else _CHECKED_MEMBERS)
+        sample = self._judge_template(None if by_groups else _CHECKED_MEMBERS, waiver)
         if by_groups:
-            require_member_keys(sample, self, may_all_dangle=self._may_all_dangle)
+            require_member_keys(sample, self, may_all_dangle=self._may_all_dangle(waiver))
 
     def entry_actions(self, node: Node, work: EntryWork) -> list[Action]:
         rule = self.rule

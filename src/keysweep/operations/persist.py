@@ -23,11 +23,6 @@ from keysweep.sweep.driver import sweep
 from keysweep.sweep.filtered import FilteredChange
 from keysweep.sweep.spec import ChangeOptions, Spec, Targets
 
-_FIELD_TTLS = (
-    "Only the TTL of a key itself is removed. Fields with a TTL of their own still expire, and a "
-    "hash goes with its last field; HPERSIST removes those TTLs."
-)
-
 
 def persist(
     target: Targets,
@@ -69,7 +64,10 @@ class Persist(FilteredChange):
     needs: frozenset[Fact] = frozenset({"ttl_ms"})
     converges = True
     backup_kind = "ttls"
-    about_field_ttls = _FIELD_TTLS
+    about_field_ttls = (
+        "Only the TTL of a key itself is removed. Fields with a TTL of their own still expire, and "
+        "a hash goes with its last field; HPERSIST removes those TTLs."
+    )
     ttl_change = TtlChange(Rule("xx"), NO_EXPIRY)
 
     @property
@@ -83,14 +81,14 @@ class Persist(FilteredChange):
         self._clock_offset_s = clock_offset_s(self.job.target.nodes[0].link)
         self.note_field_ttls(self.about_field_ttls)
 
-    @property
-    def now_ms(self) -> int:
-        return int((time.time() + self._clock_offset_s) * 1000)
+    def from_now_ms(self, amount_ms: int) -> int:
+        """The TTL that an amount of this change comes to, by the server's clock."""
+        if self.ttl_change.is_relative:
+            return amount_ms
+        return amount_ms - int((time.time() + self._clock_offset_s) * 1000)
 
     def skips(self, key: bytes, facts: Facts) -> Skip | None:
-        ttl_change = self.ttl_change
-        new_ttl_ms = ttl_change.amount_for(key) - (0 if ttl_change.is_relative else self.now_ms)
-        rule = ttl_change.rule
+        rule, new_ttl_ms = self.ttl_change.rule, self.from_now_ms(self.ttl_change.amount_for(key))
         return None if rule.allows(facts.ttl_ms, new_ttl_ms) else Skip(rule.why_skipped)
 
     def admit(self, node: Node) -> None:

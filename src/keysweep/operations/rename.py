@@ -261,11 +261,8 @@ class Rename(FilteredChange):
 
     def changing(self, node: Node, conditions: Conditions, is_listed: IsListed) -> list[Action]:
         moves, backup, checks = self._moves, self.backup, self._checks(node)
-        last = (
-            RenameIf(conditions, moves, backup)
-            if conditions.has_filters
-            else RenameKeys(moves, backup)
-        )
+        is_filtered = conditions.has_filters
+        last = RenameIf(conditions, moves, backup) if is_filtered else RenameKeys(moves, backup)
         return [*checks, WouldRename(moves, backup), last] if backup else [*checks, last]
 
 

@@ -86,11 +86,9 @@ class ListKeys(Operation):
         counts = ending.counts
         self.ended(ending)
         self.counts = replace(counts, gone=0)  # a listed key that does not exist is no match
-        # They take more scans.
-        wants_hints = self.journal.is_watched and not (
-            self.is_several or self.spec[opt.EXPECT_NONE]
-        )
-        if ending.is_complete and counts.matched == counts.gone and wants_hints:
+        wants_hints = self.journal.is_watched and not self.is_several  # they take more scans
+        is_empty = ending.is_complete and counts.matched == counts.gone
+        if is_empty and wants_hints and not self.spec[opt.EXPECT_NONE]:
             for hint in why_nothing(job, self.control, [], time.monotonic() + _HINTS_S):
                 self.note(hint)
         for why, count in counts.skipped.items():

@@ -22,9 +22,12 @@ from keysweep.spec import options as opt
 from keysweep.spec.kinds import Choice, Count, FilePath, Flag
 from keysweep.sweep.change import Wording
 from keysweep.sweep.driver import sweep
-from keysweep.sweep.entries import EntryChange, Findings, server_now
+from keysweep.sweep.entries import EntryChange, Findings, require_pairs, server_now
 from keysweep.sweep.filtered import FilteredChange
 from keysweep.sweep.spec import ChangeOptions, Spec, Targets
+
+# Not by idle time, which trimming resets, nor by contents, which are of other types.
+_FILTERS = (TYPE, NO_TTL, TTL_OVER, LARGER_THAN)
 
 MAX_LENGTH = Count[int | None](
     "max_length",
@@ -72,17 +75,7 @@ class Trim(EntryChange, FilteredChange):
         *(opt.OLDER_THAN, opt.SCORE_UNIT, MAX_LENGTH, KEEP, INCLUDE_UNACKED),
         *(opt.BACKUP, opt.MISSING_OK, opt.ALL_DBS),
     )
-    # Not by idle time, which trimming resets, nor by contents, which are of other types.
-    selects = (
-        *opt.BY_NAME,
-        TYPE,
-        NO_TTL,
-        TTL_OVER,
-        LARGER_THAN,
-        *opt.BY_LIST,
-        opt.INDEX,
-        opt.INDEX_TEMPLATE,
-    )
+    selects = (*opt.BY_NAME, *_FILTERS, *opt.BY_LIST, opt.INDEX, opt.INDEX_TEMPLATE)
     wording = Wording(
         label="Trim",
         action="remove",
@@ -110,12 +103,9 @@ class Trim(EntryChange, FilteredChange):
     @classmethod
     def check(cls, spec: Spec) -> None:
         age, most, type = spec[opt.OLDER_THAN], spec[MAX_LENGTH], spec.selection.conditions.type
-        given = dict(spec.arguments)
         if age is None and most is None:
             raise RefusedError(f"say what to remove, with {opt.OLDER_THAN} or {MAX_LENGTH}")
-        for option, needed in ((opt.SCORE_UNIT, opt.OLDER_THAN), (KEEP, MAX_LENGTH)):
-            if option in given and needed not in given:
-                raise option.refusal(f"is for {needed}; add that, or leave it out")
+        require_pairs(spec, (opt.SCORE_UNIT, opt.OLDER_THAN), (KEEP, MAX_LENGTH))
         if spec[opt.SCORE_UNIT] == "negative-seconds" and most is not None:
             raise RefusedError(
                 f"{MAX_LENGTH} keeps the highest scores, and in negative-seconds those are the "

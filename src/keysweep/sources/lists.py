@@ -67,10 +67,8 @@ class Listed(Source):
 
     def sample(self, selection: Selection) -> Sample:
         keys, count = self.spool.sample(_SAMPLE_KEYS), self.spool.count
-        weights, unchecked = (
-            dict.fromkeys(keys, count / max(1, len(keys))),
-            self.unchecked(selection),
-        )
+        weights = dict.fromkeys(keys, count / max(1, len(keys)))
+        unchecked = self.unchecked(selection)
         return Sample(weights, is_whole=True, examined=len(keys), total=count, unchecked=unchecked)
 
     def why_nothing(self, selection: Selection, look: Look, elsewhere: list[str]) -> list[str]:

@@ -43,10 +43,8 @@ class SavedDatabases:
         for saved in every:
             home = _home_of(saved, servers, every)
             access = home.access.in_database(saved.db)
-            if (
-                sources.setdefault((access.name, saved.db), saved.source.server)
-                != saved.source.server
-            ):
+            first_source = sources.setdefault((access.name, saved.db), saved.source.server)
+            if first_source != saved.source.server:
                 raise RefusedError(
                     f"two files of the backup are for db {saved.db} of {access.name}; "
                     "restore them one by one"

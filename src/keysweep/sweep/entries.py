@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 from keysweep import units
 from keysweep.actions import Action
@@ -21,10 +21,12 @@ from keysweep.keys.conditions import Fact, Facts
 from keysweep.keys.shapes import shape_of
 from keysweep.preview.estimate import Preview
 from keysweep.preview.sampling import run_briefly
+from keysweep.spec.kinds import Option
 from keysweep.storage.backup_format import Kind
 from keysweep.sweep.change import Change, require_scripting
 from keysweep.sweep.databases import Database
 from keysweep.sweep.journal import Journal
+from keysweep.sweep.spec import Spec
 from keysweep.sweep.verdict import first_few
 
 _PREVIEW_S = 1.0
@@ -35,6 +37,14 @@ _RECENT_KEYS = 10_000
 def server_now(job: Job) -> float:
     """A stream's ids are by the server's clock. Of several, the slowest makes the fewest old."""
     return time.time() + min(clock_offset_s(node.link) for node in job.target.nodes)
+
+
+def require_pairs(spec: Spec, *pairs: tuple[Option[Any], Option[Any]]) -> None:
+    """The first of each would be ignored without the second."""
+    given = dict(spec.arguments)
+    for option, needed in pairs:
+        if option in given and needed not in given:
+            raise option.refusal(f"is for {needed}; add that, or leave it out")
 
 
 class Findings(Watch):

@@ -30,15 +30,13 @@ from keysweep.sources.members import Members
 from keysweep.spec import options as opt
 from keysweep.spec.spelling import call, spelt
 from keysweep.storage.row_groups import MANY_ROWS, Group, RowGroups
-from keysweep.sweep.templates import template_hint
+from keysweep.sweep.templates import LONGEST_S, template_hint
 from keysweep.text import show
 
 WRAPPED = (
     "The application seems to serialise its ids, and no template can undo that, so their keys may "
     "well exist. Decode the members with the application's own code, and list the keys in a file"
 )
-_LONGEST_S = 30.0  # only a server that throttles keysweep reaches this
-
 _ENOUGH_KEYS = 50
 _MOST = 0.5
 
@@ -63,24 +61,19 @@ def load(job: Job, control: Control, settled: dict[str, int]) -> None:
     source = job.source
     if (members := members_of(source)) and not members.find(job.target.nodes, job.selection):
         job.target.note(f"There is no key {show(members.key)} in db {job.target.db}.")
+    if isinstance(source, UserList | ById):
+        source.rows.require_database(job.target.db)
     if isinstance(source, IndexedKeys):
         _read_index(job, control, source, settled)
-    elif isinstance(source, ById):
-        _read_ids(job, control, source)
+    elif isinstance(source, ById) and members:
+        _read_members(job, control, source, members)
+        source.finish_ids(job.selection)
     elif isinstance(source, UserList):
         with source.checking:
             _check_list(job, control, source)
 
 
-def _read_ids(job: Job, control: Control, source: ById) -> None:
-    source.rows.require_database(job.target.db)
-    if source.members:
-        _read_members(job, control, source, source.members)
-        source.finish_ids(job.selection)
-
-
 def _check_list(job: Job, control: Control, source: UserList) -> None:
-    source.rows.require_database(job.target.db)
     if (server := source.rows.server) not in (None, here := job.target.topology.access.name):
         job.target.note(f"The list was made by a scan of {server}, and the target is {here}.")
     # `scan` prints a key such as `["a"]` as it is, and the list then seems to name `a`.
@@ -121,7 +114,7 @@ def look_for_rows(job: Job, control: Control, grouped: RowGroups) -> None:
 def _exist(job: Job, control: Control, keys: list[bytes]) -> dict[bytes, bool]:
     """Keys that the server would not answer for are left out."""
     try:
-        facts = facts_of(job, control, keys, frozenset(), _LONGEST_S)
+        facts = facts_of(job, control, keys, frozenset(), LONGEST_S)
     except FailedError:
         facts = {}
     control.raise_if_stopped()
@@ -132,21 +125,16 @@ def missing_groups(sources: Sequence[Listed]) -> list[tuple[Listed, Group]]:
     """Those that refuse a change, the unusual ones first. A key in any one database will do."""
     every = [(source, group) for source in sources for group in source.grouped.groups]
     settled = {(group.unusual, group.shape) for _, group in every if group.has_keys}
+    lacking = [(s, group) for s, group in every if (group.unusual, group.shape) not in settled]
     missing = [
         (source, group)
-        for source, group in every
-        if (group.unusual, group.shape) not in settled
-        and (group.unusual or (group.checked and (group.selected >= MANY_ROWS or not settled)))
+        for source, group in lacking
+        if group.unusual or (group.checked and (group.selected >= MANY_ROWS or not settled))
     ]
     for source in dict.fromkeys(sources):
         # Rows that hold names, as `users:ann:profile` does, may each have a shape of their own.
-        small = [
-            group
-            for group in source.grouped.groups
-            if (group.unusual, group.shape) not in settled
-            and group.checked
-            and 0 < group.selected < MANY_ROWS
-        ]
+        own = dict.fromkeys(group for each, group in lacking if each is source)
+        small = [group for group in own if group.checked and 0 < group.selected < MANY_ROWS]
         if (rows := sum(group.selected for group in small)) >= MANY_ROWS:
             missing.append((source, replace(small[0], shape=b"", rows=rows, checked=rows)))
     return sorted(missing, key=lambda each: not each[1].unusual)
@@ -159,11 +147,12 @@ def is_wrapped(group: Group) -> bool:
 
 def describe(source: Listed, group: Group, key: str = "a key") -> str:
     line, row = group.first
-    named, relation = f"line {line:,} of the list, {masked_row(row)},", "is"
+    named, lacks = f"line {line:,} of the list, {masked_row(row)},", f"is not {key}"
     if isinstance(source, IndexedKeys):
         named = f"the member {masked_row(row)} of {show(source.members.key)}"
         if any(source.template):
-            relation, key = "has", f"a key {source.template.shown('<member>')}"
+            key = f"a key {source.template.shown('<member>')}"
+            lacks = f"does not have {key}"
     if group.unusual:
         named += f" holds {' and '.join(group.unusual)}, and"
     if group.found:
@@ -171,7 +160,6 @@ def describe(source: Listed, group: Group, key: str = "a key") -> str:
             f"{named} may be an id: of {group.checked:,} like it that were checked, the "
             f"{group.found:,} with {key} can be chance"
         )
-    lacks = f"is not {key}" if relation == "is" else f"does not have {key}"
     others = min(group.rows, group.checked or group.sampled) - 1
     if not others:
         return f"{named} {lacks}"

@@ -20,10 +20,9 @@ from keysweep.sources.lists import UserList
 from keysweep.spec import options as opt
 from keysweep.spec.kinds import Option
 from keysweep.sweep.lists import WRAPPED, describe, is_wrapped, missing_groups
-from keysweep.sweep.templates import template_hint
+from keysweep.sweep.templates import LONGEST_S, template_hint
 from keysweep.text import show
 
-_LONGEST_S = 30.0  # only a server that throttles keysweep reaches this
 _MOST, _NEARLY_ALL = 0.5, 0.95
 _SAMPLE = 1000
 _IN_MEMORY = 200_000  # listed members
@@ -82,7 +81,7 @@ def require_fitting_template(
 ) -> None:
     """With a wrong template every member would dangle, and the whole of each key would go."""
     key, missing = show(sample.members.key), sample.template.shown("<member>")
-    facts = facts_of(job, control, sample.spool.sample(_SAMPLE), frozenset(), _LONGEST_S)
+    facts = facts_of(job, control, sample.spool.sample(_SAMPLE), frozenset(), LONGEST_S)
     control.raise_if_stopped()
     dangling = sum(known is None for known in facts.values())
     if not facts:

@@ -238,10 +238,13 @@ def shapes_in(found: Preview) -> Counter[str]:
     return shapes
 
 
+def sampled_matches(found: Preview) -> float:
+    return found.matches * found.examined / (found.total or math.inf)
+
+
 def missed_by_sample(found: Preview) -> int:
     """The most keys that a shape which the preview has not met can have."""
-    sampled = found.matches * found.examined / (found.total or math.inf)
-    if not sampled:
+    if not (sampled := sampled_matches(found)):
         return math.ceil(_SURELY_SAMPLED * (found.total or 0) / max(1, found.examined))
     return math.ceil(_SURELY_SAMPLED * found.matches / min(sampled, _LARGEST_SAMPLE))
 

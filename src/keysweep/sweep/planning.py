@@ -1,6 +1,5 @@
 """Writing a plan from a preview, and holding a run to its plan."""
 
-import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -27,6 +26,7 @@ from keysweep.sweep.planned_shapes import (
     assumed_limit,
     is_one_key,
     missed_by_sample,
+    sampled_matches,
     shapes_in,
 )
 from keysweep.sweep.spec import Spec
@@ -46,9 +46,8 @@ def require_plannable(spec: Spec) -> None:
     if selection.where:
         raise RefusedError("a plan cannot hold the function in `where`; list the keys in a file")
     listed = selection.keys_from
-    if listed is not None and not (
-        isinstance(listed, str | os.PathLike) and os.path.isfile(listed)
-    ):
+    is_file = isinstance(listed, str | os.PathLike) and os.path.isfile(listed)
+    if listed is not None and not is_file:
         raise RefusedError(
             f"a plan's list is read again when it is applied, so {opt.KEYS_FROM} must name a file"
         )
@@ -56,8 +55,7 @@ def require_plannable(spec: Spec) -> None:
 
 def is_sure(previews: Iterable[Preview]) -> bool:
     """Whether the estimate is good enough to set a ceiling by."""
-    sampled = sum(p.matches * p.examined / (p.total or math.inf) for p in previews)
-    return sampled >= _ENOUGH_SAMPLED
+    return sum(map(sampled_matches, previews)) >= _ENOUGH_SAMPLED
 
 
 def _digests(parts: Sequence[Change]) -> dict[str, str]:
@@ -136,9 +134,7 @@ def note_other_process(part: Change) -> None:
 
 def _target_at(plan: Plan, database: Database) -> PlannedTarget:
     """With all_dbs, an empty server has a db 0 that the plan may lack."""
-    same = (
-        each for each in plan.targets if each.db == database.access.db and _is_on(each, database)
-    )
+    same = (t for t in plan.targets if t.db == database.access.db and _is_on(t, database))
     return next(same, PlannedTarget(fingerprint=database.fingerprint, db=database.access.db))
 
 
@@ -182,7 +178,8 @@ def write(previews: Mapping[Change, Preview], strays: Mapping[Change, Strays]) -
         targets=tuple(targets),
     )
     write_plan(plan)
-    for part, changes in ((part, found.changes) for part, found in previews.items()):
+    for part, found in previews.items():
+        changes = found.changes
         part.evidence, part.counts = Evidence(is_covered=True), Counts(skipped={DRY_RUN: changes})
         part.fields = {"dry_run": True, "would_change": changes, "seconds": part.control.elapsed_s}
 
@@ -198,11 +195,8 @@ def require_same_files(plan: Plan, parts: Sequence[Change]) -> None:
         raise RefusedError(f"{what}; use the same policy, or make a new plan")
     keys, planned = now.get("keys"), plan.digests.get("keys")
     if keys != planned and now.get("whole_list", keys) != plan.digests.get("whole_list", planned):
-        what = (
-            "backup"
-            if isinstance(parts[0].source, Backup) and not parts[0].source.listed
-            else "list"
-        )
+        source = parts[0].source
+        what = "backup" if isinstance(source, Backup) and not source.listed else "list"
         raise RefusedError(
             f"the {what} does not give the same keys as when the plan was made; "
             f"put back that {what}, or make a new plan"
@@ -215,14 +209,11 @@ def require_same_databases(plan: Plan, databases: list[Database]) -> None:
         on_server = [target for target in plan.targets if _is_on(target, database)]
         if not on_server:
             raise RefusedError(_why_not_planned(plan, database))
-        is_empty = database.access.is_one_of_all and not database.keys
-        if database.access.db not in (target.db for target in on_server) and not is_empty:
+        access = database.access
+        is_empty = access.is_one_of_all and not database.keys
+        if access.db not in (target.db for target in on_server) and not is_empty:
             dbs = ", ".join(str(target.db) for target in on_server)
-            advice = (
-                "make a new plan"
-                if database.access.is_one_of_all
-                else f"choose that one with {opt.DB}"
-            )
+            advice = "make a new plan" if access.is_one_of_all else f"choose that one with {opt.DB}"
             raise RefusedError(f"the plan is for db {dbs}, and not for {database}; {advice}")
     for target in plan.targets:
         given = [database for database in databases if _is_on(target, database)]

@@ -29,20 +29,18 @@ _WORD = re.compile(rb"[a-z]{2,}")
 _SAMPLE_KEYS = 2000
 _LONGEST_KEY = 1000
 _MOST_SEGMENTS = 12
-_LONGEST_S = 30.0  # the samples are small, so only a server that throttles keysweep reaches this
+LONGEST_S = 30.0  # the samples are small, so only a server that throttles keysweep reaches this
 # An id can be a whole segment, such as a UUID, or a part of one, as in `job_7`.
 _SEGMENTS = (re.compile(rb"[^:/|{}]+"), re.compile(rb"[^:/|{}_.#-]+"))
 
 
 def template_hint(job: Job, control: Control, source: Listed, option: object = None) -> str:
     """A sentence with a space before it, or nothing. `option` is the one that takes a template."""
-    given, index = source.grouped.template, b""
-    naming = source.templates if isinstance(source, IndexedKeys) else given
+    sample, index = source.spool.sample(_TRIED_IDS, _TRIED_BYTES), b""
     if isinstance(source, IndexedKeys):
-        index = source.members.key
-    sample = naming.ids_of(source.spool.sample(_TRIED_IDS, _TRIED_BYTES))
+        sample, index = source.templates.ids_of(sample), source.members.key
     try:
-        fitting = _fitting(job, control, sample, index, given)
+        fitting = _fitting(job, control, sample, index, source.grouped.template)
     except FailedError:
         return ""  # the user may not see those keys
     if not fitting:
@@ -62,7 +60,7 @@ def _fitting(
 ) -> list[KeyTemplate]:
     """Those that beat the given one. Numbers are the ids of many things, so several can."""
     try:
-        on_server = list(random_keys(job, control, _SAMPLE_KEYS, _LONGEST_S).weights)
+        on_server = list(random_keys(job, control, _SAMPLE_KEYS, LONGEST_S).weights)
     except FailedError:
         on_server = []  # the user may not SCAN
     common = [template for template, _ in Counter(_templates(on_server)).most_common()]
@@ -73,7 +71,7 @@ def _fitting(
     likely = [*beside_index, *guesses, *(template for template, _ in nearby), *common]
     templates = [given, WHOLE_KEYS, *islice(dict.fromkeys(likely), _TRIED_TEMPLATES)]
     keys = list({id.join(template) for template in templates for id in sample})
-    facts = facts_of(job, control, keys, frozenset(), _LONGEST_S)
+    facts = facts_of(job, control, keys, frozenset(), LONGEST_S)
     hits = {t: sum(bool(facts.get(id.join(t))) for id in sample) for t in templates}
     fitting = [t for t in hits if hits[t] > max(hits[given], _MANY * len(sample))]
     fitting.sort(key=lambda template: (-_shared_words(template, index), -hits[template]))
