@@ -228,7 +228,7 @@ class Pass:
                 step = _OnEntries(self, each, branches, is_second=is_second)
                 branches[each] = step.begin(change, node, is_dry=is_dry)
             elif not is_dry:
-                branches[each] = _OnKeys(change._admitted_actions(node), self, each)
+                branches[each] = _OnKeys(change.admitted_actions(node), self, each)
         look = _Look(self, branches, is_second=is_second)
         return [look, *(action for branch in branches.values() for action in branch.actions)]
 

@@ -267,16 +267,16 @@ class Enforce(Change):
     def actions(self, node: Node) -> list[Action]:
         return self._pass.actions(node, is_dry=False)
 
-    def _admitted_actions(self, node: Node) -> list[Action]:
+    def admitted_actions(self, node: Node) -> list[Action]:
         return self.actions(node)  # each step sees to that
 
     @contextmanager
-    def _open_backup(self) -> Iterator[None]:
+    def open_backup(self) -> Iterator[None]:
         """The steps that save one kind of thing share a file."""
         with ExitStack() as stack:
             for kind in self._files:
                 if same := [each for each in self._steps.values() if each.backup_kind == kind]:
-                    stack.enter_context(same[0]._open_backup())
+                    stack.enter_context(same[0].open_backup())
                     for change in same:
                         change.backup = same[0].backup
             yield

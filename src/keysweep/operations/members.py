@@ -360,9 +360,9 @@ class PruneMembers(EntryChange, DeleteMembers):
         if not self.spec[KEYS]:
             del self.fields["in_keys"]
 
-    def _admitted_actions(self, node: Node) -> list[Action]:
+    def admitted_actions(self, node: Node) -> list[Action]:
         if self.spec[KEYS]:
-            return super()._admitted_actions(node)
+            return super().admitted_actions(node)
         self.admit(node)
         return self.actions(node)
 

@@ -317,13 +317,13 @@ class Change(Operation):
         self._memory_before = {node.run_id: node.info for node in nodes}
         job = replace(
             self.job,
-            actions=self._noticing(self._admitted_actions),
+            actions=self._noticing(self.admitted_actions),
             until_clean=self.spec[opt.UNTIL_CLEAN],
             is_repeatable=self.is_repeatable,
             keeps_keys=not self.removes,
             accounts_for_rows=self.selection.is_listed,
         )
-        with self._open_backup():
+        with self.open_backup():
             changing = Run(
                 job,
                 self.control,
@@ -349,7 +349,8 @@ class Change(Operation):
             self.fields.pop("created_meanwhile", None)
         self.fields["resumed"] = bool(checkpoint.scans)
 
-    def _admitted_actions(self, node: Node) -> list[Action]:
+    def admitted_actions(self, node: Node) -> list[Action]:
+        """`actions`, held to the plan. A change that has this one as a step calls it too."""
         self.admit(node)  # it may be another server than the preview saw
         if not self.admits:
             return self.actions(node)
@@ -412,7 +413,8 @@ class Change(Operation):
         self.checkpoint.save(self._scans)
 
     @contextmanager
-    def _open_backup(self) -> Iterator[None]:
+    def open_backup(self) -> Iterator[None]:
+        """`backup` is set within it. A change that has this one as a step calls it too."""
         if not (path := self.backup_path):
             yield
             return
