@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import overload
@@ -166,12 +167,23 @@ def rounded(estimate: int) -> str:
     return f"{int(float(f'{estimate:.2g}')):,}"
 
 
+def figure(count: int, *, exact: bool, mark: str = "~") -> str:
+    """A count in full, or an estimate rounded and marked."""
+    return f"{count:,}" if exact else mark + rounded(count)
+
+
 def plural(unit: str, count: int = 2) -> str:
     return unit if count == 1 else "entries" if unit == "entry" else f"{unit}s"
 
 
 def keys(count: int, unit: str = "key") -> str:
     return f"{count:,} {plural(unit, count)}"
+
+
+def first_few(texts: Iterable[str], between: str = ", ", most: int = 5) -> str:
+    every = list(texts)
+    more = len(every) - most
+    return between.join(every[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def size(count: float) -> str:

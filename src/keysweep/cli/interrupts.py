@@ -72,9 +72,8 @@ class Interrupts:
 
     def _exit_by_force(self) -> None:
         try:
-            reporter = threading.Thread(
-                target=self._on_forced_exit, daemon=True
-            )  # it may block too
+            # On a thread, since it may block too.
+            reporter = threading.Thread(target=self._on_forced_exit, daemon=True)
             reporter.start()
             reporter.join(_REPORT_S)
         finally:

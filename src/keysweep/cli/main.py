@@ -60,12 +60,8 @@ def _printing(flag: str, answer: Callable[[], str], help: str) -> click.Option:
     )
 
 
-def _version() -> str:
-    return f"keysweep {keysweep.__version__}"
-
-
 _OPTIONS = [
-    _printing("--version", _version, "Show the version."),
+    _printing("--version", lambda: f"keysweep {keysweep.__version__}", "Show the version."),
     _printing(
         "--install-completion",
         lambda: completion.install(program),

@@ -117,10 +117,8 @@ def run_change(spec: Spec, given: Given, conclude: Callable[[Result], int] | Non
     if not (given["yes"] or spec.changes_nothing or (change.only_reads and not has_terminal)):
         reads_stdin = not isinstance(selection.keys_from, Path | None)
         keyboard = question.require_keyboard("use --dry-run", stdin_is_taken=reads_stdin)
-    progress, reader.target_flags = (
-        ProgressView(wording.done),
-        join(target_words(given, spec.target)),
-    )
+    progress = ProgressView(wording.done)
+    reader.target_flags = join(target_words(given, spec.target))
 
     def show(preview: Preview) -> None:
         progress.clear()  # of any check that came first

@@ -1,8 +1,8 @@
 import os
 import re
-import tempfile
 from dataclasses import replace
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import cast
 
 import keysweep
@@ -16,13 +16,7 @@ from keysweep.cli.target import (
     what_commands_lack,
     with_server,
 )
-from keysweep.cli.views.audit import (
-    about,
-    show_answer,
-    show_audits,
-    show_page_path,
-    show_suggested_policy,
-)
+from keysweep.cli.views import audit as views
 from keysweep.cli.views.outcome import outcome
 from keysweep.cli.views.result import show_notes
 from keysweep.cli.views.terminal import note
@@ -53,16 +47,16 @@ def _run(given: Given) -> int:
     report = cast(keysweep.Audit, run_inspection(spec))
     if report.parts:
         parts = tuple(_with_full_commands(part, part_words(given, part)) for part in report.parts)
-        added = [about(part) + _ON_A_REPLICA for part in parts if _ON_A_REPLICA in part.notes]
+        added = [views.about(part) + _ON_A_REPLICA for part in parts if _ON_A_REPLICA in part.notes]
         report = replace(report, parts=parts, notes=(*report.notes, *added))
     else:
         report = _with_full_commands(report, target_words(given, target))
     outcome.keep(report)
     notes = report.notes
     if suggest_policy and not as_json:
-        show_suggested_policy(report)
+        views.show_suggested_policy(report)
     elif not as_json:
-        notes = show_audits(report)
+        notes = views.show_audits(report)
     missing = what_commands_lack(given, target)
     if html:
         _save_pages(report, html, missing)
@@ -72,7 +66,7 @@ def _run(given: Given) -> int:
     for text in notes:
         note(text)
     if not (suggest_policy or as_json):
-        show_answer(report)
+        views.show_answer(report)
     show_notes(replace(report, notes=()))
     return exit_code(report)
 
@@ -96,12 +90,19 @@ def _save_pages(report: keysweep.Audit, html: Path, missing: str) -> None:
         _save_page(html, report_page(report, missing))
     else:
         return
-    show_page_path(html)
+    views.show_page_path(html)
 
 
 def _save_page(path: Path, page: str) -> None:
+    """Written atomically, and readable by its owner only: it can hold keys."""
     try:
-        _write_page(path, page)
+        with NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as file:
+            try:
+                file.write(page)
+                file.flush()
+                os.replace(file.name, path)
+            finally:
+                Path(file.name).unlink(missing_ok=True)
     except OSError as error:
         raise keysweep.FailedError(
             f"the audit is done, but --html cannot write {path}: {error.strerror}"
@@ -136,17 +137,6 @@ def _check_page_path(path: Path) -> None:
         )
     if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         raise keysweep.RefusedError(f"--html cannot write in {path.parent}; choose another folder")
-
-
-def _write_page(path: Path, page: str) -> None:
-    """Written atomically, and readable by its owner only: it can hold keys."""
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as file:
-        try:
-            file.write(page)
-            file.flush()
-            os.replace(file.name, path)
-        finally:
-            Path(file.name).unlink(missing_ok=True)
 
 
 command = command_of(Auditing, _run, [_HTML])

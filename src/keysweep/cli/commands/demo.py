@@ -26,7 +26,7 @@ def _run(given: Given) -> int:
     keys, program = value(_KEYS, given), find_server(given["server"])
     with (
         tempfile.TemporaryDirectory(prefix="keysweep-") as state,
-        ProgressView("deleted", counts_matches=False) as progress,
+        ProgressView("deleted") as progress,
     ):
         os.environ["KEYSWEEP_STATE_DIR"] = state  # not even a checkpoint stays behind
         os.environ.pop("KEYSWEEP_POLICY", None)  # it is about the user's own servers

@@ -13,7 +13,7 @@ from rich.text import Text
 from keysweep import Audit, ShapeReport, units
 from keysweep.analysis import formatting
 from keysweep.cli.views.findings import show_findings, subject
-from keysweep.cli.views.terminal import cut, err, note, out, row, table
+from keysweep.cli.views.terminal import cut, err, note, out, row, server_lines, table
 
 _MAX_ROWS = 40
 _TERMINAL_ROWS = 20
@@ -22,7 +22,6 @@ _MAX_PREFIXES = 5
 _MAX_TO_DO = 3
 _LABEL_WIDTH = 10
 _WORTH_A_LINE = 0.1  # the share of a shape whose details are shown even if they need their own
-_MAX_SERVERS = 6
 _MAX_GROWTH = 15
 _PIPE_WIDTH = 200
 _NAMED_KEY_BYTES = 100_000  # smaller ones are not worth the line
@@ -58,10 +57,7 @@ def about(part: Audit) -> str:
 def _show_audit(audit: Audit) -> None:
     if audit.tree is None or audit.status == "failed":
         return
-    servers = [formatting.server(server) for server in audit.servers]
-    if len(servers) > _MAX_SERVERS:
-        servers[_MAX_SERVERS - 1 :] = [f"and {len(servers) - _MAX_SERVERS + 1} more"]
-    row(out, "Server", "\n".join(servers))
+    row(out, "Server", server_lines(list(map(formatting.server, audit.servers))))
     row(out, "Audit", Text.assemble((audit.selection, "bold"), f" in {formatting.database(audit)}"))
     row(out, "", formatting.accuracy(audit).replace(". A", ".\nA"))
     if audit.unjudged:
@@ -98,7 +94,7 @@ def show_answer(audit: Audit) -> None:
     keys, memory = sum(t.keys for _, t in trees), sum(t.memory_bytes for _, t in trees)
     is_sample = any(tree.keys_error for _, tree in trees)
     about = "At least " if audit.status != "complete" else "About " if is_sample else ""
-    text = f"{about}{units.rounded(keys) if is_sample else f'{keys:,}'}"
+    text = about + units.figure(keys, exact=not is_sample, mark="")
     text += "" if audit.selection == "*" else " selected"
     text += f", holding {units.size(memory)}" if memory else ""
     if elsewhere := sum(other.keys for other in audit.other_databases):

@@ -1,9 +1,9 @@
 """What `guard` found, plans and did. Nodes with the same lines are shown together."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from dataclasses import replace
 
-from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
@@ -24,12 +24,7 @@ def show_plan(plan: GuardResult) -> None:
     """The undo commands are printed before the change, so that not even a kill can lose them."""
     _findings(terminal.err, plan)
     _section(terminal.err, "Changes to make on", plan, _commands)
-    _section(
-        terminal.err,
-        "Commands that would undo them on",
-        plan,
-        lambda node: _reverts(node, node.changes),
-    )
+    _section(terminal.err, "Commands that would undo them on", plan, _reverts)
     terminal.err.print()
     for note in plan.notes:
         terminal.note(note)
@@ -91,11 +86,7 @@ def _users(node: GuardNode) -> list[str]:
         cells = ["renamed" if c in node.renamed else user.can_run.get(c, "no") for c in GUARDED]
         granting = " ".join(dict.fromkeys(user.can_grant.values()))
         rows.append([user.name, *cells, granting or "no", _status(user)])
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(c + " " * (w - cell_len(c)) for c, w in zip(row, widths, strict=True)).rstrip()
-        for row in rows
-    ]
+    return list(terminal.in_columns(rows))
 
 
 def _status(user: GuardUser) -> str:
@@ -146,7 +137,7 @@ def _commands(node: GuardNode) -> list[str]:
 def _to_add(node: GuardNode) -> list[str]:
     if node.saved is not False:
         return []
-    made = [change for change in node.changes if change.outcome in ("made", "unknown")]
+    made = _made(node)
     lines = [
         "Add these rules at the end of each user's `user` line, in its ACL file or config file:"
         if made
@@ -160,15 +151,19 @@ def _to_add(node: GuardNode) -> list[str]:
     ]
 
 
-def _reverts(node: GuardNode, changes: Iterable[AclChange]) -> list[str]:
-    lines = [change.revert for change in changes]
-    return (
-        [*lines, node.save_with] if lines and node.save_with and node.saved is not False else lines
-    )
+def _made(node: GuardNode) -> tuple[AclChange, ...]:
+    return tuple(change for change in node.changes if change.outcome in ("made", "unknown"))
+
+
+def _reverts(node: GuardNode) -> list[str]:
+    lines = [change.revert for change in node.changes]
+    if lines and node.save_with and node.saved is not False:
+        lines.append(node.save_with)
+    return lines
 
 
 def _reverts_of_made(node: GuardNode) -> list[str]:
-    return _reverts(node, (c for c in node.changes if c.outcome in ("made", "unknown")))
+    return _reverts(replace(node, changes=_made(node)))
 
 
 def _outcomes(node: GuardNode) -> list[str]:
@@ -209,10 +204,6 @@ def _by_hand(console: Console, result: GuardResult) -> None:
     _section(console, "keysweep cannot change the ACL of", result, lines_of)
 
 
-def _may_be_unsaved(node: GuardNode) -> bool:
-    return node.needs_saving and not node.saved
-
-
 def _verdict(result: GuardResult) -> None:
     users = [user for node in result.nodes for user in node.users]
     selected = {user.name for user in users if user.open and user.selected}
@@ -233,7 +224,8 @@ def _verdict(result: GuardResult) -> None:
         text = f"Closed: nobody can run KEYS, FLUSHDB or FLUSHALL{names}."
         if admins:
             text += f" Admins who can change ACLs: {', '.join(admins)}."
-    if result.closed and (unsure := [n.address for n in result.nodes if _may_be_unsaved(n)]):
+    unsure = [node.address for node in result.nodes if node.needs_saving and not node.saved]
+    if result.closed and unsure:
         text = text.replace("Closed", "Closed now", 1) + (
             f"\nWhether that lasts through a restart of {', '.join(unsure)} is not known: its "
             "users may have been changed since it started. --apply saves them, or exits 3."

@@ -8,19 +8,19 @@ from functools import partial
 from rich.text import Text
 
 from keysweep import Preview, units
-from keysweep.cli.views.terminal import BLOCKS, cut, err, event, hint, note, row, table
+from keysweep.cli.views import terminal
+from keysweep.cli.views.terminal import BLOCKS, cut, err, hint, note
 from keysweep.keys.expiry import EXPIRIES_PER_SECOND
 from keysweep.preview.estimate import Expiry
 from keysweep.spec.kinds import MAX_SECONDS
 from keysweep.text import show
 
-_MAX_SERVERS = 6
 _MAX_SHAPES = 10
 _MAX_BIG_KEYS = 5
 _COUNT_WIDTH = 20
 _CURVE_WIDTH = 40
 
-_row = partial(row, err)
+_row = partial(terminal.row, err)
 
 
 def show_preview(preview: Preview, *, label: str, undo: str | None, show_keys: bool) -> None:
@@ -37,16 +37,16 @@ def show_preview(preview: Preview, *, label: str, undo: str | None, show_keys: b
     if preview.shapes and preview.matches:
         err.print(_shapes(preview, show_keys))
     if preview.rules:
-        lines = [f"{_count(preview, count)}: {rule}" for rule, count in preview.rules.items()]
+        lines = [f"{counted(preview, count)}: {rule}" for rule, count in preview.rules.items()]
         _row("Rules", "\n".join(lines))
-    spared = [f"{_count(preview, count)}: {why}" for why, count in preview.spared.items()]
-    spared += [f"{_count(preview, n, 'key')}: {why}" for why, n in preview.spared_keys.items()]
+    spared = [f"{counted(preview, count)}: {why}" for why, count in preview.spared.items()]
+    spared += [f"{counted(preview, n, 'key')}: {why}" for why, n in preview.spared_keys.items()]
     if spared:
         _row("Skips", "\n".join(spared))
     if kept := _kept(preview):
         _row("Keeps", kept)
     if preview.overwrites:
-        newer = f"{_count(preview, preview.overwrites)} written since the backup"
+        newer = f"{counted(preview, preview.overwrites)} written since the backup"
         _row("Replaces", Text(newer, "bold red"))
     if preview.until_memory:
         _row("Until", _memory_goal(preview))
@@ -71,7 +71,7 @@ def show_preview_event(preview: Preview) -> None:
     def without_keys(fields: list[tuple[str, object]]) -> dict[str, object]:
         return {name: value for name, value in fields if name not in ("examples", "name")}
 
-    event("preview", **asdict(preview, dict_factory=without_keys))
+    terminal.event("preview", **asdict(preview, dict_factory=without_keys))
     for text in preview.notes:
         note(text)
 
@@ -79,7 +79,7 @@ def show_preview_event(preview: Preview) -> None:
 def _show_parts(parts: Sequence[Preview]) -> None:
     rows = [["Server", "db", "keys", "matches", ""]]
     for part in parts:
-        matches = f"{part.matches:,}" if part.exact else f"~{units.rounded(part.matches)}"
+        matches = units.figure(part.matches, exact=part.exact)
         kind = part.servers[0].product
         if part.is_cluster:
             kind += f", a cluster of {units.keys(len(part.servers), 'shard')}"
@@ -87,7 +87,7 @@ def _show_parts(parts: Sequence[Preview]) -> None:
             kind = part.selection  # which of the files of `enforce`
         keys = "?" if part.keys is None else f"{part.keys:,}"
         rows.append([part.target, str(part.db), keys, matches, kind])
-    table(err, rows, 0, right=range(1, 4))
+    terminal.table(err, rows, 0, right=range(1, 4))
 
 
 def _memory_goal(preview: Preview) -> str:
@@ -99,12 +99,10 @@ def _memory_goal(preview: Preview) -> str:
 
 
 def _servers(preview: Preview) -> str:
-    lines = [f"{server.address}  {server.product}, {server.role}" for server in preview.servers]
-    if len(lines) > _MAX_SERVERS:
-        lines[_MAX_SERVERS - 1 :] = [f"and {len(lines) - _MAX_SERVERS + 1} more"]
+    lines = terminal.server_lines([f"{s.address}  {s.product}, {s.role}" for s in preview.servers])
     if preview.is_cluster:
-        lines.insert(0, f"a cluster, {units.keys(len(preview.servers), 'shard')} reached")
-    return "\n".join(lines)
+        return f"a cluster, {units.keys(len(preview.servers), 'shard')} reached\n{lines}".rstrip()
+    return lines
 
 
 def _kept(preview: Preview) -> str:
@@ -115,11 +113,9 @@ def _kept(preview: Preview) -> str:
     return "\n".join(line + ("" if preview.exact else " (estimated)") for line in lines)
 
 
-def _count(preview: Preview, count: int, unit: str | None = None) -> str:
-    unit = unit or preview.unit
-    if preview.exact:
-        return units.keys(count, unit)
-    return f"~{units.rounded(count)} {units.plural(unit, count)}"
+def counted(preview: Preview, count: int, unit: str | None = None, mark: str = "~") -> str:
+    number = units.figure(count, exact=preview.exact, mark=mark)
+    return f"{number} {units.plural(unit or preview.unit, count)}"
 
 
 def _matches(preview: Preview) -> Text:
@@ -128,9 +124,9 @@ def _matches(preview: Preview) -> Text:
         if preview.exact:
             return Text(f"none in {preview.whole} (counted)")
         return Text(f"none among the {sampled} sampled; the rest may hold some")
-    text = Text(_count(preview, preview.matches), "bold")
+    text = Text(counted(preview, preview.matches), "bold")
     if preview.in_keys:
-        text.append(f" from {_count(preview, preview.in_keys, 'key')}", "bold")
+        text.append(f" from {counted(preview, preview.in_keys, 'key')}", "bold")
     if preview.total:
         share = min(1.0, preview.matches / preview.total)
         percent = "under 1%" if share < 0.01 else f"{'' if preview.exact else '~'}{share:.0%}"
@@ -143,10 +139,8 @@ def _matches(preview: Preview) -> Text:
 
 def _expiry(expiry: Expiry, keys: int) -> Text:
     """Expiries a second over time: the --spread window, widened by the length of the run."""
-    ramp_s, length_s = (
-        min(expiry.window_seconds, expiry.drift_seconds),
-        expiry.window_seconds + expiry.drift_seconds,
-    )
+    ramp_s = min(expiry.window_seconds, expiry.drift_seconds)
+    length_s = expiry.window_seconds + expiry.drift_seconds
     moments = [length_s * (at + 0.5) / _CURVE_WIDTH for at in range(_CURVE_WIDTH)]
     heights = [min(1.0, min(t, length_s - t) / ramp_s) if ramp_s else 1.0 for t in moments]
     first, last = f"in {units.duration(expiry.first_seconds)}", f"{units.duration(length_s)} later"
@@ -168,7 +162,7 @@ def _expiry(expiry: Expiry, keys: int) -> Text:
 
 def _shapes(preview: Preview, show_keys: bool) -> Text:
     def count(keys: int, *, exact: bool) -> str:
-        return f"{f'{keys:,}' if exact else f'~{units.rounded(keys)}':>{_COUNT_WIDTH}}  "
+        return f"{units.figure(keys, exact=exact):>{_COUNT_WIDTH}}  "
 
     shown = preview.shapes[:_MAX_SHAPES]
     width = max(len(cut(shape.shape)) for shape in shown)

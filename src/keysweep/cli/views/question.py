@@ -4,16 +4,21 @@ import os
 import sys
 import textwrap
 from contextlib import suppress
+from functools import partial
 from typing import IO
 
 import keysweep
 from keysweep import Preview, RefusedError, units
 from keysweep.cli.interrupts import interrupts
 from keysweep.cli.views import terminal
+from keysweep.cli.views.preview import counted
 from keysweep.sweep.change import Wording
+from keysweep.units import first_few
 
 _MAX_SELECTION = 300  # characters; a thousand patterns would push the rest off the screen
-_MAX_LISTED = 3
+
+_count = partial(counted, mark="about ")
+_first_few = partial(first_few, most=3)
 
 
 def require_keyboard(instead: str, *, stdin_is_taken: bool = False) -> IO[bytes]:
@@ -60,15 +65,9 @@ def _how_many(preview: Preview) -> str:
     return ("up to " if preview.until_memory else "") + _count(preview, preview.changes)
 
 
-def _count(preview: Preview, count: int) -> str:
-    if preview.exact:
-        return units.keys(count, preview.unit)
-    return f"about {units.rounded(count)} {units.plural(preview.unit, count)}"
-
-
 def _where(preview: Preview) -> str:
     if preview.parts:
-        servers = _first_few(list(dict.fromkeys(part.target for part in preview.parts)))
+        servers = _first_few(dict.fromkeys(part.target for part in preview.parts))
         missing = ", leaving out what could not be reached" if preview.unreachable else ""
         return f"{units.keys(len(preview.parts), 'database')} of {servers}{missing}"
     servers = _first_few([server.address for server in preview.servers])
@@ -76,11 +75,6 @@ def _where(preview: Preview) -> str:
         return f"db {preview.db} of {servers}"
     uncounted = ", and any on the shards that could not be reached" if preview.unreachable else ""
     return f"db {preview.db} of the cluster at {servers}{uncounted}"
-
-
-def _first_few(names: list[str]) -> str:
-    shown, rest = ", ".join(names[:_MAX_LISTED]), names[_MAX_LISTED:]
-    return f"{shown} and {len(rest)} more" if rest else shown
 
 
 def _ask(keyboard: IO[bytes], question: str) -> bool:

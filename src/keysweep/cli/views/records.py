@@ -7,7 +7,7 @@ from typing import Any
 
 from keysweep import units
 from keysweep.cli.views import terminal
-from keysweep.cli.views.result import steered
+from keysweep.cli.views.result import as_sum, steered
 from keysweep.cli.views.terminal import cut, out, printable
 from keysweep.operations import all_operations
 from keysweep.pace.settings import Pace
@@ -97,7 +97,6 @@ def _selection(record: Record) -> str:
 
 def _markdown(record: Record) -> Iterator[str]:
     yield f"### keysweep {_command(record)}: {_status(record)}\n"
-    db = "" if record["db"] is None else f"db {record['db']} of "
     pace, first_pace = _pace(record["pace"]), _pace(record.get("first_pace") or record["pace"])
     digest = record.get("plan_sha256")
     rows = {
@@ -105,7 +104,7 @@ def _markdown(record: Record) -> Iterator[str]:
         "Note": _code(record["note"]),
         "Selection": _code(_selection(record)),
         "Options": _code(_flags(_options_of(record), record["arguments"])),
-        "Target": db + _code(record["target"]),
+        "Target": _target(record),
         "By": f"{_code(record['user'])} on {_code(record['host'])}",
         "Version": record["version"],
         "Started": record["started_at"],
@@ -131,8 +130,11 @@ def _markdown(record: Record) -> Iterator[str]:
     if record["parts"]:
         yield "- **Databases:**"
     for part in record["parts"]:
-        db = "" if part["db"] is None else f"db {part['db']} of "
-        yield f"  - {db}{_code(part['target'])}: {part['status']}, {_counts(part)}"
+        yield f"  - {_target(part)}: {part['status']}, {_counts(part)}"
+
+
+def _target(record: Record) -> str:
+    return ("" if record["db"] is None else f"db {record['db']} of ") + _code(record["target"])
 
 
 def _pace(limits: Record) -> str:
@@ -142,13 +144,9 @@ def _pace(limits: Record) -> str:
 
 
 def _counts(record: Record) -> str:
-    terms = [f"{record['changed']:,} changed", f"{record['gone']:,} already gone"]
-    for name in ("skipped", "failed"):
-        terms += [f"{count:,} {name} ({printable(why)})" for why, count in record[name].items()]
-    if record["unknown"]:
-        terms.append(f"{record['unknown']:,} unknown (the reply was lost)")
+    terms = printable(as_sum(f"{record['changed']:,} changed", record))
     at_least = "at least " if record["status"] == "killed" else ""
-    return f"{at_least}{record['matched']:,} matched = {' + '.join(terms)}"
+    return f"{at_least}{record['matched']:,} matched = {terms}"
 
 
 def _options_of(record: Record) -> list[Option[Any]]:

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from operator import attrgetter
+from typing import Any, TypeVar
 
 from rich.text import Text
 
@@ -27,9 +28,13 @@ def show_summary(result: Result, wording: Wording) -> None:
     if result.status != "complete":
         headline = f"{result.status.capitalize()}. {headline}"
     terminal.out.print(Text(headline, "bold green" if result.status == "complete" else "bold red"))
-    _show_parts(result, wording)
+    heading = "to change" if result.dry_run else wording.done
+    done = attrgetter("would_change" if result.dry_run else "changed")
+    show_parts(result.parts, heading, done)
     if not result.dry_run or result.matched != result.would_change:
-        _row("matched", f"{result.matched:,} = {' + '.join(_terms(result, wording.done))}")
+        skipped = {why: count for why, count in result.skipped.items() if why != DRY_RUN}
+        terms = as_sum(f"{done(result):,} {heading}", vars(result) | {"skipped": skipped})
+        _row("matched", f"{result.matched:,} = {terms}")
     passes = f" in {result.passes} passes" if result.passes > 1 else ""
     resumed = ", continuing an earlier run" if result.resumed else ""
     _row("time", units.duration(result.seconds) + passes + resumed)
@@ -53,13 +58,6 @@ def show_plan_written(result: Result, wording: Wording, apply_command: str) -> N
     )
     _row("plan", show(os.fsencode(result.plan or "")))
     _row("to run it", apply_command)
-
-
-def _show_parts(result: Result, wording: Wording) -> None:
-    if result.dry_run:
-        show_parts(result.parts, "to change", lambda part: part.would_change)
-    else:
-        show_parts(result.parts, wording.done, lambda part: part.changed)
 
 
 def show_parts(
@@ -97,18 +95,14 @@ def _show_memory(used: int | None, rss: int | None) -> None:
         _row("RSS", f"fell by about {units.size(rss)}")
 
 
-def _terms(result: Result, done_word: str) -> list[str]:
-    done = (
-        f"{result.would_change:,} to change"
-        if result.dry_run
-        else f"{result.changed:,} {done_word}"
-    )
-    terms = [done, f"{result.gone:,} already gone"]
-    terms += [f"{n:,} skipped ({why})" for why, n in result.skipped.items() if why != DRY_RUN]
-    terms += [f"{count:,} failed ({why})" for why, count in result.failed.items()]
-    if result.unknown:
-        terms.append(f"{result.unknown:,} unknown (the reply was lost)")
-    return terms
+def as_sum(done: str, counts: Mapping[str, Any]) -> str:
+    """What has become of the matches. `counts` has the fields of a result, as a record does."""
+    terms = [done, f"{counts['gone']:,} already gone"]
+    for name in ("skipped", "failed"):
+        terms += [f"{count:,} {name} ({why})" for why, count in counts[name].items()]
+    if counts["unknown"]:
+        terms.append(f"{counts['unknown']:,} unknown (the reply was lost)")
+    return " + ".join(terms)
 
 
 def _row(label: str, value: str) -> None:

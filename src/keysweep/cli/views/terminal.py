@@ -87,6 +87,7 @@ err = _Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stder
 BLOCKS = " ▁▂▃▄▅▆▇█"  # by height in eighths
 
 _MAX_KEY_LENGTH = 100
+_MAX_SERVERS = 6
 _said: set[str] = set()
 
 
@@ -141,14 +142,23 @@ def _say(kind: str, text: str, for_people: Text) -> None:
         err.prose(for_people)
 
 
-def table(
-    console: _Console, rows: list[list[str]], indent: int, *, right: range = range(0)
-) -> None:
-    """In columns, of which those in `right` are aligned to the right. The first row is dim."""
+def server_lines(servers: list[str]) -> str:
+    if len(servers) > _MAX_SERVERS:
+        servers = [*servers[: _MAX_SERVERS - 1], f"and {len(servers) - _MAX_SERVERS + 1} more"]
+    return "\n".join(servers)
+
+
+def in_columns(rows: list[list[str]], right: range = range(0)) -> Iterator[str]:
+    """A line for each row. The columns in `right` are aligned to the right."""
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    for number, cells in enumerate(rows):
-        padded = [
+    for cells in rows:
+        yield "  ".join(
             " " * (width - cell_len(cell)) + cell if at in right else set_cell_size(cell, width)
             for at, (cell, width) in enumerate(zip(cells, widths, strict=True))
-        ]
-        console.print((" " * indent + "  ".join(padded)).rstrip(), style="" if number else "dim")
+        ).rstrip()
+
+
+def table(console: _Console, rows: list[list[str]], indent: int, *, right: range) -> None:
+    """The first row is the heading."""
+    for number, line in enumerate(in_columns(rows, right)):
+        console.print(" " * indent + line, style="" if number else "dim")
