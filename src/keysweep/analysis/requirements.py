@@ -1,5 +1,6 @@
 """A policy as a list of requirements, each of which a key can violate."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -52,10 +53,8 @@ class Requirement:
 def requirements_of(policy: Policy) -> list[Requirement]:
     requirements = []
     if policy.namespaces is not None:
-        allowed = b"%s(?:%s|\\Z)" % (
-            any_pattern(policy.namespaces),
-            literal_regex(policy.separator),
-        )
+        end = literal_regex(policy.separator)
+        allowed = b"%s(?:%s|\\Z)" % (any_pattern(policy.namespaces), end)
         requirements.append(
             Requirement(
                 "namespace",
@@ -85,58 +84,50 @@ def _explained(requirement: Requirement) -> Requirement:
     return replace(requirement, reason=f"{requirement.reason} {NO_NAMESPACE}")
 
 
-def _of_rule(rule: Rule, separator: bytes) -> list[Requirement]:
+def _of_rule(rule: Rule, separator: bytes) -> Iterator[Requirement]:
     name = show(rule.match.text)
     are_globs = all(each.glob == each.text for each in (rule.match, *rule.excepted))
     excludes = [each.glob for each in rule.excepted]
     keys = KeyPatterns(
         (rule.match.glob,), anchored(rule.regex), not are_globs, separator, excludes=excludes
     )
-    requirements = []
     # --spread adds to the TTL, and the sum must stay under the maximum.
     ttl = () if rule.max_ttl_s is None else _spread_under(rule.max_ttl_s)
     if rule.require_ttl or rule.max_ttl_s:
-        requirements.append(
-            Requirement(
-                "missing-ttl",
-                f"{name} without a TTL",
-                "Make the application write them with SET ... EX, and update them with KEEPTTL.",
-                keys,
-                Conditions(no_ttl=True),
-                ("expire", *ttl) if ttl else ("scan",),
-                is_binding=rule.require_ttl,
-            )
+        yield Requirement(
+            "missing-ttl",
+            f"{name} without a TTL",
+            "Make the application write them with SET ... EX, and update them with KEEPTTL.",
+            keys,
+            Conditions(no_ttl=True),
+            ("expire", *ttl) if ttl else ("scan",),
+            is_binding=rule.require_ttl,
         )
     if rule.max_ttl_s is not None:
-        requirements.append(
-            Requirement(
-                "long-ttl",
-                f"{name} with a TTL over {units.duration(rule.max_ttl_s)}",
-                "Shorten the TTL that the application sets, or raise max_ttl in the policy.",
-                keys,
-                Conditions(ttl_over=rule.max_ttl_s),
-                ("expire", "--lt", *ttl),
-            )
+        yield Requirement(
+            "long-ttl",
+            f"{name} with a TTL over {units.duration(rule.max_ttl_s)}",
+            "Shorten the TTL that the application sets, or raise max_ttl in the policy.",
+            keys,
+            Conditions(ttl_over=rule.max_ttl_s),
+            ("expire", "--lt", *ttl),
         )
     if rule.max_bytes is not None:
-        requirements.append(_size_limit(name, keys, rule.max_bytes))
+        yield _size_limit(name, keys, rule.max_bytes)
     mended = partial(Requirement, keys=keys, conditions=Conditions(), fix=("enforce",))
     limits = [f"older than {units.duration(rule.max_age_s)}"] if rule.max_age_s else []
     limits += [f"beyond {rule.max_length:,}"] if rule.max_length else []
     if limits:
-        title, reason = (
-            f"{name} with entries {' or '.join(limits)}",
-            "The policy wants them trimmed.",
-        )
-        requirements.append(mended("untrimmed", title, reason, types=("stream", "zset", "list")))
+        title = f"{name} with entries {' or '.join(limits)}"
+        reason = "The policy wants them trimmed."
+        yield mended("untrimmed", title, reason, types=("stream", "zset", "list"))
     if rule.dangling:
         title = f"{name} with members that have no key {show(rule.dangling)}"
         reason = "The policy wants those members removed."
-        requirements.append(mended("dangling", title, reason, types=("hash", "set", "zset")))
+        yield mended("dangling", title, reason, types=("hash", "set", "zset"))
     if rule.delete:
         title, reason = f"{name}, which are to be deleted", "The policy wants no such keys."
-        requirements.append(mended("to-delete", title, reason))
-    return requirements
+        yield mended("to-delete", title, reason)
 
 
 def _spread_under(max_ttl_s: float) -> tuple[str, ...]:

@@ -5,9 +5,9 @@ import math
 import re
 
 from keysweep import units
-from keysweep.analysis.findings.context import Leaf, looks_disposable
-from keysweep.analysis.findings.indexes import index_types
-from keysweep.analysis.key_stats import Usage
+from keysweep.analysis.findings.context import looks_disposable
+from keysweep.analysis.findings.ttls import index_types
+from keysweep.analysis.key_stats import Leaf, Usage
 from keysweep.keys.folding import ID, JAVA_FOLDED, MAX_SEGMENTS, PLACEHOLDER
 from keysweep.keys.glob import escape
 from keysweep.keys.policy import Pattern

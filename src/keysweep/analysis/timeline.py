@@ -25,9 +25,8 @@ class Timeline:
     """Keys by expiry time, in bounded memory: busy seconds are exact, the others are rounded."""
 
     def __init__(self) -> None:
-        self.by_second: dict[int, float] = defaultdict(
-            float
-        )  # counted from about the audit's start
+        # The seconds are counted from about the audit's start.
+        self.by_second: dict[int, float] = defaultdict(float)
         self._rounded: dict[int, float] = defaultdict(float)
 
     def compact(self) -> None:

@@ -11,11 +11,13 @@ from typing import Unpack, cast
 from keysweep import units
 from keysweep.analysis.commands import Commands
 from keysweep.analysis.findings.context import AuditContext
-from keysweep.analysis.findings.ranking import ranked_findings
+from keysweep.analysis.findings.eviction import of_servers
+from keysweep.analysis.findings.ranking import ranked_findings, urgency
 from keysweep.analysis.growth import compared
 from keysweep.analysis.key_stats import KeyStats
 from keysweep.analysis.measuring import Measurer, can_measure_sizes
 from keysweep.analysis.memory import (
+    ServerMemory,
     memory_of_servers,
     memory_on_connecting,
     other_databases,
@@ -26,7 +28,6 @@ from keysweep.analysis.saved import SavedAudit, audits_of, earlier_audit, finger
 from keysweep.analysis.separators import OtherSeparator, other_separator
 from keysweep.analysis.suggestion import suggest_policy
 from keysweep.analysis.tree_report import tree_report
-from keysweep.analysis.unscanned import Reached, with_servers
 from keysweep.client.probes import READING_RULES, hashes_with_field_ttls, may_read_field_ttls
 from keysweep.engine.deployment import Deployment
 from keysweep.engine.events import Result
@@ -43,9 +44,9 @@ from keysweep.sweep.driver import sweep
 from keysweep.sweep.journal import Journal
 from keysweep.sweep.operation import Operation
 from keysweep.sweep.spec import RunOptions, Spec, Targets
-from keysweep.sweep.verdict import StatusFields, first_few
+from keysweep.sweep.verdict import StatusFields
 from keysweep.text import show
-from keysweep.units import utc_text
+from keysweep.units import first_few, utc_text
 
 _SPANS_S = (60, 3600, 86_400, 30 * 86_400, 360 * 86_400)
 _HINTS_S = 0.4
@@ -111,7 +112,7 @@ class Auditing(Operation):
         selected, separator = str(spec.selection), show(self._separator)
         self._saved = SavedAudit.read(since, selected, separator) if since else []
         self._earlier: SavedAudit | None = None
-        self._reached: Reached = {}
+        self._reached: dict[str, tuple[ServerMemory, ...]] = {}  # by the target's name
 
     def on_connected(self, target: Deployment) -> None:
         self._reached[target.topology.access.name] = memory_on_connecting(target)
@@ -186,9 +187,7 @@ class Auditing(Operation):
             for hint in sampling.why_nothing(job, control, [], time.monotonic() + _HINTS_S):
                 if hint not in sampling.other_databases(job):  # the report itself names them
                     self.note(hint)
-        policy = (
-            suggest_policy(context.top, has_sizes=has_sizes) if suggests and is_complete else None
-        )
+        policy = suggest_policy(top, has_sizes=has_sizes) if suggests and is_complete else None
         is_one_of_all = job.target.topology.access.is_one_of_all
         self.ended(measured.ending)
         self.fields.update(
@@ -217,11 +216,28 @@ class Auditing(Operation):
         return compared(report, self._earlier) if self._earlier and report.tree else report
 
     def report(self, result: Result, journal: Journal) -> Result:
-        report = with_servers(cast(Audit, result), self._reached, self.spec.selection)
+        report = self._with_servers(cast(Audit, result))
         if report.status == "complete":  # else the figures would seem to have fallen
             journal.for_record["by_prefix"] = _by_prefix(report.parts or [report], self._separator)
         notes = (*report.notes, *self._not_compared(report.parts))
         return replace(report, notes=notes, separator=show(self._separator))
+
+    def _with_servers(self, audit: Audit) -> Audit:
+        """One that was stopped before its scan still shows the servers that it has reached."""
+        if audit.parts:
+            return replace(audit, parts=tuple(map(self._with_servers, audit.parts)))
+        names = [audit.target] if audit.target else self._reached  # only a part has a target by now
+        servers = tuple(server for name in names for server in self._reached.get(name, ()))
+        if audit.tree or audit.status != "incomplete" or not servers:
+            return audit
+        return replace(
+            audit,
+            selection=str(self.spec.selection),
+            taken_at=utc_text(datetime.now(UTC)),
+            servers=servers,
+            tree=tree_report(Shape.top(KeyStats(b":", []).tree), show_keys=False),
+            findings=tuple(sorted(of_servers(servers), key=urgency)),
+        )
 
     def _not_compared(self, parts: Sequence[Result]) -> list[str]:
         """A note on the databases of the saved audit that an audit of several has left out."""

@@ -7,8 +7,7 @@ from typing import Any
 
 from keysweep import units
 from keysweep.analysis.commands import MAX_SHAPES, Commands
-from keysweep.analysis.key_stats import Amount, KeyStats, Usage, total
-from keysweep.analysis.key_stats import Leaf as Leaf
+from keysweep.analysis.key_stats import Amount, KeyStats, Leaf, Usage, total
 from keysweep.analysis.memory import ServerMemory
 from keysweep.analysis.report import Finding
 from keysweep.keys.shapes import Shape
@@ -18,6 +17,8 @@ _DISPOSABLE = re.compile(
     rb"|otp|nonces?|csrf|captcha|idempotency|dedupe?|celery-task-meta)(?![a-z])"
 )
 _PERMANENT = re.compile(rb"(?<![a-z])(?:index(?:es)?|idx|version|config|settings)(?![a-z])")
+
+Part = tuple[Shape[Usage], Amount]  # some or all of the keys of a shape
 
 
 @dataclass(frozen=True)
@@ -54,19 +55,18 @@ def looks_disposable(shape: Shape[Usage]) -> bool:
     return bool(disposable_words(shape)) and not _PERMANENT.search(words_of(shape))
 
 
-def family_of(shape: Shape[Usage]) -> tuple[bytes, ...]:
-    """Named keys side by side, such as `cache:home` and `cache:about`, make one finding."""
-    return shape.segments if shape.has_ids else (*shape.segments[:-1], b"*")
-
-
-def largest_first(
-    parts: Iterable[tuple[Shape[Usage], Amount]],
-) -> list[tuple[Shape[Usage], Amount]]:
+def largest_first(parts: Iterable[Part]) -> list[Part]:
     """The parts that have keys, with the most memory first."""
     return sorted((p for p in parts if p[1].keys), key=lambda p: (-p[1].memory, -p[1].keys))
 
 
-def finding(parts: list[tuple[Shape[Usage], Amount]], **fields: Any) -> Finding:
+def parts_of(
+    leaves: Iterable[Leaf], *, type: str | None = None, has_ttl: bool | None = None
+) -> list[Part]:
+    return largest_first((shape, u.amount(type=type, has_ttl=has_ttl)) for shape, u in leaves)
+
+
+def finding(parts: list[Part], **fields: Any) -> Finding:
     """A finding about these keys. One about naming has no cost, as it wastes no memory."""
     amount = total(*(amount for _, amount in parts))
     measures: dict[str, Any] = {

@@ -3,30 +3,29 @@
 from collections.abc import Iterator
 
 from keysweep import units
-from keysweep.analysis.findings.context import (
-    AuditContext,
-    finding,
-    largest_first,
-    looks_disposable,
-)
+from keysweep.analysis.findings.context import AuditContext, finding, looks_disposable, parts_of
 from keysweep.analysis.memory import ServerMemory
 from keysweep.analysis.report import Finding
+from keysweep.units import first_few
 
 _NEAR_LIMIT = 0.8
 _AT_LIMIT = 0.95
 _FEW_TTLS = 0.25
 _STALE_SHARE = 0.1  # what the server's own expiry cycle aims to stay under
 _STALE_KEYS = 100
-_MAX_ADDRESSES = 3
 
 
-def eviction(context: AuditContext) -> Iterator[Finding]:
-    limited = [server for server in context.servers if server.max_bytes]
-    yield from _few_ttls([s for s in limited if (s.policy or "").startswith("volatile")])
-    yield from _nearly_full([s for s in limited if s.policy == "noeviction"])
-    yield from _evictable(context, [s for s in limited if (s.policy or "").startswith("allkeys")])
-    yield from _evicting(limited)
-    yield from _stale(context.servers)
+def of_servers(servers: tuple[ServerMemory, ...]) -> Iterator[Finding]:
+    """Those that need no key to be measured."""
+    yield from _few_ttls(_limited(servers, "volatile"))
+    yield from _nearly_full(_limited(servers, "noeviction"))
+    yield from _evicting(_limited(servers))
+    yield from _stale(servers)
+
+
+def _limited(servers: tuple[ServerMemory, ...], policy: str = "") -> list[ServerMemory]:
+    """Those with a maxmemory, and a policy that starts so."""
+    return [s for s in servers if s.max_bytes and (s.policy or "").startswith(policy)]
 
 
 def _fullest(servers: list[ServerMemory]) -> str:
@@ -39,8 +38,7 @@ def _bytes_of(server: ServerMemory, keys: int) -> int:
 
 
 def _addresses(servers: list[ServerMemory]) -> str:
-    more = f" and {len(servers) - _MAX_ADDRESSES} more" if len(servers) > _MAX_ADDRESSES else ""
-    return ", ".join(server.address for server in servers[:_MAX_ADDRESSES]) + more
+    return first_few((server.address for server in servers), most=3)
 
 
 def _few_ttls(servers: list[ServerMemory]) -> Iterator[Finding]:
@@ -71,9 +69,10 @@ def _nearly_full(servers: list[ServerMemory]) -> Iterator[Finding]:
         )
 
 
-def _evictable(context: AuditContext, servers: list[ServerMemory]) -> Iterator[Finding]:
-    permanent = largest_first(
-        (shape, usage.amount())
+def evictable(context: AuditContext) -> Iterator[Finding]:
+    servers = _limited(context.servers, "allkeys")
+    permanent = parts_of(
+        (shape, usage)
         for shape, usage in context.leaves
         if not (usage.longest_ttl_ms or usage.with_field_ttls.keys or looks_disposable(shape))
     )

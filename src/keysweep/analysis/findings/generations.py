@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from keysweep.analysis.commands import patterns_for
-from keysweep.analysis.findings.context import AuditContext, Leaf, finding, largest_first, words_of
-from keysweep.analysis.key_stats import Usage
+from keysweep.analysis.findings.context import AuditContext, finding, parts_of, words_of
+from keysweep.analysis.key_stats import Leaf, Usage
 from keysweep.analysis.report import Finding
 from keysweep.keys.shapes import Shape
 from keysweep.text import show
@@ -64,7 +64,7 @@ def _finding(
     doubt = "But they may be more than a cache, and both versions may be in use"
     advice, command = context.commands.advise("delete", keys, doubt=doubt)
     return finding(
-        largest_first((shape, usage.amount()) for shape, usage in replaced),
+        parts_of(replaced),
         shapes=texts,
         kind="old-generation",
         severity="waste",

@@ -3,15 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from keysweep.analysis.findings import (
-    eviction,
-    generations,
-    indexes,
-    key_names,
-    sizes,
-    storms,
-    ttls,
-)
+from keysweep.analysis.findings import eviction, generations, key_names, sizes, storms, ttls
 from keysweep.analysis.findings.context import AuditContext
 from keysweep.analysis.report import Finding
 
@@ -19,13 +11,19 @@ MAX_OF_A_KIND = 20
 _CHECKS = (
     ttls.lost_ttls,
     ttls.missing_ttls,
-    indexes.indexes,
+    ttls.indexes,
     storms.storms,
     sizes.big_keys,
     sizes.lazy_freeing_off,
-    eviction.eviction,
+    eviction.evictable,
     key_names.flawed_names,
 )
+
+
+def urgency(finding: Finding) -> tuple[bool, str, int, bool, int]:
+    """A sort key: storms by their time, then the highest cost first."""
+    is_naming = finding.severity == "naming"
+    return not finding.at, finding.at or "", -finding.cost_bytes, is_naming, -finding.keys
 
 
 def ranked_findings(context: AuditContext) -> tuple[list[Finding], int]:
@@ -36,11 +34,10 @@ def ranked_findings(context: AuditContext) -> tuple[list[Finding], int]:
     others = [leaf for leaf in context.leaves if leaf[0].segments not in to_delete]
     rest = replace(context, leaves=others)
     findings = [finding for finding, _ in old] + [f for check in _CHECKS for f in check(rest)]
-    findings.sort(key=lambda f: (-f.cost_bytes, f.severity == "naming", -f.keys))
-    findings.sort(key=lambda f: (not f.at, f.at or ""))
+    findings += eviction.of_servers(context.servers)
     seen: Counter[str] = Counter()
     kept = []
-    for finding in findings:
+    for finding in sorted(findings, key=urgency):
         seen[finding.kind] += 1
         if seen[finding.kind] <= MAX_OF_A_KIND:
             kept.append(finding)

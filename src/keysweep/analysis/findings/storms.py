@@ -7,14 +7,13 @@ from datetime import UTC, datetime
 
 from keysweep import units
 from keysweep.analysis.commands import patterns_for
-from keysweep.analysis.findings.context import AuditContext, finding, largest_first
+from keysweep.analysis.findings.context import AuditContext, finding, parts_of
 from keysweep.analysis.formatting import moment
 from keysweep.analysis.key_stats import ALL_FIELDS_EXPIRE, Amount, total
 from keysweep.analysis.report import Finding
 from keysweep.analysis.timeline import Storm
 from keysweep.keys.conditions import Conditions
 from keysweep.keys.expiry import EXPIRIES_PER_SECOND
-from keysweep.units import utc_text
 
 _STORM_PER_SECOND = 3 * EXPIRIES_PER_SECOND  # on one node; from here on other clients notice
 _STORM_SAMPLES = 10  # fewer sampled keys in one second can be chance
@@ -38,10 +37,10 @@ def _storm(context: AuditContext, storm: Storm) -> Finding:
         if first_ms <= usage.first_ms <= usage.last_ms <= last_ms
         and ALL_FIELDS_EXPIRE not in usage.marked
     ]
-    parts = largest_first((shape, usage.amount(has_ttl=True)) for shape, usage in due)
+    parts = parts_of(due, has_ttl=True)
 
     def time_of(second: float) -> str:
-        return utc_text(datetime.fromtimestamp(math.ceil(context.origin + second), UTC))
+        return units.utc_text(datetime.fromtimestamp(math.ceil(context.origin + second), UTC))
 
     # Only a snapshot's times count from long ago.
     is_snapshot = any(server.role == "snapshot" for server in context.servers)
@@ -75,12 +74,12 @@ def _storm(context: AuditContext, storm: Storm) -> Finding:
         fields["reason"] += advice
         return finding(parts, **fields, command=command, run_before=command and deadline)
     # These shapes have other expiry times too, and no filter selects a period, so no command.
-    suspects = largest_first(
-        (shape, usage.amount(has_ttl=True))
+    overlapping = (
+        (shape, usage)
         for shape, usage in context.top.leaves()
         if usage.first_ms <= last_ms and first_ms <= usage.last_ms
     )
-    suspects = [part for part in suspects if part[1].keys >= storm.keys / 10]
+    suspects = [p for p in parts_of(overlapping, has_ttl=True) if p[1].keys >= storm.keys / 10]
     among = total(*(amount for _, amount in suspects))
     weight = context.stats.sample_weight
     keys_variance = storm.keys * (weight - 1)

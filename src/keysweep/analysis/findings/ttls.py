@@ -1,23 +1,32 @@
-"""Keys that lack a TTL."""
+"""Keys that lack a TTL. One would break a set that lists other keys, so those get other advice."""
 
+import re
+import shlex
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from keysweep import units
-from keysweep.analysis.commands import patterns_for
+from keysweep.analysis.commands import KeyPatterns, patterns_for
 from keysweep.analysis.findings.context import (
     AuditContext,
-    Leaf,
-    family_of,
+    disposable_words,
     finding,
-    largest_first,
     looks_disposable,
+    parts_of,
+    words_of,
 )
-from keysweep.analysis.findings.indexes import index_types
-from keysweep.analysis.key_stats import Usage
+from keysweep.analysis.key_stats import Leaf, Usage
 from keysweep.analysis.report import Finding
 from keysweep.keys.conditions import Conditions
+from keysweep.keys.folding import KINDS, PLACEHOLDER
 from keysweep.keys.shapes import Shape
+from keysweep.text import show
+
+_INDEX_TYPES = {"set", "zset"}
+# Caches and session stores keep their entries in strings and hashes, and lists of them in sets.
+_INDEX_WORDS = re.compile(
+    rb"(?<![a-z])(?:sess(?:ions?)?|cache[ds]?|tags?|index(?:es)?|idx|keys|refs?)(?![a-z])"
+)
 
 
 def lost_ttls(context: AuditContext) -> Iterator[Finding]:
@@ -42,24 +51,37 @@ def _has_lost_ttls(leaf: Leaf) -> bool:
     return 0 < wiped < kept
 
 
+def _by_family(
+    leaves: Iterable[Leaf], types_of: Callable[[Shape[Usage], Usage], Iterable[str | None]]
+) -> list[tuple[str | None, list[Leaf]]]:
+    """For each of those types, the shapes that have such keys with no TTL.
+
+    Named keys side by side, such as `cache:home` and `cache:about`, make one finding.
+    """
+    families = defaultdict(list)
+    for shape, usage in leaves:
+        family = shape.segments if shape.has_ids else (*shape.segments[:-1], b"*")
+        for type in types_of(shape, usage):
+            if usage.amount(type=type, has_ttl=False).keys:
+                families[type, family].append((shape, usage))
+    return [(type, members) for (type, _), members in families.items()]
+
+
 def missing_ttls(context: AuditContext) -> Iterator[Finding]:
-    groups: dict[tuple[str | None, tuple[bytes, ...]], list[Leaf]] = defaultdict(list)
-    for leaf in context.leaves:
-        shape, usage = leaf
+    def temporary_types(shape: Shape[Usage], usage: Usage) -> Iterable[str | None]:
         is_bare_word = len(shape.segments) == 1 and not shape.has_ids
-        if is_bare_word or not looks_disposable(shape) or _has_lost_ttls(leaf):
-            continue
+        if is_bare_word or not looks_disposable(shape) or _has_lost_ttls((shape, usage)):
+            return []
         exempt = _exempt_types(context, shape, usage)
         # None stands for every type. Otherwise each needs its own command, with --type.
-        for type in sorted(usage.types - exempt) if exempt else [None]:
-            if usage.amount(type=type, has_ttl=False).keys:
-                groups[type, family_of(shape)].append(leaf)
-    for (type, _), leaves in groups.items():
+        return sorted(usage.types - exempt) if exempt else [None]
+
+    for type, leaves in _by_family(context.leaves, temporary_types):
         # One or two keys such as `cache:hits` may well be counters.
         if len(leaves) > 2 or leaves[0][0].has_ids:
             advice, command = _backfill(context, leaves, Conditions(type=type, no_ttl=True))
             yield finding(
-                largest_first((s, usage.amount(type=type, has_ttl=False)) for s, usage in leaves),
+                parts_of(leaves, type=type, has_ttl=False),
                 kind="no-ttl",
                 severity="waste",
                 title="Keys that look temporary have no TTL",
@@ -84,3 +106,57 @@ def _backfill(
     keys = patterns_for([shape for shape, _ in leaves])
     doubt = "But having no TTL may be meant, as for a ban"
     return context.commands.advise("expire", keys, options, only, doubt=doubt)
+
+
+def index_types(shape: Shape[Usage], usage: Usage) -> set[str]:
+    """The types that look like an index under this name. No member is read to make sure."""
+    is_likely = disposable_words(shape) and _INDEX_WORDS.search(words_of(shape))
+    return usage.types & _INDEX_TYPES if is_likely else set()
+
+
+def indexes(context: AuditContext) -> Iterator[Finding]:
+    for type, leaves in _by_family(context.leaves, lambda *leaf: sorted(index_types(*leaf))):
+        parts = parts_of(leaves, type=type, has_ttl=False)
+        keys, only = patterns_for([s for s, _ in parts]), Conditions(type=type, no_ttl=True)
+        template = shlex.quote(_template(context, parts[0][0]))
+        yield finding(
+            parts,
+            kind="index-without-ttl",
+            severity="waste",
+            title="Sets that look like an index may hold dead members",
+            reason="These sets seem to list other keys, as a cache's tags do. An index must "
+            "outlive the keys in it, so do not make it expire. But it keeps a member after that "
+            "key has gone. The command lists the sets. To list their members that name no key, "
+            f"run `keysweep members {_as_option(keys)} --dangling {template}`, where {{}} stands "
+            "for a member. That template is a guess: if it is wrong, live members are listed too. "
+            "If the listing is right, add `--delete --backup FILE`.",
+            cost_bytes=0,  # how much of it is dead is not known
+            cost_error=0,
+            command=context.commands.write("scan", keys, narrowed=only),
+        )
+
+
+def _as_option(keys: KeyPatterns | None) -> str:
+    """Only for globs within one namespace, which can be typed as they are."""
+    globs = [show(glob) for glob in keys.globs] if keys and keys.namespace is not None else []
+    if not globs or any(glob.startswith(('"', "-")) for glob in globs):
+        return "KEY"
+    return " ".join(f"--keys {shlex.quote(glob)}" for glob in globs)
+
+
+def _template(context: AuditContext, index: Shape[Usage]) -> str:
+    """An index of sessions usually holds their ids, and that of a cache whole keys."""
+    if b"sess" not in words_of(index):
+        return "{}"
+    sessions = parts_of(
+        (shape, usage)
+        for shape, usage in context.leaves
+        if b"sess" in words_of(shape)
+        and not usage.types & _INDEX_TYPES
+        and _ends_in_its_only_id(shape)
+    )
+    return show(PLACEHOLDER.sub(b"{}", sessions[0][0].text)) if sessions else "{}"
+
+
+def _ends_in_its_only_id(shape: Shape[Usage]) -> bool:
+    return len(PLACEHOLDER.findall(shape.text)) == 1 and shape.text.endswith(tuple(KINDS))
