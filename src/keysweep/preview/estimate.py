@@ -204,7 +204,8 @@ def preview(job: Job, control: Control, effect: Effect) -> Preview:
     rules = effect.rules_for(_fairly(groups), _left_s(until) * 0.7) if effect.rules_for else {}
     found, skipped, checked_share = _checked(job, control, effect, sample, groups, until)
     if rules:
-        found, checked_share = _with_rules(sample, groups, rules)
+        found = _with_rules(sample, groups, rules)
+        checked_share = _checked_share(sample, len(rules))
     if len(found) < len(sample.weights):
         groups = [
             replace(g, keys=keys) for g in groups if (keys := [k for k in g.keys if k in found])
@@ -232,6 +233,7 @@ def preview(job: Job, control: Control, effect: Effect) -> Preview:
     for key in changing if rules else ():
         for rule in rules[key]:
             by_rule[rule] += changing[key]
+    around_big = group_by_shape({*islice(found, 500), *big}, typed, hidden) if big else []
     nodes = target.nodes
     examined = (sample.total or 0) if sample.is_whole else sample.examined
     changes = round(sum(changing.values()))
@@ -256,9 +258,7 @@ def preview(job: Job, control: Control, effect: Effect) -> Preview:
         exact=exact,
         examined=int(examined * checked_share),
         shapes=shapes_of(groups, found, exact=exact),
-        big_keys=_big_keys(group_by_shape({*islice(found, 500), *big}, typed, hidden), big)
-        if big
-        else (),
+        big_keys=_big_keys(around_big, big),
         measured=sizes.measured,
         expected_seconds=expected_seconds(job, sample, changes, effect.cost, values),
         max_keys=job.pace.max_keys,
@@ -316,32 +316,41 @@ def _checked(
     found, skipped = {}, {}
     for group in groups:
         asked = [key for key in group.keys if key in facts] or group.keys
-        scale = sum(map(weights.__getitem__, group.keys)) / sum(map(weights.__getitem__, asked))
-        for key in asked:
+        for key, weight in _standing_for(group, asked, weights).items():
             known, verdict = facts.get(key), verdicts.get(key, PASSED)
             if verdict in (GONE, RULED_OUT):
                 continue
             if verdict != PASSED:
-                found[key], skipped[key] = weights[key] * scale, verdict
+                found[key], skipped[key] = weight, verdict
             elif key not in facts or (known and conditions.passes(known)):
-                found[key] = weights[key] * scale
+                found[key] = weight
                 if known and (skip := effect.judge(key, known)):
                     skipped[key] = skip.why
-    stood_for = round(sum(weights.values())) if sample.is_whole else len(weights)
-    return found, skipped, min(1.0, checked / stood_for) if stood_for else 1.0
+    return found, skipped, _checked_share(sample, checked)
 
 
 def _with_rules(
     sample: Sample, groups: list[Group], rules: Mapping[bytes, Collection[str]]
-) -> tuple[dict[bytes, float], float]:
-    """The keys that a rule would change, and the share checked."""
-    found, weight = dict[bytes, float](), sample.weights.__getitem__
+) -> dict[bytes, float]:
+    """The keys that a rule would change."""
+    found: dict[bytes, float] = {}
     for group in groups:
         if asked := [key for key in group.keys if key in rules]:
-            scale = sum(map(weight, group.keys)) / sum(map(weight, asked))
-            found |= {key: weight(key) * scale for key in asked if rules[key]}
+            found |= _standing_for(group, asked, sample.weights)
+    return {key: weight for key, weight in found.items() if rules[key]}
+
+
+def _standing_for(
+    group: Group, asked: list[bytes], weights: dict[bytes, float]
+) -> dict[bytes, float]:
+    """The keys that there was time for, weighted to stand for their whole group."""
+    scale = sum(map(weights.__getitem__, group.keys)) / sum(map(weights.__getitem__, asked))
+    return {key: weights[key] * scale for key in asked}
+
+
+def _checked_share(sample: Sample, checked: int) -> float:
     stood_for = round(sum(sample.weights.values())) if sample.is_whole else len(sample.weights)
-    return found, min(1.0, len(rules) / stood_for)
+    return min(1.0, checked / stood_for) if stood_for else 1.0
 
 
 def _sizes(
@@ -377,9 +386,8 @@ def _sizes(
             for key, facts in sizes.items():
                 notice(key, facts)
         typed = facts_of(job, control, list(big), frozenset({"type", "size"}), _left_s(until))
-        return big | {key: facts for key, facts in typed.items() if facts}, replace(
-            seen, measured=measured
-        )
+        seen.measured = measured
+        return big | {key: facts for key, facts in typed.items() if facts}, seen
     except FailedError:
         job.target.note("TYPE or MEMORY USAGE is not available, so big keys cannot be pointed out.")
         return {}, seen

@@ -190,11 +190,9 @@ def why_nothing(job: Job, control: Control, others: list[bytes], until: float) -
     def look(pattern: bytes, count: int) -> list[bytes]:
         if others and pattern == b"*" and job.source.has_keys:
             return others
-        wider, seconds = (
-            replace(job, selection=Selection(pattern)),
-            (until - time.monotonic()) * 0.6,
-        )
-        return list(first_keys(wider, control, max(0.05, seconds), at_most=count).weights)
+        wider = replace(job, selection=Selection(pattern))
+        seconds = max(0.05, (until - time.monotonic()) * 0.6)
+        return list(first_keys(wider, control, seconds, at_most=count).weights)
 
     return job.source.why_nothing(job.selection, look, other_databases(job))
 
@@ -202,10 +200,9 @@ def why_nothing(job: Job, control: Control, others: list[bytes], until: float) -
 def other_databases(job: Job) -> list[str]:
     if job.target.topology.access.is_one_of_all:
         return []
-    counts: dict[int, int] = {}
+    counts: Counter[int] = Counter()
     for node in job.target.nodes:
-        for db, keys in node.keys_by_database.items():
-            counts[db] = counts.get(db, 0) + keys
+        counts.update(node.keys_by_database)
     counts.pop(job.target.db, None)
     listed = ", ".join(f"db {db} has {keys:,}" for db, keys in sorted(counts.items())[:8])
     return [f"Other databases hold keys: {listed}. Choose one with {opt.DB}."] if counts else []
