@@ -349,6 +349,25 @@ def test_a_wrong_template_refuses_every_rule_and_a_plan_counts_entries(server, w
     assert (first["changed"], rest["changed"]) == (500, 1742)
 
 
+@pytest.mark.parametrize("rule", ["max_length = 1", 'dangling = "job:{}"'])
+def test_a_plan_takes_no_entries_from_a_shape_that_appears_late(server, write, tmp_path, rule):
+    server.put("job:3", "job:4")
+    for n in range(20):
+        server.redis.zadd(f"log:{n}", {1: 1, 3: 3})
+    server.redis.zadd("log:tidy:today", {4: 4})
+    policy, plan = write(f'[[rule]]\nmatch = "log:*"\n{rule}'), tmp_path / "plan.toml"
+    keysweep.enforce(server.url, policy, plan=plan)
+
+    def confirm(preview):
+        server.redis.zadd("log:audit:trail", {1: 1, 3: 3})
+        return True
+
+    done = keysweep.apply(server.url, plan, hooks=Hooks(confirm=confirm))
+    assert (done.changed, server.redis.zcard("log:audit:trail")) == (20, 2)
+    assert done.status == "incomplete"
+    assert done.failed == {"their shape is not in the plan; make a new one": 1}
+
+
 @pytest.mark.promise(1)
 @pytest.mark.parametrize(
     ("type", "first", "second"),

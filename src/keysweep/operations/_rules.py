@@ -14,6 +14,7 @@ from typing import Any, Self, cast
 from keysweep.actions import Action, Branch, Held, Outcome
 from keysweep.actions.entries import EntryWork, Watch
 from keysweep.actions.inspecting import PROTECTED, Inspecting
+from keysweep.actions.members import UNPLANNED
 from keysweep.analysis.commands import Commands, patterns_for
 from keysweep.analysis.findings.context import finding, largest_first
 from keysweep.analysis.key_stats import Amount, Usage
@@ -214,6 +215,9 @@ class Pass:
         self.whys: dict[Requirement, set[str]] = defaultdict(set)  # for entries that stay
         self.on_look: Callable[[list[bytes]], None] = lambda keys: None
         self.on_change: Callable[[bytes, Requirement], None] = lambda key, step: None
+        # Of the keys whose entries are read. As for `trim`, a plan covers each, changed or not.
+        self.on_entry_step: Callable[[bytes], None] = lambda key: None
+        self.admits: Callable[[bytes], bool] | None = None
         self.noted = job.target.new_seen_keys()  # each after its step, which names it many times
         self.noted.expect_repeats()
         self._tree = ShapeTree(Usage, rules.policy.separator, [])
@@ -326,6 +330,11 @@ class _Look(Inspecting):
             if of.is_protected(key):  # it is meant to stay whole, so that is no violation
                 outcome.skipped[PROTECTED] += bool(of.mends and steps and key in is_fresh)
                 steps, unmended = [], [b for b in broken if b.is_binding and not b.removes]
+            if steps and steps[0].types:
+                of.on_entry_step(key)
+                if of.admits and not of.admits(key):
+                    outcome.failed[UNPLANNED] += 1
+                    steps = []
             sizes = [each for each in unmended if each.kind == "too-large"]
             if sizes and steps and steps[0].types and len(of.oversized) < _MOST_OVERSIZED:
                 of.oversized[key] = facts.size, sizes

@@ -229,8 +229,9 @@ class Enforce(Change):
         )
 
     def count(self, quota: Quota | None) -> Ending:
-        self._pass = self._new_pass()
-        self._pass.on_change = lambda key, step: self.on_counted([key])
+        scan = self._pass = self._new_pass()
+        scan.on_entry_step = lambda key: self.on_counted([key])
+        scan.on_change = lambda key, step: None if step.types else self.on_counted([key])
         return super().count(quota)
 
     def _dry_job(self) -> Job:
@@ -240,6 +241,7 @@ class Enforce(Change):
     def run(self) -> None:
         self._pass = self._new_pass()
         self.job = replace(self.job, listed=self._pass.seen)
+        self._pass.admits = self.admits
         for change in self._steps.values():
             change.admits = self.admits
         texts = (each.rule.dangling or b"" for each in self._pruning if each.rule)
