@@ -209,7 +209,7 @@ def test_what_was_scanned_with_cursors_that_prove_wrong_is_scanned_again(server,
         """For a made-up cursor it loses the keys, and only much later does it say so."""
         if command[0] != b"SCAN":
             return forward(command)
-        if command[1] not in given_out and server.call("DBSIZE") < 5900 and len(lost) > 1000:
+        if command[1] not in given_out and len(lost) > 1000 and forward([b"DBSIZE"]) < 5900:
             return Exception("ERR invalid cursor")
         cursor, keys = forward(command)
         if command[1] not in given_out:
@@ -220,7 +220,8 @@ def test_what_was_scanned_with_cursors_that_prove_wrong_is_scanned_again(server,
 
     monkeypatch.setattr("keysweep.pace.batch_size.MAX_SIZE", 30)
     with Quirk(server, answer) as proxy:
-        result = keysweep.delete(far(proxy), "session:*", pace=Pace(max_latency=0.01))
+        pace = Pace(max_latency=0.03, max_load=100)  # or it gives way to the mock for minutes
+        result = keysweep.delete(far(proxy), "session:*", pace=pace)
     assert (result.status, result.changed, server.keys()) == ("complete", 6000, set())
     assert len(lost) > 1000
 

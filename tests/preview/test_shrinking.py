@@ -117,9 +117,10 @@ def test_the_hint_reaches_the_library_the_terminal_and_the_json(server, stack):
     is_gentle = server.info("memory")["mem_allocator"].startswith("jemalloc-5.1.")
     expected = int(not is_gentle and valkey_version(server) < (9, 1))
     shrinks = "shrink its table of keys (268 MB)"
-    assert str(preview_of(url, "session:*").hints).count(shrinks) == expected
-    assert preview_of(url, "session:*", pace=Pace(max_keys=MILLION)).hints == ()
+    pace = Pace(max_latency=0.05)  # through the proxy, every batch looks expensive
+    assert str(preview_of(url, "session:*", pace=pace).hints).count(shrinks) == expected
+    assert preview_of(url, "session:*", pace=Pace(max_latency=0.05, max_keys=MILLION)).hints == ()
     assert preview_of(server.url, "session:*").hints == ()
-    run = cli("delete", "session:*", "--yes", "--json", "-u", url)
+    run = cli("delete", "session:*", "--yes", "--json", "--max-latency", "50ms", "-u", url)
     assert str(json.loads(run.stdout)["notes"]).count(shrinks) == expected
     assert " ".join(run.stderr.split()).count(shrinks) == expected
