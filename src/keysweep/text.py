@@ -59,6 +59,11 @@ def unquote(text: bytes) -> bytes:
     return _ESCAPE.sub(_unescape, text)
 
 
+def unshow(shown: str) -> bytes:
+    """The bytes for which `show` gives this text."""
+    return unquote(to_bytes(shown)) if shown.startswith('"') else to_bytes(shown)
+
+
 def _unescape(escape: re.Match[bytes]) -> bytes:
     code = escape[1]
     if len(code) == 3:

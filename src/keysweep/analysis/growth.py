@@ -9,12 +9,12 @@ from statistics import NormalDist
 
 from keysweep import units
 from keysweep.analysis.key_stats import Z_95
-from keysweep.analysis.matching import Match, as_bytes, match_shapes
+from keysweep.analysis.matching import Match, match_shapes
 from keysweep.analysis.report import Audit, Growth
 from keysweep.analysis.saved import SavedAudit
 from keysweep.keys.folding import MAX_SEGMENTS
 from keysweep.storage.fingerprint import Likeness
-from keysweep.text import show
+from keysweep.text import show, unshow
 
 # The chance that sampling alone makes any shape at all look changed. A 95% interval for each
 # would report one unchanged shape in twenty.
@@ -84,7 +84,7 @@ def _growth(old: SavedAudit, new: SavedAudit, separator: str) -> Growth:
     # Two tests for each shape, keys and memory, and each in two directions.
     z = -NormalDist().inv_cdf(_FALSE_ALARM / 4 / max(1, len(matches)))
     has_sizes = old.has_sizes and new.has_sizes
-    bunching, between = _bunching(old, new), as_bytes(separator)
+    bunching, between = _bunching(old, new), unshow(separator)
 
     def judge(shape: str, group: list[Match], below: list[Growth]) -> tuple[Growth, bool]:
         olds, news = [s for m in group for s in m.old], [s for m in group for s in m.new]
@@ -109,7 +109,7 @@ def _growth(old: SavedAudit, new: SavedAudit, separator: str) -> Growth:
     def changes(group: list[Match], depth: int) -> Iterator[Growth]:
         by_start = defaultdict(list)
         for match in group:
-            segments = as_bytes(match.shape).split(between, MAX_SEGMENTS - 1)
+            segments = unshow(match.shape).split(between, MAX_SEGMENTS - 1)
             is_last = len(segments) == depth
             by_start[between.join(segments[:depth] + [b"*"] * (not is_last)), is_last].append(match)
         for (start, is_last), part in by_start.items():

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from keysweep.keys import folding
-from keysweep.text import show, to_bytes, unquote
+from keysweep.text import show, unshow
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,9 @@ class _Shape:
 
 def match_shapes(old: Iterable[str], new: Iterable[str], separator: str) -> Iterator[Match]:
     """The shapes and the separator are text, as an audit shows them."""
-    at = as_bytes(separator)
+    at = unshow(separator)
     shapes = [
-        _Shape(text, as_bytes(text).split(at, folding.MAX_SEGMENTS - 1), is_new)
+        _Shape(text, unshow(text).split(at, folding.MAX_SEGMENTS - 1), is_new)
         for is_new, texts in ((False, old), (True, new))
         for text in texts
     ]
@@ -43,10 +43,6 @@ def match_shapes(old: Iterable[str], new: Iterable[str], separator: str) -> Iter
             [shape.text for shape in group if not shape.is_new],
             [shape.text for shape in group if shape.is_new],
         )
-
-
-def as_bytes(shown: str) -> bytes:
-    return unquote(to_bytes(shown)) if shown.startswith('"') else to_bytes(shown)
 
 
 def _groups(

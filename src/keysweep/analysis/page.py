@@ -12,11 +12,11 @@ import jinja2
 
 from keysweep import units
 from keysweep.analysis import formatting
-from keysweep.analysis.matching import as_bytes
 from keysweep.analysis.report import Audit, Growth, ShapeReport
 from keysweep.errors import RefusedError
 from keysweep.keys.folding import MAX_SEGMENTS
 from keysweep.spec import options as opt
+from keysweep.text import unshow
 
 _SCRIPTS = ("elements", "view", "patterns", "treemap", "table", "charts", "explore", "page")
 _LARGEST_PREFIXES = 5
@@ -104,7 +104,7 @@ def _link(file: str) -> str:
 
 def _bytes(shown: str) -> str:
     """A character for each byte, since patterns match bytes."""
-    return as_bytes(shown).decode("latin-1")
+    return unshow(shown).decode("latin-1")
 
 
 def _largest(tree: ShapeReport, *, has_sizes: bool) -> list[dict[str, Any]]:

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any, NamedTuple
 
-from keysweep.analysis.matching import as_bytes
 from keysweep.analysis.report import FORMAT, unjudged_in
 from keysweep.errors import RefusedError
 from keysweep.keys.selection import in_words
 from keysweep.spec import options as opt
 from keysweep.spec.spelling import spelt
 from keysweep.storage.fingerprint import Fingerprint, Likeness, recognize, short_ids
-from keysweep.text import show, to_bytes, unquote
+from keysweep.text import show, show_path, to_bytes, unshow
 
 MAX_BYTES = 200_000_000
 
@@ -68,7 +67,7 @@ class SavedAudit:
         except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError, RefusedError):
             how = spelt("`keysweep audit --json > FILE`", "`json.dump(report.to_dict(), file)`")
             problem = f"it is not a saved audit; make one with {how}"
-        raise RefusedError(f"{opt.SINCE} {show(os.fsencode(path))}: {problem}")
+        raise RefusedError(f"{opt.SINCE} {show_path(path)}: {problem}")
 
     @classmethod
     def of(cls, fields: Any) -> "SavedAudit":
@@ -139,8 +138,7 @@ def _selection_of(saved: Any) -> str:
 
 def _digested(found: re.Match[str]) -> str:
     """Earlier audits spelt out any number of patterns."""
-    shown = map(to_bytes, found[0].split(f" {found[1]} "))
-    return in_words([unquote(each) if each.startswith(b'"') else each for each in shown], found[1])
+    return in_words(list(map(unshow, found[0].split(f" {found[1]} "))), found[1])
 
 
 def _printable(text: object) -> str:
@@ -160,5 +158,5 @@ def _leaves(group: Any) -> dict[str, Totals]:
             leaves |= _leaves(node)
             continue
         numbers = [*(node[name] for name in Totals._fields[:-1]), node["largest"]["memory_bytes"]]
-        leaves[show(as_bytes(_printable(node["shape"])))] = Totals(*map(_number, numbers))
+        leaves[show(unshow(_printable(node["shape"])))] = Totals(*map(_number, numbers))
     return leaves

@@ -26,7 +26,7 @@ from keysweep.keys.folding import (
 )
 from keysweep.keys.shapes import group_by_shape
 from keysweep.preview.estimate import Preview
-from keysweep.text import show, to_bytes, unquote
+from keysweep.text import show, unshow
 
 _KEPT_BYTES, _LEAST_KEY_BYTES = 4 << 20, 200
 # A sample misses a shape of which it should hold this many keys once in 20,000 times.
@@ -207,8 +207,7 @@ def _form(segment: bytes) -> _Form:
 
 
 def _segments(shape: str) -> list[bytes]:
-    text = unquote(to_bytes(shape)) if shape.startswith('"') else to_bytes(shape)
-    return text.split(b":", MAX_SEGMENTS - 1)
+    return unshow(shape).split(b":", MAX_SEGMENTS - 1)
 
 
 def _regex(segments: list[bytes]) -> bytes:

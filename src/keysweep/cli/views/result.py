@@ -1,6 +1,5 @@
 """A run's result as a summary, and its notes."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -12,7 +11,7 @@ from keysweep.cli.views import terminal
 from keysweep.engine.events import DRY_RUN
 from keysweep.spec import options as opt
 from keysweep.sweep.change import Wording
-from keysweep.text import show
+from keysweep.text import show_path
 
 R = TypeVar("R", bound=Result)
 _LEAST_FREED_BYTES = 1_000_000  # less is lost among the buffers of other clients
@@ -45,7 +44,7 @@ def show_summary(result: Result, wording: Wording) -> None:
     if result.changed and wording.undo and wording.undo.startswith("keysweep "):
         _row("undo", wording.undo)  # the preview has scrolled away by now
     if result.operation == "backup" and result.backup and result.changed:
-        _row("saved in", show(os.fsencode(result.backup)))
+        _row("saved in", show_path(result.backup))
     if result.run:
         _row("record", f"keysweep runs show {result.run}")
 
@@ -56,7 +55,7 @@ def show_plan_written(result: Result, wording: Wording, apply_command: str) -> N
         "Nothing was changed.",
         style="bold green",
     )
-    _row("plan", show(os.fsencode(result.plan or "")))
+    _row("plan", show_path(result.plan or ""))
     _row("to run it", apply_command)
 
 
