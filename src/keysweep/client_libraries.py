@@ -4,7 +4,6 @@ Code that serves both kinds is written once, as a coroutine that awaits `settled
 blocking client it never suspends, so `run_blocking` runs it without an event loop.
 """
 
-import inspect
 import sys
 from collections.abc import Coroutine
 from functools import cache
@@ -56,12 +55,17 @@ def either(path: str) -> tuple[Any, ...]:
     return classes(path, f"asyncio.{path}")
 
 
+def is_a(client: object, *paths: str) -> bool:
+    """`isinstance` is slow with redis-py's clients, which derive from protocols."""
+    return not set(client.__class__.__mro__).isdisjoint(classes(*paths))
+
+
 def is_blocking(client: object) -> bool:
-    return isinstance(client, classes("Redis", "RedisCluster"))
+    return is_a(client, "Redis", "RedisCluster")
 
 
 def is_async(client: object) -> bool:
-    return isinstance(client, classes("asyncio.Redis", "asyncio.RedisCluster"))
+    return is_a(client, "asyncio.Redis", "asyncio.RedisCluster")
 
 
 def library_of(kind: type) -> Any:
@@ -79,7 +83,7 @@ async def take_connection(pool: Any) -> Any:
 
 async def settled(returned: Any) -> Any:
     """What a call on a client has returned, awaited if the client is async."""
-    return await returned if inspect.isawaitable(returned) else returned
+    return await returned if hasattr(type(returned), "__await__") else returned
 
 
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from keysweep.client import borrowed
@@ -17,6 +17,7 @@ from keysweep.client_libraries import (
     BlockingClient,
     classes,
     either,
+    is_a,
     is_async,
     is_blocking,
     library_of,
@@ -28,7 +29,14 @@ from keysweep.text import show, to_bytes
 
 AnyTarget = str | Target | BlockingClient
 
+_PIPELINES = (
+    *("client.Pipeline", "asyncio.client.Pipeline"),
+    *("cluster.ClusterPipeline", "asyncio.cluster.ClusterPipeline"),
+)
 _GLANCE_S = 0.1  # for each further node of a cluster, once one has taken all the time
+
+
+_target_of = lru_cache(16)(Target.from_url)
 
 
 def as_announced(address: Address) -> Address:
@@ -86,7 +94,7 @@ def access_to(target: AnyTarget | Access, pace: Pace | None = None) -> Access:
     if isinstance(target, Access):
         return target
     if isinstance(target, str):
-        target = Target.from_url(target)
+        target = _target_of(target)
     if isinstance(target, Target):
         return _from_target(target)
     if is_async(target):
@@ -105,7 +113,7 @@ def access_to(target: AnyTarget | Access, pace: Pace | None = None) -> Access:
 async def access_through(client: Any, pace: Pace | None = None) -> Access:
     """For an asyncio client, await this on the client's own event loop."""
     _refuse_pipeline(client)
-    if not isinstance(client, either("RedisCluster")):
+    if not is_a(client, "RedisCluster", "asyncio.RedisCluster"):
         return await _from_client(client, pace)
     if not issubclass(type(getattr(client, "nodes_manager", None)), either("cluster.NodesManager")):
         raise borrowed.cannot_copy("it knows no nodes (is it a mock?)")
@@ -127,7 +135,7 @@ def _wait_s(pace: Pace | None, timeout_s: float | None) -> float:
 
 
 def _refuse_pipeline(client: object) -> None:
-    if isinstance(client, either("client.Pipeline") + either("cluster.ClusterPipeline")):
+    if is_a(client, *_PIPELINES):
         raise RefusedError(
             "the target is a pipeline, but keysweep runs its commands outside any transaction; "
             "pass the client that the pipeline was made from"

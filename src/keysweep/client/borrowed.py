@@ -39,6 +39,7 @@ from keysweep.client_libraries import (
 )
 from keysweep.errors import FailedError, KeysweepError, RefusedError
 
+_at = lru_cache(256)(Address)  # which checks its text, and works out how to show it
 _installing = threading.Lock()
 _current: "ContextVar[Recording | None]" = ContextVar("keysweep_recording", default=None)
 
@@ -163,7 +164,7 @@ def address_of(pool: Any) -> Address:
     settings = pool.connection_kwargs
     if issubclass(pool.connection_class, either("UnixDomainSocketConnection")):
         return Address(str(settings.get("path", "")), None)
-    return Address(settings.get("host", "localhost"), int(settings.get("port", DEFAULT_PORT)))
+    return _at(settings.get("host", "localhost"), int(settings.get("port", DEFAULT_PORT)))
 
 
 def timeout_of(kind: Any, given: Mapping[str, Any]) -> float | None:
@@ -338,21 +339,18 @@ def _overrides(kind: type) -> set[str]:
 
 def _are_unpatched(owner: object, names: Collection[str]) -> bool:
     """Whether nothing has replaced or wrapped these methods, on the object or on any class."""
-    methods = [_attribute(owner, name) for name in names]
-    return all(
-        type(method) is FunctionType and _is_redis_py(method.__globals__["__name__"])
-        for method in methods
-        if method is not None  # not every client has each of them
-    )
-
-
-def _attribute(owner: object, name: str) -> object:
-    """As it is stored. `inspect.getattr_static` takes a tenth of a small delete's time."""
     places = owner.__mro__ if isinstance(owner, type) else (owner, *type(owner).__mro__)
-    for place in places:
-        if name in (found := getattr(place, "__dict__", {})):
-            return found[name]
-    return None
+    unseen = set(names)  # not every client has each of them
+    for place in places:  # `inspect.getattr_static` takes a tenth of a small delete's time
+        stored = getattr(place, "__dict__", {})
+        for name in stored.keys() & unseen:
+            unseen.remove(name)
+            method = stored[name]
+            if not (type(method) is FunctionType and _is_redis_py(method.__globals__["__name__"])):
+                return False
+        if not unseen:
+            break
+    return True
 
 
 def _require_known_connection(kind: Any) -> None:
@@ -412,7 +410,7 @@ def _require_as_configured(connection: Any, pool: Any) -> None:
 def _address(connection: Any) -> Address:
     if isinstance(connection, either("UnixDomainSocketConnection")):
         return Address(str(connection.path), None)
-    return Address(connection.host, int(connection.port))
+    return _at(connection.host, int(connection.port))
 
 
 @asynccontextmanager

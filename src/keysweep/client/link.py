@@ -87,7 +87,8 @@ class ErrorReply(Exception):
     def __init__(self, text: str) -> None:
         # Servers echo the arguments of a command they do not know: keys, or a password.
         text = text.partition(", with args beginning")[0]
-        super().__init__("".join(filter(str.isprintable, text[:300])))
+        text = text[:300]
+        super().__init__(text if text.isprintable() else "".join(filter(str.isprintable, text)))
         wrapped = _SCRIPT_ERROR.match(text)
         self.code = wrapped[1] if wrapped else text.partition(" ")[0]
 
@@ -118,6 +119,7 @@ class Link:
         self.is_reusable = False  # it is as it was after the login, and the server is a primary
         self.is_direct = False  # the server has shown that no proxy or NAT stands between
         self.costs: dict[Hashable, tuple[float, int]] = {}  # that earlier calls have measured
+        self.is_redis_or_valkey: dict[str, bool] = {}  # by run_id, once that has been worked out
         # Replies to an inspection that went with a batch: when they came, and `bytes_sent` then.
         self.inspection: tuple[list[Reply], float, int] | None = None
         self.is_open = True
@@ -307,6 +309,7 @@ class Link:
         link = Link(self._socket, self.address, Patience())
         link.opened_at, link.round_trip_s = self.opened_at, self.round_trip_s
         link.has_time, link.costs, link.is_direct = self.has_time, self.costs, self.is_direct
+        link.is_redis_or_valkey = self.is_redis_or_valkey
         return link
 
     def close(self) -> None:

@@ -237,9 +237,15 @@ class Node:
             "its keys are missing or out of date; use the primary, or wait until it is in sync"
         )
 
-    @cached_property
+    @property
     def is_redis_or_valkey(self) -> bool:
         """Whether it is known to keep SCAN's guarantees, unlike some compatible servers."""
+        known, run_id = self.link.is_redis_or_valkey, self.run_id
+        if run_id not in known:
+            known[run_id] = self._looks_like_redis_or_valkey()
+        return known[run_id]
+
+    def _looks_like_redis_or_valkey(self) -> bool:
         info, in_hello = self.info, self.hello_reply if isinstance(self.hello_reply, list) else []
         names = {text_of(name) for name in in_hello[::2]}
         versions = [*info.names_ending("_version"), *(n for n in names if n.endswith("_version"))]
@@ -327,7 +333,7 @@ def node_from(link: Link, replies: list[Reply]) -> Node:
                 raise NeedsPasswordError
             if reply.is_temporary or reply.code == "DENIED":
                 raise UnavailableError(f"it says {reply}")
-    members = parse_members(text_of(nodes))
+    members = parse_members(text_of(nodes)) if isinstance(nodes, bytes) else []
     myself = next((member for member in members if "myself" in member.flags), None)
     node = Node(
         link,

@@ -51,7 +51,7 @@ class Coordinator:
         # The caller's `where` may take any time, and would keep it from ticking after that.
         self._quiet_until = 0.0 if job.selection.where else time.monotonic() + quiet_s
         self.workers_started = 0
-        self._job = job
+        self._job, self._slots = job, job.slots
         self._control = control
         self._saved = dict(saved)  # for the nodes that have not been met yet
         self._on_tick = on_tick
@@ -183,7 +183,7 @@ class Coordinator:
         """Every shard then gets a worker, so the test of completeness never sees this snapshot."""
         is_fresh = time.monotonic() < snapshot.taken_at + _FRESH_S
         is_open = all(node.link.is_open for node in snapshot.nodes)
-        has_work = any(node.held_slots & self._job.slots for node in snapshot.nodes)
+        has_work = any(node.held_slots & self._slots for node in snapshot.nodes)
         is_unsure = self._saved or snapshot.gaps or self._job.target.is_taking_snapshot
         return is_fresh and is_open and has_work and not is_unsure
 
@@ -198,7 +198,7 @@ class Coordinator:
         return is_short and states == {State.DONE} and not self._job.target.is_taking_snapshot
 
     def _use_snapshot(self) -> None:
-        snapshot, slots = self._job.target.snapshot, self._job.slots
+        snapshot, slots = self._job.target.snapshot, self._slots
         self._nodes = {node.id: node for node in snapshot.nodes if node.held_slots & slots}
         self._gaps = [gap for gap in snapshot.gaps if gap.slots & slots]
         if not self._gaps:
@@ -210,7 +210,7 @@ class Coordinator:
 
     def _test_completeness(self, nodes: dict[str, NodeState]) -> bool:
         gaps = reduce(or_, (gap.slots for gap in self._gaps), 0)
-        return shards.is_complete(self._shards, nodes, self._job.slots, gaps)
+        return shards.is_complete(self._shards, nodes, self._slots, gaps)
 
     def _is_waiting(self) -> bool:
         """Whether anything that is neither done nor running is still worth waiting for."""
@@ -233,7 +233,10 @@ class Coordinator:
     def _start_workers(self) -> dict[str, NodeState]:
         """Review each shard by the last snapshot, which it returns, and start those that can."""
         job, now, is_first_round = self._job, self._control.unpaused_time(), not self._shards
-        nodes = {id: _state_of(node, job) for id, node in self._nodes.items()}
+        nodes = {
+            id: _state_of(node, self._slots, job.source.needs_settled_slots)
+            for id, node in self._nodes.items()
+        }
         if any(node.open_slots for node in self._nodes.values()):
             self._expect_repeats()  # a half-moved slot is scanned on two nodes
         for id, node in sorted(nodes.items(), key=lambda each: bool(self._importing(each[0]))):
@@ -348,13 +351,13 @@ class Coordinator:
             worker.node.link.close()  # it is still connecting or probing, and must go no further
 
 
-def _state_of(node: Node, job: Job) -> NodeState:
-    half_moved = node.open_slots & job.slots if job.source.needs_settled_slots else 0
+def _state_of(node: Node, slots: int, must_be_settled: bool) -> NodeState:
+    half_moved = node.open_slots & slots if must_be_settled else 0
     return NodeState(
         address=str(node.address),
         run_id=node.run_id,
         history=node.history,
-        slots=node.held_slots & job.slots & ~half_moved,
+        slots=node.held_slots & slots & ~half_moved,
         half_moved_slots=half_moved,
         why_stale=node.why_stale,
         replication_offset=node.info.number("master_repl_offset") or 0,

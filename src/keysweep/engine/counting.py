@@ -1,6 +1,7 @@
 """Counting each key once, although a reconnect or a new scan meets it again."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from keysweep.actions import Outcome
 from keysweep.engine.events import RULED_OUT, Counts
@@ -29,7 +30,9 @@ class CountedKeys:
             for key in keys:
                 self._in_doubt.pop(key, None)
 
-    def unknown_by_node(self) -> Counter[str]:
+    def unknown_by_node(self) -> Mapping[str, int]:
+        if not (self._in_doubt or self.lost_entries):
+            return {}
         return Counter(list(self._in_doubt.values())) + self.lost_entries.copy()
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from importlib.resources import files
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple
 
 from keysweep.errors import RefusedError
 from keysweep.keys.key_template import Naming, Templates
@@ -182,7 +182,9 @@ class Conditions:
     as_of_ms: int | None = None  # for a snapshot: the Unix time from which TTLs count
 
     @classmethod
-    def of(cls, arguments: Arguments) -> Self:
+    def of(cls, arguments: Arguments) -> "Conditions":
+        if _OPTIONS.isdisjoint(arguments.values):
+            return _NONE  # with all that it has worked out before
         given = {each.option.name: arguments[each.option] for each in FILTERS}
         if given["has_field"] or given["lacks_field"]:
             given["type"] = given["type"] or "hash"
@@ -291,7 +293,7 @@ class Conditions:
         arguments = self.arguments_with(longest_search, index.for_script(keys))
         return (len(keys) + 1, *keys, index.key, *arguments)
 
-    @property
+    @cached_property
     def identity(self) -> tuple[bytes, ...]:
         """Part of a checkpoint's name. So these five keep their form, and any others follow."""
         ttl_over_ms = None if self.ttl_over is None else self.ttl_over * 1000
@@ -303,3 +305,5 @@ class Conditions:
 
 
 FILTERS: list[Filter] = [each.metadata["filter"] for each in fields(Conditions) if each.metadata]
+_OPTIONS = {each.option for each in FILTERS}
+_NONE = Conditions()

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from itertools import takewhile
+from functools import cached_property
 from typing import AnyStr
 
 from keysweep.errors import RefusedError
@@ -24,17 +24,20 @@ _Token = frozenset[int] | None  # the bytes that one position accepts; None is a
 @dataclass(frozen=True)
 class Glob:
     text: bytes
-    regex: bytes
     prefix: bytes  # the literal start of every match
-    suffix: bytes
+    is_prefix: bool  # it matches every key that starts with that
     is_literal: bool
     is_open_ended: bool  # requires no particular byte, like `*` or `?*`
     is_cheap: bool  # safe to send to a server as MATCH
 
+    @cached_property
+    def regex(self) -> bytes:
+        # Servers special-case a lone star: no other wildcard matches the empty key.
+        return (b"(?=.)" if self.text not in (b"", b"*") else b"") + _regex(_tokens(self.text))
+
     @property
-    def is_prefix(self) -> bool:
-        """Whether it matches every key that starts with its prefix."""
-        return self.text == escape(self.prefix) + b"*"
+    def suffix(self) -> bytes:
+        return _literal_start(_tokens(self.text)[::-1])[::-1]
 
     @property
     def example(self) -> bytes:
@@ -58,12 +61,12 @@ class Glob:
         prefix = _literal_start(tokens)
         return cls(
             text=text,
-            # Servers special-case a lone star: no other wildcard matches the empty key.
-            regex=(b"(?=.)" if text not in (b"", b"*") else b"") + _regex(tokens),
             prefix=prefix,
-            suffix=_literal_start(tokens[::-1])[::-1],
+            is_prefix=tokens[len(prefix) :] == [None],
             is_literal=len(prefix) == len(tokens),
-            is_open_ended=stars > 0 and all(t is None or len(t) > 128 for t in tokens),
+            is_open_ended=stars > 0
+            and not prefix
+            and all(t is None or len(t) > 128 for t in tokens),
             is_cheap=stars <= _MAX_STARS_ON_SERVER,
         )
 
@@ -89,8 +92,12 @@ def any_of(globs: list[Glob]) -> re.Pattern[bytes]:
 
 
 def _literal_start(tokens: list[_Token]) -> bytes:
-    literal = takewhile(lambda token: token is not None and len(token) == 1, tokens)
-    return bytes(byte for token in literal for byte in token or ())
+    literal: list[int] = []
+    for token in tokens:
+        if token is None or len(token) > 1:
+            break
+        literal += token
+    return bytes(literal)
 
 
 def _tokens(text: bytes) -> list[_Token]:

@@ -115,7 +115,7 @@ class Selection:
         self.named_globs = self.globs if len(self.globs) <= FEW_PATTERNS else []  # fit to be shown
         self._prefix = next((g.prefix for g in self.globs if g.is_prefix), b"")
         self._matches_all = any(glob.text == b"*" for glob in self.globs)
-        self._excluded = any_of([Glob.parse(text) for text in self.excludes]).fullmatch
+        self._excluded = self.excludes and any_of(list(map(Glob.parse, self.excludes))).fullmatch
         self._searched = _compiled(self.regex) if self.regex else None
 
     def _check(self) -> None:
@@ -221,7 +221,7 @@ class Selection:
     def pick(self, keys: Iterable[bytes]) -> list[bytes]:
         """The selected keys. Only the server can judge the conditions."""
         picked = self.matching(self.ids.pick(list(keys)) if self.ids else keys)
-        if self.excludes:
+        if self._excluded:
             picked = [key for key in picked if not self._excluded(key)]
         if self._searched:
             picked = self._searched.pick(picked)

@@ -17,6 +17,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
@@ -368,28 +369,33 @@ class Arguments:
         text: KeyText | None = None,
     ) -> None:
         """`of` names the call, for the refusal of an argument that it does not take."""
-        by_name = {option.name: option for option in options}
-        if unknown := sorted(given.keys() - by_name.keys()):
-            raise TypeError(f"{of} got an unexpected keyword argument {unknown[0]!r}")
+        by_name = _by_name(tuple(options))
+        if unknown := given.keys() - by_name.keys():
+            raise TypeError(f"{of} got an unexpected keyword argument {min(unknown)!r}")
         self.text = text or KeyText()
-        self._values = {
+        self.values = {
             option: option.check(value, self.text)
             for name, option in by_name.items()
-            if (value := given.get(name, option.default)) is not None or option.default is not None
+            if (value := given.get(name, option.default)) is not option.default or value
         }
 
     def __getitem__(self, option: Option[T]) -> T:
-        value: T = self._values.get(option, option.default)
+        value: T = self.values.get(option, option.default)
         return value
 
     def __iter__(self) -> Iterator[tuple[Option[Any], Any]]:
         """Those that are set. A duration of 0 is, and so is an empty list of keys."""
-        for option, value in self._values.items():
+        for option, value in self.values.items():
             if value is not False and not (option.repeats and not value):
                 yield option, value
 
     def by_name(self) -> dict[str, Any]:
         return {option.name: value for option, value in self}
+
+
+@lru_cache(256)
+def _by_name(options: tuple[Option[Any], ...]) -> dict[str, Option[Any]]:
+    return {option.name: option for option in options}
 
 
 def meant(word: str, known: Iterable[str]) -> str:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Set
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -93,9 +94,9 @@ class Checkpoint:
     @property
     def saved_at(self) -> float:
         """0 if there is no checkpoint."""
-        if self._is_in_use and os.access(self._folder, os.F_OK):
+        if self._is_in_use:
             with suppress(OSError):
-                return os.path.getmtime(self._path)
+                return os.path.getmtime(f"{self._folder}/{self.run_id}.json")
         return 0.0
 
     @property
@@ -211,14 +212,21 @@ def _prune() -> None:
 def _paths_of(ids: Set[str]) -> list[Path]:
     """Newest first."""
     found = []
-    with suppress(OSError):
-        folder = state_folder()  # most applications never make it
-        for path in folder.glob("*.json") if os.access(folder, os.F_OK) else ():
-            with suppress(OSError, ValueError, TypeError, KeyError):
-                saved = json.loads(path.read_bytes())
-                if saved["work"] in ids or saved["job"] in ids:
-                    found.append((path.stat().st_mtime, path))
+    with suppress(OSError), os.scandir(state_folder()) as files:
+        for file in files:
+            if file.name.endswith(".json"):
+                with suppress(OSError, ValueError, TypeError, KeyError):
+                    written_at = file.stat().st_mtime_ns
+                    if not ids.isdisjoint(_ids_in(file.path, written_at)):
+                        found.append((written_at, Path(file)))
     return [path for _, path in sorted(found, reverse=True)]
+
+
+@lru_cache(4096)
+def _ids_in(path: str, _written_at: int) -> tuple[str, str | None]:
+    """Every call that completes asks this of every checkpoint."""
+    saved = json.loads(Path(path).read_bytes())
+    return saved["work"], saved.get("job")
 
 
 def _load(path: Path) -> tuple[dict[str, SavedScan], dict[str, int]]:

@@ -15,7 +15,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 from importlib import import_module
@@ -27,6 +26,7 @@ from keysweep.client.parallel import in_background
 from keysweep.client.urls import mask_passwords
 from keysweep.engine.control import Control, StopReason
 from keysweep.engine.events import Progress, Result, total
+from keysweep.engine.frozen import replace
 from keysweep.errors import KeysweepError, RefusedError
 from keysweep.keys.shapes import shape_of
 from keysweep.pace.settings import Quota
@@ -384,8 +384,8 @@ class _Files:
                     metrics.write(fields)
 
     def close(self, fields: Callable[[], dict[str, Any]] | None, *, keeps_record: bool) -> None:
-        self._is_over.set()
         if self._thread:
+            self._is_over.set()
             self._thread.result()
             if fields:
                 self._write(fields)

@@ -125,11 +125,12 @@ class Spec:
             selection=selection,
             arguments=Arguments(options, given, f"{operation.name}()"),
             pace=pace or USUAL_PACE,
-            hooks=hooks or Hooks(),
+            hooks=hooks or _NO_HOOKS,
         )
 
     def __getitem__(self, option: Option[T]) -> T:
-        return self.arguments[option]
+        value: T = self.arguments.values.get(option, option.default)
+        return value
 
     @property
     def changes_nothing(self) -> bool:
@@ -181,3 +182,6 @@ def require_consent(answer: object) -> None:
             "nothing was changed"
         )
     raise RefusedError("not confirmed; nothing was changed")
+
+
+_NO_HOOKS = Hooks()
