@@ -4,7 +4,8 @@ Turns go in the order of asking. After each, all calls rest for as long as the c
 would have rested alone. So calls with one `max_load` keep to it together, and a call with a lower
 one slows the others down. A call that has the server to itself never waits here.
 
-Nearby, a turn lasts until its replies have come, so the server has one call's batch at a time. Far
+Nearby, a turn lasts until its replies have come, so the server has one call's batch at a time. A
+call's first turns follow each other, since changing threads costs more than a small call's work. Far
 away that would allow one batch for each round trip, so there turns are only spaced out in time.
 """
 
@@ -27,6 +28,8 @@ _FAR_SHARE = 1 / 3  # with more, the network delivers batches in bunches
 _LONGEST_TURN_S = 0.1  # a connection that hangs must not hold up the others
 _IDLE_S = 1.0  # a call that has sent nothing for so long, such as a paused one, does not count
 _POLL_S = 0.05
+_FIRST_TURNS = 3  # an inspection, a page and a batch
+_RESERVED_S = 0.003  # for the next of those
 
 
 @dataclass(eq=False)
@@ -34,6 +37,7 @@ class Call:
     """One command or library call. Its own connections never wait for each other alone."""
 
     share: float = FIRST_SHARE  # of a server's time, for what it sends besides batches
+    turns: int = 0  # that it has had
 
 
 @dataclass
@@ -43,6 +47,8 @@ class _Server:
     waiting: deque[threading.Condition] = field(default_factory=deque)
     holder: "Turns | None" = None
     taken_at: float = 0.0
+    reserved_for: Call | None = None
+    reserved_until: float = 0.0
     ready_at: float = 0.0
     spent_s: float = 0.0  # of the server's time, in all turns
     round_trip_s: float = math.inf  # the shortest of any call
@@ -129,6 +135,10 @@ class Turns:
         self._share = share or self._call.share
         if not self.must_wait():
             return True
+        with server.lock:
+            if server.reserved_for is self._call:
+                server.holder, server.taken_at, server.reserved_for = self, time.monotonic(), None
+                return True
         place = threading.Condition(server.lock)
         try:
             with place:
@@ -148,9 +158,15 @@ class Turns:
         with place:
             now = server.active_at[self._call] = time.monotonic()
             due_at = server.taken_at + _LONGEST_TURN_S if server.holder else server.ready_at
-            if server.waiting[0] is not place or now < due_at:
-                place.wait(min(_POLL_S, due_at - now) if server.waiting[0] is place else _POLL_S)
+            if server.reserved_for:
+                due_at = max(due_at, server.reserved_until)
+            if server.waiting[0] is not place:
+                place.wait(_POLL_S)
                 return False
+            if now < due_at:
+                place.wait(min(_RESERVED_S if server.holder else _POLL_S, due_at - now))
+                return False
+            server.reserved_for = None
             if server.round_trip_s <= NEAR_S:
                 server.holder, server.taken_at = self, now
             else:
@@ -169,6 +185,11 @@ class Turns:
             if self.is_held:
                 since = max(server.ready_at, server.taken_at - CATCH_UP_S)
                 server.holder, server.ready_at = None, since + _rest_s(cost_s, self._share)
+                self._call.turns += 1
+                if self._call.turns < _FIRST_TURNS:
+                    server.reserved_for = self._call
+                    server.reserved_until = time.monotonic() + _RESERVED_S
+                    return
                 if server.waiting:
                     server.waiting[0].notify()
         os.sched_yield()  # some call is always ready to run, and a client may need this CPU
