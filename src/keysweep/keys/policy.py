@@ -136,7 +136,7 @@ class Protection:
         policies = list(policies)
         self.texts = [policy.protected_text for policy in policies]
         self.patterns = list(dict.fromkeys(p for policy in policies for p in policy.protected))
-        self.covers = matcher(self.patterns)
+        self.covers = matcher(self.patterns) if self.patterns else lambda key: False
         self.rules = [rule for policy in policies for rule in policy.rules]
 
     def __str__(self) -> str:
