@@ -31,6 +31,7 @@ SUITES = {
     "far-others": distance.others,
     "jitter": distance.jitter,
     "mixed": stress.mixed,
+    "ttls": deleting.ttls,
     "busy": deleting.busy,
     "memory": deleting.memory,
     "cluster": topologies.cluster,

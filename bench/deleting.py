@@ -21,6 +21,7 @@ from bench.harness import (
     interleaved,
     measure_work,
     peak_mb,
+    print_table,
     report_latency,
     report_speed,
     report_target,
@@ -28,6 +29,7 @@ from bench.harness import (
 )
 from bench.revision import installed
 from keysweep.client.throwaway import Throwaway
+from keysweep.lab.workload import set_expiry_times
 
 _Command = Callable[[Throwaway], str]
 _MODES = {"keysweep": "", "keysweep --max-load 100": "--max-load 100"}
@@ -109,6 +111,20 @@ def _report_full_speed(ours: Measurement, pipe: Measurement | None) -> None:
         report_target(
             "its p99 against the tuned pipe's", f"{share:.2f}x", "at most 0.2x", share <= 0.2
         )
+
+
+def ttls(setup: Setup) -> None:
+    """The matches are the only keys with a TTL, so the server's expiry cycle meets only them."""
+
+    def measure() -> Measurement:
+        with filled_server(setup) as server:
+            set_expiry_times(server, "session:", setup.keys // 2, 3600, 3600)
+            figures = measure_work([server], lambda: run(delete_command(server)))
+            expect_keys([server], setup.keys - setup.keys // 2)
+            return figures
+
+    print_table(figures := interleaved(setup.runs, {"keysweep": measure}))
+    report_latency("other client", figures["keysweep"])
 
 
 def busy(setup: Setup) -> None:

@@ -7,11 +7,14 @@ and notes which keys after that are done.
 
 `--resume` only chooses where the scan begins. It goes from there to the end, and then *wraps* round
 from the start to there. So a complete run has covered every key itself.
+
+Keys that are *spared* until the end of the scan are the exception: the cursor passes them. Only a
+job whose resumed runs wrap round may spare any.
 """
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import filterfalse
 from typing import NamedTuple
 
@@ -27,6 +30,7 @@ _MARK_EVERY_S = 1.0  # unless the cursor has advanced
 _MARK_EVERY_BATCHES = 24  # on a slow network, time alone would make every other batch a small one
 _MARK_EVERY_BYTES = 8 << 20  # the pages are kept until the next mark
 _OVERLAP_KEYS = 2 * MAX_SIZE  # the last page can reach one page's length past the starting point
+_SPARED_BYTES = 512  # a longer key is not kept in memory
 _RECENT_KEYS = 30_000  # shared out among the shards
 _LEAST_RECENT_KEYS = 300
 _OVERLAPPING_RECENT_KEYS = 4000  # where cursors are guessed
@@ -51,10 +55,13 @@ class ScanState(SavedScan):
     replication_offset: int = 0  # that a replica must have reached before it is scanned
     wrap: Wrap | None = None
     share: float = 0.0  # of the shard that this invocation has covered, up to the cursor
+    # It only grows, so the snapshots of one scan share it.
+    spared: dict[bytes, None] = field(default_factory=dict)
 
 
 def _from_the_start(scan: ScanState) -> ScanState:
-    return replace(scan, cursor=0, handled=frozenset(), failed={}, covered=(), wrap=None, share=0.0)
+    scan = replace(scan, wrap=None, share=0.0, spared={})
+    return replace(scan, cursor=0, handled=frozenset(), failed={}, covered=())
 
 
 class _Page(NamedTuple):
@@ -76,6 +83,9 @@ class Cursor:
         self.is_local = not reader.sends
         self.is_pipelined = reader.is_pipelined
         self.uses_scan = reader.scans
+        self.spares_one_in = 0  # of the selected keys; none if 0
+        self._since_spared = 0
+        self._takes_spared = False  # all other keys have been taken
         self._reader = reader
         self._recent = recent
         self._is_ordered = True
@@ -147,10 +157,27 @@ class Cursor:
                 break
             else:
                 keys, size = self._recent.fresh(selected), self._recent.page_bytes
-            self._pages.append(_Page(self._fetched.popleft().cursor, keys, size))
+            keys, at = self._without_spared(keys), self._fetched.popleft().cursor
+            self._pages.append(_Page(at, keys, size))
             self._keys, self._bytes = self._keys + len(keys), self._bytes + size
             taken += self._due_now(keys)
+            if self.scan.spared and self.is_done and not (self._fetched or self._takes_spared):
+                self._takes_spared = True
+                self._recent.forget()
+                self._fetched.append(_Page(at, list(self.scan.spared)))
         return taken
+
+    def _without_spared(self, keys: list[bytes]) -> list[bytes]:
+        spared = self.scan.spared
+        if self._takes_spared:
+            return keys
+        if spared and not spared.keys().isdisjoint(keys):
+            keys = [key for key in keys if key not in spared]
+        self._since_spared += len(keys)
+        if keys and 0 < self.spares_one_in <= self._since_spared and len(keys[-1]) <= _SPARED_BYTES:
+            self._since_spared, spared[keys[-1]] = 0, None
+            return keys[:-1]
+        return keys
 
     def _due_now(self, keys: list[bytes]) -> list[bytes]:
         """Keys that the last run handled after its cursor wait until the end. Otherwise a run
@@ -167,6 +194,8 @@ class Cursor:
                 keys = [key for key in keys if key not in later]
         if not handled:
             return keys
+        if wrap:  # what the last run handled, this one has yet to cover
+            handled -= wrap.handled_earlier
         digests = list(map(digest, keys))
         self._handled_ahead.difference_update(digests)
         return [key for key, each in zip(keys, digests, strict=True) if each not in handled]
@@ -184,7 +213,8 @@ class Cursor:
 
     def drop_slots(self, slots: int) -> None:
         """They have moved away. Should they come back, the scan no longer covers its node."""
-        self.scan = replace(self.scan, slots=self.scan.slots & ~slots)
+        spared = {key: None for key in self.scan.spared if not slots >> slot_of(key) & 1}
+        self.scan = replace(self.scan, slots=self.scan.slots & ~slots, spared=spared)
         if (wrap := self.scan.wrap) and wrap.put_off:
             staying = tuple(key for key in wrap.put_off if not slots >> slot_of(key) & 1)
             self.scan = replace(self.scan, wrap=replace(wrap, put_off=staying))

@@ -135,7 +135,8 @@ class Reporter:
     def _scans(self, state: RunState) -> dict[str, SavedScan]:
         scans = dict(state.unmet)
         for id, shard in state.in_use.items():
-            covered = with_invocation(shard.scan.covered, self._started_at, shard.scan.share)
+            share = 0.0 if shard.scan.spared and not shard.scan.finished else shard.scan.share
+            covered = with_invocation(shard.scan.covered, self._started_at, share)
             scans[id] = replace(shard.scan, covered=covered)
         return scans
 

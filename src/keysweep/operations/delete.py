@@ -99,7 +99,7 @@ class Delete(FilteredChange):
     }
     common = "--url --db --dry-run --backup --exclude --yes"
     wording = DELETING
-    removes = True
+    removes = ends_ttls = True
 
     @classmethod
     def check(cls, spec: Spec) -> None:

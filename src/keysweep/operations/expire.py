@@ -113,7 +113,7 @@ class Expire(Persist):
     }
     common = "--ttl --at --spread --url --db --dry-run --backup --yes"
     needs_preview = True
-    can_be_undone = False
+    can_be_undone = ends_ttls = False
     about_field_ttls = (
         "Those TTLs stay as they are, and do not count as the key's. Once a hash has a TTL itself, "
         "all of its fields go then at the latest."

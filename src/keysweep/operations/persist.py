@@ -62,7 +62,7 @@ class Persist(FilteredChange):
         without_backup="the old TTLs are not kept",
     )
     needs: frozenset[Fact] = frozenset({"ttl_ms"})
-    converges = True
+    converges = ends_ttls = True
     backup_kind = "ttls"
     about_field_ttls = (
         "Only the TTL of a key itself is removed. Fields with a TTL of their own still expire, and "

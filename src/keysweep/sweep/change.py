@@ -74,6 +74,7 @@ class Change(Operation):
 
     wording: Wording
     removes = False  # keys or members, and so frees memory
+    ends_ttls = False  # its keys have none afterwards, or are gone
     converges = False  # a second pass finds only keys that are new
     is_repeatable = True  # a key that is handled twice ends up as if it were handled once
     needs_preview = False  # even if nobody looks at it
@@ -321,6 +322,7 @@ class Change(Operation):
             until_clean=self.spec[opt.UNTIL_CLEAN],
             is_repeatable=self.is_repeatable,
             keeps_keys=not self.removes,
+            ends_ttls=self.ends_ttls,
             accounts_for_rows=self.selection.is_listed,
         )
         with self.open_backup():
