@@ -1,7 +1,6 @@
 """What the actions that work inside keys share: their parts, their counts and their backup."""
 
 import secrets
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -116,10 +115,6 @@ def weight_of(size: int, entries: int, bytes_per_unit: int = BYTES_PER_UNIT) -> 
     return 1 + size // max(1, entries) // bytes_per_unit
 
 
-def new_outcome() -> Outcome:
-    return Outcome(skipped=Counter(), failed=Counter(), parts=defaultdict(list))
-
-
 def as_parts(keys: list[bytes], kind: type[P]) -> list[P]:
     return cast(list[P], keys)
 
@@ -144,7 +139,7 @@ class CountEntries(OnEntries):
         return []
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        outcome = new_outcome()
+        outcome = Outcome()
         for part in as_parts(keys, Entries):
             count = self.deliver(part)
             self.watch.took(part.key, round(count * part.scale))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from keysweep.actions import Action, OnEntries, Outcome, Part, all_held
-from keysweep.actions.entries import Entries, answers, as_parts, new_outcome
+from keysweep.actions.entries import Entries, answers, as_parts
 from keysweep.actions.restoring import EXPIRED, exists_again
 from keysweep.client.link import Command, Reply
 from keysweep.client.scripts import script
@@ -53,7 +53,7 @@ class PutEntries(OnEntries):
         return [(b"EVAL", source, len(keys), *keys, *self._settings, *arguments)]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        letters, outcome = b"".join(chain.from_iterable(replies)).decode(), new_outcome()
+        letters, outcome = b"".join(chain.from_iterable(replies)).decode(), Outcome()
         outcome.skipped = {exists_again(): letters.count("s"), EXPIRED: letters.count("l")}
         failed = {OTHER_TYPE: letters.count("t"), NO_FIELD_TTLS: letters.count("n")}
         outcome.failed = {why: count for why, count in failed.items() if count}
@@ -94,7 +94,7 @@ class OpenSaved(Action):
         return [(b"EVAL", script("list_ends"), len(keys), *keys, *arguments)]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        outcome, saved = new_outcome(), self._saved
+        outcome, saved = Outcome(), self._saved
         lists: list[bytes] = []
         for key, (length, end, *found) in answers(keys, replies, Part):
             container, entry = saved.last(key)

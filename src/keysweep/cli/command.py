@@ -25,8 +25,8 @@ _MAX_COLUMN = 26  # where the explanations start; a longer option gets a line of
 _PACKAGE = Path(__file__).parents[1]
 # Any other command comes after these, in the help.
 _ORDER = (
-    "scan delete expire persist rename backup restore members flush apply runs audit check guard "
-    "demo lab"
+    "scan delete expire persist trim rename backup restore members flush apply runs audit check "
+    "enforce guard demo lab"
 )
 
 YES = Flag(

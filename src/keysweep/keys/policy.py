@@ -9,8 +9,8 @@ from keysweep.keys.glob import Glob, escape
 from keysweep.keys.regexes import TimedRegex
 from keysweep.keys.shape_patterns import any_segment
 from keysweep.text import KeyText, show
+from keysweep.units import first_few
 
-_MAX_SHOWN = 5
 # In a policy these match more than in an audit, which needs six digits to call something hex.
 _WIDER = {HEX: rb"[0-9a-fA-F]+", IP: b"(?:%s|%s)" % (KINDS[IP][0], KINDS[IP6][0])}
 
@@ -140,6 +140,4 @@ class Protection:
         self.rules = [rule for policy in policies for rule in policy.rules]
 
     def __str__(self) -> str:
-        shown = ", ".join(show(pattern.text) for pattern in self.patterns[:_MAX_SHOWN])
-        hidden = len(self.patterns) - _MAX_SHOWN
-        return f"{shown} and {hidden} more" if hidden > 0 else shown
+        return first_few(show(pattern.text) for pattern in self.patterns)

@@ -44,8 +44,8 @@ from keysweep.sweep.entries import EntryChange
 from keysweep.sweep.journal import Journal
 from keysweep.sweep.operation import Operation
 from keysweep.sweep.spec import Hooks, Spec
-from keysweep.sweep.verdict import first_few
 from keysweep.text import show
+from keysweep.units import first_few
 
 Steps = Mapping[Requirement, Change]
 

@@ -27,7 +27,7 @@ from keysweep.sweep.change import Change, require_scripting
 from keysweep.sweep.databases import Database
 from keysweep.sweep.journal import Journal
 from keysweep.sweep.spec import Spec
-from keysweep.sweep.verdict import first_few
+from keysweep.units import first_few
 
 _PREVIEW_S = 1.0
 _MOST_NAMED = 100

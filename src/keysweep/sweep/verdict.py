@@ -1,6 +1,6 @@
 """The only place that decides a status. Everything else gathers evidence, and has no say."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, TypedDict
@@ -8,9 +8,9 @@ from typing import NamedTuple, TypedDict
 from keysweep import units
 from keysweep.engine.events import Status
 from keysweep.errors import IncompleteError, KeysweepError, RefusedError
+from keysweep.units import first_few
 
 EXIT_CODES: dict[Status, int] = {"complete": 0, "failed": 1, "refused": 2, "incomplete": 3}
-_MOST_NAMED = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,9 +134,3 @@ def located(where: str, why: str) -> str:
     """Unless the reason names that server already."""
     is_named = why.startswith(f"cannot use {where.rpartition(' of ')[2]}:")
     return why if is_named else f"{where}: {why}"
-
-
-def first_few(texts: Iterable[str], between: str = ", ") -> str:
-    every = list(texts)
-    more = len(every) - _MOST_NAMED
-    return between.join(every[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
