@@ -139,3 +139,13 @@ def test_a_second_restore_of_a_list_that_has_grown_pushes_nothing(server, trimme
     server.redis.rpush("q", 50)
     assert restored(server.url, undo)
     assert list(map(int, server.redis.lrange("q", 0, -1))) == list(range(51))
+
+
+def test_a_list_that_was_refilled_between_two_runs_loses_no_saved_entry(server, trimmed):
+    trimmed(range(50), resume=True, pace=Pace(max_keys=20))
+    server.redis.delete("q")
+    refilled = [*range(8), *range(100, 142)]
+    undo = trimmed(refilled, resume=True)
+    assert not restored(server.url, undo)
+    assert restored(server.url, undo, replace=True)
+    assert list(map(int, server.redis.lrange("q", 0, -1))) == [*range(20), *refilled]

@@ -81,7 +81,8 @@ class SavedEntries:
     def _database(self) -> sqlite3.Connection:
         database = scratch_database()
         columns = "key, member, id, payload, expiry, mark, length, with_it, without_it"
-        database.execute(f"CREATE TABLE saved ({columns})")
+        database.execute(f"CREATE TABLE saved (row INTEGER PRIMARY KEY AUTOINCREMENT, {columns})")
+        database.execute(f"CREATE TABLE came_again (row, {columns})")  # or so it seemed
         database.execute("CREATE TABLE doubtful (key PRIMARY KEY)")  # may hold entries twice
         database.execute("CREATE TABLE removed (key PRIMARY KEY, last_row)")
         database.execute("CREATE TABLE begun (digest PRIMARY KEY, by_this_run)")
@@ -96,7 +97,7 @@ class SavedEntries:
     def add(self, frame: Frame) -> None:
         """In the file's order."""
         rows: list[tuple[object, ...]] = []
-        insert = "INSERT INTO saved VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        insert = "INSERT INTO saved VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
         with scratch_errors():
             for are_saved, records in groupby(frame, lambda record: bool(record.payload)):
                 if not are_saved:
@@ -115,7 +116,7 @@ class SavedEntries:
 
     def _settle(self, records: list[Record]) -> None:
         for is_removed, query in (
-            (True, "INSERT OR REPLACE INTO removed SELECT key, rowid FROM saved WHERE id = ?"),
+            (True, "INSERT OR REPLACE INTO removed SELECT key, row FROM saved WHERE id = ?"),
             (False, "DELETE FROM saved WHERE id = ?"),
         ):
             ids = [
@@ -130,20 +131,29 @@ class SavedEntries:
         fits = self._fits(key, length, [end])
         if not fits or (fits[0].start == AFTER_ALL and not fits[1:]):
             return
-        query = "SELECT mark FROM saved WHERE key = ? AND rowid >= ? ORDER BY rowid LIMIT ?"
+        query = "SELECT mark FROM saved WHERE key = ? AND row >= ? ORDER BY row LIMIT ?"
         marks = self._query(query, key, fits[0].start, END_ENTRIES)
         # Entries that were removed come again if the server loses writes, or if the list cycles.
-        may_have_stayed = fits[0].start > self._last_removed(key) and len(set(marks)) == len(marks)
+        removed = self._last_removed(key)
+        may_have_stayed = fits[0].start > removed and len(set(marks)) == len(marks)
         has_grown = may_have_stayed and length > fits[0].length
         if len(fits) == 1 and (length == fits[0].length or has_grown):
-            self._query("DELETE FROM saved WHERE key = ? AND rowid >= ?", key, fits[0].start)
+            query = (
+                "INSERT INTO came_again SELECT * FROM saved WHERE key = ? AND row BETWEEN ? AND ?"
+            )
+            self._query(query, key, fits[0].start, removed)
+            self._query("DELETE FROM saved WHERE key = ? AND row >= ?", key, fits[0].start)
         else:
             self._query("INSERT OR IGNORE INTO doubtful VALUES (?)", key)
 
     def finish(self) -> None:
-        """Of a member that was saved twice, the last counts."""
-        self._query("""DELETE FROM saved WHERE member NOT NULL AND rowid NOT IN
-            (SELECT max(rowid) FROM saved WHERE member NOT NULL GROUP BY key, member)""")
+        """A member that was saved twice counts once, and so does a removed entry that came back."""
+        if self._query("SELECT 1 FROM came_again LIMIT 1"):
+            self._query("""INSERT OR IGNORE INTO doubtful SELECT key FROM
+                (SELECT key, mark FROM came_again EXCEPT SELECT key, mark FROM saved)""")
+            self._query("INSERT INTO saved SELECT * FROM came_again WHERE key IN doubtful")
+        self._query("""DELETE FROM saved WHERE member NOT NULL AND row NOT IN
+            (SELECT max(row) FROM saved WHERE member NOT NULL GROUP BY key, member)""")
 
     def keys(self) -> Iterator[dict[bytes, int]]:
         """Page by page, each with the number of its entries."""
@@ -154,12 +164,12 @@ class SavedEntries:
 
     def last(self, key: bytes) -> tuple[Container, Entry]:
         """The key as it was last saved, and that entry."""
-        query = "SELECT payload, expiry FROM saved WHERE key = ? ORDER BY rowid DESC LIMIT 1"
+        query = "SELECT payload, expiry FROM saved WHERE key = ? ORDER BY row DESC LIMIT 1"
         ((payload, expires_at_ms),) = self._query(query, key)
         return Container.decode(payload)._replace(key=key), _entry(payload, expires_at_ms)
 
     def count(self, key: bytes, start: int = 0) -> int:
-        query = "SELECT count(*) FROM saved WHERE key = ? AND rowid >= ?"
+        query = "SELECT count(*) FROM saved WHERE key = ? AND row >= ?"
         return int(self._query(query, key, start)[0][0])
 
     def recall(self, begun: BegunLists, *, is_resumed: bool) -> None:
@@ -204,7 +214,7 @@ class SavedEntries:
             is_distinct = its_end == ends[-1] and len(set(end)) == END_ENTRIES
             has_grown = was_begun and is_distinct and length > its_length
             query = """SELECT 1 FROM saved WHERE key = ? AND mark =
-                (SELECT mark FROM saved WHERE key = ? ORDER BY rowid LIMIT 1) LIMIT 1 OFFSET 1"""
+                (SELECT mark FROM saved WHERE key = ? ORDER BY row LIMIT 1) LIMIT 1 OFFSET 1"""
             repeats = repeats or bool(self._query(query, key, key))
             is_sure = start == AFTER_ALL or (not repeats and (its_length == length or has_grown))
             return start if is_sure and not others else None
@@ -215,7 +225,7 @@ class SavedEntries:
         return AFTER_ALL if is_absent or length <= self._as_left(key).length else None
 
     def _as_left(self, key: bytes) -> _Fit:
-        query = "SELECT length - 1, without_it FROM saved WHERE key = ? ORDER BY rowid DESC LIMIT 1"
+        query = "SELECT length - 1, without_it FROM saved WHERE key = ? ORDER BY row DESC LIMIT 1"
         return _Fit(AFTER_ALL, *(self._query(query, key) or [(0, None)])[0])
 
     def _fits(self, key: bytes, length: int, ends: list[int]) -> list[_Fit]:
@@ -223,14 +233,14 @@ class SavedEntries:
         left = [fit for fit in [self._as_left(key)] if fit.end in ends]
         if left and length <= left[0].length:  # it has no room for any
             return left
-        query = f"""SELECT rowid, length, with_it FROM saved
+        query = f"""SELECT row, length, with_it FROM saved
             WHERE key = ? AND with_it IN ({", ".join(map(str, ends))}) LIMIT 2"""
         return left + [_Fit(*row) for row in self._query(query, key)]
 
     def entries(self, key: bytes, before: int) -> Iterator[tuple[bytes, list[Entry]]]:
         """Page by page, each with the key's type at the time. The last saved come first."""
-        query = """SELECT rowid, payload, expiry FROM saved WHERE key = ? AND rowid < ?
-            ORDER BY rowid DESC"""
+        query = """SELECT row, payload, expiry FROM saved WHERE key = ? AND row < ?
+            ORDER BY row DESC"""
         rows = [(before, b"", 0)]
         while rows:
             last, rows, size = rows[-1][0], [], 0
