@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 import keysweep
 from keysweep import Hooks, Pace, RefusedError
 from quirks import Quirk
-from rig import cli
+from rig import Midway, cli
 
 ELSEWHERE = "where the backup came from"
 
@@ -173,3 +174,42 @@ def test_a_restart_behind_a_port_mapping_needs_map_address(server, forward, tmp_
     for command in commands[1:] if all_dbs else commands[:1]:
         assert "--map-address" in cli(*command, code=2).stderr
         cli(*command, *mapped)
+
+
+def redirected_delete(port, elsewhere, max_stall, before=lambda: None):
+    def redirect():
+        before()
+        old, port.real = port.real, elsewhere
+        old.redis.client_kill_filter(_type="normal", skipme=True)
+
+    midway = Midway(20, redirect, then_hurry=True)
+    pace = Pace(rate=50, max_stall=max_stall)
+    return keysweep.delete(port.url, "k:*", pace=pace, hooks=midway.hooks)
+
+
+def wait_until_old(server):
+    while server.info("server").number("uptime_in_seconds") < 4:
+        time.sleep(0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("step", [1, -1], ids=["from production", "from staging"])
+def test_a_run_does_not_follow_its_address_to_another_server(production_and_staging, forward, step):
+    first, second = production_and_staging[::step]
+    for each in (first, second):
+        each.fill(k=2000)
+        each.call("WAIT", 1, 1000)
+    wait_until_old(second)
+    result = redirected_delete(forward(first), second, 3)
+    assert (result.status, len(second.keys("k:*"))) == ("incomplete", 2000)
+    assert "another server" in result.reason
+
+
+@pytest.mark.slow
+def test_a_run_follows_its_address_to_a_promoted_replica(server, stack, forward):
+    server.fill(k=2000)
+    wait_until_old(replica := server.replica(stack))
+    result = redirected_delete(
+        forward(server), replica, 30, lambda: replica.call("REPLICAOF", "NO", "ONE")
+    )
+    assert (result.status, replica.keys()) == ("complete", set())

@@ -16,6 +16,8 @@ from keysweep.client.turns import Call
 from keysweep.errors import RefusedError
 from keysweep.keys.slots import ALL_SLOTS
 
+_UPTIME_SLACK_S = 2  # INFO gives whole seconds
+
 
 @dataclass(frozen=True)
 class Gap:
@@ -125,7 +127,7 @@ class Standalone(Topology):
         # A replica that the user named can be read. A primary that becomes one cannot.
         self._must_be_primary = bool(name)
         self._replicas: set[Address] = set()
-        self._is_found = False
+        self._found: tuple[Node, float] | None = None  # the last, and when
 
     def find(self) -> Node:
         address = self.access.seeds[0] if not self._sentinels else self._ask_sentinels()
@@ -133,9 +135,14 @@ class Standalone(Topology):
         if self._must_be_primary and not node.is_primary:
             node.link.close()  # a name in DNS may lead to the new primary next time
             raise UnavailableError(f"it has become a replica of {node.primary_address}")
-        if self._is_found and node.myself:
+        if self._found and node.myself:
             raise UnavailableError("a node of a cluster answers at this address now")
-        self._must_be_primary, self._is_found = node.is_primary, True
+        if self._found and not (self._sentinels or _may_succeed(node, *self._found)):
+            node.link.close()
+            raise UnavailableError(
+                "another server answers at this address now; check where the address leads"
+            )
+        self._must_be_primary, self._found = node.is_primary, (node, time.monotonic())
         if self._sentinels:
             self._check_for_promotion(node)
         return node
@@ -189,3 +196,20 @@ class Standalone(Topology):
         super().close()
         if self._sentinels:
             self._sentinels.close()
+
+
+def _may_succeed(node: Node, earlier: Node, seen_at: float) -> bool:
+    """Whether it is that server, has been started since, or has replicated it up to then."""
+    now, then = node.info, earlier.info
+    if now.get("run_id") == then.get("run_id") or not ("run_id" in now and "run_id" in then):
+        return True
+    if (now.number("uptime_in_seconds") or 0) <= time.monotonic() - seen_at + _UPTIME_SLACK_S:
+        return True
+    if then.get("master_replid") == now.get("master_replid"):
+        return True
+    # A copy that was started from an RDB has the old replication id too, but an older offset.
+    offsets = [then.get("master_repl_offset")]
+    offsets += [replica.get("offset") for replica in then.numbered("slave").values()]
+    behind = min((int(each) for each in offsets if each and each.isdigit()), default=0)
+    is_heir = then.get("master_replid") == now.get("master_replid2")
+    return is_heir and (now.number("second_repl_offset") or 0) >= behind
