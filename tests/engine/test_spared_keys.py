@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -49,3 +50,17 @@ def test_a_new_connection_does_not_forget_them(server, sessions):
 def test_runs_with_a_limit_leave_none_behind(server, sessions):
     keysweep.delete(server.url, "s:*", resume=True, pace=Pace(max_keys=5000))
     assert server.redis.exists(*sessions[:4000]) == 0
+
+
+@pytest.mark.slow
+def test_runs_do_not_claim_together_a_part_where_one_has_spared_keys(server, sessions):
+    server.fill(other=KEYS)
+    set_expiry_times(server, "other:", KEYS, 3600)
+    delete, cancel = partial(keysweep.delete, server.url, "s:*", resume=True), threading.Event()
+    delete(pace=Pace(max_keys=KEYS // 2))
+    delete(pace=Pace(rate=1000), hooks=replace(Midway(1500, cancel.set).hooks, cancel=cancel))
+    ahead = server.redis.exists(*sessions)
+    server.fill(**{"s:new": KEYS})
+    last = delete(pace=Pace(max_keys=2 * ahead + KEYS * 45 // 100))  # round to 45%
+    assert server.redis.exists(*sessions)
+    assert "covered every part" not in last.reason

@@ -135,8 +135,9 @@ class Reporter:
     def _scans(self, state: RunState) -> dict[str, SavedScan]:
         scans = dict(state.unmet)
         for id, shard in state.in_use.items():
-            share = 0.0 if shard.scan.spared and not shard.scan.finished else shard.scan.share
-            covered = with_invocation(shard.scan.covered, self._started_at, share)
+            covered = with_invocation(shard.scan.covered, self._started_at, shard.scan.share)
+            if shard.scan.spared and not shard.scan.finished:
+                covered = ()  # shares add up only while no gap lies between them
             scans[id] = replace(shard.scan, covered=covered)
         return scans
 
