@@ -118,6 +118,16 @@ def test_a_connection_that_hangs_holds_up_the_others_only_briefly(clock):
     assert other.is_held
 
 
+def test_calls_do_not_wait_for_a_frozen_server_one_after_another(clock):
+    calls, began_at = [join() for _ in range(30)], clock.now
+    assert all(call.take(clock.tick, 0.001) for call in calls)
+    assert clock.now - began_at < 0.3
+    calls[0].end(0.001)
+    began_at = clock.now
+    assert calls[1].take(clock.tick, 0.001)
+    assert clock.now - began_at == pytest.approx(0.1, abs=0.002)
+
+
 def test_a_call_that_waits_for_its_turn_can_be_cancelled(server, near):
     server.fill(page=10)
     holder, cancel = Turns.on(("127.0.0.1", server.port), Call()), threading.Event()

@@ -47,6 +47,7 @@ class _Server:
     waiting: deque[threading.Condition] = field(default_factory=deque)
     holder: "Turns | None" = None
     taken_at: float = 0.0
+    unanswered: int = 0  # turns in a row that have run out
     reserved_for: Call | None = None
     reserved_until: float = 0.0
     ready_at: float = 0.0
@@ -157,7 +158,9 @@ class Turns:
         server = self._server
         with place:
             now = server.active_at[self._call] = time.monotonic()
-            due_at = server.taken_at + _LONGEST_TURN_S if server.holder else server.ready_at
+            # Ever shorter, or a call would sit out a frozen server once for each call before it.
+            longest_s = _LONGEST_TURN_S * 0.5**server.unanswered
+            due_at = server.taken_at + longest_s if server.holder else server.ready_at
             if server.reserved_for:
                 due_at = max(due_at, server.reserved_until)
             if server.waiting[0] is not place:
@@ -167,6 +170,7 @@ class Turns:
                 place.wait(min(_RESERVED_S if server.holder else _POLL_S, due_at - now))
                 return False
             server.reserved_for = None
+            server.unanswered += server.holder is not None
             if server.round_trip_s <= NEAR_S:
                 server.holder, server.taken_at = self, now
             else:
@@ -182,6 +186,7 @@ class Turns:
         with server.lock:
             server.spent_s += cost_s + _WRITE_S
             self._spent_s += cost_s + _WRITE_S
+            server.unanswered = 0
             if self.is_held:
                 since = max(server.ready_at, server.taken_at - CATCH_UP_S)
                 server.holder, server.ready_at = None, since + _rest_s(cost_s, self._share)
