@@ -9,8 +9,9 @@ import pytest
 
 import keysweep
 from keysweep import Hooks, Pace, RefusedError
+from keysweep.lab.topologies import is_in_sync, until
 from quirks import Quirk
-from rig import Midway, cli
+from rig import Midway, Server, cli
 
 ELSEWHERE = "where the backup came from"
 
@@ -213,3 +214,20 @@ def test_a_run_follows_its_address_to_a_promoted_replica(server, stack, forward)
         forward(server), replica, 30, lambda: replica.call("REPLICAOF", "NO", "ONE")
     )
     assert (result.status, replica.keys()) == ("complete", set())
+
+
+@pytest.mark.slow
+def test_a_run_follows_its_address_to_a_replica_that_was_added_since(stack, server, forward):
+    old, new = (stack.enter_context(Server(server.program)) for _ in range(2))
+    old.fill(k=5000)
+    wait_until_old(new)
+
+    def hand_over():
+        new.call("REPLICAOF", "127.0.0.1", old.port)
+        until(lambda: is_in_sync(old, new))
+        keys = old.redis.dbsize()
+        until(lambda: old.redis.dbsize() < keys - 50)  # the run has had time to see the replica
+        new.call("REPLICAOF", "NO", "ONE")
+
+    result = redirected_delete(forward(old), new, 10, hand_over)
+    assert (result.status, new.keys()) == ("complete", set())

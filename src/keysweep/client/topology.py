@@ -10,7 +10,15 @@ from dataclasses import dataclass, field
 from keysweep.client.access import Access
 from keysweep.client.address import Address
 from keysweep.client.link import DroppedError, Link, UnavailableError
-from keysweep.client.node import INSPECTION, INSPECTION_S, Node, node_from, read_new_node, read_node
+from keysweep.client.node import (
+    INSPECTION,
+    INSPECTION_S,
+    Info,
+    Node,
+    node_from,
+    read_new_node,
+    read_node,
+)
 from keysweep.client.sentinel import Sentinels
 from keysweep.client.turns import Call
 from keysweep.errors import RefusedError
@@ -143,6 +151,7 @@ class Standalone(Topology):
                 "another server answers at this address now; check where the address leads"
             )
         self._must_be_primary, self._found = node.is_primary, (node, time.monotonic())
+        node.link.last_metrics = []  # they may be those of an earlier call
         if self._sentinels:
             self._check_for_promotion(node)
         return node
@@ -205,6 +214,13 @@ def _may_succeed(node: Node, earlier: Node, seen_at: float) -> bool:
         return True
     if (now.number("uptime_in_seconds") or 0) <= time.monotonic() - seen_at + _UPTIME_SLACK_S:
         return True
+    # A primary takes a new replication id when it gets its first replica, as in a migration.
+    return any(_has_replicated(now, each) for each in (then, Info(earlier.link.last_metrics)))
+
+
+def _has_replicated(now: Info, then: Info) -> bool:
+    if "master_replid" not in then:
+        return False
     if then.get("master_replid") == now.get("master_replid"):
         return True
     # A copy that was started from an RDB has the old replication id too, but an older offset.
