@@ -149,3 +149,20 @@ def test_a_list_that_was_refilled_between_two_runs_loses_no_saved_entry(server, 
     assert not restored(server.url, undo)
     assert restored(server.url, undo, replace=True)
     assert list(map(int, server.redis.lrange("q", 0, -1))) == [*range(20), *refilled]
+
+
+@pytest.mark.parametrize("saved", [9, 10])
+def test_equal_entries_are_restored_once_to_a_list_that_was_emptied(server, trimmed, saved):
+    undo = trimmed(["x"] * (10 + saved))
+    server.redis.delete("q")
+    assert restored(server.url, undo)
+    assert not restored(server.url, undo)
+    assert server.redis.llen("q") == saved
+
+
+def test_entries_behind_a_newer_one_are_not_pushed_again_to_a_list_that_has_shrunk(server, trimmed):
+    undo = trimmed(range(13))
+    assert restored(server.url, undo)
+    server.redis.pipeline().lpush("q", "requeued").rpop("q", 5).execute()
+    assert not restored(server.url, undo)
+    assert server.redis.llen("q") == 9

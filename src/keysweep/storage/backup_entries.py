@@ -208,7 +208,7 @@ class SavedEntries:
             return AFTER_ALL
         marks = _marks(end)  # a short list was known by fewer, and may have grown
         ends = [crc32(marks[: 4 * count]) for count in range(1, len(end) + 1)]
-        if fits := self._fits(key, length, ends):
+        if fits := self._fits(key, length, ends, was_begun=was_begun):
             (start, its_length, its_end), *others = fits
             # Any end can come about again, as when the entries cycle and are popped up to there.
             is_distinct = its_end == ends[-1] and len(set(end)) == END_ENTRIES
@@ -222,16 +222,20 @@ class SavedEntries:
         if self._query("SELECT 1 FROM saved WHERE key = ? AND mark = ? LIMIT 1", key, ends[0]):
             return None
         is_absent = not has_last and length <= SEARCHED_ENTRIES
-        return AFTER_ALL if is_absent or length <= self._as_left(key).length else None
+        has_no_room = not was_begun and length <= self._as_left(key).length
+        return AFTER_ALL if is_absent or has_no_room else None
 
     def _as_left(self, key: bytes) -> _Fit:
         query = "SELECT length - 1, without_it FROM saved WHERE key = ? ORDER BY row DESC LIMIT 1"
         return _Fit(AFTER_ALL, *(self._query(query, key) or [(0, None)])[0])
 
-    def _fits(self, key: bytes, length: int, ends: list[int]) -> list[_Fit]:
+    def _fits(
+        self, key: bytes, length: int, ends: list[int], *, was_begun: bool = False
+    ) -> list[_Fit]:
         """The places at which the list had such an end: none, the only one, or some of several."""
         left = [fit for fit in [self._as_left(key)] if fit.end in ends]
-        if left and length <= left[0].length:  # it has no room for any
+        # It has no room for any, unless pops at its other end have made room for a restore.
+        if left and length <= left[0].length and not was_begun:
             return left
         query = f"""SELECT row, length, with_it FROM saved
             WHERE key = ? AND with_it IN ({", ".join(map(str, ends))}) LIMIT 2"""
