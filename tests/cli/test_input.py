@@ -181,3 +181,17 @@ def test_a_thread_that_cannot_start_is_explained(server, stack):
     process = spawn(stack, "scan", "-u", server.url, preexec_fn=leave_no_room_for_a_stack)
     complaint = process.communicate(timeout=20)[1]
     assert (process.returncode, "ulimit -u" in complaint, "bug" in complaint) == (1, True, False)
+
+
+@pytest.mark.parametrize("flag", ["--exclude", "--backup", "--note"])
+def test_an_option_that_lacks_its_value_does_not_swallow_the_next(server, flag):
+    server.put("k:1")
+    done = cli("delete", "k:*", flag, "--dry-run", "-y", "-u", server.url, code=2)
+    assert f"{flag} needs a value" in done.stderr
+    assert server.keys() == {b"k:1"}
+
+
+def test_a_value_that_looks_like_an_option_can_be_given(server):
+    server.put("--yes", "-1", "--no")
+    cli("delete", "--exclude=--yes", "--exclude", "-1", "-y", "-u", server.url, "--", "-*")
+    assert server.keys() == {b"--yes", b"-1"}

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -89,6 +90,21 @@ class Command(click.Command):
             _Flag(each) if each.all_flags else _argument(each) for each in every
         ]
         super().__init__(name, params=parameters, help=self.summary)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Click takes any word as a value, so `--exclude $UNSET --dry-run` would be no dry run."""
+        rest = super().parse_args(ctx, list(args))
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        flags = {flag: option for option in options for flag in option.opts}
+        words = iter(() if ctx.resilient_parsing else args)
+        for word in takewhile(lambda word: word != "--", words):
+            takes_value = word in flags and not flags[word].is_flag
+            if takes_value and (following := next(words, "").partition("=")[0]) in flags:
+                raise RefusedError(
+                    f"{word} needs a value, but the option {following} follows it. If that is the "
+                    f"value, write {max(flags[word].opts, key=len)}={following}"
+                )
+        return rest
 
     def invoke(self, ctx: click.Context) -> int:
         return self.run(ctx.params)
