@@ -49,7 +49,8 @@ def _false_reports(run):
     if command.is_undo and INDEX in run.app.written:
         return  # members are put back as well as keys
     blurring = {*UNDO_CHANGES, set_own_ttls, take_keys_out_of_the_index}
-    if command.is_repeatable and not faults & blurring and changed > handled:
+    copies = len(run.app.moved_from) if command.is_undo else 0  # see Restore.wrong_keys
+    if command.is_repeatable and not faults & blurring and changed > handled + copies:
         yield "changed", f"is {changed}, and {handled} keys changed"
     if faults <= KEEP_THE_SCAN and matched > command.most_matches():
         yield "matched", f"is {matched}, of {command.most_matches()} keys that can match"
