@@ -4,6 +4,7 @@ import pytest
 
 import keysweep
 from keysweep import Hooks, RefusedError, Selection
+from quirks import Quirk
 from rig import one_line
 
 
@@ -60,3 +61,20 @@ def test_skipped_keys_are_matches(server):
     assert "--max-matches cannot be negative" in complaint
     with pytest.raises(RefusedError, match="more than 19"):
         keysweep.expire(server.url, "k:*", ttl=600, max_matches=19)
+
+
+def test_a_lost_reply_is_not_taken_for_more_matches(server, stack):
+    server.redis.set("k:1", "x", ex=3600)
+    lost = []
+
+    def dropping(command, forward):
+        reply = forward(command)
+        if not lost and server.redis.ttl("k:1") == -1:
+            lost.append(command)
+            raise ConnectionError
+        return reply
+
+    url = stack.enter_context(Quirk(server, dropping)).url
+    result = keysweep.persist(url, "k:*", max_matches=1)
+    assert "reply was lost" in result.reason
+    assert "more keys match" not in result.reason

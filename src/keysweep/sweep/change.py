@@ -384,6 +384,8 @@ class Change(Operation):
         rest = self._cover(Run(job, self.control, resume_from=ending.scans), ending.counts.changed)
         if matches_in(rest.counts) > sum(rest.counts.failed.values()):
             more = "more keys match than were counted before the run"
+            if ending.counts.unknown:
+                more = "keys whose reply was lost may have counted twice"
             left = f"{ending.left}, and {more}. Check the selection before you raise it"
             return replace(ending, left=left)
         if not rest.is_covered:
