@@ -222,12 +222,16 @@ def test_a_run_follows_its_address_to_a_replica_that_was_added_since(stack, serv
     old.fill(k=5000)
     wait_until_old(new)
 
+    def let_it_look():
+        keys = old.redis.dbsize()
+        until(lambda: old.redis.dbsize() < keys - 30)
+
     def hand_over():
         new.call("REPLICAOF", "127.0.0.1", old.port)
         until(lambda: is_in_sync(old, new))
-        keys = old.redis.dbsize()
-        until(lambda: old.redis.dbsize() < keys - 50)  # the run has had time to see the replica
+        let_it_look()
         new.call("REPLICAOF", "NO", "ONE")
+        let_it_look()
 
-    result = redirected_delete(forward(old), new, 10, hand_over)
+    result = redirected_delete(forward(old), new, 30, hand_over)
     assert (result.status, new.keys()) == ("complete", set())

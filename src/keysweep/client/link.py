@@ -122,7 +122,7 @@ class Link:
         self.is_redis_or_valkey: dict[str, bool] = {}  # by run_id, once that has been worked out
         # Replies to an inspection that went with a batch: when they came, and `bytes_sent` then.
         self.inspection: tuple[list[Reply], float, int] | None = None
-        self.last_metrics: list[Reply] = []  # what a throttle last read of INFO
+        self.first_metrics: dict[str, list[Reply]] = {}  # by replication id, as a throttle saw it
         self.is_open = True
         self.has_time = False  # the server is known to answer TIME
         self.server_time_s = 0.0  # by its own clock, when it ended the last batch

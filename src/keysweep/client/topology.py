@@ -151,7 +151,7 @@ class Standalone(Topology):
                 "another server answers at this address now; check where the address leads"
             )
         self._must_be_primary, self._found = node.is_primary, (node, time.monotonic())
-        node.link.last_metrics = []  # they may be those of an earlier call
+        node.link.first_metrics = {}  # they may be those of an earlier call
         if self._sentinels:
             self._check_for_promotion(node)
         return node
@@ -215,7 +215,8 @@ def _may_succeed(node: Node, earlier: Node, seen_at: float) -> bool:
     if (now.number("uptime_in_seconds") or 0) <= time.monotonic() - seen_at + _UPTIME_SLACK_S:
         return True
     # A primary takes a new replication id when it gets its first replica, as in a migration.
-    return any(_has_replicated(now, each) for each in (then, Info(earlier.link.last_metrics)))
+    later = map(Info, list(earlier.link.first_metrics.values()))
+    return any(_has_replicated(now, each) for each in (then, *later))
 
 
 def _has_replicated(now: Info, then: Info) -> bool:

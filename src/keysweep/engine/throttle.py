@@ -196,7 +196,7 @@ class Throttle:
         assert asked
         if replies:
             metrics, info = self._reader.parse(replies)
-            self._link.last_metrics = replies
+            self._link.first_metrics.setdefault(info.get("master_replid", ""), replies)
             if node.is_primary and info.get("role", "master") != "master":
                 raise UnavailableError("it has become a replica")
         self._last, self._read, now = metrics, asked, time.monotonic()
