@@ -211,8 +211,10 @@ def _prune() -> None:
 
 def _paths_of(ids: Set[str]) -> list[Path]:
     """Newest first."""
+    if not os.access(folder := state_folder(), os.F_OK):  # most applications never make it
+        return []
     found = []
-    with suppress(OSError), os.scandir(state_folder()) as files:
+    with suppress(OSError), os.scandir(folder) as files:
         for file in files:
             if file.name.endswith(".json"):
                 with suppress(OSError, ValueError, TypeError, KeyError):
