@@ -33,7 +33,7 @@ def test_a_stopped_delete_has_left_keys_behind_its_cursor_and_resumes(server, se
 
 
 @pytest.mark.parametrize("call", [keysweep.delete, keysweep.persist])
-@pytest.mark.parametrize("options", [{}, {"max_matches": KEYS}])
+@pytest.mark.parametrize("options", [{}, {"max_matches": KEYS}, {"pace": Pace(max_keys=KEYS)}])
 def test_every_key_is_changed_and_counted_once(server, sessions, call, options):
     result = call(server.url, "s:*", **options)
     assert (result.status, result.matched, result.changed) == ("complete", KEYS, KEYS)

@@ -97,9 +97,7 @@ def spares_one_in(job: Job, node: Node) -> int:
     It goes in SCAN's order, so it would cross all that the run has just emptied, for up to 25 ms.
     A few keys that stay until the end stop it early.
     """
-    if not (job.ends_ttls and job.is_repeatable and isinstance(job.source, Keyspace)):
-        return 0
-    if job.pace.max_keys or job.pace.max_time:  # such runs must cover every part between them
+    if not (job.may_spare and job.is_repeatable and isinstance(job.source, Keyspace)):
         return 0
     expires = node.info.record(f"db{job.target.db}").get("expires", "")
     has_many = expires.isdigit() and int(expires) >= _MANY_TTLS

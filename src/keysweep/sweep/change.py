@@ -316,13 +316,17 @@ class Change(Operation):
         # Other databases of the same server may have been emptied since it was opened.
         nodes = target.topology.take_snapshot({}).nodes if self.is_several else target.nodes
         self._memory_before = {node.run_id: node.info for node in nodes}
+        # Such runs must cover every part between them.
+        is_one_of_many = self.spec[opt.RESUME] and (
+            self.job.pace.max_keys or self.job.pace.max_time
+        )
         job = replace(
             self.job,
             actions=self._noticing(self.admitted_actions),
             until_clean=self.spec[opt.UNTIL_CLEAN],
             is_repeatable=self.is_repeatable,
             keeps_keys=not self.removes,
-            ends_ttls=self.ends_ttls,
+            may_spare=self.ends_ttls and not is_one_of_many,
             accounts_for_rows=self.selection.is_listed,
         )
         with self.open_backup():
