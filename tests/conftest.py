@@ -5,9 +5,9 @@ from collections import Counter
 from contextlib import ExitStack
 
 import pytest
-import unhurried
 from hypothesis import HealthCheck, settings
 
+import unhurried
 from keysweep.client.throwaway import find_server
 from rig import PATIENT_NODES, Cluster, Server, chromium
 

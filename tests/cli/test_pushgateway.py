@@ -9,11 +9,11 @@ from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
-from ports import free_port
 from prometheus_client.parser import text_string_to_metric_families
 
 import keysweep
 from keysweep.lab.topologies import until
+from ports import free_port
 from rig import cli, one_line
 
 GET = Path(__file__).parents[2] / "scripts" / "get-pushgateway"

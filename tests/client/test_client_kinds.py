@@ -6,10 +6,10 @@ import inspect
 import pytest
 import redis.asyncio
 import valkey.asyncio
-from ports import free_port
 
 import keysweep
 from keysweep import FailedError, RefusedError
+from ports import free_port
 from rig import Server
 from scene import SentinelServer
 

@@ -7,7 +7,6 @@ from unittest import mock
 import pytest
 import redis
 from django.core.cache.backends.redis import RedisCacheClient
-from ports import free_port
 from redis.backoff import NoBackoff
 from redis.cache import CacheConfig
 from redis.retry import Retry
@@ -15,6 +14,7 @@ from redis.retry import Retry
 import keysweep
 from keysweep import FailedError, RefusedError
 from keysweep.client_libraries import run_blocking, take_connection
+from ports import free_port
 from quirks import Quirk, unknown
 from scene import SentinelServer
 

@@ -7,10 +7,10 @@ import pytest
 import redis
 import trustme
 import valkey
-from ports import free_port
 
 import keysweep
 from keysweep.lab.topologies import form_cluster
+from ports import free_port
 from quirks import HANG_UP, Quirk, unknown
 from rig import Server, cli, cli_json, one_line
 

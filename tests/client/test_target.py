@@ -1,7 +1,7 @@
 import pytest
-from ports import free_port
 
 from keysweep import Address, Login, RefusedError, Sentinel, Target
+from ports import free_port
 from quirks import Quirk, unknown
 from rig import cli, cli_json, one_line
 

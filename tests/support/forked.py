@@ -9,9 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-import unhurried
-
 import keysweep
+import unhurried
 from keysweep.cli.main import main
 
 _FORKS = multiprocessing.get_context("forkserver")

@@ -16,7 +16,6 @@ from unittest import mock
 import pytest
 import redis
 from playwright.sync_api import sync_playwright
-from ports import free_port
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
@@ -32,6 +31,7 @@ from keysweep.lab.topologies import (
     until,
 )
 from keysweep.lab.workload import fill
+from ports import free_port
 
 KEYSWEEP = [sys.executable, "-m", "keysweep"]
 # A cluster node answers nobody while it syncs nodes.conf, which takes seconds on a busy disk.

@@ -4,12 +4,12 @@ import threading
 from contextlib import suppress
 
 import redis
-from ports import free_port
 
 import keysweep
 from keysweep import Pace
 from keysweep.client.throwaway import Throwaway
 from keysweep.lab.topologies import until
+from ports import free_port
 from rig import Midway
 
 SESSIONS = USERS = 12_000
