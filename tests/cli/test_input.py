@@ -195,3 +195,19 @@ def test_a_value_that_looks_like_an_option_can_be_given(server):
     server.put("--yes", "-1", "--no")
     cli("delete", "--exclude=--yes", "--exclude", "-1", "-y", "-u", server.url, "--", "-*")
     assert server.keys() == {b"--yes", b"-1"}
+
+
+@pytest.mark.parametrize("words", [["-n3"], ["-yn", "3"]])
+def test_a_short_option_with_more_attached_is_not_swallowed_either(server, words):
+    server.put("k:1")
+    done = cli("delete", "k:*", "--exclude", *words, "-y", "-u", server.url, code=2)
+    assert "--exclude needs a value" in done.stderr
+    assert server.keys() == {b"k:1"}
+
+
+def test_a_glob_a_sentence_and_a_password_may_start_like_a_short_option(server):
+    server.put("k:1")
+    server.redis.execute_command("ACL", "SETUSER", "dashed", "on", ">-n3", "~*", "+@all")
+    values = ["--exclude", "-new:*", "--note", "-n was wrong", "--user", "dashed", "-a", "-n3"]
+    cli("delete", "k:*", *values, "-y", "-u", server.url)
+    assert not server.keys()

@@ -1,5 +1,6 @@
 """Making a Click command of declared options, and reading what was typed."""
 
+import re
 import shutil
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -98,11 +99,14 @@ class Command(click.Command):
         flags = {flag: option for option in options for flag in option.opts}
         words = iter(() if ctx.resilient_parsing else args)
         for word in takewhile(lambda word: word != "--", words):
-            takes_value = word in flags and not flags[word].is_flag
-            if takes_value and (following := next(words, "").partition("=")[0]) in flags:
+            value = next(words, "") if word in flags and not flags[word].is_flag else ""
+            # A short option can have more attached, as in -n3. A password can look like anything.
+            is_short = re.fullmatch(r"-\w[^\s*]*", value) and word not in ("-a", "--pass")
+            if (following := value[:2] if is_short else value.partition("=")[0]) in flags:
                 raise RefusedError(
                     f"{word} needs a value, but the option {following} follows it. If that is the "
                     f"value, write {max(flags[word].opts, key=len)}={following}"
+                    + ("" if following == value else "...")
                 )
         return rest
 
