@@ -197,8 +197,8 @@ def test_a_value_that_looks_like_an_option_can_be_given(server):
     assert server.keys() == {b"--yes", b"-1"}
 
 
-@pytest.mark.parametrize("words", [["-n3"], ["-yn", "3"]])
-def test_a_short_option_with_more_attached_is_not_swallowed_either(server, words):
+@pytest.mark.parametrize("words", [["-n3"], ["-yn", "3"], ["--dryrun"]])
+def test_a_joined_or_mistyped_option_is_not_swallowed_either(server, words):
     server.put("k:1")
     done = cli("delete", "k:*", "--exclude", *words, "-y", "-u", server.url, code=2)
     assert "--exclude needs a value" in done.stderr

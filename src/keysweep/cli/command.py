@@ -100,9 +100,12 @@ class Command(click.Command):
         words = iter(() if ctx.resilient_parsing else args)
         for word in takewhile(lambda word: word != "--", words):
             value = next(words, "") if word in flags and not flags[word].is_flag else ""
-            # A short option can have more attached, as in -n3. A password can look like anything.
-            is_short = re.fullmatch(r"-\w[^\s*]*", value) and word not in ("-a", "--pass")
-            if (following := value[:2] if is_short else value.partition("=")[0]) in flags:
+            # A short option can have more attached, as in -n3, and a long one can be mistyped.
+            found = re.fullmatch(r"(-\w)[^\s*]*|(--[a-z][\w-]*)(=.*)?", value)
+            following = (found[1] or found[2]) if found else ""
+            if word in ("-a", "--pass"):  # a password can look like anything
+                following = value if value in flags else ""
+            if following in flags or following.startswith("--"):
                 raise RefusedError(
                     f"{word} needs a value, but the option {following} follows it. If that is the "
                     f"value, write {max(flags[word].opts, key=len)}={following}"
