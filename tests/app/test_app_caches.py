@@ -136,6 +136,22 @@ def test_callers_do_not_queue_behind_failing_loads_past_the_timeout(server):
     assert store.cached(cache, lambda: "up", id=1) == b"up"
 
 
+@pytest.mark.slow
+def test_no_caller_begins_a_load_that_would_fail_after_the_timeout(server):
+    store, cache = Store(server.redis), Cache("site", "down:{id:int}", ttl=600, load_timeout=2.5)
+    loads = []
+
+    def load():
+        loads.append(threading.get_ident())
+        threading.Event().wait(1)
+        raise KeyError
+
+    with ThreadPoolExecutor(3) as pool:
+        calls = [pool.submit(store.cached, cache, load, id=1) for _ in range(3)]
+    assert len(loads) <= 2
+    assert all(call.exception() for call in calls)
+
+
 def test_a_stuck_loader_is_waited_for_only_so_long_and_a_slow_one_still_stores(client):
     store, cache = Store(client), Cache("site", "slow:{id:int}", ttl=600, load_timeout=0.01)
 

@@ -45,13 +45,18 @@ async def load_or_wait(
 async def _claim(adapter: Adapter, entry: Entry[Any, Any], token: str) -> list[Stored] | int:
     """Waits for the value, or for our turn. Behind failing loads, a turn could take any time."""
     timeout_ms, wait_s = entry.cache.load_timeout_ms, _FIRST_WAIT_S
-    deadline = time.monotonic() + timeout_ms / 1000
+    began_at = time.monotonic()
+    deadline, may_load = began_at + timeout_ms / 1000, True
     seen: set[Stored] = set()
     while not isinstance(
-        claim := await adapter.run(_CLAIM, (entry.key,), token, timeout_ms), list | int
+        claim := await adapter.run(_CLAIM, (entry.key,), token, timeout_ms, int(may_load)),
+        list | int,
     ):
         seen |= (loaders := set(claim.split()))
-        if seen != loaders and time.monotonic() + wait_s >= deadline:
+        now = time.monotonic()
+        # After a failure, its own load would probably take as long as the others, and fail too.
+        may_load = seen == loaders or now + wait_s + (now - began_at) / len(seen) < deadline
+        if seen != loaders and now + wait_s >= deadline:
             raise FailedError(
                 f"{entry.cache!r} has no value within its load_timeout of {timeout_ms / 1000:g} s: "
                 "another caller's load has failed, or its entry was deleted; try again later"
