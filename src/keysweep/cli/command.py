@@ -24,6 +24,7 @@ Options = Sequence[Option[Any]]
 
 _MIN_WIDTH, _MAX_WIDTH = 50, 100
 _MAX_COLUMN = 26  # where the explanations start; a longer option gets a line of its own
+_LIKE_AN_OPTION = re.compile(r"--?[A-Za-z][^\s*]*")  # known or not; but no sentence or pattern
 _PACKAGE = Path(__file__).parents[1]
 # Any other command comes after these, in the help.
 _ORDER = (
@@ -100,16 +101,15 @@ class Command(click.Command):
         words = iter(() if ctx.resilient_parsing else args)
         for word in takewhile(lambda word: word != "--", words):
             value = next(words, "") if word in flags and not flags[word].is_flag else ""
-            # A short option can have more attached, as in -n3, and a long one can be mistyped.
-            found = re.fullmatch(r"(-\w)[^\s*]*|(--[a-z][\w-]*)(=.*)?", value)
-            following = (found[1] or found[2]) if found else ""
-            if word in ("-a", "--pass"):  # a password can look like anything
-                following = value if value in flags else ""
-            if following in flags or following.startswith("--"):
+            name = value.partition("=")[0]
+            is_password = word in ("-a", "--pass") and value not in flags  # it can be any text
+            if _LIKE_AN_OPTION.fullmatch(name) and not is_password:
+                # What is attached to a short option can be a password.
+                shown = name if name.startswith("--") else name[:2]
                 raise RefusedError(
-                    f"{word} needs a value, but the option {following} follows it. If that is the "
-                    f"value, write {max(flags[word].opts, key=len)}={following}"
-                    + ("" if following == value else "...")
+                    f"{word} needs a value, but the next word, which starts with {shown}, looks "
+                    "like an option. If it is the value, join the two as in "
+                    f"{max(flags[word].opts, key=len)}=VALUE"
                 )
         return rest
 
