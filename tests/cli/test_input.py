@@ -197,7 +197,9 @@ def test_a_value_that_looks_like_an_option_can_be_given(server):
     assert server.keys() == {b"--yes", b"-1"}
 
 
-@pytest.mark.parametrize("words", [["-n3"], ["-yn", "3"], ["--dryrun"], ["-dry-run"], ["--Dry-run"]])
+@pytest.mark.parametrize(
+    "words", [["-n3"], ["-yn", "3"], ["--dryrun"], ["-dry-run"], ["--Dry-run"]]
+)
 def test_a_joined_or_mistyped_option_is_not_swallowed_either(server, words):
     server.put("k:1")
     done = cli("delete", "k:*", "--exclude", *words, "-y", "-u", server.url, code=2)

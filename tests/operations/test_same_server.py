@@ -188,8 +188,8 @@ def redirected_delete(port, elsewhere, max_stall, before=lambda: None):
     return keysweep.delete(port.url, "k:*", pace=pace, hooks=midway.hooks)
 
 
-def wait_until_old(server):
-    while server.info("server").number("uptime_in_seconds") < 4:
+def wait_until_old(server, seconds=4):
+    while server.info("server").number("uptime_in_seconds") < seconds:
         time.sleep(0.1)
 
 
@@ -204,6 +204,21 @@ def test_a_run_does_not_follow_its_address_to_another_server(production_and_stag
     result = redirected_delete(forward(first), second, 3)
     assert (result.status, len(second.keys("k:*"))) == ("incomplete", 2000)
     assert "another server" in result.reason
+
+
+@pytest.mark.slow
+def test_a_server_that_ran_beside_the_first_is_not_its_restart(start, forward):
+    first, second = start(), start()
+    first.fill(k=3000)
+
+    def start_second():
+        second.kill()
+        second.start()
+        second.fill(k=100)
+        wait_until_old(second, 6)
+
+    result = redirected_delete(forward(first), second, 3, start_second)
+    assert (result.status, len(second.keys())) == ("incomplete", 100)
 
 
 @pytest.mark.slow

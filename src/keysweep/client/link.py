@@ -114,7 +114,7 @@ class Link:
     def __init__(self, sock: socket.socket, address: Address, patience: Patience) -> None:
         self.patience = patience
         self.address = address
-        self.opened_at = time.monotonic()
+        self.opened_at = self.answered_at = time.monotonic()
         self.unanswered = 0  # writes
         self.is_reusable = False  # it is as it was after the login, and the server is a primary
         self.is_direct = False  # the server has shown that no proxy or NAT stands between
@@ -283,7 +283,7 @@ class Link:
 
     def take_replies(self) -> list[Reply]:
         replies, self._replies, self.asked_at = self._replies, [], math.inf
-        self.unanswered = max(0, self.unanswered - 1)
+        self.unanswered, self.answered_at = max(0, self.unanswered - 1), time.monotonic()
         return replies
 
     def bear_silence(self, give_up: GiveUp) -> None:

@@ -135,7 +135,7 @@ class Standalone(Topology):
         # A replica that the user named can be read. A primary that becomes one cannot.
         self._must_be_primary = bool(name)
         self._replicas: set[Address] = set()
-        self._found: tuple[Node, float] | None = None  # the last, and when
+        self._found: Node | None = None  # by the last inspection
 
     def find(self) -> Node:
         address = self.access.seeds[0] if not self._sentinels else self._ask_sentinels()
@@ -145,12 +145,12 @@ class Standalone(Topology):
             raise UnavailableError(f"it has become a replica of {node.primary_address}")
         if self._found and node.myself:
             raise UnavailableError("a node of a cluster answers at this address now")
-        if self._found and not (self._sentinels or _may_succeed(node, *self._found)):
+        if self._found and not (self._sentinels or _may_succeed(node, self._found)):
             node.link.close()
             raise UnavailableError(
                 "another server answers at this address now; check where the address leads"
             )
-        self._must_be_primary, self._found = node.is_primary, (node, time.monotonic())
+        self._must_be_primary, self._found = node.is_primary, node
         node.link.first_metrics = {}  # they may be those of an earlier call
         if self._sentinels:
             self._check_for_promotion(node)
@@ -207,12 +207,13 @@ class Standalone(Topology):
             self._sentinels.close()
 
 
-def _may_succeed(node: Node, earlier: Node, seen_at: float) -> bool:
-    """Whether it is that server, has been started since, or has replicated it up to then."""
+def _may_succeed(node: Node, earlier: Node) -> bool:
+    """Whether it is that server, has started since that last answered, or was its replica."""
     now, then = node.info, earlier.info
     if now.get("run_id") == then.get("run_id") or not ("run_id" in now and "run_id" in then):
         return True
-    if (now.number("uptime_in_seconds") or 0) <= time.monotonic() - seen_at + _UPTIME_SLACK_S:
+    silent_s = time.monotonic() - earlier.link.answered_at
+    if (now.number("uptime_in_seconds") or 0) <= silent_s + _UPTIME_SLACK_S:
         return True
     # A primary takes a new replication id when it gets its first replica, as in a migration.
     later = map(Info, list(earlier.link.first_metrics.values()))
