@@ -55,17 +55,17 @@ def either(path: str) -> tuple[Any, ...]:
     return classes(path, f"asyncio.{path}")
 
 
-def is_a(client: object, *paths: str) -> bool:
+def is_a(client: object, kinds: tuple[type, ...]) -> bool:
     """`isinstance` is slow with redis-py's clients, which derive from protocols."""
-    return not set(client.__class__.__mro__).isdisjoint(classes(*paths))
+    return not set(client.__class__.__mro__).isdisjoint(kinds)
 
 
 def is_blocking(client: object) -> bool:
-    return is_a(client, "Redis", "RedisCluster")
+    return is_a(client, classes("Redis", "RedisCluster"))
 
 
 def is_async(client: object) -> bool:
-    return is_a(client, "asyncio.Redis", "asyncio.RedisCluster")
+    return is_a(client, classes("asyncio.Redis", "asyncio.RedisCluster"))
 
 
 def library_of(kind: type) -> Any:

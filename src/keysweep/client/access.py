@@ -29,10 +29,6 @@ from keysweep.text import show, to_bytes
 
 AnyTarget = str | Target | BlockingClient
 
-_PIPELINES = (
-    *("client.Pipeline", "asyncio.client.Pipeline"),
-    *("cluster.ClusterPipeline", "asyncio.cluster.ClusterPipeline"),
-)
 _GLANCE_S = 0.1  # for each further node of a cluster, once one has taken all the time
 
 
@@ -113,7 +109,7 @@ def access_to(target: AnyTarget | Access, pace: Pace | None = None) -> Access:
 async def access_through(client: Any, pace: Pace | None = None) -> Access:
     """For an asyncio client, await this on the client's own event loop."""
     _refuse_pipeline(client)
-    if not is_a(client, "RedisCluster", "asyncio.RedisCluster"):
+    if not is_a(client, either("RedisCluster")):
         return await _from_client(client, pace)
     if not issubclass(type(getattr(client, "nodes_manager", None)), either("cluster.NodesManager")):
         raise borrowed.cannot_copy("it knows no nodes (is it a mock?)")
@@ -135,7 +131,7 @@ def _wait_s(pace: Pace | None, timeout_s: float | None) -> float:
 
 
 def _refuse_pipeline(client: object) -> None:
-    if is_a(client, *_PIPELINES):
+    if is_a(client, either("client.Pipeline") + either("cluster.ClusterPipeline")):
         raise RefusedError(
             "the target is a pipeline, but keysweep runs its commands outside any transaction; "
             "pass the client that the pipeline was made from"

@@ -64,9 +64,7 @@ class Glob:
             prefix=prefix,
             is_prefix=tokens[len(prefix) :] == [None],
             is_literal=len(prefix) == len(tokens),
-            is_open_ended=stars > 0
-            and not prefix
-            and all(t is None or len(t) > 128 for t in tokens),
+            is_open_ended=stars > 0 and all(t is None or len(t) > 128 for t in tokens),
             is_cheap=stars <= _MAX_STARS_ON_SERVER,
         )
 

@@ -96,7 +96,7 @@ class Checkpoint:
         """0 if there is no checkpoint."""
         if self._is_in_use:
             with suppress(OSError):
-                return os.path.getmtime(f"{self._folder}/{self.run_id}.json")
+                return os.path.getmtime(self._path)
         return 0.0
 
     @property
@@ -203,9 +203,11 @@ def _prune() -> None:
     oldest = time.time() - _KEPT_DAYS * 86_400
     for path in state_folder().glob("[0-9a-f]" * 24 + ".*"):
         with suppress(OSError):
-            if path.stat().st_mtime < oldest and path.suffix == ".json":
+            if path.stat().st_mtime >= oldest:
+                continue
+            if path.suffix == ".json":
                 Checkpoint(path.stem).remove()
-            elif path.stat().st_mtime < oldest and path.suffix == _LISTS:
+            elif path.suffix == _LISTS:
                 path.unlink()
 
 
