@@ -79,10 +79,10 @@ class Invocation:
     saved: list = field(default_factory=list)  # each checkpoint, with the keys handled by then
 
 
-def invoke(reader, scan, sizes, seed, limit=None, spares_one_in=0):
+def invoke(reader, scan, sizes, seed, limit=None, defers_one_in=0):
     """Pages are fetched ahead, keys finish in any order, and marks come at any time."""
     dice, cursor, waiting = random.Random(seed), Cursor(scan, reader, "run", RecentKeys(1), 0), []
-    run, is_draining, cursor.spares_one_in = Invocation(scan), False, spares_one_in
+    run, is_draining, cursor.defers_one_in = Invocation(scan), False, defers_one_in
     for _ in range(5000):
         if cursor.scan.finished:
             break
@@ -155,13 +155,13 @@ def test_a_new_worker_can_go_on_from_any_snapshot_of_a_resumed_scan(buckets, siz
 
 @quick
 @given(keyspaces, page_sizes, seeds, st.integers(1, 4), limits, st.booleans())
-def test_spared_keys_are_handled_once_in_the_end(buckets, sizes, seed, one_in, limit, is_resumed):
+def test_deferred_keys_are_handled_once_in_the_end(buckets, sizes, seed, one_in, limit, is_resumed):
     scan = NEW
     if is_resumed:
         scan = resume(invoke(Table(buckets), NEW, sizes, seed, limit).scan, wraps=True)
-    whole = invoke(Table(buckets), replace(scan, spared={}), sizes, seed, None, one_in)
+    whole = invoke(Table(buckets), replace(scan, deferred={}), sizes, seed, None, one_in)
     assert sorted(whole.handled) == keys_of(buckets)
-    stopped = invoke(Table(buckets), replace(scan, spared={}), sizes, seed, limit, one_in)
+    stopped = invoke(Table(buckets), replace(scan, deferred={}), sizes, seed, limit, one_in)
     for later, handled in (stopped.saved[-1], random.Random(seed).choice(stopped.saved)):
         next_worker = invoke(Table(buckets), later, sizes, seed + 1, None, one_in * (seed % 2))
         assert sorted(handled.union(next_worker.handled)) == keys_of(buckets)

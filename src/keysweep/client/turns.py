@@ -4,9 +4,10 @@ Turns go in the order of asking. After each, all calls rest for as long as the c
 would have rested alone. So calls with one `max_load` keep to it together, and a call with a lower
 one slows the others down. A call that has the server to itself never waits here.
 
-Nearby, a turn lasts until its replies have come, so the server has one call's batch at a time. A
-call's first turns follow each other, since changing threads costs more than a small call's work.
-Far away that would allow one batch for each round trip, so there turns are only spaced out in time.
+Nearby, a turn lasts until its replies have come, so the server has one call's batch at a time. Far
+away that would allow one batch for each round trip, so there turns are only spaced out in time.
+
+A call takes its first three turns in a row, since changing threads costs more than its work.
 """
 
 import math

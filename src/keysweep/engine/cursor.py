@@ -8,8 +8,8 @@ and notes which keys after that are done.
 `--resume` only chooses where the scan begins. It goes from there to the end, and then *wraps* round
 from the start to there. So a complete run has covered every key itself.
 
-Keys that are *spared* until the end of the scan are the exception: the cursor passes them. Only a
-job whose resumed runs wrap round may spare any.
+Keys that are *deferred* until the end of the scan are the exception: the cursor passes them. Only a
+job whose resumed runs wrap round may defer any.
 """
 
 from collections import Counter, deque
@@ -30,7 +30,7 @@ _MARK_EVERY_S = 1.0  # unless the cursor has advanced
 _MARK_EVERY_BATCHES = 24  # on a slow network, time alone would make every other batch a small one
 _MARK_EVERY_BYTES = 8 << 20  # the pages are kept until the next mark
 _OVERLAP_KEYS = 2 * MAX_SIZE  # the last page can reach one page's length past the starting point
-_SPARED_BYTES = 512  # a longer key is not kept in memory
+_DEFERRED_BYTES = 512  # a longer key is not kept in memory
 _RECENT_KEYS = 30_000  # shared out among the shards
 _LEAST_RECENT_KEYS = 300
 _OVERLAPPING_RECENT_KEYS = 4000  # where cursors are guessed
@@ -56,11 +56,11 @@ class ScanState(SavedScan):
     wrap: Wrap | None = None
     share: float = 0.0  # of the shard that this invocation has covered, up to the cursor
     # It only grows, so the snapshots of one scan share it.
-    spared: dict[bytes, None] = field(default_factory=dict)
+    deferred: dict[bytes, None] = field(default_factory=dict)
 
 
 def _from_the_start(scan: ScanState) -> ScanState:
-    scan = replace(scan, wrap=None, share=0.0, spared={})
+    scan = replace(scan, wrap=None, share=0.0, deferred={})
     return replace(scan, cursor=0, handled=frozenset(), failed={}, covered=())
 
 
@@ -83,9 +83,9 @@ class Cursor:
         self.is_local = not reader.sends
         self.is_pipelined = reader.is_pipelined
         self.uses_scan = reader.scans
-        self.spares_one_in = 0  # of the selected keys; none if 0
-        self._since_spared = 0
-        self._takes_spared = False  # all other keys have been taken
+        self.defers_one_in = 0  # of the selected keys; none if 0
+        self._since_deferred = 0
+        self._takes_deferred = False  # all other keys have been taken
         self._reader = reader
         self._recent = recent
         self._is_ordered = True
@@ -157,25 +157,29 @@ class Cursor:
                 break
             else:
                 keys, size = self._recent.fresh(selected), self._recent.page_bytes
-            keys, at = self._without_spared(keys), self._fetched.popleft().cursor
+            keys, at = self._without_deferred(keys), self._fetched.popleft().cursor
             self._pages.append(_Page(at, keys, size))
             self._keys, self._bytes = self._keys + len(keys), self._bytes + size
             taken += self._due_now(keys)
-            if self.scan.spared and self.is_done and not (self._fetched or self._takes_spared):
-                self._takes_spared = True
+            if self.scan.deferred and self.is_done and not (self._fetched or self._takes_deferred):
+                self._takes_deferred = True
                 self._recent.forget()
-                self._fetched.append(_Page(at, list(self.scan.spared)))
+                self._fetched.append(_Page(at, list(self.scan.deferred)))
         return taken
 
-    def _without_spared(self, keys: list[bytes]) -> list[bytes]:
-        spared = self.scan.spared
-        if self._takes_spared:
+    def _without_deferred(self, keys: list[bytes]) -> list[bytes]:
+        deferred = self.scan.deferred
+        if self._takes_deferred:
             return keys
-        if spared and not spared.keys().isdisjoint(keys):
-            keys = [key for key in keys if key not in spared]
-        self._since_spared += len(keys)
-        if keys and 0 < self.spares_one_in <= self._since_spared and len(keys[-1]) <= _SPARED_BYTES:
-            self._since_spared, spared[keys[-1]] = 0, None
+        if deferred and not deferred.keys().isdisjoint(keys):
+            keys = [key for key in keys if key not in deferred]
+        self._since_deferred += len(keys)
+        if (
+            keys
+            and 0 < self.defers_one_in <= self._since_deferred
+            and len(keys[-1]) <= _DEFERRED_BYTES
+        ):
+            self._since_deferred, deferred[keys[-1]] = 0, None
             return keys[:-1]
         return keys
 
@@ -213,8 +217,8 @@ class Cursor:
 
     def drop_slots(self, slots: int) -> None:
         """They have moved away. Should they come back, the scan no longer covers its node."""
-        spared = {key: None for key in self.scan.spared if not slots >> slot_of(key) & 1}
-        self.scan = replace(self.scan, slots=self.scan.slots & ~slots, spared=spared)
+        deferred = {key: None for key in self.scan.deferred if not slots >> slot_of(key) & 1}
+        self.scan = replace(self.scan, slots=self.scan.slots & ~slots, deferred=deferred)
         if (wrap := self.scan.wrap) and wrap.put_off:
             staying = tuple(key for key in wrap.put_off if not slots >> slot_of(key) & 1)
             self.scan = replace(self.scan, wrap=replace(wrap, put_off=staying))

@@ -38,7 +38,7 @@ class Job:
     until_clean: bool = False
     is_repeatable: bool = True  # a key that is handled twice ends up as if it were handled once
     keeps_keys: bool = False  # it changes keys and leaves them there, so a new scan meets them
-    may_spare: bool = False  # a few keys until the end, since it empties the table of TTLs
+    may_defer: bool = False  # it removes TTLs, so a few keys may wait for the end of the scan
     accounts_for_rows: bool = False  # keys that a filter rules out count too
     listed_as: str = LISTED  # keys that are only listed count as skipped, with this reason
     listed: SeenKeys | None = None  # the keys listed so far; the run says when to expect repeats

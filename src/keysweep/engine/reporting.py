@@ -136,7 +136,7 @@ class Reporter:
         scans = dict(state.unmet)
         for id, shard in state.in_use.items():
             covered = with_invocation(shard.scan.covered, self._started_at, shard.scan.share)
-            if shard.scan.spared and not shard.scan.finished:
+            if shard.scan.deferred and not shard.scan.finished:
                 covered = ()  # shares add up only while no gap lies between them
             scans[id] = replace(shard.scan, covered=covered)
         return scans

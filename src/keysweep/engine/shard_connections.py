@@ -19,7 +19,7 @@ _FIRST_BATCH_KEYS, _BATCH_GROWTH = 10, 4
 # What an earlier call has measured stands for this one's keys, with a margin, and unless the data
 # has grown. Other keys may cost far more to change, so a first batch stays small.
 _DEARER, _MORE_BYTES, _MOST_FIRST_BATCH_KEYS = 2, 1 << 20, 100
-_MANY_TTLS, _SPARED_ONE_IN, _MOST_SPARED = 10_000, 1000, 30_000
+_MANY_TTLS, _DEFERRED_ONE_IN, _MOST_DEFERRED = 10_000, 1000, 30_000
 _LITTLE_MEMORY_BYTES, _USUAL_KEY_BYTES = 8 << 20, 10_000
 
 
@@ -91,17 +91,17 @@ def suit_to_size(job: Job, connections: Connections, reader: Reader, actions: li
         reader.is_pipelined = source.is_far
 
 
-def spares_one_in(job: Job, node: Node) -> int:
-    """Ten times a second, a server looks on through its keys with a TTL until it has found one.
+def defers_one_in(job: Job, node: Node) -> int:
+    """Active expiry scans the keys with a TTL, in SCAN's order, until it finds one.
 
-    It goes in SCAN's order, so it would cross all that the run has just emptied, for up to 25 ms.
-    A few keys that stay until the end stop it early.
+    In the buckets that the run has just emptied it finds none, and blocks the server for up to
+    25 ms. A few keys that are left there until the end keep each cycle short.
     """
-    if not (job.may_spare and job.is_repeatable and isinstance(job.source, Keyspace)):
+    if not (job.may_defer and job.is_repeatable and isinstance(job.source, Keyspace)):
         return 0
     expires = node.info.record(f"db{job.target.db}").get("expires", "")
     has_many = expires.isdigit() and int(expires) >= _MANY_TTLS
-    return max(_SPARED_ONE_IN, (node.keys or 0) // _MOST_SPARED) if has_many else 0
+    return max(_DEFERRED_ONE_IN, (node.keys or 0) // _MOST_DEFERRED) if has_many else 0
 
 
 def remember_costs(job: Job, connection: PacedConnection) -> None:

@@ -36,8 +36,8 @@ from keysweep.engine.pipeline import Pipeline
 from keysweep.engine.shard import WorkerSnapshot
 from keysweep.engine.shard_connections import (
     connect_shard,
+    defers_one_in,
     remember_costs,
-    spares_one_in,
     suit_to_size,
 )
 from keysweep.errors import FailedError, is_interruption
@@ -97,7 +97,7 @@ class Worker:
             job.target.shard_count, removes_keys=removes_keys, pages_overlap=reader.is_pipelined
         )
         cursor = Cursor(scan, reader, source.run_id, recent, time.monotonic())
-        cursor.spares_one_in = spares_one_in(job, node)
+        cursor.defers_one_in = defers_one_in(job, node)
         self._connections, self._start = connections, start
         self._pipeline = Pipeline(
             job,

@@ -326,7 +326,7 @@ class Change(Operation):
             until_clean=self.spec[opt.UNTIL_CLEAN],
             is_repeatable=self.is_repeatable,
             keeps_keys=not self.removes,
-            may_spare=self.ends_ttls and not is_one_of_many,
+            may_defer=self.ends_ttls and not is_one_of_many,
             accounts_for_rows=self.selection.is_listed,
         )
         with self.open_backup():

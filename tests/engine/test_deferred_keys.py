@@ -53,7 +53,7 @@ def test_runs_with_a_limit_leave_none_behind(server, sessions):
 
 
 @pytest.mark.slow
-def test_runs_do_not_claim_together_a_part_where_one_has_spared_keys(server, sessions):
+def test_runs_do_not_claim_together_a_part_where_one_has_deferred_keys(server, sessions):
     server.fill(other=KEYS)
     set_expiry_times(server, "other:", KEYS, 3600)
     delete, cancel = partial(keysweep.delete, server.url, "s:*", resume=True), threading.Event()
