@@ -124,15 +124,15 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 @pytest.mark.promise(8)
 def test_memory_does_not_grow_with_the_keys_of_a_cluster(cluster):
-    """The second run deletes 100 MB of names."""
+    """Both runs fill every buffer and sample. The second deletes 140 MB more of names."""
     delete = [*KEYSWEEP, "delete", "k:*", "--yes", "-u", cluster.url]
     peaks_mb = []
-    for count in (10_000, 50_000):
+    for count in (30_000, 100_000):
         cluster.put(*(f"k:{n}:{'x' * 2000}" for n in range(count)))
         peak = int(subprocess.check_output([sys.executable, "-c", MEASURE, *delete]))
         peaks_mb.append(peak / (1e6 if sys.platform == "darwin" else 1e3))
         assert cluster.keys() == set()
-    assert peaks_mb[1] < peaks_mb[0] + 40
+    assert peaks_mb[1] < peaks_mb[0] + 70
 
 
 @pytest.mark.promise(9)
