@@ -7,12 +7,9 @@ from pathlib import Path
 from chaos_app import DOCUMENT_BYTES, INDEX, KEPT, NO_TTL, stray
 from chaos_servers import patiently
 
-from keysweep.keys.slots import slot_of
-
 HOUR_MS = 3_600_000
 # Used memory also moves with connections, buffers, scripts and restarts.
 MEMORY_SLACK_BYTES = 1_500_000
-RACED_KEYS = 15
 SESSIONS = ["session:*", "--exclude", "session:keep:*"]
 
 
@@ -42,8 +39,6 @@ class Command:
     def __init__(self, app):
         self.app = app
         self.unreviewed = set()  # matching keys of a shape that the plan does not show
-        self.raced = set()  # groups that left the index when keysweep may just have checked them
-        self.caught = set()  # those of them that it changed
 
     def selects(self, key):
         return matches(key)
@@ -170,19 +165,6 @@ class Indexed(Command):
 
     def most_matches(self):
         return len(self.app.written[INDEX].value) + len(self.app.unindexed)
-
-    def note_race(self, keys):
-        """No command checks an index in one slot and changes a key in another."""
-        if self.app.servers.name == "cluster":
-            self.raced.add(frozenset(key for key in keys if slot_of(key) != slot_of(INDEX)))
-
-    def wrong_keys(self, found):
-        """Of the keys that left together, only as many as one batch holds may be caught."""
-        wrong = super().wrong_keys(found)
-        for keys in self.raced:
-            if len(caught := keys & wrong.keys()) <= RACED_KEYS:
-                self.caught |= caught
-        return {key: how for key, how in wrong.items() if key not in self.caught}
 
     def write_more(self, dice):
         self.app.add_to_index(dice, super().write_more(dice))
@@ -316,7 +298,7 @@ class Restore(Command):
         super().__init__(done.app)
         self.words = ["restore", backup]
         self.selects, self.write_more = done.selects, done.write_more
-        self.most_matches, self.caught = done.most_matches, done.caught
+        self.most_matches = done.most_matches
         self.by_old_names = done.by_old_names
 
     def left(self, ttls):
@@ -324,7 +306,7 @@ class Restore(Command):
 
     def may_differ(self, key, found):
         # `inexact` judges these, at the end.
-        return key == INDEX or self.selects(key) or key in self.caught
+        return key == INDEX or self.selects(key)
 
     def wrong_keys(self, found):
         """A key that was saved and then moved, with its delete undone or cut off, is in both."""
@@ -332,7 +314,7 @@ class Restore(Command):
         return super().wrong_keys({key: found[key] for key in found.keys() - copies})
 
     def inexact(self, found):
-        keys = self.selected() | self.caught | self.app.written.keys() & {INDEX}
+        keys = self.selected() | self.app.written.keys() & {INDEX}
         if INDEX in found:  # likewise, a member that was saved before the application removed it
             members = {m: s for m, s in found[INDEX].value.items() if m not in self.app.unindexed}
             found = found | {INDEX: found[INDEX]._replace(value=members)}

@@ -181,7 +181,6 @@ def take_keys_out_of_the_index(run, dice):
             keys = sorted(run.left())
             if keys := dice.sample(keys, len(keys) // 4):
                 run.app.take_out_of_index(dice, keys)
-                run.command.note_race(keys)
     return is_at_work
 
 

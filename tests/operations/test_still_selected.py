@@ -1,5 +1,7 @@
 """A key changes only while its index lists it, and by idle time only with an undo or consent."""
 
+import hashlib
+import re
 import threading
 import time
 
@@ -16,6 +18,7 @@ LEFT = "no longer in the index"
 JOBS = Selection(index="failed", index_template="job:{}:data")
 ON_CLUSTER = pytest.param("cluster", marks=pytest.mark.slow)
 EVERYWHERE = pytest.mark.parametrize("anywhere", ["server", ON_CLUSTER], indirect=True)
+ACROSS_SLOTS = pytest.mark.parametrize("anywhere", [ON_CLUSTER], indirect=True)
 
 
 def job(n):
@@ -90,6 +93,67 @@ def test_a_key_that_leaves_while_it_is_saved_stays_and_is_not_restored(
     assert (result.status, result.changed, result.skipped) == ("complete", 9, {LEFT: 1})
     assert app.delete(job(3)) == 1
     assert keysweep.restore(anywhere.url, undo).changed == 9
+
+
+def before_each_change_of(key, then):
+    """Only a script that changes keys has PERSIST or UNLINK in it."""
+    changing = set()
+
+    def answer(command, forward):
+        if command[0] == b"EVAL" and re.search(rb"'(PERSIST|UNLINK)'", command[1]):
+            changing.update({command[1], hashlib.sha1(command[1]).hexdigest().encode()})
+        if key.encode() in command and (command[0] == b"UNLINK" or command[1] in changing):
+            then()
+        return forward(command)
+
+    return answer
+
+
+@ACROSS_SLOTS
+@pytest.mark.parametrize("size", [1, 20_000, 600_000])
+@pytest.mark.parametrize("call", ["delete", "expire"])
+def test_across_slots_a_job_that_is_requeued_just_before_its_change_stays(
+    anywhere, stack, call, size
+):
+    app, keys = anywhere.app, [f"job:{{{n}}}:{part}" for n in range(5) for part in ("data", "log")]
+    for key in keys:
+        app.hset(key, mapping={"status": "failed", "data": "x" * size})
+    app.zadd("failed", dict.fromkeys(range(5), 0))
+
+    def requeue():
+        if app.zrem("failed", 3):  # only the size of a big value is compared
+            app.hset("job:{3}:data", "status", "queued" if size < 100_000 else "queued" * 20)
+
+    target = through(stack, anywhere, before_each_change_of("job:{3}:data", requeue))
+    jobs = Selection(index="failed", index_template=["job:{{}}:data", "job:{{}}:log"])
+    options = {"ttl": 900} if call == "expire" else {}
+    result = getattr(keysweep, call)(target, jobs, **options)
+    assert (result.status, result.changed, result.skipped) == ("complete", 8, {LEFT: 2})
+    assert [key for key in keys if app.ttl(key) == -1] == ["job:{3}:data", "job:{3}:log"]
+
+
+@ACROSS_SLOTS
+@pytest.mark.parametrize(("writes", "status"), [(3, "complete"), (1000, "incomplete")])
+def test_across_slots_a_listed_key_that_is_written_is_tried_again(anywhere, stack, writes, status):
+    fail_jobs(anywhere.app)
+    values = iter(range(writes))
+    write = before_each_change_of(
+        job(3), lambda: anywhere.app.set(job(3), next(values, writes - 1))
+    )
+    result = keysweep.delete(through(stack, anywhere, write), JOBS)
+    left = int(status == "incomplete")
+    assert (result.status, result.changed) == (status, 10 - left)
+    assert (len(anywhere.keys("job:*")), anywhere.app.zcard("failed")) == (left, left)
+
+
+@ACROSS_SLOTS
+def test_across_slots_a_user_who_may_not_compare_values_is_refused(anywhere):
+    fail_jobs(anywhere.app)
+    for node in anywhere.nodes:
+        node.call("ACL", "SETUSER", "ops", "on", ">secret", "~*", "+@all", "-dump")
+    with pytest.raises(keysweep.RefusedError, match=r"\+dump"):
+        keysweep.delete(f"redis://ops:secret@{anywhere.nodes[0].address}", JOBS)
+    assert len(anywhere.keys("job:*")) == 10
 
 
 def test_behind_a_proxy_for_shards_the_index_is_asked_first(server, stack):

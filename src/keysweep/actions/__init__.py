@@ -26,6 +26,8 @@ class Held(bytes):
     is_dump = False  # as opposed to a string's value, in a backup that is being made
     spoilt_readings = 0  # how often it has changed while it was being saved in pieces
     checked_at = 0.0  # when it was found too big to dump, by the monotonic clock
+    digest = b""  # from before its index was read
+    room = 2048  # the largest value that its digest may cover
     longest_search = 0  # the length up to which it may be searched again, should it have grown
 
 
@@ -235,6 +237,8 @@ class OnEntries(Action):
 class Scripted(Action):
     """Runs a script that checks the conditions and acts, atomically."""
 
+    digests: Callable[[list[bytes]], bytes] | None = None  # what the keys must still be like
+
     def __init__(self, script: bytes, conditions: Conditions, *settings: bytes | int) -> None:
         self._script = script
         self._conditions = conditions
@@ -243,7 +247,8 @@ class Scripted(Action):
             self.bytes_per_unit = SEARCH_BYTES_PER_UNIT
 
     def commands(self, keys: list[bytes]) -> list[Command]:
-        start = self._conditions.keys_and_filters(keys, held(keys[0]).longest_search)
+        digests = self.digests(keys) if self.digests else b""
+        start = self._conditions.keys_and_filters(keys, held(keys[0]).longest_search, digests)
         return [(b"EVAL", self._script, *start, *self._settings, *self.arguments(keys))]
 
     def arguments(self, keys: list[bytes]) -> list[bytes | int]:

@@ -357,13 +357,13 @@ class SaveTtls(TtlScript):
         return replace(self.change.outcome(letters), changed=0, onward=onward)
 
 
-def save_again(key: Held, outcome: Outcome) -> None:
-    """It has changed since it was saved."""
+def read_again(key: Held, outcome: Outcome, giving_up: str = KEPT_CHANGING) -> None:
+    """It has changed since it was read."""
     key.tries += 1
     if key.tries < MAX_TRIES:
         outcome.again.append(key)
     else:
-        outcome.failed[KEPT_CHANGING] += 1
+        outcome.failed[giving_up] += 1
 
 
 class _IfAsSaved(Scripted):
@@ -389,7 +389,7 @@ class _IfAsSaved(Scripted):
             if letter != "c":
                 untouched.append(key)
             if letter == "x":
-                save_again(key, outcome)
+                read_again(key, outcome)
         self.release(untouched)
         return outcome
 

@@ -179,6 +179,7 @@ class Conditions:
     value_lacks: tuple[bytes, ...] = _filter(VALUE_LACKS, "not containing {}")
 
     listed_in: Listing | None = None  # for a change, where one script can reach index and key
+    is_compared: bool = False  # for a change where none can: its script gets each key's digest
     as_of_ms: int | None = None  # for a snapshot: the Unix time from which TTLs count
 
     @classmethod
@@ -253,7 +254,7 @@ class Conditions:
     @property
     def has_filters(self) -> bool:
         """Whether a script has anything to check."""
-        return bool(self.given or self.listed_in)
+        return bool(self.given or self.listed_in or self.is_compared)
 
     @cached_property
     def needs(self) -> frozenset[Fact]:
@@ -286,10 +287,12 @@ class Conditions:
         filters, contents = self._script_arguments
         return filters, b"%b %d" % (contents, longest_search) if self.texts else contents, listing
 
-    def keys_and_filters(self, keys: list[bytes], longest_search: int) -> tuple[bytes | int, ...]:
+    def keys_and_filters(
+        self, keys: list[bytes], longest_search: int, digests: bytes = b""
+    ) -> tuple[bytes | int, ...]:
         """What follows the source in an EVAL of a script that starts with lua/conditions.lua."""
         if not (index := self.listed_in):
-            return (len(keys), *keys, *self.arguments_with(longest_search))
+            return (len(keys), *keys, *self.arguments_with(longest_search, digests))
         arguments = self.arguments_with(longest_search, index.for_script(keys))
         return (len(keys) + 1, *keys, index.key, *arguments)
 

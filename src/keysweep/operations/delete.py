@@ -122,6 +122,7 @@ class Delete(FilteredChange):
             self.refuse_if_protected(self.selection.index)
         if self._goal:
             self._prepare_goal(self._goal)
+        self.compares_digests = not self.backup_path  # a backup compares the saved value
         super().prepare()
         if self.membership and isinstance(self.source, IndexedKeys):
             self._prepare_index(self.source, self.membership.index)

@@ -98,6 +98,7 @@ class Trim(EntryChange, FilteredChange):
     types = ("stream", "zset", "list")
     other_types = "not a stream, sorted set or list"
     entry_s = 0.4e-6
+    compares_digests = False  # its keys are written all the time, also by itself
     trims_streams_unsaved = False  # else a backup leaves them alone
 
     @classmethod

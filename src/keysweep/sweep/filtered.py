@@ -38,6 +38,7 @@ class FilteredChange(Change):
         opt.ALL_DBS,
     )
     can_be_undone = True  # by its backup, if it lists that option, however much later
+    compares_digests = True  # where no script can reach both an index and its keys
 
     @abstractmethod
     def changing(self, node: Node, conditions: Conditions, is_listed: IsListed) -> list[Action]:
@@ -104,7 +105,10 @@ class FilteredChange(Change):
         if not some_keys:
             return None
         slots = set(+source.spool.keys_by_slot) if isinstance(source, IndexedKeys) else set()
-        return Membership(index, target.topology, some_keys, target.new_seen_keys(), slots)
+        removed, max_latency = target.new_seen_keys(), self.spec.pace.max_latency
+        # DUMP would reset an idle time, which shows a write by itself.
+        compares = self.compares_digests and self.selection.conditions.idle_over is None
+        return Membership(index, target.topology, some_keys, removed, slots, max_latency, compares)
 
     def admit(self, node: Node) -> None:
         if self.membership:

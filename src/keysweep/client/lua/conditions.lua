@@ -1,6 +1,6 @@
 -- The start of every script that changes keys. ARGV[1] to [3] are the filters; '' is none.
 -- A script answers with one letter for each key: c changed, g gone, f filtered out,
--- i no longer in the index, s skipped by the rule, l too late, x not as it was saved.
+-- i no longer in the index, s skipped by the rule, l too late, x written since it was read.
 -- Other files ask only `has_filters` and `excluded`, so that none can forget a filter.
 local has_filters = ARGV[1] ~= '' or ARGV[2] ~= '' or ARGV[3] ~= ''
 
@@ -102,13 +102,42 @@ if contents ~= '' then
   end
 end
 
--- ARGV[3] has the command that finds members in an index, and the scores that they must lie between.
--- Then come the bytes that each key has before and after its member; the last pair serves the
--- rest: 'ZMSCORE - - 4 0'. The index is then the last of the KEYS.
+-- It differs once the key has been written. A value larger than `room` is known by its size alone.
+-- The second result is that size.
+local excluded_by_state = excluded
+local function digest_of(key, room)
+  local letter, ttl = excluded_by_state(key)
+  if letter then return letter, 0 end
+  local size = size_of(key)
+  -- Samples can miss one huge element, whose DUMP would stall the server.
+  if size > 512 and size <= room then size = redis.call('MEMORY', 'USAGE', key, 'SAMPLES', '0') end
+  local value = size <= room and redis.sha1hex(redis.call('DUMP', key)) or size
+  return (ttl < 0 and 'p' or 't') .. value, size
+end
+
+-- Where the script cannot reach the index, ARGV[3] has each key's room and its digest from before
+-- the index was read. Commas part the ids, whose keys stay together: '= 2048 p5e1f 2048 g,2048 g'.
+-- Otherwise it has the command that finds members in an index, and the scores that they must lie
+-- between. Then come the bytes that each key has before and after its member; the last pair serves
+-- the rest: 'ZMSCORE - - 4 0'. The index is then the last of the KEYS.
 local members, is_listed, index = {}, {}
-if ARGV[3] ~= '' then
+if ARGV[3]:sub(1, 1) == '=' then
+  local is_written, last = {}, 0
+  for digests in ARGV[3]:gmatch('[^,]+') do
+    local first, differs = last + 1, false
+    for room, digest in digests:gmatch('(%d+) (%w+)') do
+      last = last + 1
+      differs = differs or digest_of(KEYS[last], tonumber(room)) ~= digest
+    end
+    for i = first, last do is_written[KEYS[i]] = differs end
+  end
+  excluded = function(key)
+    if is_written[key] then return 'x' end
+    return excluded_by_state(key)
+  end
+elseif ARGV[3] ~= '' then
   local command, low, high, lengths = ARGV[3]:match('(%a+) (%S+) (%S+) (.*)')
-  local excluded_by_state, next_pair, first, last = excluded, lengths:gmatch('(%d+) (%d+)')
+  local next_pair, first, last = lengths:gmatch('(%d+) (%d+)')
   index, low, high = table.remove(KEYS), tonumber(low), tonumber(high)
   for i, key in ipairs(KEYS) do
     local before, after = next_pair()
