@@ -166,3 +166,42 @@ def test_entries_behind_a_newer_one_are_not_pushed_again_to_a_list_that_has_shru
     server.redis.pipeline().lpush("q", "requeued").rpop("q", 5).execute()
     assert not restored(server.url, undo)
     assert server.redis.llen("q") == 9
+
+
+@pytest.mark.parametrize("folder", ["state", "other"])
+@pytest.mark.parametrize(
+    ("entries", "kept", "pushed", "popped"),
+    [
+        ("x" * 19, 10, "", 10),  # it has the end that the trim left, and is shorter
+        ("ab" * 9, 10, "", 9),
+        ("abcdefghijklm", 10, "!", 5),  # shorter too, and a newer entry hides them
+        ("abcdefghijklm", 3, "!", 5),  # the last that was saved has been popped
+        ("xabx", 1, "", 1),  # it starts like the few that were left
+        ("abcx", 1, "x", 0),
+    ],
+)
+def test_a_list_that_has_changed_since_its_restore_gets_no_entry_twice(
+    server, tmp_path, monkeypatch, folder, entries, kept, pushed, popped
+):
+    undo = tmp_path / "undo"
+    server.redis.rpush("q", *entries)
+    keysweep.trim(server.url, "q", max_length=kept, keep="tail", backup=undo)
+    assert restored(server.url, undo)
+    assert b"".join(server.redis.lrange("q", 0, -1)).decode() == entries
+    if pushed:
+        server.redis.lpush("q", pushed)
+    server.redis.ltrim("q", 0, -1 - popped)
+    before = server.redis.lrange("q", 0, -1)
+    monkeypatch.setenv("KEYSWEEP_STATE_DIR", str(tmp_path / folder))
+    assert not restored(server.url, undo)
+    assert server.redis.lrange("q", 0, -1) == before
+
+
+@pytest.mark.parametrize(("kept", "pushed"), [(3, 0), (3, 2), (3, 6000), (10, 6000)])
+def test_a_list_that_has_only_grown_gets_its_entries(server, tmp_path, kept, pushed):
+    server.redis.rpush("q", *range(20))
+    keysweep.trim(server.url, "q", max_length=kept, keep="tail", backup=tmp_path / "undo")
+    if pushed:
+        server.redis.rpush("q", *range(20, 20 + pushed))
+    assert restored(server.url, tmp_path / "undo")
+    assert list(map(int, server.redis.lrange("q", 0, -1))) == list(range(20 + pushed))

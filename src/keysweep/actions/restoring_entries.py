@@ -88,9 +88,12 @@ class OpenSaved(Action):
 
     def commands(self, keys: list[bytes]) -> list[Command]:
         arguments: list[bytes | int] = [END_ENTRIES, SEARCHED_ENTRIES]
-        for container, entry in map(self._saved.last, keys):
-            is_list = container.type == b"list"
-            arguments += (1 if is_from_head(entry) else -1, entry.member) if is_list else (b"", b"")
+        for container, last in map(self._saved.last, keys):
+            if container.type == b"list":
+                first = self._saved.first(container.key)
+                arguments += (1 if is_from_head(last) else -1, first.member, last.member)
+            else:
+                arguments += (b"", b"", b"")
         return [(b"EVAL", script("list_ends"), len(keys), *keys, *arguments)]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:

@@ -39,7 +39,7 @@ class Entry(NamedTuple):
 class ListEnd(NamedTuple):
     length: int
     entries: list[bytes]  # going inwards
-    has_last: bool  # the search has found the last saved entry
+    has_saved: bool  # the search has found the first or the last saved entry
     repeats: bool  # and the outermost entry a second time
 
 
@@ -128,8 +128,8 @@ class SavedEntries:
 
     def _drop_unremoved(self, key: bytes, length: int, end: int) -> None:
         """Those that a later run found at the list's end again."""
-        fits = self._fits(key, length, [end])
-        if not fits or (fits[0].start == AFTER_ALL and not fits[1:]):
+        left, fits = self._as_left(key), self._fits(key, [end])
+        if not fits or (end == left.end and length <= left.length):
             return
         query = "SELECT mark FROM saved WHERE key = ? AND row >= ? ORDER BY row LIMIT ?"
         marks = self._query(query, key, fits[0].start, END_ENTRIES)
@@ -137,7 +137,7 @@ class SavedEntries:
         removed = self._last_removed(key)
         may_have_stayed = fits[0].start > removed and len(set(marks)) == len(marks)
         has_grown = may_have_stayed and length > fits[0].length
-        if len(fits) == 1 and (length == fits[0].length or has_grown):
+        if len(fits) == 1 and end != left.end and (length == fits[0].length or has_grown):
             query = (
                 "INSERT INTO came_again SELECT * FROM saved WHERE key = ? AND row BETWEEN ? AND ?"
             )
@@ -167,6 +167,10 @@ class SavedEntries:
         query = "SELECT payload, expiry FROM saved WHERE key = ? ORDER BY row DESC LIMIT 1"
         ((payload, expires_at_ms),) = self._query(query, key)
         return Container.decode(payload)._replace(key=key), _entry(payload, expires_at_ms)
+
+    def first(self, key: bytes) -> Entry:
+        query = "SELECT payload, expiry FROM saved WHERE key = ? ORDER BY row LIMIT 1"
+        return _entry(*self._query(query, key)[0])
 
     def count(self, key: bytes, start: int = 0) -> int:
         query = "SELECT count(*) FROM saved WHERE key = ? AND row >= ?"
@@ -201,14 +205,18 @@ class SavedEntries:
         return self._query("SELECT max(last_row) FROM removed WHERE key = ?", key)[0][0] or 0
 
     def _shown_by_end(self, key: bytes, now: ListEnd, *, was_begun: bool) -> int | None:
-        length, end, has_last, repeats = now
+        length, end, has_saved, repeats = now
         if self._query("SELECT 1 FROM doubtful WHERE key = ?", key):
             return None
         if not end:
             return AFTER_ALL
         marks = _marks(end)  # a short list was known by fewer, and may have grown
         ends = [crc32(marks[: 4 * count]) for count in range(1, len(end) + 1)]
-        if fits := self._fits(key, length, ends, was_begun=was_begun):
+        left, fits = self._as_left(key), self._fits(key, ends)
+        # Saved entries may look like those that were left. Only the same length settles that.
+        if ends[-1] == left.end and (not fits or (length == left.length and not was_begun)):
+            return AFTER_ALL
+        if fits:
             (start, its_length, its_end), *others = fits
             # Any end can come about again, as when the entries cycle and are popped up to there.
             is_distinct = its_end == ends[-1] and len(set(end)) == END_ENTRIES
@@ -216,30 +224,24 @@ class SavedEntries:
             query = """SELECT 1 FROM saved WHERE key = ? AND mark =
                 (SELECT mark FROM saved WHERE key = ? ORDER BY row LIMIT 1) LIMIT 1 OFFSET 1"""
             repeats = repeats or bool(self._query(query, key, key))
-            is_sure = start == AFTER_ALL or (not repeats and (its_length == length or has_grown))
-            return start if is_sure and not others else None
-        # That end has been popped or pushed since, so some could be anywhere.
-        if self._query("SELECT 1 FROM saved WHERE key = ? AND mark = ? LIMIT 1", key, ends[0]):
+            is_ambiguous = repeats or others or left.end in ends
+            return start if not is_ambiguous and (its_length == length or has_grown) else None
+        # That end has changed since, or is known by too few entries, so some could be anywhere.
+        query = "SELECT 1 FROM saved WHERE key = ? AND mark = ? LIMIT 1"
+        if has_saved or self._query(query, key, ends[0]):
             return None
-        is_absent = not has_last and length <= SEARCHED_ENTRIES
-        has_no_room = not was_begun and length <= self._as_left(key).length
-        return AFTER_ALL if is_absent or has_no_room else None
+        has_no_room = not was_begun and length <= left.length
+        return AFTER_ALL if length <= SEARCHED_ENTRIES or left.end in ends or has_no_room else None
 
     def _as_left(self, key: bytes) -> _Fit:
         query = "SELECT length - 1, without_it FROM saved WHERE key = ? ORDER BY row DESC LIMIT 1"
         return _Fit(AFTER_ALL, *(self._query(query, key) or [(0, None)])[0])
 
-    def _fits(
-        self, key: bytes, length: int, ends: list[int], *, was_begun: bool = False
-    ) -> list[_Fit]:
-        """The places at which the list had such an end: none, the only one, or some of several."""
-        left = [fit for fit in [self._as_left(key)] if fit.end in ends]
-        # It has no room for any, unless pops at its other end have made room for a restore.
-        if left and length <= left[0].length and not was_begun:
-            return left
+    def _fits(self, key: bytes, ends: list[int]) -> list[_Fit]:
+        """The saved entries at which the list had such an end: none, one, or two of several."""
         query = f"""SELECT row, length, with_it FROM saved
             WHERE key = ? AND with_it IN ({", ".join(map(str, ends))}) LIMIT 2"""
-        return left + [_Fit(*row) for row in self._query(query, key)]
+        return [_Fit(*row) for row in self._query(query, key)]
 
     def entries(self, key: bytes, before: int) -> Iterator[tuple[bytes, list[Entry]]]:
         """Page by page, each with the key's type at the time. The last saved come first."""
