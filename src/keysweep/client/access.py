@@ -12,6 +12,7 @@ from keysweep.client import borrowed
 from keysweep.client.address import Address
 from keysweep.client.dial import Dialer
 from keysweep.client.patience import LEAST_WAIT_S, Patience
+from keysweep.client.sentinel import FAILOVER_POLL_S
 from keysweep.client.target import Target
 from keysweep.client_libraries import (
     BlockingClient,
@@ -22,6 +23,7 @@ from keysweep.client_libraries import (
     is_blocking,
     library_of,
     run_blocking,
+    settled,
 )
 from keysweep.errors import FailedError, RefusedError
 from keysweep.pace.settings import Pace, with_default_stall
@@ -158,6 +160,24 @@ async def _from_client(client: Any, pace: Pace | None) -> Access:
     else:
         access = Access(dialer, (borrowed.address_of(pool),), timeout_s=timeout_s)
     wait_s = _wait_s(pace, timeout_s)
+    until = time.monotonic() + wait_s
+    while True:
+        tried_at = time.monotonic()
+        try:
+            await _check(client, access, pace, wait_s)
+            return access
+        except FailedError as error:
+            is_away = isinstance(error.__context__, classes("ConnectionError", "TimeoutError"))
+            is_rejected = isinstance(error.__context__, classes("AuthenticationError"))
+            wait_s = until - time.monotonic() - FAILOVER_POLL_S
+            if not (access.sentinels and is_away and wait_s > 0) or is_rejected:
+                raise
+        dialer.patience.note_silence(access.name, time.monotonic() - tried_at)
+        await settled((asyncio.sleep if is_async(client) else time.sleep)(FAILOVER_POLL_S))
+
+
+async def _check(client: Any, access: Access, pace: Pace | None, wait_s: float) -> None:
+    dialer = access.dialer
 
     async def check() -> None:
         dialer.client_since[:] = await borrowed.require_same_database(client, wait_s)
@@ -168,7 +188,6 @@ async def _from_client(client: Any, pace: Pace | None) -> Access:
         await check()
     try_first = partial(_require_answer, access, wait_s) if is_blocking(client) else None
     await borrowed.require_same_keys(client, [client], wait_s, try_first)
-    return access
 
 
 def _require_answer(access: Access, wait_s: float) -> None:

@@ -1,4 +1,4 @@
-"""The first contact with a target. An unreachable server is an error here, with no retry."""
+"""The first contact with a target. An unreachable server is an error, unless it fails over."""
 
 from dataclasses import replace
 
@@ -13,14 +13,14 @@ from keysweep.spec import options as opt
 
 
 def discover(
-    access: Access, wanted_slots: int, call: Call | None = None
+    access: Access, wanted_slots: int, call: Call | None = None, *, awaits_failover: bool = False
 ) -> tuple[Topology, Snapshot]:
     problems, call = [], call or Call()
     for seed in access.seeds or [None]:
         attempt = replace(access, seeds=(seed,)) if seed and access.seeds[1:] else access
         standalone = Standalone(attempt, call)
         try:
-            node = standalone.find()
+            node = standalone.find_after_failover() if awaits_failover else standalone.find()
         except BaseException as error:
             standalone.close()
             if not isinstance(error, UnavailableError):

@@ -1,5 +1,8 @@
 """Asking the sentinels who the primary is."""
 
+import math
+import time
+
 from keysweep.client.address import Address
 from keysweep.client.dial import Dialer
 from keysweep.client.link import ErrorReply, Link, NeedsPasswordError, UnavailableError
@@ -9,6 +12,8 @@ from keysweep.errors import RefusedError
 from keysweep.spec import options as opt
 from keysweep.spec.spelling import spelt
 from keysweep.text import show, to_bytes
+
+FAILOVER_POLL_S = 0.1
 
 
 class Sentinels:
@@ -20,9 +25,11 @@ class Sentinels:
         self._dialers = {address: dialer for dialer, address in sentinels}
         self._query = ParallelQuery(self._ask)
         self._links: dict[Address, Link] = {}
+        self.primary_seen_at = math.inf  # by any of them; infinite until one has answered
 
     def primary(self) -> Address:
         """The primary of the newest configuration that any sentinel knows."""
+        asked_at = time.monotonic()
         answers = self._query.answers(list(self._dialers))
         views = [answer for answer in answers if isinstance(answer, dict)]
         if not views:
@@ -40,7 +47,10 @@ class Sentinels:
                 f"no sentinel answers; {next(iter(self._dialers))}: {answers[0]}"
             )
         if any(b"failover_in_progress" in view[b"flags"] for view in views):
+            self.primary_seen_at = -math.inf
             raise UnavailableError("the sentinels are in the middle of a failover")
+        silent_ms = min(int(view.get(b"last-ok-ping-reply", 0)) for view in views)
+        self.primary_seen_at = asked_at - silent_ms / 1000
         newest = max(views, key=lambda view: int(view[b"config-epoch"]))
         return Address(newest[b"ip"].decode("ascii", "replace"), int(newest[b"port"]))
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from keysweep.client.access import Access
 from keysweep.client.address import Address
-from keysweep.client.link import DroppedError, Link, UnavailableError
+from keysweep.client.link import DroppedError, Link, NeedsPasswordError, UnavailableError
 from keysweep.client.node import (
     INSPECTION,
     INSPECTION_S,
@@ -19,12 +19,13 @@ from keysweep.client.node import (
     read_new_node,
     read_node,
 )
-from keysweep.client.sentinel import Sentinels
+from keysweep.client.sentinel import FAILOVER_POLL_S, Sentinels
 from keysweep.client.turns import Call
 from keysweep.errors import RefusedError
 from keysweep.keys.slots import ALL_SLOTS
 
 _UPTIME_SLACK_S = 2  # INFO gives whole seconds
+_PING_SLACK_S = 1  # a sentinel may be late to read a primary's last reply
 
 
 @dataclass(frozen=True)
@@ -155,6 +156,23 @@ class Standalone(Topology):
         if self._sentinels:
             self._check_for_promotion(node)
         return node
+
+    def find_after_failover(self) -> Node:
+        """No failover will come if the sentinels still reach a primary that we could not."""
+        patience, failed_at = self.access.dialer.patience, dict[str, float]()
+        while True:
+            tried_at = time.monotonic()
+            try:
+                return self.find()
+            except UnavailableError as error:
+                if not self._sentinels or isinstance(error, NeedsPasswordError):
+                    raise
+                patience.note_silence(self.access.name, time.monotonic() - tried_at)
+                since = failed_at.setdefault(self._place, time.monotonic())
+                is_alive = self._sentinels.primary_seen_at > since + _PING_SLACK_S
+                if is_alive or patience.left_s(self.access.name) <= 0 or patience.is_stopped():
+                    raise
+            time.sleep(FAILOVER_POLL_S)
 
     @property
     def place(self) -> str:

@@ -23,6 +23,7 @@ from keysweep.keys.slots import show_slots
 from keysweep.pace.load import FIRST_SHARE
 from keysweep.pace.settings import Pace, with_default_stall
 from keysweep.spec import options as opt
+from keysweep.spec.spelling import reader
 from keysweep.storage.key_sets import SeenKeys
 
 T = TypeVar("T")
@@ -43,7 +44,8 @@ def connect(
     dialer, first = access.sentinels[0] if access.sentinels else (access.dialer, access.seeds[0])
     call = Call(min(FIRST_SHARE, pace.max_load / 100))
     try:
-        work = partial(discover, access, slots, call)
+        # At a shell, it would be minutes with nothing to show.
+        work = partial(discover, access, slots, call, awaits_failover=not reader.is_at_shell)
         is_direct = not control.expects_stop or dialer.is_ready(first)
         topology, snapshot = work() if is_direct else _stoppably(work, control)
     except (FailedError, RefusedError):
