@@ -1,6 +1,7 @@
 """A key changes only while its index lists it, and by idle time only with an undo or consent."""
 
 import hashlib
+import itertools
 import re
 import threading
 import time
@@ -110,20 +111,22 @@ def before_each_change_of(key, then):
 
 
 @ACROSS_SLOTS
-@pytest.mark.parametrize("size", [1, 20_000, 600_000])
+@pytest.mark.parametrize(("size", "at"), [(1, 1), (20_000, 1), (600_000, 1), (600_000, 2)])
 @pytest.mark.parametrize("call", ["delete", "expire"])
 def test_across_slots_a_job_that_is_requeued_just_before_its_change_stays(
-    anywhere, stack, call, size
+    anywhere, stack, call, size, at
 ):
+    """A big value's change is sent a second time, in a transaction."""
     app, keys = anywhere.app, [f"job:{{{n}}}:{part}" for n in range(5) for part in ("data", "log")]
     for key in keys:
         app.hset(key, mapping={"status": "failed", "data": "x" * size})
     app.zadd("failed", dict.fromkeys(range(5), 0))
 
     def requeue():
-        if app.zrem("failed", 3):  # only the size of a big value is compared
-            app.hset("job:{3}:data", "status", "queued" if size < 100_000 else "queued" * 20)
+        if next(changes) == at and app.zrem("failed", 3):
+            app.hset("job:{3}:data", "status", "queued")
 
+    changes = itertools.count(1)
     target = through(stack, anywhere, before_each_change_of("job:{3}:data", requeue))
     jobs = Selection(index="failed", index_template=["job:{{}}:data", "job:{{}}:log"])
     options = {"ttl": 900} if call == "expire" else {}
@@ -138,7 +141,7 @@ def test_across_slots_a_listed_key_that_is_written_is_tried_again(anywhere, stac
     fail_jobs(anywhere.app)
     values = iter(range(writes))
     write = before_each_change_of(
-        job(3), lambda: anywhere.app.set(job(3), next(values, writes - 1))
+        job(3), lambda: [anywhere.app.set(job(3), value) for value in itertools.islice(values, 1)]
     )
     result = keysweep.delete(through(stack, anywhere, write), JOBS)
     left = int(status == "incomplete")
@@ -146,14 +149,60 @@ def test_across_slots_a_listed_key_that_is_written_is_tried_again(anywhere, stac
     assert (len(anywhere.keys("job:*")), anywhere.app.zcard("failed")) == (left, left)
 
 
+@pytest.mark.parametrize(
+    ("anywhere", "backs_up"),
+    [("server", True), pytest.param("cluster", False, marks=pytest.mark.slow)],
+    indirect=["anywhere"],
+)
+def test_a_hash_that_is_only_read_is_not_taken_for_written(anywhere, tmp_path, backs_up):
+    """Its table has just begun to grow, so each look at a field alters its DUMP."""
+    app, fields = anywhere.app, {b"%d" % n: b"x" for n in range(1030)}
+    app.hset(job(1), mapping=dict(list(fields.items())[:1020]))
+    for field in list(fields)[1020:]:
+        app.hset(job(1), field, "x")
+    app.sadd("failed", 1)
+    jobs = Selection(index="failed", index_template="job:{}:data", has_field="7")
+    result = keysweep.delete(anywhere.url, jobs, backup=tmp_path / "undo" if backs_up else None)
+    assert (result.status, result.changed, anywhere.keys()) == ("complete", 1, set())
+    if backs_up:
+        keysweep.restore(anywhere.url, tmp_path / "undo")
+        assert app.hgetall(job(1)) == fields
+
+
 @ACROSS_SLOTS
-def test_across_slots_a_user_who_may_not_compare_values_is_refused(anywhere):
+def test_across_slots_a_key_stays_if_the_user_cannot_see_whether_it_is_written(anywhere):
+    def delete_without(command):
+        for node in anywhere.nodes:
+            node.call("ACL", "SETUSER", "ops", "on", ">secret", "~*", "+@all", f"-{command}")
+        return keysweep.delete(f"redis://ops:secret@{anywhere.nodes[0].address}", JOBS)
+
     fail_jobs(anywhere.app)
-    for node in anywhere.nodes:
-        node.call("ACL", "SETUSER", "ops", "on", ">secret", "~*", "+@all", "-dump")
+    anywhere.app.set(job(3), "x" * 600_000)
     with pytest.raises(keysweep.RefusedError, match=r"\+dump"):
-        keysweep.delete(f"redis://ops:secret@{anywhere.nodes[0].address}", JOBS)
+        delete_without("dump")
     assert len(anywhere.keys("job:*")) == 10
+    for command in ("watch", "multi", "exec"):
+        result = delete_without(command)
+        assert (result.status, anywhere.keys("job:*")) == ("incomplete", {job(3).encode()})
+        assert "+watch +multi +exec" in result.reason
+
+
+@pytest.mark.parametrize("anywhere", ["server"], indirect=True)
+def test_a_user_who_may_only_read_the_index_is_refused_before_any_change(anywhere):
+    server = anywhere.first
+    if server.info("server")["redis_version"] < "7":
+        pytest.skip("an ACL cannot make a key read-only")
+    fail_jobs(anywhere.app)
+    server.call("ACL", "SETUSER", "ops", "on", ">secret", "~job:*", "%R~failed", "+@all", "-dump")
+    url = f"redis://ops:secret@{server.address}"
+    with pytest.raises(keysweep.RefusedError, match=r"\+dump"):
+        keysweep.expire(url, JOBS, ttl=900)
+    server.call("ACL", "SETUSER", "ops", "+dump")
+    with pytest.raises(keysweep.RefusedError, match="write to failed"):
+        keysweep.delete(url, JOBS)
+    assert keysweep.expire(url, JOBS, ttl=900).changed == 10
+    assert keysweep.delete(url, Selection(index="failed", id_pattern="job:{}:data")).changed == 10
+    assert anywhere.app.zcard("failed") == 10
 
 
 def test_behind_a_proxy_for_shards_the_index_is_asked_first(server, stack):

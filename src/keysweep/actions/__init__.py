@@ -24,6 +24,7 @@ class Held(bytes):
     record_id = 0
     tries = 0
     is_dump = False  # as opposed to a string's value, in a backup that is being made
+    is_table = False  # its dump is that of a hash table, in the table's order
     spoilt_readings = 0  # how often it has changed while it was being saved in pieces
     checked_at = 0.0  # when it was found too big to dump, by the monotonic clock
     digest = b""  # from before its index was read
@@ -201,6 +202,8 @@ class InPieces(Action):
     to the key's other batches are dropped.
     """
 
+    takes_whole_ids = False  # in place of one key, the neighbours that belong to one id
+
     @property
     def can_plan_ahead(self) -> bool:
         """Whether the key's next batch may leave while earlier ones are on their way."""
@@ -237,8 +240,6 @@ class OnEntries(Action):
 class Scripted(Action):
     """Runs a script that checks the conditions and acts, atomically."""
 
-    digests: Callable[[list[bytes]], bytes] | None = None  # what the keys must still be like
-
     def __init__(self, script: bytes, conditions: Conditions, *settings: bytes | int) -> None:
         self._script = script
         self._conditions = conditions
@@ -247,9 +248,11 @@ class Scripted(Action):
             self.bytes_per_unit = SEARCH_BYTES_PER_UNIT
 
     def commands(self, keys: list[bytes]) -> list[Command]:
-        digests = self.digests(keys) if self.digests else b""
+        return [self.evaluation(keys)]
+
+    def evaluation(self, keys: list[bytes], digests: bytes = b"") -> Command:
         start = self._conditions.keys_and_filters(keys, held(keys[0]).longest_search, digests)
-        return [(b"EVAL", self._script, *start, *self._settings, *self.arguments(keys))]
+        return (b"EVAL", self._script, *start, *self._settings, *self.arguments(keys))
 
     def arguments(self, keys: list[bytes]) -> list[bytes | int]:
         return []

@@ -2,8 +2,10 @@
 
 Where one script can reach both, lua/conditions.lua checks that. Elsewhere the index is asked just
 before each batch of changes, and after the wait for its backup. A key can still leave the index in
-that last round trip. So its digest is taken first, and if it is written before its change, it
-starts again.
+that last round trip. So its digest is taken first, and the change requires the same digest.
+
+A big value has no digest, and reading a hash table can alter its DUMP, by a step of its rehashing.
+So where digests do not agree, WATCH decides. That is exact, but takes one id at a time.
 """
 
 from collections.abc import Callable
@@ -11,8 +13,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, compress, groupby
 
-from keysweep.actions import Action, Held, Outcome, Scripted, all_held
-from keysweep.actions.saving import BYTES_PER_UNIT, DUMP_S_PER_BYTE, MAX_TRIES, read_again
+from keysweep.actions import Action, Held, InPieces, Outcome, Scripted, all_held, held
+from keysweep.actions.saving import BYTES_PER_UNIT, DUMP_S_PER_BYTE, MAX_TRIES
+from keysweep.actions.saving_pieces import transaction_answer, transaction_refused
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
 from keysweep.client.node import Node
 from keysweep.client.probes import may_run, stop_touching
@@ -24,6 +27,16 @@ from keysweep.keys.slots import slot_of
 from keysweep.spec import options as opt
 from keysweep.spec.spelling import call
 from keysweep.storage.key_sets import SeenKeys
+from keysweep.text import show
+
+_IN_USE = (
+    f"in use: still in the index, but written during each of {MAX_TRIES} tries; "
+    "run it again once those writes have stopped"
+)
+_CANNOT_WATCH = (
+    "big or just written, so their change needs WATCH, MULTI and EXEC; "
+    "allow them (+watch +multi +exec)"
+)
 
 IsListed = Callable[[bytes], bool]
 # The actions of a change. A big value goes its own way, and must ask for itself.
@@ -54,23 +67,36 @@ class Membership:
                 f"{opt.INDEX} needs {name}, to see that a key is still listed when it changes, and "
                 f"{node.address} denies it; allow it (+{name.lower()})"
             )
-        if not (self.compares and self._crosses_slots(node)):
+        if not self.compares or self._is_within_reach(node):
             return
         if not (may_run(node.link, b"DUMP") and may_run(node.link, b"MEMORY USAGE")):
             raise RefusedError(
-                f"across slots, {opt.INDEX} needs DUMP and MEMORY USAGE, to see that a key has not "
-                f"been written since the index was read, and {node.address} denies or lacks them; "
-                f"allow them (+dump +memory|usage), or {_by_list()}"
+                f"across slots, or if the user may only read the index, {opt.INDEX} needs DUMP and "
+                "MEMORY USAGE, to see that a key has not been written since the index was read. "
+                f"{node.address} denies or lacks them; allow them (+dump +memory|usage). If no key "
+                f"can leave the index, you can also list the keys with {call('scan')}, and give "
+                f"that list to {opt.KEYS_FROM}"
+            )
+
+    def require_writable(self, node: Node) -> None:
+        (reply,) = node.link.ask((b"EVAL", b"return 1", 1, self.index.key))
+        if isinstance(reply, ErrorReply) and reply.denies_key:
+            raise RefusedError(
+                f"a delete takes each key's member out of the index, but {node.address} does not "
+                f"let this user write to {show(self.index.key)}. Nothing was changed. Allow that, "
+                f"or use {opt.ID_PATTERN}, which leaves the index as it is"
             )
 
     def guarded(self, node: Node, conditions: Conditions, change: Changing) -> list[Action]:
         if self._is_within_reach(node):
             return change(replace(conditions, listed_in=self.index), no_need_to_ask)
-        conditions_of_change = replace(conditions, is_compared=self.compares)
-        actions = change(conditions_of_change, partial(self._is_listed, node))
+        is_listed = partial(self._is_listed, node)
+        actions = change(replace(conditions, is_compared=self.compares), is_listed)
         at = next(at for at, action in enumerate(actions) if action.writes)
         if self.compares:
-            actions[at] = _IfUnwritten(self, actions[at])
+            changing = actions[at]
+            assert isinstance(changing, Scripted)
+            actions[at : at + 1] = _IfUnwritten(self, changing), _UnderWatch(changing, is_listed)
         actions.insert(at, _StillListed(self, self._holder(node, "members"), actions[at]))
         return [_TakeDigests(self, conditions), *actions] if self.compares else actions
 
@@ -79,13 +105,10 @@ class Membership:
         rows = zip(self.index.naming.ids_of(keys), all_held(keys), strict=True)
         return [[key for _, key in own] for _, own in groupby(rows, lambda row: row[0])]
 
-    def _crosses_slots(self, node: Node) -> bool:
-        return bool(node.myself) and self.slots != {slot_of(self.index.key)}
-
     def _is_within_reach(self, node: Node) -> bool:
         """Not across slots or in a migration, nor for a user who may only read the index."""
         index, keys, slot = self.index.key, self.some_keys, slot_of(self.index.key)
-        if self._crosses_slots(node) or (node.myself and node.open_slots >> slot & 1):
+        if node.myself and (self.slots != {slot} or node.open_slots >> slot & 1):
             return False
         alone, together = node.link.ask(
             (b"EVAL", b"return 1", 1, index), (b"EVAL", b"return 1", len(keys) + 1, index, *keys)
@@ -119,10 +142,6 @@ class Membership:
             return set()
         self.removed.expect_repeats()
         return set(left) - self.removed.repeats(left)
-
-
-def _by_list() -> str:
-    return f"list the keys with {call('scan')}, and give that list to {opt.KEYS_FROM}"
 
 
 class WithinScores(Action):
@@ -172,33 +191,21 @@ class _IfUnwritten(Action):
     writes = True
     bytes_per_unit = BYTES_PER_UNIT
 
-    def __init__(self, membership: Membership, change: Action) -> None:
-        assert isinstance(change, Scripted)
+    def __init__(self, membership: Membership, change: Scripted) -> None:
         self._by_id, self._change = membership.by_id, change
-        self.sync, change.digests = change.sync, self._digests
-        self._giving_up = (
-            f"they were written during each of {MAX_TRIES} checks that the index still lists them; "
-            f"to change them all the same, {_by_list()}"
-        )
-
-    def _digests(self, keys: list[bytes]) -> bytes:
-        ids = self._by_id(keys)
-        return b"= " + b",".join(
-            [b" ".join([b"%d %b" % (key.room, key.digest) for key in of_id]) for of_id in ids]
-        )
+        self.sync = change.sync
 
     def commands(self, keys: list[bytes]) -> list[Command]:
-        return self._change.commands(keys)
+        ids = self._by_id(keys)
+        digests = [b" ".join([b"%d %b" % (key.room, key.digest) for key in own]) for own in ids]
+        return [self._change.evaluation(keys, b"= " + b",".join(digests))]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         letters = b"".join(replies)
-        are_written = [letter == ord("x") for letter in letters]
-        unwritten = [key for key, is_so in zip(keys, are_written, strict=True) if not is_so]
-        outcome = self._change.settle(unwritten, [letters.replace(b"x", b"")])
-        if written := list(compress(keys, are_written)):
-            self.release(written)
-        for key in all_held(written):
-            read_again(key, outcome, self._giving_up)
+        differ = [letter == ord("x") for letter in letters]
+        same = [key for key, differs in zip(keys, differ, strict=True) if not differs]
+        outcome = self._change.settle(same, [letters.replace(b"x", b"")])
+        outcome.in_pieces += compress(keys, differ)
         return outcome
 
     def release(self, keys: list[bytes]) -> None:
@@ -206,6 +213,69 @@ class _IfUnwritten(Action):
 
     def growth_bytes(self, keys: list[bytes]) -> int:
         return self._change.growth_bytes(keys)
+
+
+class _UnderWatch(InPieces):
+    """WATCH an id's keys, read the index, and change them in a transaction."""
+
+    writes = needs_primary = may_block = takes_whole_ids = True
+
+    def __init__(self, change: Scripted, is_listed: IsListed) -> None:
+        self._change, self._is_listed = change, is_listed
+        self._watched: list[bytes] = []
+        self._count = 0  # of the keys in the last batch
+
+    def plan(self, key: bytes, units: int) -> int:
+        return 1
+
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        self._count = len(keys)
+        if keys == self._watched:
+            return [(b"MULTI",), self._change.evaluation(keys), (b"EXEC",)]
+        self._watched = []
+        # The empty transaction ends any earlier WATCH, and shows that one is allowed.
+        return [(b"MULTI",), (b"EXEC",), (b"WATCH", *keys)]
+
+    def expects(self, error: ErrorReply) -> bool:
+        """The router would try several keys one by one, but they must stay together."""
+        return self._count > 1 or not (error.is_redirect or error.denies_key)
+
+    def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        was_watched, self._watched = self._watched, []
+        if not keys:
+            return Outcome()
+        if not was_watched:
+            outcome = self._after_watch(keys, replies)
+        elif (answer := transaction_answer(replies)) is None:
+            held(keys[0]).tries += 1
+            outcome = Outcome(in_pieces=keys)
+        elif isinstance(answer, ErrorReply):
+            outcome = transaction_refused(answer, len(keys))
+        else:
+            return self._change.settle(keys, [answer])
+        if not outcome.in_pieces:
+            self.release(keys)
+        return outcome
+
+    def _after_watch(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
+        errors = [reply for reply in replies if isinstance(reply, ErrorReply)]
+        for error in errors:
+            if error.is_temporary or error.is_redirect or error.code == "OOM":
+                return transaction_refused(error, len(keys))
+        if not self._is_listed(keys[0]):
+            return Outcome(skipped={LEFT_INDEX: len(keys)})
+        if errors or held(keys[0]).tries >= MAX_TRIES:
+            return Outcome(failed={_CANNOT_WATCH if errors else _IN_USE: len(keys)})
+        self._watched = keys
+        return Outcome(in_pieces=keys)
+
+    def clean_up(self) -> list[Command]:
+        """A WATCH must not outlast the run, since the connection may be the caller's."""
+        return [(b"MULTI",), (b"EXEC",)] if self._count else []
+
+    def release(self, keys: list[bytes]) -> None:
+        self._watched = []
+        self._change.release(keys)
 
 
 class _StillListed(Action):

@@ -39,6 +39,7 @@ _READ_STRING = (
 )
 _LONGEST_PLAIN_PAYLOAD = 200  # as in lua/unlink_saved.lua
 _USUAL_BULK_BYTES = 512 << 20
+_TABLE_TYPES = (2, 4)  # RDB_TYPE_SET and RDB_TYPE_HASH, which are a dump's first byte
 MAX_TRIES = 20
 ALREADY_SAVED = "saved before the run was resumed"
 KEPT_CHANGING = f"they changed {MAX_TRIES} times between being saved and being reached"
@@ -233,6 +234,7 @@ class SaveValues(Scripted):
             match answer:
                 case [b"d", dump] if len(dump) <= self._limit.restorable_bytes:
                     key.payload, key.expires_at_ms, key.is_dump = _fingerprint(dump), at_ms, True
+                    key.is_table = dump[0] in _TABLE_TYPES
                     saved.append(key)
                     payloads.append(dump)
                 case [b"d", dump]:
@@ -357,15 +359,6 @@ class SaveTtls(TtlScript):
         return replace(self.change.outcome(letters), changed=0, onward=onward)
 
 
-def read_again(key: Held, outcome: Outcome, giving_up: str = KEPT_CHANGING) -> None:
-    """It has changed since it was read."""
-    key.tries += 1
-    if key.tries < MAX_TRIES:
-        outcome.again.append(key)
-    else:
-        outcome.failed[giving_up] += 1
-
-
 class _IfAsSaved(Scripted):
     writes = True
 
@@ -389,9 +382,16 @@ class _IfAsSaved(Scripted):
             if letter != "c":
                 untouched.append(key)
             if letter == "x":
-                read_again(key, outcome)
+                self._save_again(key, outcome)
         self.release(untouched)
         return outcome
+
+    def _save_again(self, key: Held, outcome: Outcome) -> None:
+        key.tries += 1
+        if key.tries < MAX_TRIES:
+            outcome.again.append(key)
+        else:
+            outcome.failed[KEPT_CHANGING] += 1
 
     def release(self, keys: list[bytes]) -> None:
         cancel_saved(self._backup, keys)
@@ -408,7 +408,16 @@ class UnlinkSaved(_IfAsSaved):
         id_of: Callable[[bytes], bytes] | None,
     ) -> None:
         self._id_of = id_of
+        self._may_watch = not (id_of or limit.support.lacking)  # an id's keys must go together
         super().__init__(script("unlink_saved"), conditions, backup, limit.largest)
+
+    def _save_again(self, key: Held, outcome: Outcome) -> None:
+        """While a table is being rehashed, each read alters its dump. WATCH sees only writes."""
+        if self._may_watch and key.is_table and key.tries + 1 >= MAX_TRIES:
+            key.checked_at = time.monotonic()
+            outcome.in_pieces.append(key)
+        else:
+            super()._save_again(key, outcome)
 
     def arguments(self, keys: list[bytes]) -> list[bytes | int]:
         saved = all_held(keys)

@@ -23,6 +23,7 @@ from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
 from keysweep.client.scripts import script
 from keysweep.errors import FailedError
 from keysweep.keys.conditions import LEFT_INDEX, Conditions
+from keysweep.spec import options as opt
 from keysweep.storage.backup_format import WIDTHS, BigValue
 from keysweep.storage.backup_writer import BackupWriter
 
@@ -33,8 +34,8 @@ PIECE_SHARE = 0.6
 MAX_READINGS = 3
 KEPT_CHANGING = f"changed during each of {MAX_READINGS} tries to back up a big value"
 OUT_OF_MEMORY = (
-    "too big to dump, and the server refuses the MULTI that guards their delete while it is "
-    "over maxmemory; free some memory, then run it again"
+    "the server refuses the MULTI that guards their change while it is over maxmemory; "
+    f"free some memory, or raise {opt.MAX_LATENCY} so that big values need none"
 )
 TOO_MANY_FIELDS = f"big streams with an entry of over {MOST_FIELDS:,} fields"
 LEAST_UNITS = 64  # starting a script, or finding a place deep in a list, costs any piece the same
@@ -171,7 +172,7 @@ class SaveInPieces(InPieces):
         elif saving.step == "unlink":
             outcome = self._after_unlink(saving, replies)
         elif errors := [reply for reply in replies if isinstance(reply, ErrorReply)]:
-            outcome = _refused(errors[0])
+            outcome = transaction_refused(errors[0])
         elif saving.step == "describe":
             outcome = self._after_describe(saving, replies[-1])
         elif saving.step == "check":
@@ -284,14 +285,11 @@ class SaveInPieces(InPieces):
         self._backup.sync()
 
     def _after_unlink(self, saving: _Saving, replies: list[Reply]) -> Outcome:
-        _, queued, executed = replies
-        if isinstance(executed, list):  # with an OK for each ASKING, in a slot that is imported
-            (executed,) = [reply for reply in executed if reply != b"OK"]
-        answer = queued if isinstance(queued, ErrorReply) else executed or b"x"
+        answer = transaction_answer(replies) or b"x"
         if answer != b"c":
             self.release([saving.key])
         if isinstance(answer, ErrorReply):
-            return _refused(answer)
+            return transaction_refused(answer)
         return _outcome_of(saving.key, answer)
 
     def clean_up(self) -> list[Command]:
@@ -316,10 +314,18 @@ def _outcome_of(key: bytes, letter: bytes) -> Outcome:
     return Outcome(changed=int(letter == b"c"), gone=int(letter == b"g"), absent=[key])
 
 
-def _refused(error: ErrorReply) -> Outcome:
+def transaction_answer(replies: list[Reply]) -> Reply:
+    """That of the one command between MULTI and EXEC, or None if a watched key was written."""
+    _, queued, executed = replies
+    if isinstance(executed, list):  # with an OK for each ASKING, in a slot that is imported
+        (executed,) = [reply for reply in executed if reply != b"OK"]
+    return queued if isinstance(queued, ErrorReply) else executed
+
+
+def transaction_refused(error: ErrorReply, keys: int = 1) -> Outcome:
     cause = ErrorReply(str(error).removeprefix("EXECABORT Transaction discarded because of: "))
     if cause.code == "OOM":
-        return Outcome(failed={OUT_OF_MEMORY: 1})
+        return Outcome(failed={OUT_OF_MEMORY: keys})
     if cause.is_temporary or cause.is_redirect:
         raise UnavailableError(f"it says {cause}")
-    raise FailedError(f"the server refuses the transaction that guards a big value: {cause}")
+    raise FailedError(f"the server refuses the transaction that guards a change: {cause}")

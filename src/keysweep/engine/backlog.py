@@ -71,10 +71,10 @@ class _Queue:
             self.unsynced_since = now
         (self.unsynced if self.action.sync else self.keys).extend(keys)
 
-    def end_piece(self, *, has_left: bool) -> None:
+    def end_piece(self, batch: Batch, *, has_left: bool) -> None:
         self.pieces_out, self.are_pieces_stale = self.pieces_out - 1, has_left
         if has_left:
-            del self.keys[0]
+            del self.keys[: len(batch.keys)]
 
     def take_all(self) -> list[bytes]:
         keys = [*self.keys, *self.singly, *self.unsynced]
@@ -242,8 +242,9 @@ class Backlog:
         return Batch(action, action.kind, units, keys, is_singly, False, growth_bytes, granted)
 
     def _cut_piece(self, queue: _Queue) -> Batch | None:
-        action, keys = queue.action, queue.keys[:1]
+        action = queue.action
         assert isinstance(action, InPieces)
+        keys = queue.keys[: self._round_up(queue.keys, 1) if action.takes_whole_ids else 1]
         if queue.pieces_out and (queue.are_pieces_stale or not action.can_plan_ahead):
             return None
         queue.pieces_out, queue.are_pieces_stale = queue.pieces_out + 1, False
@@ -260,7 +261,7 @@ class Backlog:
     def lose(self, batch: Batch) -> None:
         """Its reply will never come, so its keys count against the limits."""
         if isinstance(batch.action, InPieces):
-            self._queue_of[id(batch.action)].end_piece(has_left=True)
+            self._queue_of[id(batch.action)].end_piece(batch, has_left=True)
         charged = batch.granted if isinstance(batch.action, OnEntries) else len(batch.keys)
         self.discharge(charged, charged)
 
@@ -276,7 +277,7 @@ class Backlog:
         self._first[branch].keys += outcome.again
         staying = len(batch.retry_singly) + len(outcome.again) + len(outcome.in_pieces)
         if isinstance(batch.action, InPieces):
-            queue.end_piece(has_left=not outcome.in_pieces)
+            queue.end_piece(batch, has_left=not outcome.in_pieces)
         elif branch in self._in_pieces:
             self._in_pieces[branch].keys += outcome.in_pieces
         if branch in self._follow_up:

@@ -179,6 +179,8 @@ class Delete(FilteredChange):
             require_scripting(node, opt.BACKUP)
         elif self.selection.conditions.has_filters or self.selection.index is not None:
             require_scripting(node, "a filter" if self.selection.index is None else opt.INDEX)
+        if self._index and self.membership:
+            self.membership.require_writable(node)
         super().admit(node)
         if self.backup_path:
             self._admit_backup(node)

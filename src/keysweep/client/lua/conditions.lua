@@ -102,8 +102,8 @@ if contents ~= '' then
   end
 end
 
--- It differs once the key has been written. A value larger than `room` is known by its size alone.
--- The second result is that size.
+-- It differs once the value has changed, and is b if the value is larger than `room`. The second
+-- result is its size.
 local excluded_by_state = excluded
 local function digest_of(key, room)
   local letter, ttl = excluded_by_state(key)
@@ -111,8 +111,8 @@ local function digest_of(key, room)
   local size = size_of(key)
   -- Samples can miss one huge element, whose DUMP would stall the server.
   if size > 512 and size <= room then size = redis.call('MEMORY', 'USAGE', key, 'SAMPLES', '0') end
-  local value = size <= room and redis.sha1hex(redis.call('DUMP', key)) or size
-  return (ttl < 0 and 'p' or 't') .. value, size
+  if size > room then return 'b', size end
+  return (ttl < 0 and 'p' or 't') .. redis.sha1hex(redis.call('DUMP', key)), size
 end
 
 -- Where the script cannot reach the index, ARGV[3] has each key's room and its digest from before
@@ -127,7 +127,7 @@ if ARGV[3]:sub(1, 1) == '=' then
     local first, differs = last + 1, false
     for room, digest in digests:gmatch('(%d+) (%w+)') do
       last = last + 1
-      differs = differs or digest_of(KEYS[last], tonumber(room)) ~= digest
+      differs = differs or digest == 'b' or digest_of(KEYS[last], tonumber(room)) ~= digest
     end
     for i = first, last do is_written[KEYS[i]] = differs end
   end
