@@ -23,8 +23,8 @@ from bench.harness import (
     report_target,
     run,
 )
+from bench.servers import until
 from keysweep.client.throwaway import Throwaway
-from keysweep.lab.topologies import until
 
 _BIG_STRING_BYTES = 8 << 20
 _BIG_ELEMENTS = 200_000

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from bench.chart import distance_chart
+from bench.delay_proxy import delayed
 from bench.deleting import pipes
 from bench.harness import (
     KEYSWEEP,
@@ -24,7 +25,6 @@ from bench.harness import (
     run,
 )
 from keysweep.client.throwaway import Throwaway
-from keysweep.lab.delay_proxy import delayed
 
 _ROUND_TRIPS_MS = (0, 2, 5, 30)
 _WATCHED_S = 8  # a pipe goes at an even speed, and can take hours

@@ -9,9 +9,9 @@ import redis
 
 import keysweep
 from bench.harness import Setup, expect_keys, filled_server, report_target
+from bench.servers import cluster_node, form_cluster
 from keysweep.app import Cache, Index, Store, Template
 from keysweep.client.throwaway import Throwaway
-from keysweep.lab.topologies import cluster_node, form_cluster
 from keysweep.lab.workload import VALUE_BYTES
 
 _VALUE = b"x" * VALUE_BYTES

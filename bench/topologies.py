@@ -24,9 +24,9 @@ from bench.harness import (
     report_target,
     run,
 )
+from bench.servers import cluster_node, fill_cluster, form_cluster, replica_of, until
 from keysweep.client.cursors import Cursors
 from keysweep.client.throwaway import Throwaway
-from keysweep.lab.topologies import cluster_node, fill_cluster, form_cluster, replica_of, until
 
 
 def cluster(setup: Setup) -> None:

@@ -24,8 +24,8 @@ from bench.harness import (
     report_target,
     run,
 )
+from bench.servers import cluster_node, fill_cluster, form_cluster
 from keysweep.client.throwaway import Throwaway
-from keysweep.lab.topologies import cluster_node, fill_cluster, form_cluster
 from keysweep.lab.workload import fill
 
 _PRIMARIES = 16

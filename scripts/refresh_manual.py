@@ -34,10 +34,10 @@ from difflib import SequenceMatcher
 from pathlib import Path
 from unittest.mock import patch
 
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
+sys.path += [str(Path(__file__).parents[1] / folder) for folder in (".", "tests/support")]
 
+from bench.servers import until
 from keysweep.client.throwaway import find_server
-from keysweep.lab.topologies import until
 from keysweep.storage.run_records import read_record, running_ids
 from rig import Server, snapshot_loader
 from scene import start_sentinels

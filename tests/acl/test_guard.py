@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from bench.servers import until
 from keysweep import Address, RefusedError, Sentinel, Target, guard
-from keysweep.lab.topologies import until
 from quirks import HANG_UP, Quirk, unknown
 from rig import cli, cli_json, on_a_terminal, one_line
 from scene import SentinelServer

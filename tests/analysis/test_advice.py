@@ -6,8 +6,8 @@ import time
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep import Selection
-from keysweep.lab.topologies import until
 from rig import cli_json
 
 _WRITE = {

@@ -11,8 +11,8 @@ import uuid
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep import Hooks, Pace, Selection
-from keysweep.lab.topologies import until
 from quirks import Quirk, unknown
 from rig import Midway, cli, cli_json, one_line
 

@@ -4,9 +4,9 @@ import pytest
 import redis
 
 import keysweep
+from bench.servers import until
 from keysweep import Pace
 from keysweep.client.probes import READING_RULES
-from keysweep.lab.topologies import until
 from rig import cli
 
 AUDITOR = "~* +scan +type +pttl +memory|usage +info"

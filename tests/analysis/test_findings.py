@@ -12,9 +12,9 @@ from datetime import UTC, datetime
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep import Selection
 from keysweep.analysis.timeline import Timeline
-from keysweep.lab.topologies import until
 from rig import KEYSWEEP, cli, cli_json
 
 

@@ -6,8 +6,8 @@ from dataclasses import asdict
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep import Pace, Selection
-from keysweep.lab.topologies import until
 from rig import cli
 
 NO_UID = Selection(value_lacks="uid")

@@ -11,9 +11,9 @@ import valkey.asyncio
 from app_workers import HITS
 
 import keysweep
+from bench.servers import until
 from keysweep import RefusedError
 from keysweep.app import JSON, AsyncStore, Cache, Store, Template
-from keysweep.lab.topologies import until
 
 PAGES = Cache("site", "page:{id:int}", ttl=600, load_timeout=600)
 PRICES = Cache("tenants:{tenant}", "price:{id:int}", ttl=600, codec=JSON)

@@ -4,10 +4,10 @@ import pytest
 from app_workers import HITS, ORDER, ORDERS, start_workers, write_orders_until_killed
 
 import keysweep
+from bench.servers import until
 from keysweep import Selection
 from keysweep.app import Index, Store, Template
 from keysweep.keys.slots import slot_of
-from keysweep.lab.topologies import until
 
 BRIEF = Template("shop:brief:{id:int}", ttl=0.001, index=ORDERS)
 ON_CLUSTER = pytest.mark.parametrize("place", ["cluster"], indirect=True)

@@ -11,9 +11,9 @@ from app_places import Place
 from app_workers import HITS, ORDER, ORDERS, PRODUCTS, count_and_cache, start_workers
 
 import keysweep
+from bench.servers import until
 from keysweep.app import FOREVER, AsyncStore, Cache, Store, Template
 from keysweep.keys.slots import slot_of
-from keysweep.lab.topologies import until
 from quirks import HANG_UP
 
 CART = Template("shop:user:{user:int}:cart", ttl=600)

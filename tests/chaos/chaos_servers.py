@@ -8,9 +8,9 @@ import time
 from contextlib import ExitStack, suppress
 
 import keysweep
+from bench.delay_proxy import delayed
+from bench.servers import form_cluster, is_in_sync
 from keysweep.keys.slots import slot_of
-from keysweep.lab.delay_proxy import delayed
-from keysweep.lab.topologies import form_cluster, is_in_sync
 from rig import Cluster, Server
 from scene import SentinelServer
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from keysweep.lab.topologies import until
+from bench.servers import until
 from rig import cli, on_a_terminal, one_line, spawn
 
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from keysweep.lab.topologies import until
+from bench.servers import until
 from rig import KEYSWEEP, spawn
 from scene import SentinelServer
 

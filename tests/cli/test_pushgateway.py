@@ -12,7 +12,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import keysweep
-from keysweep.lab.topologies import until
+from bench.servers import until
 from ports import free_port
 from rig import cli, one_line
 

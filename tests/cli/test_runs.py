@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import keysweep
-from keysweep.lab.topologies import until
+from bench.servers import until
 from keysweep.storage import run_records
 from rig import cli, cli_json, one_line, spawn
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from keysweep.lab.topologies import until
+from bench.servers import until
 from rig import on_a_terminal, one_line, spawn
 
 

@@ -14,9 +14,9 @@ from redis.credentials import CredentialProvider
 
 import keysweep
 import keysweep.aio
+from bench.delay_proxy import delayed
+from bench.servers import until
 from keysweep import FailedError, RefusedError
-from keysweep.lab.delay_proxy import delayed
-from keysweep.lab.topologies import until
 from quirks import Quirk
 
 

@@ -9,7 +9,7 @@ import trustme
 import valkey
 
 import keysweep
-from keysweep.lab.topologies import form_cluster
+from bench.servers import form_cluster
 from ports import free_port
 from quirks import HANG_UP, Quirk, unknown
 from rig import Server, cli, cli_json, one_line

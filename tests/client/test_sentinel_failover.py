@@ -12,8 +12,8 @@ import redis.asyncio
 
 import keysweep
 import keysweep.aio
+from bench.servers import until
 from keysweep import Pace, Sentinel, Target
-from keysweep.lab.topologies import until
 from rig import one_line
 from scene import SentinelServer
 

@@ -6,9 +6,9 @@ import pytest
 import redis
 
 import keysweep
+from bench.servers import is_in_sync, until
 from keysweep import Address, Pace, Target
 from keysweep.keys.slots import slot_of
-from keysweep.lab.topologies import is_in_sync, until
 from quirks import Quirk
 from rig import Midway, cli, cli_json, one_line
 from scene import (

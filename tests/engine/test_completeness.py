@@ -5,8 +5,8 @@ import json
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep import Hooks, Pace, Selection
-from keysweep.lab.topologies import until
 from quirks import HANG_UP, Quirk
 from rig import Midway, cli, cli_json
 

@@ -8,9 +8,9 @@ from functools import partial
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep.client import turns
 from keysweep.client.turns import Call, Turns
-from keysweep.lab.topologies import until
 from quirks import Quirk
 
 

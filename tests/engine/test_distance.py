@@ -7,10 +7,10 @@ from collections import Counter
 import pytest
 
 import keysweep
+from bench.delay_proxy import delayed
+from bench.servers import until
 from keysweep import Hooks, Pace, Selection
 from keysweep.engine.connection import PacedConnection
-from keysweep.lab.delay_proxy import delayed
-from keysweep.lab.topologies import until
 from quirks import Quirk
 from rig import cli
 

@@ -7,13 +7,13 @@ import threading
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep import Pace
 from keysweep.client.link import pack, pack_unordered
 from keysweep.client.parallel import THREADS, ParallelQuery, Pool
 from keysweep.engine import loop
 from keysweep.engine.control import Control, StoppedError, StopReason
 from keysweep.keys.slots import slot_of, slots_of
-from keysweep.lab.topologies import until
 from rig import Midway
 
 

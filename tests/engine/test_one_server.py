@@ -6,8 +6,8 @@ import pytest
 import redis
 
 import keysweep
+from bench.servers import until
 from keysweep import Login, Pace, Sentinel, Target
-from keysweep.lab.topologies import until
 from keysweep.lab.workload import fill
 from quirks import HANG_UP, Quirk
 from rig import cli_json, one_line

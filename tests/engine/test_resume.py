@@ -4,8 +4,8 @@ import signal
 import pytest
 
 import keysweep
+from bench.servers import is_in_sync, until
 from keysweep import Pace
-from keysweep.lab.topologies import is_in_sync, until
 from rig import cli, cli_json, one_line, spawn
 from scene import (
     PATTERN,

@@ -10,8 +10,8 @@ from dataclasses import replace
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep import Hooks, Pace, Selection
-from keysweep.lab.topologies import until
 from keysweep.lab.workload import fill
 from quirks import Quirk
 from rig import cli, cli_json, one_line

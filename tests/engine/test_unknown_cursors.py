@@ -3,8 +3,8 @@
 import pytest
 
 import keysweep
+from bench.delay_proxy import delayed
 from keysweep import Pace
-from keysweep.lab.delay_proxy import delayed
 from quirks import Quirk
 
 pytestmark = pytest.mark.slow

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import redis
 
-from keysweep.lab.topologies import until
+from bench.servers import until
 from rig import spawn
 
 KEYS = 20_000

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from lab_process import KEYS, LESSONS, Lab
 
-from keysweep.lab.topologies import until
+from bench.servers import until
 from rig import one_line
 
 

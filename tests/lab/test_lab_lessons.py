@@ -19,8 +19,8 @@ from lab_page import (
 from lab_process import KEYS, Lab
 from playwright.sync_api import expect
 
+from bench.servers import until
 from keysweep.analysis.naming import TEXT_FLAWS
-from keysweep.lab.topologies import until
 from keysweep.lab.web.advice import FOR_FLAW
 
 

@@ -11,7 +11,7 @@ import pytest
 from lab_page import MISPLACED, button, calls, meaning, run
 from playwright.sync_api import expect
 
-from keysweep.lab.topologies import until
+from bench.servers import until
 
 STORM_KEYS = 5000
 

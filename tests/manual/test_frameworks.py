@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import redis
 
-from keysweep.lab.topologies import until
+from bench.servers import until
 from scripts.refresh_manual import ROOT
 
 DJANGO = """

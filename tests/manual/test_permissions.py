@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import redis
 
-from keysweep.lab.topologies import until
+from bench.servers import until
 from rig import cli, cli_json
 from scene import start_sentinels
 

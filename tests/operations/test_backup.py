@@ -6,8 +6,8 @@ import time
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep import Pace
-from keysweep.lab.topologies import until
 from keysweep.storage.backup_reader import BackupFile
 from quirks import HANG_UP, Quirk, changes_keys
 from rig import cli, cli_json, one_line, spawn

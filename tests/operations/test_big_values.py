@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keysweep
+from bench.servers import until
 from keysweep import Pace, Selection
 from keysweep.actions import restoring_pieces, saving_pieces
 from keysweep.actions.restoring_pieces import temporary_key
 from keysweep.keys.slots import slot_of
-from keysweep.lab.topologies import until
 from keysweep.pace.batch_size import MAX_SIZE
 from keysweep.storage.backup_format import BIG_MARK, FRAME_HEAD_BYTES, BigValue
 from keysweep.storage.backup_reader import BackupFile

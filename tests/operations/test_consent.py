@@ -5,8 +5,8 @@ import socket
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep import Hooks, RefusedError, Selection
-from keysweep.lab.topologies import until
 from rig import cli
 
 

@@ -8,8 +8,8 @@ import zlib
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep import Hooks, Pace, RefusedError, Selection
-from keysweep.lab.topologies import until
 from quirks import Quirk, changes_keys
 from rig import cli, cli_json, one_line, preview_of
 

@@ -4,8 +4,8 @@ import threading
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep import Hooks, Pace, Selection
-from keysweep.lab.topologies import until
 from quirks import Quirk, changes_keys
 from rig import Midway, cli, cli_json, one_line
 

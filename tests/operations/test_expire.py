@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep import Pace, Selection
-from keysweep.lab.topologies import until
 from rig import cli, cli_json, one_line
 
 HOUR = 3600

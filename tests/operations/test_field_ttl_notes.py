@@ -3,8 +3,8 @@
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep import Selection
-from keysweep.lab.topologies import until
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep import Pace, Selection
-from keysweep.lab.topologies import until
 from quirks import Quirk, changes_keys
 from rig import cli, cli_json, one_line
 from scene import keep_reading

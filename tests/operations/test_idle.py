@@ -6,8 +6,8 @@ import time
 import pytest
 
 import keysweep
+from bench.servers import is_in_sync, until
 from keysweep import Pace, Selection
-from keysweep.lab.topologies import is_in_sync, until
 from quirks import HANG_UP, Quirk, changes_keys
 from rig import Midway, Server, cli, cli_json, one_line, preview_of
 from scene import keep_reading, start_sentinels

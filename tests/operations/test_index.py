@@ -4,8 +4,8 @@ import pytest
 import redis
 
 import keysweep
+from bench.servers import until
 from keysweep import Pace, Selection
-from keysweep.lab.topologies import until
 from rig import cli, cli_json, one_line
 
 

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep import Pace, RefusedError, Selection
-from keysweep.lab.topologies import until
 from keysweep.operations.apply import load_plan
 from rig import cli, cli_json, one_line
 from scene import start_sentinels

@@ -14,8 +14,8 @@ from datetime import timedelta
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep import Hooks, IncompleteError, Pace, RefusedError
-from keysweep.lab.topologies import until
 from keysweep.storage import run_records
 from rig import cli
 

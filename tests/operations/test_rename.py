@@ -6,9 +6,9 @@ import signal
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep import Hooks, Pace, RefusedError, Selection, aio
 from keysweep.keys.slots import slot_of
-from keysweep.lab.topologies import until
 from rig import Midway, cli, cli_json, spawn
 
 TAKEN = "the other name is taken"

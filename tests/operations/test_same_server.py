@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import keysweep
+from bench.servers import is_in_sync, until
 from keysweep import Hooks, Pace, RefusedError
-from keysweep.lab.topologies import is_in_sync, until
 from quirks import Quirk
 from rig import Midway, Server, cli
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import keysweep
-from keysweep.lab.topologies import until
+from bench.servers import until
 from quirks import Quirk, unknown
 from rig import cli, cli_json, one_line, spawn
 

@@ -5,8 +5,8 @@ import os
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep import Pace, Selection
-from keysweep.lab.topologies import until
 from quirks import Quirk
 from rig import cli, cli_json, one_line
 

@@ -15,8 +15,8 @@ import pytest
 from redis.crc import key_slot
 
 import keysweep
+from bench.servers import until
 from keysweep import Hooks, RefusedError, Selection
-from keysweep.lab.topologies import until
 from keysweep.lab.workload import fill
 from rig import Server, cli, cli_json, major_version, one_line, snapshot_loader, spawn
 

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep import Hooks, Pace, RefusedError, Steering
-from keysweep.lab.topologies import until
 
 
 class Steered:

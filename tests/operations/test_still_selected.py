@@ -10,8 +10,8 @@ import pytest
 import redis
 
 import keysweep
+from bench.servers import until
 from keysweep import Address, Hooks, Pace, Selection, Target
-from keysweep.lab.topologies import until
 from quirks import Quirk, changes_keys
 from rig import cli, cli_json, one_line
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep import Address, Pace, Target
 from keysweep.keys.slots import slot_of
-from keysweep.lab.topologies import until
 from quirks import Quirk, changes_keys
 from rig import Midway, cli, cli_json, one_line
 

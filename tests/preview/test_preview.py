@@ -3,8 +3,8 @@ import secrets
 import pytest
 
 import keysweep
+from bench.servers import until
 from keysweep import Hooks, Pace, Selection
-from keysweep.lab.topologies import until
 from rig import cli, preview_of
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from keysweep.lab.topologies import until
+from bench.servers import until
 from rig import cli, cli_json
 
 RELEASED = Path(__file__).with_name("released") / "0.2.0"

@@ -20,16 +20,16 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 import keysweep
-from forked import run_forked
-from keysweep.client.throwaway import Throwaway
-from keysweep.keys.slots import slot_of
-from keysweep.lab.topologies import (
+from bench.servers import (
     FAST_SYNC,
     fill_cluster,
     form_cluster,
     is_in_sync,
     until,
 )
+from forked import run_forked
+from keysweep.client.throwaway import Throwaway
+from keysweep.keys.slots import slot_of
 from keysweep.lab.workload import fill
 from ports import free_port
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 import redis
 
 import keysweep
+from bench.servers import until
 from keysweep import Pace
 from keysweep.client.throwaway import Throwaway
-from keysweep.lab.topologies import until
 from ports import free_port
 from rig import Midway
 
