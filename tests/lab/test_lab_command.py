@@ -125,7 +125,7 @@ def test_it_opens_a_browser_and_takes_no_target(program, server, stack, tmp_path
     run = lab.wait_for_run("listing", "keysweep")
     assert (run["error"], run["found"]) == (None, KEYS // 2)
     assert server.redis.info("stats")["total_connections_received"] == connections
-    assert not (tmp_path / "state").exists()
+    assert not list((tmp_path / "state").rglob("*.*"))  # a long scan has a record while it runs
     until(opened.exists)
     assert opened.read_text().strip() == lab.url
     lab.process.terminate()

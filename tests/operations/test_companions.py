@@ -144,6 +144,21 @@ def test_a_key_that_is_saved_again_holds_back_its_job(server, stack, tmp_path, s
     assert set(seen) == {0, 2}
 
 
+def test_a_value_that_is_searched_later_holds_back_its_job(server, stack):
+    queue, changes = Queue(server, "q:"), []
+    queue.finish([1], 8)
+    server.redis.mset({"q:1": "done", "q:1:logs": "done" * 5000})
+
+    def note(command, forward):
+        if changes_keys(command):
+            changes.append(queue.keys_of([1]).intersection(command))
+        return forward(command)
+
+    url = stack.enter_context(Quirk(server, note)).url
+    assert keysweep.delete(url, queue.old(value_contains="done")).changed == 2
+    assert changes[0] == queue.keys_of([1])
+
+
 def test_under_one_hash_tag_a_job_is_checked_by_the_script_that_deletes_it(emptied_cluster, stack):
     queue, owner = Queue(emptied_cluster, "{q}:"), emptied_cluster.owner_of("{q}")
     queue.finish(range(5), 8)

@@ -228,7 +228,10 @@ def test_a_wrong_template_that_fits_a_few_does_not_empty_the_index(server):
     assert "--index-template 'session:{}'" in cli(*deleting, code=2).stderr
     listing = cli("members", "tags", "--dangling", "user:{}", "--count", "-u", server.url)
     assert (listing.stdout, "--dangling 'session:{}'" in listing.stderr) == ("92\n", True)
-    assert "About 92% of the index's members have no key" in cli(*deleting, "--missing-ok").stderr
+    assert (
+        "About 92% of the members that were checked have no"
+        in cli(*deleting, "--missing-ok").stderr
+    )
 
 
 @pytest.mark.parametrize("template", ["rq:job:{}", "rq:task:{}:data"])

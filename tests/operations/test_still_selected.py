@@ -136,6 +136,17 @@ def test_across_slots_a_job_that_is_requeued_just_before_its_change_stays(
 
 
 @ACROSS_SLOTS
+def test_across_slots_a_requeue_may_only_extend_the_ttl(anywhere, stack):
+    app = anywhere.app
+    fail_jobs(app, ex=900)
+    requeue = before_each_change_of(
+        job(3), lambda: app.zrem("failed", 3) and app.expire(job(3), 999)
+    )
+    result = keysweep.delete(through(stack, anywhere, requeue), JOBS)
+    assert (result.changed, result.skipped, app.exists(job(3))) == (9, {LEFT: 1}, 1)
+
+
+@ACROSS_SLOTS
 @pytest.mark.parametrize(("writes", "status"), [(3, "complete"), (1000, "incomplete")])
 def test_across_slots_a_listed_key_that_is_written_is_tried_again(anywhere, stack, writes, status):
     fail_jobs(anywhere.app)

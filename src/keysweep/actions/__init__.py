@@ -27,7 +27,7 @@ class Held(bytes):
     is_table = False  # its dump is that of a hash table, in the table's order
     spoilt_readings = 0  # how often it has changed while it was being saved in pieces
     checked_at = 0.0  # when it was found too big to dump, by the monotonic clock
-    digest = b""  # from before its index was read
+    digest = b""  # from before its index was read, as lua/conditions.lua takes it
     room = 2048  # the largest value that its digest may cover
     longest_search = 0  # the length up to which it may be searched again, should it have grown
 

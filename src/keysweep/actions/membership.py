@@ -12,8 +12,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, compress, groupby
+from operator import itemgetter
 
-from keysweep.actions import Action, Held, InPieces, Outcome, Scripted, all_held, held
+from keysweep.actions import Action, InPieces, Outcome, Scripted, all_held, held
 from keysweep.actions.saving import BYTES_PER_UNIT, DUMP_S_PER_BYTE, MAX_TRIES
 from keysweep.actions.saving_pieces import transaction_answer, transaction_refused
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
@@ -98,12 +99,9 @@ class Membership:
             assert isinstance(changing, Scripted)
             actions[at : at + 1] = _IfUnwritten(self, changing), _UnderWatch(changing, is_listed)
         actions.insert(at, _StillListed(self, self._holder(node, "members"), actions[at]))
-        return [_TakeDigests(self, conditions), *actions] if self.compares else actions
-
-    def by_id(self, keys: list[bytes]) -> list[list[Held]]:
-        """Neighbours that belong to one member."""
-        rows = zip(self.index.naming.ids_of(keys), all_held(keys), strict=True)
-        return [[key for _, key in own] for _, own in groupby(rows, lambda row: row[0])]
+        return (
+            [_TakeDigests(conditions, self.max_latency_s), *actions] if self.compares else actions
+        )
 
     def _is_within_reach(self, node: Node) -> bool:
         """Not across slots or in a migration, nor for a user who may only read the index."""
@@ -165,23 +163,22 @@ class _TakeDigests(Scripted):
     bytes_per_unit = BYTES_PER_UNIT
     needs_primary = is_perishable = True
 
-    def __init__(self, membership: Membership, conditions: Conditions) -> None:
+    def __init__(self, conditions: Conditions, max_latency_s: float) -> None:
         super().__init__(script("digest"), conditions)
-        self._by_id = membership.by_id
-        self._largest = int(membership.max_latency_s / DUMP_S_PER_BYTE)
+        self._largest = int(max_latency_s / DUMP_S_PER_BYTE)
 
     def arguments(self, keys: list[bytes]) -> list[bytes | int]:
         return [key.room for key in all_held(keys)]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
-        answers, outcome = chain.from_iterable(replies), Outcome()
-        for of_id in self._by_id(keys):
-            queue = outcome.onward
-            for key in of_id:
-                key.digest, size = next(answers), next(answers)
-                if key.room < size <= self._largest:
-                    key.size, key.room, queue = size, min(2 * size, self._largest), outcome.again
-            queue += of_id
+        outcome, answers = Outcome(), chain.from_iterable(replies)
+        for key, (digest, size, ttl_ms) in zip(all_held(keys), answers, strict=True):
+            if key.room < size <= self._largest:
+                key.size, key.room = size, min(2 * size, self._largest)
+                outcome.again.append(key)
+            else:
+                key.digest = b"%d %b %d" % (key.room, digest, ttl_ms)
+                outcome.onward.append(key)
         return outcome
 
 
@@ -192,12 +189,12 @@ class _IfUnwritten(Action):
     bytes_per_unit = BYTES_PER_UNIT
 
     def __init__(self, membership: Membership, change: Scripted) -> None:
-        self._by_id, self._change = membership.by_id, change
+        self._naming, self._change = membership.index.naming, change
         self.sync = change.sync
 
     def commands(self, keys: list[bytes]) -> list[Command]:
-        ids = self._by_id(keys)
-        digests = [b" ".join([b"%d %b" % (key.room, key.digest) for key in own]) for own in ids]
+        ids = groupby(zip(self._naming.ids_of(keys), all_held(keys), strict=True), itemgetter(0))
+        digests = [b" ".join([key.digest for _, key in own]) for _, own in ids]
         return [self._change.evaluation(keys, b"= " + b",".join(digests))]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:

@@ -82,6 +82,14 @@ class _Queue:
         return keys
 
 
+def _keep_together(id_of: Callable[[bytes], bytes], keys: list[bytes], outcome: Outcome) -> None:
+    """A key that starts again takes the other keys of its id along, in their order."""
+    ids = set(map(id_of, outcome.again))
+    staying = {key: key for key in (*outcome.again, *outcome.onward) if id_of(key) in ids}
+    outcome.again = [staying[key] for key in keys if key in staying]
+    outcome.onward = [key for key in outcome.onward if key not in staying]
+
+
 class Backlog:
     def __init__(
         self,
@@ -274,6 +282,8 @@ class Backlog:
         if isinstance(batch.action, OnEntries):
             self.discharge(batch.granted, outcome.changed + outcome.listed if batch.granted else 0)
             return
+        if self._id_of and outcome.again and outcome.onward:
+            _keep_together(self._id_of, batch.keys, outcome)
         self._first[branch].keys += outcome.again
         staying = len(batch.retry_singly) + len(outcome.again) + len(outcome.in_pieces)
         if isinstance(batch.action, InPieces):

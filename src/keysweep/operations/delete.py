@@ -155,8 +155,8 @@ class Delete(FilteredChange):
             self.changes_index = True
             if source.key_share < 1:
                 self.note(
-                    f"About {max(0.01, 1 - source.key_share):.0%} of the index's members have no "
-                    "key. The delete removes those from the index as well."
+                    f"About {max(0.01, 1 - source.key_share):.0%} of the members that were checked "
+                    "have no key. The delete removes those from the index as well."
                 )
         else:
             self.note(

@@ -102,21 +102,20 @@ if contents ~= '' then
   end
 end
 
--- It differs once the value has changed, and is b if the value is larger than `room`. The second
--- result is its size.
+-- Of the value, or b if that is larger than `room`. Then come its size and its TTL.
 local excluded_by_state = excluded
 local function digest_of(key, room)
   local letter, ttl = excluded_by_state(key)
-  if letter then return letter, 0 end
+  if letter then return letter, 0, 0 end
   local size = size_of(key)
   -- Samples can miss one huge element, whose DUMP would stall the server.
   if size > 512 and size <= room then size = redis.call('MEMORY', 'USAGE', key, 'SAMPLES', '0') end
-  if size > room then return 'b', size end
-  return (ttl < 0 and 'p' or 't') .. redis.sha1hex(redis.call('DUMP', key)), size
+  if size > room then return 'b', size, ttl end
+  return (ttl < 0 and 'p' or 't') .. redis.sha1hex(redis.call('DUMP', key)), size, ttl
 end
 
--- Where the script cannot reach the index, ARGV[3] has each key's room and its digest from before
--- the index was read. Commas part the ids, whose keys stay together: '= 2048 p5e1f 2048 g,2048 g'.
+-- Where the script cannot reach the index, ARGV[3] has each key's room, digest and TTL from before
+-- the index was read. Commas part the ids, whose keys stay together: '= 2048 p5e1f -1,2048 g 0'.
 -- Otherwise it has the command that finds members in an index, and the scores that they must lie
 -- between. Then come the bytes that each key has before and after its member; the last pair serves
 -- the rest: 'ZMSCORE - - 4 0'. The index is then the last of the KEYS.
@@ -125,9 +124,10 @@ if ARGV[3]:sub(1, 1) == '=' then
   local is_written, last = {}, 0
   for digests in ARGV[3]:gmatch('[^,]+') do
     local first, differs = last + 1, false
-    for room, digest in digests:gmatch('(%d+) (%w+)') do
+    for room, digest, ttl in digests:gmatch('(%d+) (%w+) (%S+)') do
       last = last + 1
-      differs = differs or digest == 'b' or digest_of(KEYS[last], tonumber(room)) ~= digest
+      local its_digest, _, its_ttl = digest_of(KEYS[last], tonumber(room))
+      differs = differs or digest == 'b' or its_digest ~= digest or its_ttl > tonumber(ttl)
     end
     for i = first, last do is_written[KEYS[i]] = differs end
   end

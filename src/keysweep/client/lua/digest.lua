@@ -1,7 +1,5 @@
 -- After: conditions
--- From ARGV[4] on: the room for each key. Returns each key's digest and size.
+-- From ARGV[4] on: the room for each key. Returns each key's digest, size and TTL.
 local out = {}
-for i, key in ipairs(KEYS) do
-  out[2 * i - 1], out[2 * i] = digest_of(key, tonumber(ARGV[3 + i]))
-end
+for i, key in ipairs(KEYS) do out[i] = {digest_of(key, tonumber(ARGV[3 + i]))} end
 return out
