@@ -197,6 +197,15 @@ def test_a_list_that_has_changed_since_its_restore_gets_no_entry_twice(
     assert server.redis.lrange("q", 0, -1) == before
 
 
+def test_a_restored_list_that_no_longer_shows_it_is_left_alone(server, tmp_path):
+    server.redis.rpush("q", *range(5))
+    keysweep.trim(server.url, "q", max_length=0, keep="tail", backup=tmp_path / "undo")
+    assert restored(server.url, tmp_path / "undo")
+    server.redis.pipeline().ltrim("q", 1, -2).lpush("q", "new").execute()
+    assert not restored(server.url, tmp_path / "undo")
+    assert server.redis.lrange("q", 0, -1) == [b"new", b"1", b"2", b"3"]
+
+
 @pytest.mark.parametrize(("kept", "pushed"), [(3, 0), (3, 2), (3, 6000), (10, 6000)])
 def test_a_list_that_has_only_grown_gets_its_entries(server, tmp_path, kept, pushed):
     server.redis.rpush("q", *range(20))

@@ -228,7 +228,7 @@ class SavedEntries:
             return start if not is_ambiguous and (its_length == length or has_grown) else None
         # That end has changed since, or is known by too few entries, so some could be anywhere.
         query = "SELECT 1 FROM saved WHERE key = ? AND mark = ? LIMIT 1"
-        if has_saved or self._query(query, key, ends[0]):
+        if has_saved or self._query(query, key, ends[0]) or (was_begun and left.end not in ends):
             return None
         has_no_room = not was_begun and length <= left.length
         return AFTER_ALL if length <= SEARCHED_ENTRIES or left.end in ends or has_no_room else None
