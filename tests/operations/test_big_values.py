@@ -285,7 +285,8 @@ def test_past_maxmemory(server, undo):
     if result.changed:
         assert "maxmemory" in keysweep.restore(server.url, undo).reason
     else:  # Redis 7.2 and older queue nothing in a transaction
-        assert (result.failed, server.keys()) == ({saving_pieces.OUT_OF_MEMORY: 1}, {b"k"})
+        ((why, count),) = result.failed.items()
+        assert ("over maxmemory" in why, count, server.keys()) == (True, 1, {b"k"})
         assert keysweep.restore(server.url, undo).matched == 0
 
 

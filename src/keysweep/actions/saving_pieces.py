@@ -33,10 +33,6 @@ MAX_PIECE_BYTES = 128 << 10  # a longer buffer may be fresh memory, which is slo
 PIECE_SHARE = 0.6
 MAX_READINGS = 3
 KEPT_CHANGING = f"changed during each of {MAX_READINGS} tries to back up a big value"
-OUT_OF_MEMORY = (
-    "the server refuses the MULTI that guards their change while it is over maxmemory; "
-    f"free some memory, or raise {opt.MAX_LATENCY} so that big values need none"
-)
 TOO_MANY_FIELDS = f"big streams with an entry of over {MOST_FIELDS:,} fields"
 LEAST_UNITS = 64  # starting a script, or finding a place deep in a list, costs any piece the same
 _MOST_AT_A_TIME = 16  # elements, whose size is not known until they have been read
@@ -325,7 +321,11 @@ def transaction_answer(replies: list[Reply]) -> Reply:
 def transaction_refused(error: ErrorReply, keys: int = 1) -> Outcome:
     cause = ErrorReply(str(error).removeprefix("EXECABORT Transaction discarded because of: "))
     if cause.code == "OOM":
-        return Outcome(failed={OUT_OF_MEMORY: keys})
+        why = (
+            "the server refuses the MULTI that guards their change while it is over maxmemory; "
+            f"free some memory, or raise {opt.MAX_LATENCY} so that big values need none"
+        )
+        return Outcome(failed={why: keys})
     if cause.is_temporary or cause.is_redirect:
         raise UnavailableError(f"it says {cause}")
     raise FailedError(f"the server refuses the transaction that guards a change: {cause}")
