@@ -136,6 +136,47 @@ def test_across_slots_a_job_that_is_requeued_just_before_its_change_stays(
 
 
 @ACROSS_SLOTS
+@pytest.mark.parametrize(
+    ("size", "at", "backs_up"), [(1, 1, False), (1, 1, True), (600_000, 2, False)]
+)
+@pytest.mark.parametrize("log", ["absent", "not selected"])
+def test_across_slots_a_requeue_may_write_a_key_that_is_not_to_change(
+    anywhere, stack, tmp_path, log, size, at, backs_up
+):
+    app, changes = anywhere.app, itertools.count(1)
+    app.hset("job:{3}", "data", "x" * size)
+    app.zadd("failed", {3: 0})
+    if log == "not selected":
+        app.rpush("job:{3}:log", "failed")
+
+    def requeue():
+        if next(changes) == at and app.zrem("failed", 3):
+            app.rpush("job:{3}:log", "queued")
+
+    target = through(stack, anywhere, before_each_change_of("job:{3}", requeue))
+    only = {"has_field": "data"} if log == "not selected" else {}
+    jobs = Selection(index="failed", index_template=["job:{{}}", "job:{{}}:log"], **only)
+    backup = tmp_path / "undo" if backs_up else None
+    result = keysweep.delete(target, jobs, backup=backup)
+    assert (result.status, result.changed) == ("complete", 0)
+    assert anywhere.keys() == {b"job:{3}", b"job:{3}:log"}
+
+
+@ACROSS_SLOTS
+def test_across_slots_a_saved_key_that_is_ruled_out_keeps_its_companion(anywhere, stack, tmp_path):
+    app = anywhere.app
+    app.mset({"job:{3}": "failed", "job:{3}:log": "failed"})
+    app.zadd("failed", {3: 0})
+    requeue = before_each_change_of(
+        "job:{3}", lambda: app.zrem("failed", 3) and app.set("job:{3}", "queued")
+    )
+    templates = ["job:{{}}", "job:{{}}:log"]
+    jobs = Selection(index="failed", index_template=templates, value_contains="failed")
+    keysweep.delete(through(stack, anywhere, requeue), jobs, backup=tmp_path / "undo")
+    assert anywhere.keys() == {b"job:{3}", b"job:{3}:log"}
+
+
+@ACROSS_SLOTS
 def test_across_slots_a_requeue_may_only_extend_the_ttl(anywhere, stack):
     app = anywhere.app
     fail_jobs(app, ex=900)

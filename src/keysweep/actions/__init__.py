@@ -6,8 +6,9 @@ to the next. CONTRIBUTING.md shows how to add one.
 
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Self, cast
 
 from keysweep.client.link import Command, ErrorReply, GiveUp, Reply
@@ -27,7 +28,7 @@ class Held(bytes):
     is_table = False  # its dump is that of a hash table, in the table's order
     spoilt_readings = 0  # how often it has changed while it was being saved in pieces
     checked_at = 0.0  # when it was found too big to dump, by the monotonic clock
-    digest = b""  # from before its index was read, as lua/conditions.lua takes it
+    digests: Mapping[bytes, bytes] = {}  # of its id's keys, from before the index was read
     room = 2048  # the largest value that its digest may cover
     longest_search = 0  # the length up to which it may be searched again, should it have grown
 
@@ -51,6 +52,10 @@ def all_held(keys: list[bytes]) -> list[Held]:
     if types == {Held}:
         return cast(list[Held], keys)
     return list(map(held if Held in types else Held, keys))
+
+
+def digests_of(keys: Iterable[bytes]) -> dict[bytes, bytes]:
+    return {name: digest for key in keys for name, digest in held(key).digests.items()}
 
 
 def sizes_of(keys: list[bytes]) -> list[int]:
@@ -250,8 +255,14 @@ class Scripted(Action):
     def commands(self, keys: list[bytes]) -> list[Command]:
         return [self.evaluation(keys)]
 
-    def evaluation(self, keys: list[bytes], digests: bytes = b"") -> Command:
-        start = self._conditions.keys_and_filters(keys, held(keys[0]).longest_search, digests)
+    def evaluation(
+        self, keys: list[bytes], compared: Sequence[Mapping[bytes, bytes]] = ()
+    ) -> Command:
+        """`compared` has, for each id, the digests that its keys must still have."""
+        digests = b"= " + b",".join(b" ".join(id.values()) for id in compared) if compared else b""
+        others = list(chain.from_iterable(compared))
+        named = keys if others == keys else keys + others
+        start = self._conditions.keys_and_filters(named, held(keys[0]).longest_search, digests)
         return (b"EVAL", self._script, *start, *self._settings, *self.arguments(keys))
 
     def arguments(self, keys: list[bytes]) -> list[bytes | int]:

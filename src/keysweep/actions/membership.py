@@ -3,19 +3,20 @@
 Where one script can reach both, lua/conditions.lua checks that. Elsewhere the index is asked just
 before each batch of changes, and after the wait for its backup. A key can still leave the index in
 that last round trip. So its digest is taken first, and the change requires the same digest.
+That goes for all the keys of its id, selected or not: the application may write any of them.
 
 A big value has no digest, and reading a hash table can alter its DUMP, by a step of its rehashing.
 So where digests do not agree, WATCH decides. That is exact, but takes one id at a time.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, compress, groupby
+from itertools import chain, compress, groupby, islice
 from operator import itemgetter
 
-from keysweep.actions import Action, InPieces, Outcome, Scripted, all_held, held
-from keysweep.actions.saving import BYTES_PER_UNIT, DUMP_S_PER_BYTE, MAX_TRIES
+from keysweep.actions import Action, Held, InPieces, Outcome, Scripted, all_held, digests_of, held
+from keysweep.actions.saving import BYTES_PER_UNIT, DUMP_S_PER_BYTE, MAX_TRIES, UnlinkSaved
 from keysweep.actions.saving_pieces import transaction_answer, transaction_refused
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
 from keysweep.client.node import Node
@@ -24,6 +25,7 @@ from keysweep.client.scripts import script
 from keysweep.client.topology import Topology
 from keysweep.errors import FailedError, RefusedError
 from keysweep.keys.conditions import LEFT_INDEX, Conditions, Listing
+from keysweep.keys.key_template import Templates
 from keysweep.keys.slots import slot_of
 from keysweep.spec import options as opt
 from keysweep.spec.spelling import call
@@ -98,10 +100,12 @@ class Membership:
             changing = actions[at]
             assert isinstance(changing, Scripted)
             actions[at : at + 1] = _IfUnwritten(self, changing), _UnderWatch(changing, is_listed)
+        digests = _TakeDigests(self, conditions)
+        # A backup compares the keys that it has saved, but an id may have others.
+        is_saved = isinstance(actions[at], UnlinkSaved) and conditions.idle_over is None
+        takes_digests = self.compares or (is_saved and digests.templates)
         actions.insert(at, _StillListed(self, self._holder(node, "members"), actions[at]))
-        return (
-            [_TakeDigests(conditions, self.max_latency_s), *actions] if self.compares else actions
-        )
+        return [digests, *actions] if takes_digests else actions
 
     def _is_within_reach(self, node: Node) -> bool:
         """Not across slots or in a migration, nor for a user who may only read the index."""
@@ -163,22 +167,42 @@ class _TakeDigests(Scripted):
     bytes_per_unit = BYTES_PER_UNIT
     needs_primary = is_perishable = True
 
-    def __init__(self, conditions: Conditions, max_latency_s: float) -> None:
-        super().__init__(script("digest"), conditions)
-        self._largest = int(max_latency_s / DUMP_S_PER_BYTE)
+    def __init__(self, membership: Membership, conditions: Conditions) -> None:
+        naming = membership.index.naming
+        self.templates = naming if isinstance(naming, Templates) and naming.each[1:] else None
+        super().__init__(script("digest"), Conditions() if self.templates else conditions)
+        self._largest = int(membership.max_latency_s / DUMP_S_PER_BYTE)
+        self._can_watch = membership.compares
 
-    def arguments(self, keys: list[bytes]) -> list[bytes | int]:
-        return [key.room for key in all_held(keys)]
+    def _by_id(self, keys: list[bytes]) -> Iterator[tuple[list[Held], list[bytes], int]]:
+        """An id's keys among these, all its keys in their slot, and their room."""
+        if not self.templates:
+            yield from (([key], [bytes(key)], key.room) for key in all_held(keys))
+            return
+        id_of = self.templates.id_of
+        for (id, slot), group in groupby(all_held(keys), lambda key: (id_of(key), slot_of(key))):
+            own = list(group)
+            every = [key for key in self.templates.keys_of([id]) if slot_of(key) == slot]
+            yield own, every, max(key.room for key in own)
+
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        rooms = [(key, room) for _, every, room in self._by_id(keys) for key in every]
+        return [(*self.evaluation([key for key, _ in rooms]), *(room for _, room in rooms))]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         outcome, answers = Outcome(), chain.from_iterable(replies)
-        for key, (digest, size, ttl_ms) in zip(all_held(keys), answers, strict=True):
-            if key.room < size <= self._largest:
-                key.size, key.room = size, min(2 * size, self._largest)
-                outcome.again.append(key)
-            else:
-                key.digest = b"%d %b %d" % (key.room, digest, ttl_ms)
-                outcome.onward.append(key)
+        for own, every, room in self._by_id(keys):
+            found = dict(zip(map(bytes, every), islice(answers, len(every)), strict=True))
+            sizes = [size for _, size, _ in found.values() if room < size <= self._largest]
+            digests = {
+                key: b"%d %b %d" % (room, b"x" if self._can_watch and sha[:1] == b"b" else sha, ttl)
+                for key, (sha, _, ttl) in found.items()
+            }
+            for key in own:
+                key.digests = digests
+                if sizes:
+                    key.size, key.room = sum(sizes) // len(own), min(2 * max(sizes), self._largest)
+            (outcome.again if sizes else outcome.onward).extend(own)
         return outcome
 
 
@@ -193,9 +217,10 @@ class _IfUnwritten(Action):
         self.sync = change.sync
 
     def commands(self, keys: list[bytes]) -> list[Command]:
-        ids = groupby(zip(self._naming.ids_of(keys), all_held(keys), strict=True), itemgetter(0))
-        digests = [b" ".join([key.digest for _, key in own]) for _, own in ids]
-        return [self._change.evaluation(keys, b"= " + b",".join(digests))]
+        ids = groupby(zip(self._naming.ids_of(keys), keys, strict=True), itemgetter(0))
+        return [
+            self._change.evaluation(keys, [digests_of(key for _, key in own) for _, own in ids])
+        ]
 
     def settle(self, keys: list[bytes], replies: list[Reply]) -> Outcome:
         letters = b"".join(replies)
@@ -231,7 +256,7 @@ class _UnderWatch(InPieces):
             return [(b"MULTI",), self._change.evaluation(keys), (b"EXEC",)]
         self._watched = []
         # The empty transaction ends any earlier WATCH, and shows that one is allowed.
-        return [(b"MULTI",), (b"EXEC",), (b"WATCH", *keys)]
+        return [(b"MULTI",), (b"EXEC",), (b"WATCH", *{*keys, *digests_of(keys)})]
 
     def expects(self, error: ErrorReply) -> bool:
         """The router would try several keys one by one, but they must stay together."""

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, groupby, pairwise
 
-from keysweep.actions import Held, Local, Outcome, Scripted, all_held, held
+from keysweep.actions import Held, Local, Outcome, Scripted, all_held, digests_of, held
 from keysweep.actions.expiring import TOO_LATE, UNCHANGED, TtlChange, TtlScript
 from keysweep.actions.inspecting import Inspect, Skip
 from keysweep.actions.modules import compaction_checks
@@ -418,6 +418,14 @@ class UnlinkSaved(_IfAsSaved):
             outcome.in_pieces.append(key)
         else:
             super()._save_again(key, outcome)
+
+    def commands(self, keys: list[bytes]) -> list[Command]:
+        """Digests stand in for the keys of an id that were not saved."""
+        if not (self._id_of and held(keys[0]).digests):
+            return super().commands(keys)
+        ids = [list(own) for _, own in groupby(keys, self._id_of)]
+        compared = [digests_of(own) | dict.fromkeys(own, b"0 s 0") for own in ids]
+        return [self.evaluation(keys, compared)]
 
     def arguments(self, keys: list[bytes]) -> list[bytes | int]:
         saved = all_held(keys)

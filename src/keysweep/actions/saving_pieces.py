@@ -135,7 +135,7 @@ class SaveInPieces(InPieces):
             consumers = self._limit.largest // _CONSUMER_BYTES if may_read else -1
             describing = (b"EVAL", script("big_describe"), *checked, consumers)
             # The empty transaction ends any earlier WATCH, and shows that one is still allowed.
-            return [(b"MULTI",), (b"EXEC",), (b"WATCH", key), describing]
+            return [(b"MULTI",), (b"EXEC",), (b"WATCH", *{key, *key.digests}), describing]
         if saving.step in ("check", "unlink"):
             rest = (key.expires_at_ms, int(self.writes), saving.state)
             last: Command = (b"EVAL", script("big_finish"), *checked, *value, *rest)

@@ -102,35 +102,45 @@ if contents ~= '' then
   end
 end
 
--- Of the value, or b if that is larger than `room`. Then come its size and its TTL.
+-- Of the value, or b and its size if that is over `room`. Then come its size and its TTL.
 local excluded_by_state = excluded
 local function digest_of(key, room)
-  local letter, ttl = excluded_by_state(key)
-  if letter then return letter, 0, 0 end
+  local ttl = redis.call('PTTL', key)
+  if ttl == -2 then return 'g', 0, 0 end
   local size = size_of(key)
   -- Samples can miss one huge element, whose DUMP would stall the server.
   if size > 512 and size <= room then size = redis.call('MEMORY', 'USAGE', key, 'SAMPLES', '0') end
-  if size > room then return 'b', size, ttl end
+  if size > room then return 'b' .. size, size, ttl end
   return (ttl < 0 and 'p' or 't') .. redis.sha1hex(redis.call('DUMP', key)), size, ttl
 end
 
 -- Where the script cannot reach the index, ARGV[3] has each key's room, digest and TTL from before
 -- the index was read. Commas part the ids, whose keys stay together: '= 2048 p5e1f -1,2048 g 0'.
+-- In KEYS they follow the keys to change, unless they are the same. One that was filtered out (f)
+-- must still be, one that was saved (s) must still be selected, and x never matches.
 -- Otherwise it has the command that finds members in an index, and the scores that they must lie
 -- between. Then come the bytes that each key has before and after its member; the last pair serves
 -- the rest: 'ZMSCORE - - 4 0'. The index is then the last of the KEYS.
 local members, is_listed, index = {}, {}
 if ARGV[3]:sub(1, 1) == '=' then
-  local is_written, last = {}, 0
+  local to_change = #KEYS - select(2, ARGV[3]:gsub('%d+ %w+ [^ ,]+', ''))
+  local is_written, last = {}, to_change
   for digests in ARGV[3]:gmatch('[^,]+') do
     local first, differs = last + 1, false
     for room, digest, ttl in digests:gmatch('(%d+) (%w+) (%S+)') do
       last = last + 1
-      local its_digest, _, its_ttl = digest_of(KEYS[last], tonumber(room))
-      differs = differs or digest == 'b' or its_digest ~= digest or its_ttl > tonumber(ttl)
+      if digest == 'f' then
+        differs = differs or not excluded_by_state(KEYS[last])
+      elseif digest == 's' then
+        differs = differs or excluded_by_state(KEYS[last])
+      elseif not differs then
+        local its_digest, _, its_ttl = digest_of(KEYS[last], tonumber(room))
+        differs = its_digest ~= digest or its_ttl > tonumber(ttl)
+      end
     end
-    for i = first, last do is_written[KEYS[i]] = differs end
+    for i = first, last do is_written[KEYS[i]] = is_written[KEYS[i]] or differs end
   end
+  for i = to_change > 0 and last or 0, to_change + 1, -1 do KEYS[i] = nil end
   excluded = function(key)
     if is_written[key] then return 'x' end
     return excluded_by_state(key)
