@@ -111,7 +111,7 @@ def before_each_change_of(key, then):
 
 
 @ACROSS_SLOTS
-@pytest.mark.parametrize(("size", "at"), [(1, 1), (20_000, 1), (600_000, 1), (600_000, 2)])
+@pytest.mark.parametrize(("size", "at"), [(1, 1), (5000, 1), (600_000, 1), (600_000, 2)])
 @pytest.mark.parametrize("call", ["delete", "expire"])
 def test_across_slots_a_job_that_is_requeued_just_before_its_change_stays(
     anywhere, stack, call, size, at

@@ -32,6 +32,8 @@ from keysweep.spec.spelling import call
 from keysweep.storage.key_sets import SeenKeys
 from keysweep.text import show
 
+# A digest takes up to 25 ns for each byte, and shares --max-latency with the rest of its batch.
+_DIGEST_S_PER_BYTE = 100e-9
 _IN_USE = (
     f"in use: still in the index, but written during each of {MAX_TRIES} tries; "
     "run it again once those writes have stopped"
@@ -171,8 +173,9 @@ class _TakeDigests(Scripted):
         naming = membership.index.naming
         self.templates = naming if isinstance(naming, Templates) and naming.each[1:] else None
         super().__init__(script("digest"), Conditions() if self.templates else conditions)
-        self._largest = int(membership.max_latency_s / DUMP_S_PER_BYTE)
         self._can_watch = membership.compares
+        s_per_byte = _DIGEST_S_PER_BYTE if self._can_watch else DUMP_S_PER_BYTE
+        self._largest = int(membership.max_latency_s / s_per_byte)
 
     def _by_id(self, keys: list[bytes]) -> Iterator[tuple[list[Held], list[bytes], int]]:
         """An id's keys among these, all its keys in their slot, and their room."""
