@@ -25,7 +25,8 @@ def two_shards(other, field):
         reply = forward(command)
         if command[0] == b"UNLINK":
             return reply + other.call(*command)
-        return reply + field + b"\r\n" if command == [b"INFO", b"server"] else reply
+        # First, since a real server has each field once, and so the first counts.
+        return field + b"\r\n" + reply if command == [b"INFO", b"server"] else reply
 
     return answer
 
@@ -33,7 +34,8 @@ def two_shards(other, field):
 @pytest.mark.parametrize(
     "field", [b"rlec_version:7.4.2", b"executable:/usr/bin/keydb-server", b"storage_provider:none"]
 )
-def test_a_resumed_run_leaves_no_key_behind_a_proxy(server, start, field):
+def test_a_resumed_run_leaves_no_key_behind_a_proxy(server, start, field, monkeypatch):
+    monkeypatch.setattr("keysweep.pace.batch_size.MAX_SIZE", 100)  # or one page covers a shard
     other = start()
     server.fill(a=1000)
     other.fill(ab=3000)
