@@ -177,6 +177,19 @@ def test_across_slots_a_saved_key_that_is_ruled_out_keeps_its_companion(anywhere
 
 
 @ACROSS_SLOTS
+def test_across_slots_a_backup_leaves_an_id_whose_big_key_cannot_be_compared(anywhere, tmp_path):
+    app = anywhere.app
+    app.hset("job:{3}", "data", "x")
+    app.set("job:{3}:log", "x" * 600_000)
+    app.zadd("failed", {3: 0})
+    jobs = Selection(index="failed", index_template=["job:{{}}", "job:{{}}:log"], has_field="data")
+    result = keysweep.delete(anywhere.url, jobs, backup=tmp_path / "undo")
+    assert (result.status, len(anywhere.keys())) == ("incomplete", 3)
+    assert "too big to check for writes" in result.reason
+    assert keysweep.delete(anywhere.url, jobs).changed == 1
+
+
+@ACROSS_SLOTS
 def test_across_slots_a_requeue_may_only_extend_the_ttl(anywhere, stack):
     app = anywhere.app
     fail_jobs(app, ex=900)

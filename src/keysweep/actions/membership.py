@@ -16,7 +16,13 @@ from itertools import chain, compress, groupby, islice
 from operator import itemgetter
 
 from keysweep.actions import Action, Held, InPieces, Outcome, Scripted, all_held, digests_of, held
-from keysweep.actions.saving import BYTES_PER_UNIT, DUMP_S_PER_BYTE, MAX_TRIES, UnlinkSaved
+from keysweep.actions.saving import (
+    BYTES_PER_UNIT,
+    DUMP_S_PER_BYTE,
+    MAX_TRIES,
+    UnlinkSaved,
+    latency_setting,
+)
 from keysweep.actions.saving_pieces import transaction_answer, transaction_refused
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
 from keysweep.client.node import Node
@@ -163,6 +169,13 @@ class WithinScores(Action):
         return Outcome(onward=list(compress(keys, map(self._index.has, chain(*replies)))))
 
 
+def _too_big_to_compare(size: int) -> str:
+    return (
+        "of ids with a value that is too big to check for writes during a backup; "
+        f"{opt.MAX_LATENCY} {latency_setting(1.5 * size * DUMP_S_PER_BYTE)} would take them"
+    )
+
+
 class _TakeDigests(Scripted):
     """A value that needs more room comes again with its size, so that its batch is smaller."""
 
@@ -197,10 +210,14 @@ class _TakeDigests(Scripted):
         for own, every, room in self._by_id(keys):
             found = dict(zip(map(bytes, every), islice(answers, len(every)), strict=True))
             sizes = [size for _, size, _ in found.values() if room < size <= self._largest]
-            digests = {
-                key: b"%d %b %d" % (room, b"x" if self._can_watch and sha[:1] == b"b" else sha, ttl)
-                for key, (sha, _, ttl) in found.items()
-            }
+            present = {key: size for key, (sha, size, _) in found.items() if sha != b"g"}
+            biggest = max(present.values(), default=0)
+            if biggest > self._largest and len(present) > 1 and not self._can_watch:
+                staying = sum(key in present for key in own)
+                outcome.failed[_too_big_to_compare(biggest)] += staying
+                outcome.gone += len(own) - staying
+                continue
+            digests = {key: b"%d %b %d" % (room, sha, ttl) for key, (sha, _, ttl) in found.items()}
             for key in own:
                 key.digests = digests
                 if sizes:

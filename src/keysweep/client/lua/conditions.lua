@@ -102,7 +102,7 @@ if contents ~= '' then
   end
 end
 
--- Of the value, or b and its size if that is over `room`. Then come its size and its TTL.
+-- Of the value, or b if that is over `room`. Then come its size and its TTL.
 local excluded_by_state = excluded
 local function digest_of(key, room)
   local ttl = redis.call('PTTL', key)
@@ -110,14 +110,14 @@ local function digest_of(key, room)
   local size = size_of(key)
   -- Samples can miss one huge element, whose DUMP would stall the server.
   if size > 512 and size <= room then size = redis.call('MEMORY', 'USAGE', key, 'SAMPLES', '0') end
-  if size > room then return 'b' .. size, size, ttl end
+  if size > room then return 'b', size, ttl end
   return (ttl < 0 and 'p' or 't') .. redis.sha1hex(redis.call('DUMP', key)), size, ttl
 end
 
 -- Where the script cannot reach the index, ARGV[3] has each key's room, digest and TTL from before
 -- the index was read. Commas part the ids, whose keys stay together: '= 2048 p5e1f -1,2048 g 0'.
 -- In KEYS they follow the keys to change, unless they are the same. One that was filtered out (f)
--- must still be, one that was saved (s) must still be selected, and x never matches.
+-- must still be, one that was saved (s) must still be selected, and b never matches.
 -- Otherwise it has the command that finds members in an index, and the scores that they must lie
 -- between. Then come the bytes that each key has before and after its member; the last pair serves
 -- the rest: 'ZMSCORE - - 4 0'. The index is then the last of the KEYS.
@@ -135,7 +135,7 @@ if ARGV[3]:sub(1, 1) == '=' then
         differs = differs or excluded_by_state(KEYS[last])
       elseif not differs then
         local its_digest, _, its_ttl = digest_of(KEYS[last], tonumber(room))
-        differs = its_digest ~= digest or its_ttl > tonumber(ttl)
+        differs = digest == 'b' or its_digest ~= digest or its_ttl > tonumber(ttl)
       end
     end
     for i = first, last do is_written[KEYS[i]] = is_written[KEYS[i]] or differs end
