@@ -22,6 +22,7 @@ from keysweep.actions.saving import (
     MAX_TRIES,
     UnlinkSaved,
     latency_setting,
+    may_dump,
 )
 from keysweep.actions.saving_pieces import transaction_answer, transaction_refused
 from keysweep.client.link import Command, ErrorReply, Reply, UnavailableError
@@ -41,7 +42,7 @@ from keysweep.text import show
 # A digest takes up to 25 ns for each byte, and shares --max-latency with the rest of its batch.
 _DIGEST_S_PER_BYTE = 100e-9
 _IN_USE = (
-    f"in use: still in the index, but written during each of {MAX_TRIES} tries; "
+    f"still in the index, but another client wrote them during each of {MAX_TRIES} tries; "
     "run it again once those writes have stopped"
 )
 _CANNOT_WATCH = (
@@ -78,9 +79,7 @@ class Membership:
                 f"{opt.INDEX} needs {name}, to see that a key is still listed when it changes, and "
                 f"{node.address} denies it; allow it (+{name.lower()})"
             )
-        if not self.compares or self._is_within_reach(node):
-            return
-        if not (may_run(node.link, b"DUMP") and may_run(node.link, b"MEMORY USAGE")):
+        if self.compares and not self._is_within_reach(node) and not may_dump(node):
             raise RefusedError(
                 f"across slots, or if the user may only read the index, {opt.INDEX} needs DUMP and "
                 "MEMORY USAGE, to see that a key has not been written since the index was read. "
@@ -177,7 +176,7 @@ def _too_big_to_compare(size: int) -> str:
 
 
 class _TakeDigests(Scripted):
-    """A value that needs more room comes again with its size, so that its batch is smaller."""
+    """A value over its key's `room` is tried again with its size known, in a smaller batch."""
 
     bytes_per_unit = BYTES_PER_UNIT
     needs_primary = is_perishable = True

@@ -122,8 +122,13 @@ class SizeLimits:
         return self._known[node.run_id]
 
 
+def may_dump(node: Node) -> bool:
+    """A value is measured before it is dumped."""
+    return may_run(node.link, b"DUMP") and may_run(node.link, b"MEMORY USAGE")
+
+
 def require_dumps(node: Node) -> None:
-    if not (may_run(node.link, b"DUMP") and may_run(node.link, b"MEMORY USAGE")):
+    if not may_dump(node):
         raise RefusedError(
             f"a backup needs DUMP and MEMORY USAGE, which {node.address} denies; "
             "allow them (+dump +memory|usage)"

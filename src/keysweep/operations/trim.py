@@ -98,7 +98,7 @@ class Trim(EntryChange, FilteredChange):
     types = ("stream", "zset", "list")
     other_types = "not a stream, sorted set or list"
     entry_s = 0.4e-6
-    compares_digests = False  # its keys are written all the time, also by itself
+    compares_digests = False  # producers, and the trim itself, keep changing its keys
     trims_streams_unsaved = False  # else a backup leaves them alone
 
     @classmethod
